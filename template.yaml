@@ -3,6 +3,7 @@ Transform: AWS::Serverless-2016-10-31
 Description: Durable events and workflows (crux-cloud)
 
 # LocalCloud builds its resources, routes, filters and environment from this file too.
+# `crux upgrade` updates it, and keeps your settings and whatever you add of your own.
 
 Conditions:
   UsesApiKeys: !Equals [!Ref Auth, ApiKey]
@@ -56,6 +57,16 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
 
+Mappings:
+  CruxSettings:
+    # How many invocations each queue may have at once, from 2 to 1,000. Keep the sum under the account's Lambda
+    # quota, or a backlog will starve the API and the relay: `crux doctor` compares them. They aren't parameters
+    # because some emulators would take those for text.
+    MaximumConcurrency:
+      Workers: 200
+      Subscribers: 100
+      Ingest: 50
+
 Globals:
   Function:
     MemorySize: 512
@@ -67,13 +78,14 @@ Globals:
         CRUX_APP: !Ref App
         CRUX_TABLE: !Ref Table
         CRUX_BUCKET: !Ref Bucket
+        CRUX_STACK_NAME: !Ref AWS::StackName
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
     CodeUri: .
     Runtime: python3.13
     Architectures: [arm64]
 
 Resources:
-  # What your steps, subscribers and sources may do.
+  # What your code may do. Every function has it, since every function imports your app.
   AppAccess:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -136,7 +148,7 @@ Resources:
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
 
-  # Stream batches that the relay gave up on. Only S3 gets whole records; a queue would get pointers that
+  # Stream batches that the relay or ingest gave up on. Only S3 gets whole records; a queue would get pointers that
   # expire with the stream. It is a bucket of its own, because Lambda needs to write anywhere in it.
   FailureBucket:
     Type: AWS::S3::Bucket
@@ -321,6 +333,9 @@ Resources:
   # For the roles of services that emit. It is attached to nothing here.
   EmitterPolicy:
     Type: AWS::IAM::ManagedPolicy
+    # IAM won't delete a policy that another stack's role still has, and that would fail the whole deletion.
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -366,7 +381,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref DataAccess]
+      ManagedPolicyArns: [!Ref DataAccess, !Ref AppAccess]
       Policies:
         - PolicyName: api
           PolicyDocument:
@@ -381,6 +396,14 @@ Resources:
               - Effect: Allow
                 Action: ssm:GetParameter
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${WebhookSecrets}
+              # For a secret under a KMS key of your own. It decrypts nothing but those parameters.
+              - Effect: Allow
+                Action: kms:Decrypt
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:${AWS::AccountId}:key/*
+                Condition:
+                  StringLike:
+                    kms:ViaService: ssm.*
+                    kms:EncryptionContext:PARAMETER_ARN: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${WebhookSecrets}
 
   # ---- Ingest: events from AWS services, through its queue or invoked directly.
 
@@ -424,7 +447,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt IngestQueue.Arn
-            ScalingConfig: {MaximumConcurrency: 50}
+            ScalingConfig:
+              MaximumConcurrency: !FindInMap [CruxSettings, MaximumConcurrency, Ingest]
             BatchSize: 10
             FunctionResponseTypes: [ReportBatchItemFailures]
 
@@ -504,7 +528,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref SettlingAccess]
+      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess]
       Policies:
         - PolicyName: relay
           PolicyDocument:
@@ -567,9 +591,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt RunQueue.Arn
-            # Unbounded, one backlog could take the account's whole concurrency from the API and the relay.
-            # It isn't a parameter because some emulators would take that for text.
-            ScalingConfig: {MaximumConcurrency: 200}
+            ScalingConfig:
+              MaximumConcurrency: !FindInMap [CruxSettings, MaximumConcurrency, Workers]
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
 
@@ -644,7 +667,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt SubscriberQueue.Arn
-            ScalingConfig: {MaximumConcurrency: 100}
+            ScalingConfig:
+              MaximumConcurrency: !FindInMap [CruxSettings, MaximumConcurrency, Subscribers]
             # One at a time, so that a slow subscriber holds up no other.
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
@@ -711,7 +735,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref SettlingAccess]
+      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess]
       Policies:
         - PolicyName: sweeper
           PolicyDocument:
@@ -765,6 +789,38 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
+  IngestErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Ingest failed, and may give up on a batch from a stream. Run `crux dead-letters list`.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref IngestFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
+  # The alarms on errors come at once, and end with the errors. This one comes within a day or two, and stays.
+  FailedBatchesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A batch from a stream was given up on. Run `crux dead-letters redrive stream --all`.
+      Namespace: AWS/S3
+      MetricName: NumberOfObjects
+      Dimensions: [{Name: BucketName, Value: !Ref FailureBucket}, {Name: StorageType, Value: AllStorageTypes}]
+      Statistic: Maximum
+      Period: 86400
+      EvaluationPeriods: 2 # S3 reports once a day, and late.
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
   RelayErrorsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -776,7 +832,7 @@ Resources:
       Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
-      Threshold: 5
+      Threshold: 2 # A batch that times out fails only four or five times in a period.
       TreatMissingData: notBreaching
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
@@ -842,8 +898,15 @@ Resources:
 
 Outputs:
   StackVersion:
-    Description: What `crux doctor` compares with the version that the library needs
-    Value: "1"
+    Description: What the build and `crux doctor` compare with the version that the library needs
+    Value: "2"
+  MaximumConcurrency:
+    Description: Of workers, subscribers and the ingest queue, for `crux doctor`
+    Value: !Sub
+      - ${Workers},${Subscribers},${Ingest}
+      - Workers: !FindInMap [CruxSettings, MaximumConcurrency, Workers]
+        Subscribers: !FindInMap [CruxSettings, MaximumConcurrency, Subscribers]
+        Ingest: !FindInMap [CruxSettings, MaximumConcurrency, Ingest]
   TableName:
     Value: !Ref Table
   BucketName:

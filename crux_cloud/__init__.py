@@ -18,7 +18,7 @@ from .values._errors import (
     TransitionError,
     WriteError,
 )
-from .values._records import Event, Failure, Receipt, Run, StepInfo, Transition, Wait
+from .values._records import Event, Failure, InboundEvent, Receipt, Run, StepInfo, Transition, Wait
 from .workflows._step import Step
 from .workflows._workflow import Workflow
 
@@ -29,6 +29,7 @@ __all__ = [
     "CruxError",
     "Event",
     "Failure",
+    "InboundEvent",
     "Issue",
     "Machine",
     "NonRetryableError",

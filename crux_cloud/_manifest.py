@@ -7,7 +7,7 @@ from typing import Any
 
 from crux_cloud.app import App
 
-STACK_VERSION = "1"
+STACK_VERSION = "2"
 """The `StackVersion` output of the template that this library needs."""
 
 

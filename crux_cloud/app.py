@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from .events._bus import Bus
 from .events._callbacks import Callback
 from .events._inbound import Inbound, Rewrite
+from .events._listeners import Listener
 from .events._log import EventLog
 from .events._signals import On, Signal, Writes
 from .events._sources import source_of
@@ -29,7 +30,12 @@ from .workflows._workflow import Workflow
 Payload = TypeVar("Payload")
 Rewriter = TypeVar("Rewriter", bound=Rewrite)
 Output = TypeVar("Output")
-Listener = TypeVar("Listener", bound=Callback)
+Fn = TypeVar("Fn", bound=Callback)
+
+
+def _callers_names() -> Mapping[str, Any]:
+    """The local names of the code that is declaring a function, which its annotations may use."""
+    return sys._getframe(2).f_locals
 
 
 class App:
@@ -75,13 +81,13 @@ class App:
         """Declare an event name with the type of its payload: anything that pydantic validates."""
         return self._bus.add_signal(id, schema, durable=durable)
 
-    def subscriber(self, name: str, *, on: On | Sequence[On]) -> Callable[[Listener], Listener]:
+    def subscriber(self, name: str, *, on: On | Sequence[On]) -> Callable[[Fn], Fn]:
         """Declare `fn(event)` to be called at least once for each matching event, from any emitter."""
         check_name(name, "Subscriber name")
         sources = self._bus.sources(on)
 
-        def register(fn: Listener) -> Listener:
-            self._bus.add_subscriber(Subscriber(name, sources, fn))
+        def register(fn: Fn) -> Fn:
+            self._bus.add_subscriber(Subscriber(name, Listener(f"subscriber {name!r}", sources, fn, _callers_names())))
             return fn
 
         return register
@@ -95,10 +101,10 @@ class App:
 
         It returns a dict with any of `name`, `payload` and `idempotency_key` to change, or None to drop the event.
         """
-        matcher = source_of(pattern).pattern
+        sources = [source_of(pattern)]
 
         def register(fn: Rewriter) -> Rewriter:
-            self._inbound.rewrites.append((matcher, fn))
+            self._inbound.rewrites.append(Listener(f"the source for {pattern!r}", sources, fn, _callers_names()))
             return fn
 
         return register
@@ -111,15 +117,15 @@ class App:
     @overload
     def on(self, pattern: str, fn: Callback) -> Callable[[], None]: ...
     @overload
-    def on(self, pattern: str) -> Callable[[Listener], Listener]: ...
+    def on(self, pattern: str) -> Callable[[Fn], Fn]: ...
     def on(self, pattern: str, fn: Callback | None = None) -> Callable[..., Any]:
         """Call `fn(event)` after each matching emit in this process. Returns the function that stops it."""
         source = source_of(pattern)
         if fn is not None:
-            return self._bus.callbacks.add(source, fn)
+            return self._bus.callbacks.add(source, fn, _callers_names())
 
-        def register(listener: Listener) -> Listener:
-            self._bus.callbacks.add(source, listener)
+        def register(listener: Fn) -> Fn:
+            self._bus.callbacks.add(source, listener, _callers_names())
             return listener
 
         return register
@@ -132,8 +138,8 @@ class App:
         retries: int = 2,
         cron: str | None = None,
         timezone: str = "UTC",
-        cancel_on: Callable[[Any], On | Sequence[On]] | None = None,
-        key: Callable[[Any], str] | None = None,
+        cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None = None,
+        key: Callable[[Any], str | Awaitable[str]] | None = None,
         on_conflict: Literal["skip", "replace"] = "skip",
         version: int = 1,
     ) -> Callable[[Callable[[Step, Any], Output]], Workflow[Output]]:
@@ -143,7 +149,7 @@ class App:
         schedule = None if cron is None else Schedule(cron, timezone)
 
         def register(fn: Callable[[Step, Any], Output]) -> Workflow[Output]:
-            scope = sys._getframe(1).f_locals
+            scope = _callers_names()
             workflow = Workflow(
                 name, fn, self._bus, sources, retries, version, schedule, cancel_on, key, on_conflict, scope
             )

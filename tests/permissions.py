@@ -7,6 +7,7 @@ from crux_cloud.testing._template import ACCOUNT, REGION
 # Lambda itself uses these, to deliver to a function and to keep its logs and failures.
 PLATFORM = ("logs:*", "dynamodb:*Stream*", "dynamodb:GetRecords", "dynamodb:GetShardIterator")
 PLATFORM += ("sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes")
+PLATFORM += ("kms:Decrypt",)  # SSM uses this one, on the caller's behalf.
 ITEM_ACTIONS = {
     "Put": "PutItem",
     "Update": "UpdateItem",
@@ -19,9 +20,9 @@ def as_list(value):
     return value if isinstance(value, list) else [value]
 
 
-def grants(cloud, function):
+def grants(cloud, function, without=()):
     """Each (action, resource) of the function's role."""
-    resources = cloud._template.resources
+    resources = [each for each in cloud._template.resources if each.id not in without]
     (role,) = (each for each in resources if each.arn == cloud._functions[function].resource.properties["Role"])
     managed = [each.properties for each in resources if each.ref in role.properties.get("ManagedPolicyArns", ())]
     return {

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from botocore.exceptions import ReadTimeoutError
 
+from crux_cloud.testing._functions import Death
+
 
 def dynamodb(requests, function=...):
     return [r for r in requests if r.service == "dynamodb" and function in (..., r.function)]
@@ -97,6 +99,11 @@ def crash(*_):
     raise Crash
 
 
+def kill_worker():
+    """For a step, where any exception of its own would only fail the attempt."""
+    raise Death(Crash())
+
+
 class Context:
     """A Lambda context with a set amount of time left."""
 
@@ -106,15 +113,25 @@ class Context:
         self.get_remaining_time_in_millis = lambda: millis
 
 
-def as_deployed(cloud):
+def as_deployed(cloud, quota=1000, mappings=()):
     """Have CloudFormation and Lambda answer for the local cloud, as for a deployed stack of any name."""
     outputs = [{"OutputKey": key, "OutputValue": value} for key, value in cloud.outputs.items()]
     functions = {cloud.outputs[f"{name.title()}FunctionName"]: name for name in ("api", "relay")}
+    functions[cloud.outputs["IngestFunctionArn"]] = "ingest"
+    answers = {
+        "DescribeStacks": {"Stacks": [{"Outputs": outputs}]},
+        "GetAccountSettings": {"AccountLimit": {"UnreservedConcurrentExecutions": quota}},
+        "ListEventSourceMappings": {"EventSourceMappings": list(mappings)},
+    }
+
+    def invoke(params):
+        try:
+            result, error = cloud.invoke(functions[params["FunctionName"]], json.loads(params["Payload"])), {}
+        except Exception as raised:
+            result, error = {"errorMessage": str(raised)}, {"FunctionError": "Unhandled"}
+        return {"Payload": io.BytesIO(json.dumps(result).encode()), **error}
 
     def answer(request, send):
-        if request.operation == "Invoke":
-            result = cloud.invoke(functions[request.params["FunctionName"]], json.loads(request.params["Payload"]))
-            return {"Payload": io.BytesIO(json.dumps(result).encode())}
-        return {"Stacks": [{"Outputs": outputs}]} if request.operation == "DescribeStacks" else send()
+        return invoke(request.params) if request.operation == "Invoke" else answers.get(request.operation) or send()
 
     return cloud.intercept(answer)

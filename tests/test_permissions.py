@@ -78,6 +78,6 @@ def test_every_granted_action_is_used(app, cloud):
     assert {
         (function, *grant)
         for function in cloud._functions
-        for grant in grants(cloud, function)
+        for grant in grants(cloud, function, without=["AppAccess"])  # That one is the user's.
         if not any(covers(grant, need) for need in used[function])
     } == set()

@@ -16,7 +16,7 @@ from crux_cloud.cli._main import printable
 from crux_cloud.cli.operating._bulk import Account, Bulk
 from crux_cloud.cli.operating._connection import Call, connected
 from crux_cloud.cli.operating._output import json_option, print_json, remark, say
-from crux_cloud.cli.operating._payloads import Line, key_in, read_lines, read_payload
+from crux_cloud.cli.operating._payloads import Line, key_in, read_lines, read_payload, text_of
 from crux_cloud.values._errors import SignalError
 from crux_cloud.values._json import MAX_BYTES, too_large
 from crux_cloud.values._names import check_name
@@ -75,7 +75,7 @@ def command(
             say(f"  run {run_id}")
 
 
-def _one_text(payload: str | None, file: BinaryIO | None) -> bytes | str:
+def _one_text(payload: str | None, file: BinaryIO | None) -> str:
     if payload not in (None, "-"):
         return payload or ""
     has_input = file or payload == "-" or not sys.stdin.isatty()
@@ -84,7 +84,7 @@ def _one_text(payload: str | None, file: BinaryIO | None) -> bytes | str:
         raise click.UsageError("There is no payload. For an event without one, give null.")
     if len(text) > _MAX_FILE:
         raise too_large("The payload")
-    return text
+    return text_of(text)
 
 
 def _emit_lines(call: Call, name: str, file: BinaryIO, key_field: str | None, first: int, as_json: bool) -> None:

@@ -13,6 +13,7 @@ from crux_cloud.store import stack_output
 from crux_cloud.values import _json
 from crux_cloud.values._durations import Duration, to_millis
 from crux_cloud.values._errors import ConfigError, RunError, SignalError, StoreError, TransitionError
+from crux_cloud.values._inputs import encode_input
 from crux_cloud.values._names import check_label, check_name
 from crux_cloud.values._records import Receipt, Run, Transition
 from crux_cloud.workflows._outcomes import await_end, no_output
@@ -37,7 +38,10 @@ class Client:
         return Transport(self._url or stack_output(self._stack or "", "ApiUrl"), self._api_key)
 
     def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
-        receipt: Receipt = self._post(payload, idempotency_key, "events", check_name(name, "Event name", SignalError))
+        path = ("events", check_name(name, "Event name", SignalError))
+        receipt: Receipt = self._post(
+            _json.checked_text(_json.normalize(payload), "The payload"), idempotency_key, *path
+        )
         # With a key of our own making, a duplicate can only be of this very call.
         return receipt if idempotency_key else replace(receipt, duplicate=False)
 
@@ -45,19 +49,20 @@ class Client:
         self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
     ) -> Run:
         path = ("workflows", check_name(workflow, "Workflow name"), "runs")
-        run: Run = self._post(input, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
+        body = encode_input(input, f"The input of {workflow!r}")
+        run: Run = self._post(body, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
         return run
 
     def send(self, machine: str, id: str, event: str, *, idempotency_key: str | None = None) -> Transition:
-        transition: Transition = self._post({"event": event}, idempotency_key, *_machine_path(machine, id), "events")
+        body = _json.checked_text(_json.normalize({"event": event}), "The event")
+        transition: Transition = self._post(body, idempotency_key, *_machine_path(machine, id), "events")
         return transition
 
     def create(self, machine: str, id: str) -> str:
         """Create `id` unless it exists, and return its state."""
         return str(self._transport.request("PUT", *_machine_path(machine, id))[0]["state"])
 
-    def _post(self, value: Any, key: str | None, *path: str, **query: str | None) -> Any:
-        body = _json.checked_text(_json.normalize(value), "The payload")
+    def _post(self, body: str, key: str | None, *path: str, **query: str | None) -> Any:
         try:
             return self._transport.request(
                 "POST", *path, body=body, key=str(uuid.uuid4()) if key is None else key, query=query

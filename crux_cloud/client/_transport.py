@@ -17,11 +17,11 @@ from botocore.utils import get_environ_proxies
 from crux_cloud.store import Patience
 from crux_cloud.values import _results
 from crux_cloud.values._errors import ConfigError, CruxError, SignalError, StoreError
+from crux_cloud.values._inputs import is_exact
 from crux_cloud.values._problems import EXACT, from_problem
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _BUSY = (429, 500, 502, 503, 504)
-_TRIES = 8
 
 
 class Transport:
@@ -55,7 +55,7 @@ class Transport:
         # API Gateway decodes a path before it routes it, so these would reach another name or id.
         if any(not set(segment).isdisjoint("/?%") or segment in (".", "..") for segment in segments):
             raise ConfigError("A name or id with /, ? or %, or of dots alone, can't be in a URL.", code="invalid_name")
-        headers = {"Accept": EXACT, "Content-Type": "application/json"}
+        headers = {"Accept": EXACT, "Content-Type": EXACT if is_exact(body) else "application/json"}
         if key is not None:
             if not (isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip() != ""):
                 message = "Over HTTPS an idempotency key must be printable ASCII, with no space at either end."
@@ -63,7 +63,7 @@ class Transport:
             headers["Idempotency-Key"] = key
         given = urlencode({name: value for name, value in (query or {}).items() if value is not None}, quote_via=quote)
         url = "/".join([self._url, *(quote(segment, safe="") for segment in segments)]) + (given and f"?{given}")
-        patience = Patience(_TRIES if repeatable else 1)
+        patience = Patience()
         while True:
             try:
                 response = self._http.send(self._signed(method, url, body, headers))
@@ -76,12 +76,8 @@ class Transport:
                     raise _refusal(response)
                 cause = f"HTTP {response.status_code}"
                 patience.maybe_written |= response.status_code != 429
-            try:
-                patience.wait(cause)
-            except StoreError:
-                raise StoreError(
-                    f"The API stayed unavailable ({cause}).", maybe_written=patience.maybe_written
-                ) from None
+            if not (repeatable and _pause(patience, cause)):
+                raise StoreError(f"The API stayed unavailable ({cause}).", maybe_written=patience.maybe_written)
 
     def _signed(self, method: str, url: str, body: str, headers: Mapping[str, str]) -> Any:
         request = AWSRequest(method, url, dict(headers), body.encode())
@@ -96,6 +92,15 @@ class Transport:
                 )
             SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(request)
         return request.prepare()
+
+
+def _pause(patience: Patience, cause: str) -> bool:
+    """False if the time for another try is over."""
+    try:
+        patience.wait(cause)
+    except StoreError:
+        return False
+    return True
 
 
 def _refusal(response: Any) -> CruxError:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from inspect import signature
-from typing import Any, NoReturn, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
 from crux_cloud.operations import OPERATIONS, Operator
-from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud.values import _json
+from crux_cloud.values._errors import ConfigError, SignalError, quote
 
 _MAX_LIMIT = 10_000
 
@@ -35,17 +36,13 @@ def call(operator: Operator, name: str, body: bytes) -> str:
 
 def _parsed(body: bytes) -> dict[str, Any]:
     try:
-        arguments = json.loads(body, parse_constant=_refuse_constant)
-        json.dumps(arguments, ensure_ascii=False).encode()  # JSON can spell half a surrogate pair, which isn't text.
-    except (ValueError, RecursionError):
-        raise _refusal("The body is not valid JSON.") from None
+        arguments = _json.parse(body)
+        _json.dumps(arguments).encode()  # JSON can spell half a surrogate pair, which isn't text.
+    except (SignalError, UnicodeError, RecursionError):
+        raise _refusal("The body is not valid JSON in UTF-8.") from None
     if not isinstance(arguments, dict):
         raise _refusal("The body must be a JSON object of the operation's arguments.")
     return arguments
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(name)
 
 
 def _encoded(result: Any) -> str:

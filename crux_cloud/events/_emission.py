@@ -62,9 +62,7 @@ def rejection(what: str, error: StoreError, *, maybe_written: bool) -> SignalErr
         if maybe_written
         else "Nothing was written."
     )
-    rejected = SignalError(f"{what} was not confirmed. {error} {outcome}", code="publication_rejected")
-    rejected.transient = error.transient
-    return rejected
+    return SignalError(f"{what} was not confirmed. {error} {outcome}", code="publication_rejected")._on_behalf_of(error)
 
 
 def check_own_writes(refusal: RefusedError, writes: Sequence[Write]) -> None:
@@ -97,11 +95,10 @@ class Emission:
 
     def commit(self) -> Receipt:
         stored, receipt = None, None
-        patience = Patience()
+        patience = self.store.table.patience()
         try:
-            stored = self.store.values.keep(self.draft.text)
             with deadline():
-                patience = Patience()
+                stored = self.store.values.keep(self.draft.text)
                 while (receipt := self._try(stored, patience)) is None:
                     patience.wait("the transaction kept conflicting")
         except StoreError as error:

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from crux_cloud.values import _clock
-from crux_cloud.values._calling import call
 from crux_cloud.values._errors import ConfigError
 from crux_cloud.values._json import digest
-from crux_cloud.values._names import Pattern, hash_key
-from crux_cloud.values._records import Event, Receipt
+from crux_cloud.values._names import hash_key
+from crux_cloud.values._records import Event, InboundEvent, Receipt
 
 from ._bus import Bus
+from ._listeners import Listener
 from ._origin import Origin
 from ._webhooks import Webhook
 
-Rewrite = Callable[[Event[Any]], Mapping[str, Any] | Event[Any] | None]
+_Changes = Mapping[str, Any] | Event[Any] | None
+Rewrite = Callable[[InboundEvent[Any]], _Changes | Awaitable[_Changes]]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a delivery comes from, in the fields of `InboundEvent`."""
+
+    resources: list[str] = field(default_factory=list)
+    account: str | None = None
+    region: str | None = None
+    time: datetime | None = None
+    envelope: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class Delivery:
     payload: Any
     identity: tuple[str, ...] = ()
     """The sender, then its own id for this delivery."""
+    provenance: Provenance = field(default_factory=Provenance)
     idempotency_key: str | None = None
     """A key as `app.emit` takes it. It outranks `identity`."""
 
@@ -34,20 +48,20 @@ class Inbound:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self.webhooks: dict[str, Webhook] = {}
-        self.rewrites: list[tuple[Pattern, Rewrite]] = []
+        self.rewrites: list[Listener] = []
 
     def add_webhook(self, webhook: Webhook) -> None:
         if webhook.name in self.webhooks:
             raise ConfigError(f"There is already a webhook named {webhook.name!r}.", code="duplicate_webhook")
         self.webhooks[webhook.name] = webhook
 
-    def receive(self, delivery: Delivery) -> Receipt | None:
-        """Store a delivery as the first matching `app.source` leaves it. None if that drops it."""
-        rewrite = next((fn for pattern, fn in self.rewrites if pattern.matches(delivery.name)), None)
+    def rewritten(self, delivery: Delivery) -> Delivery | None:
+        """A delivery as the first matching `app.source` leaves it. None if that drops it."""
+        rewrite = next((each for each in self.rewrites if each.listens_to(delivery.name)), None)
         if rewrite is None:
-            return self.store(delivery)
-        sender_id = delivery.identity[-1] if delivery.identity else ""
-        changes = call(rewrite, Event(sender_id, delivery.name, delivery.payload, _clock.to_datetime(_clock.now())))
+            return delivery
+        sender_id, now = delivery.identity[-1] if delivery.identity else "", _clock.to_datetime(_clock.now())
+        changes = rewrite(InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance)))
         if changes is None:
             return None
         if isinstance(changes, Event):
@@ -57,7 +71,7 @@ class Inbound:
                 f"The source for {delivery.name!r} must return None, or a dict of name, payload and idempotency_key.",
                 code="invalid_source",
             )
-        return self.store(replace(delivery, **changes))
+        return replace(delivery, **changes)
 
     def store(self, delivery: Delivery) -> Receipt:
         draft = self._bus.draft(delivery.name, delivery.payload, delivery.idempotency_key)

@@ -6,7 +6,7 @@ AWS can't see a loop that goes through a stream, so each event and run carries i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
@@ -34,13 +34,11 @@ def current() -> Origin:
     return _current.get()
 
 
-@contextmanager
-def acting_as(origin: Origin) -> Iterator[None]:
-    token = _current.set(origin)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def acting_as(origin: Origin) -> ExitStack:
+    # Not @contextmanager, which assigns to an exception that passes through it: a user's may be frozen.
+    stack = ExitStack()
+    stack.callback(_current.reset, _current.set(origin))
+    return stack
 
 
 def refuse_in_body(call: str, remedy: str) -> None:

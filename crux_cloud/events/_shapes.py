@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from crux_cloud.store import LOG_SHARDS, EventRecord, LogEntry, Patience, Shape, Shapes, Store
+from crux_cloud.store import LOG_SHARDS, EventRecord, LogEntry, Shape, Shapes, Store
 from crux_cloud.values import _clock
 from crux_cloud.values._durations import MINUTE
 from crux_cloud.values._errors import ConfigError
@@ -27,7 +27,7 @@ _QUICK_EVENTS = 25
 
 
 def register(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape]:
-    patience = Patience()
+    patience = store.table.patience()
     while True:
         shapes = store.channels.shapes(name)
         if shape := shapes.find(paths):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from crux_cloud.values._calling import check_function
 from crux_cloud.values._errors import ConfigError
 from crux_cloud.values._matching import Match
 from crux_cloud.values._names import Pattern
@@ -68,6 +69,7 @@ class Signal(Generic[T]):
     def when(self, condition: Mapping[str, Any] | Callable[[T], object] | None = None, /, **fields: Any) -> View[T]:
         """The events whose payload has these fields, or for which a predicate is true."""
         if callable(condition) and not fields:
+            check_function(condition, "A predicate")
             return View(replace(self._source, predicate=condition))
         if (condition is None) == (not fields) or callable(condition):
             raise ConfigError("when() takes one of: a dict, keyword arguments, or a predicate.", code="invalid_match")

@@ -7,10 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from crux_cloud.values._calling import call
 from crux_cloud.values._errors import SignalError
 from crux_cloud.values._matching import Match
 from crux_cloud.values._names import Pattern
+from crux_cloud.values._raised import as_raised, decisive
 from crux_cloud.values._records import Event
+
+from ._payload_types import PayloadType
 
 if TYPE_CHECKING:
     from crux_cloud.values._schema import Schema
@@ -38,10 +42,11 @@ class Source:
             return True
         payload = self.typed(event).payload
         try:
-            return bool(self.predicate(payload))
+            return bool(call("A predicate", self.predicate, payload))
         except Exception as error:
-            message = f"A predicate raised {type(error).__name__} on event {event.id} ({event.name})."
-            raise SignalError(message, code="predicate_failed") from error
+            cause = decisive(error)
+            message = f"A predicate raised {type(cause).__name__} on event {event.id} ({event.name})."
+            raise SignalError(message, code="predicate_failed")._on_behalf_of(cause) from as_raised(error)
 
 
 def source_of(pattern: str) -> Source:
@@ -58,9 +63,9 @@ def wanted(sources: Sequence[Source], event: Event[Any]) -> bool:
     return any(source.accepts(event) for source in sorted(selecting, key=lambda s: s.predicate is not None))
 
 
-def as_seen_by(sources: Sequence[Source], event: Event[Any]) -> Event[Any]:
-    """A consumer that names the event's signal gets its model, whichever of its sources matched."""
+def as_seen_by(sources: Sequence[Source], event: Event[Any], declared: PayloadType | None = None) -> Event[Any]:
+    """A consumer that names the event's signal gets its model, and any other gets the type that it has declared."""
     for source in sources:
         if source.schema and source.pattern.text == event.name:
             return source.typed(event)
-    return event
+    return declared.applied_to(event) if declared else event

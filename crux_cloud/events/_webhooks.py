@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import unquote_to_bytes
 
 from crux_cloud.values import _clock, _json
 from crux_cloud.values._durations import MINUTE
@@ -72,7 +72,7 @@ class Webhook:
     def read(self, headers: Headers, body: bytes) -> tuple[str, Any, str]:
         """A verified delivery's event name, payload and id."""
         if self.scheme == "github" and body.startswith(b"payload="):  # GitHub's default is to send a form.
-            body = parse_qs(body.decode("latin-1"), True, encoding="latin-1")["payload"][0].encode("latin-1")
+            body = unquote_to_bytes(body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" "))
         payload = _json.parse(body)
         fields = payload if isinstance(payload, dict) else {}
         kind, delivery_id = (

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
-import traceback
 from typing import Any
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.logging.utils import copy_config_to_registered_loggers
 
 from crux_cloud.app import App
-from crux_cloud.values._errors import ConfigError, SignalError, StoreError, quote
+from crux_cloud.store import Location
+from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud.values._raised import fault_of
 
 Json = dict[str, Any]
 
 
 def load_app(reference: str | None = None) -> App:
-    """The app at `module:attribute`, by default the one that `CRUX_APP` names."""
-    reference = reference or setting("CRUX_APP")
+    """The app at `module:attribute`, or else the one that `CRUX_APP` names, as this function's stack runs it."""
+    if reference is None:
+        app = load_app(setting("CRUX_APP"))
+        # A stack's stream and queues serve its own table, whatever stack= or table= says for use from outside.
+        app._location = Location()
+        return app
     module, _, attribute = reference.partition(":")
-    app = getattr(importlib.import_module(module), attribute, None) if module and attribute else None
-    if not isinstance(app, App):
+    found = getattr(importlib.import_module(module), attribute, None) if module and attribute else None
+    if not isinstance(found, App):
         raise ConfigError(f"{quote(reference)} is not an App. Name one as module:attribute, such as shop:app.")
-    return app
+    return found
 
 
 def setting(name: str) -> str:
@@ -35,12 +41,13 @@ def setting(name: str) -> str:
 def structured_logs() -> Logger:
     """The engine logs through the standard library. This makes those lines JSON, with the invocation's ids."""
     logger = Logger()
+    logger.registered_handler.addFilter(_without_messages_of_exceptions)
     copy_config_to_registered_loggers(source_logger=logger, include={"crux_cloud"})
     return logger
 
 
-def fault_of(error: BaseException) -> dict[str, Any]:
-    """An error for the log. Only the library's own messages are known to hold no payload."""
-    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
-    is_own = isinstance(error, ConfigError | SignalError | StoreError)
-    return {"error": type(error).__name__, "reason": str(error) if is_own else None, "frames": frames[-10:]}
+def _without_messages_of_exceptions(record: logging.LogRecord) -> bool:
+    """They may quote a payload. What users log themselves, through `step.log` too, stays as it is."""
+    if record.name == "crux_cloud" and record.exc_info and record.exc_info[1] is not None:
+        vars(record).update(fault_of(record.exc_info[1]), exc_info=None)
+    return True

@@ -11,9 +11,10 @@ from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, pro
 from crux_cloud.app import App
 from crux_cloud.events._subscribers import retry_delay
 from crux_cloud.store import Queue
-from crux_cloud.values._errors import ConfigError
+from crux_cloud.values._errors import ConfigError, CruxError
+from crux_cloud.values._raised import fault_of
 
-from ._setup import Json, fault_of, setting, structured_logs
+from ._setup import Json, setting, structured_logs
 
 logger = logging.getLogger("crux_cloud")
 
@@ -43,4 +44,5 @@ class SubscribersHandler:
             context = {"subscriber": message["subscriber"], "event_id": message["event"], "attempt": tries}
             logger.warning("A subscriber failed", extra=context | fault_of(error))
             self._queue.hide(record["receiptHandle"], retry_delay(error, tries))
-            raise
+            # Not the error itself, whose text the batch processor would ask for: making that can fail too.
+            raise CruxError("A subscriber failed.") from None

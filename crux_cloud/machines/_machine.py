@@ -11,16 +11,13 @@ from crux_cloud.events import _origin
 from crux_cloud.events._bus import Bus
 from crux_cloud.events._emission import Companion, Draft, check_own_writes, rejection, replayed
 from crux_cloud.events._signals import Writes
-from crux_cloud.store import MachineRecord, Patience, RefusedError, TransitionRecord, Write, user_writes
+from crux_cloud.store import MachineRecord, RefusedError, TransitionRecord, Write, user_writes
 from crux_cloud.values import _clock, _json
 from crux_cloud.values._errors import StoreError, TransitionError, quote
 from crux_cloud.values._names import check_label, check_name, hash_key
 from crux_cloud.values._records import Receipt, Transition
 
 from ._definition import States, transitions_of
-
-# Each race that is lost was won by another sender, so losing many is no sign of an outage.
-_RACES = 200
 
 Along = Callable[[Transition], Sequence[Write]]
 
@@ -81,7 +78,8 @@ class Machine:
     ) -> Transition:
         _check_id(id)
         check_label(event, "A machine's event", TransitionError)
-        store, patience = self._bus.store, Patience(_RACES)
+        store = self._bus.store
+        patience = store.table.patience()
         base = Draft("", None, "", key_hash, frozenset([_json.digest(event)]), user_writes(writes))
         try:
             while True:
@@ -98,6 +96,8 @@ class Machine:
         self, record: MachineRecord, event: str, base: Draft, origin: _origin.Origin, along: Along
     ) -> Transition | None:
         """None if another sender moved the machine first."""
+        # An instance's events are in the order of its transitions, even if this host's clock is behind.
+        _clock.observe(self._bus.store.machines.last_event(record))
         target = self.transitions[record.state][event]
         payload = {"machine": self.name, "id": record.id, "from": record.state, "event": event, "to": target}
         draft = replace(base, name=f"{self.name}.{target}", payload=payload, text=_json.dumps(payload))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from crux_cloud.store import DeadLetters, FailedBatches, Queue, Received
-from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud.store import DeadLetters, FailedBatch, FailedBatches, Queue, Received, function_name
+from crux_cloud.values._errors import ConfigError, CruxError, quote
 
 from ._runs import when
 from ._target import Json, Target
@@ -38,7 +38,7 @@ def listing(target: Target) -> Json:
             with Queue(target.output(dead)).browsing() as messages:
                 letters += [_letter(kind, message) for message in islice(messages, SHOWN)]
     letters += [
-        {"kind": "stream", "id": key, "at": when(at), "summary": "A batch of stream records that the relay failed on"}
+        {"kind": "stream", "id": key, "at": when(at), "summary": "A batch of stream records that kept failing"}
         for key, at in islice(_batches(target).listed(), SHOWN)
     ]
     return {"counts": totals, "letters": sorted(letters, key=lambda letter: letter["at"], reverse=True)}
@@ -70,11 +70,28 @@ def _redrive_messages(target: Target, kind: str, letter_id: str | None) -> Itera
 
 
 def _redrive_batches(target: Target, key: str | None) -> Iterator[int]:
-    batches = _batches(target)
-    for each in [found for found, _ in batches.listed() if key in (None, found)]:
-        target.invoke("relay", batches.event(each))
-        batches.remove(each)
-        yield 1
+    """One that fails again stays, and doesn't hold up the others."""
+    batches, failures = _batches(target), []
+    keys = [found for found, _ in batches.listed() if key in (None, found)]
+    for each in keys:
+        try:
+            batch = batches.read(each)
+            target.invoke(_consumer(target, batch), batch.event)
+        except CruxError as error:
+            failures.append(error)
+        else:
+            batches.remove(each)
+            yield 1
+    if failures:
+        told = f"{len(keys) - len(failures):,} batches were redriven, and {len(failures):,} stay. The first: "
+        raise CruxError(told + str(failures[0]), code=failures[0].code)._on_behalf_of(failures[0])
+
+
+def _consumer(target: Target, batch: FailedBatch) -> str:
+    """The relay passes over records that aren't the engine's, so a user's batch that went there would be lost."""
+    by_name = {target.output("RelayFunctionName"): "relay", function_name(target.output("IngestFunctionArn")): "ingest"}
+    is_own_stream = f":table/{target.output('TableName')}/stream/" in batch.stream_arn
+    return by_name.get(batch.function, "relay" if is_own_stream else "ingest")
 
 
 def _batches(target: Target) -> FailedBatches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import islice
@@ -58,6 +59,8 @@ def _verdict(event: Event[Any], wait: StepRecord, match: Match, had: set[str | N
 
 def _miss(payload: Any, path: FieldPath, wanted: str) -> Json:
     field, found = ".".join(filter(None, path)), value_at(payload, path)
+    if found is MISSING and any("." in key for key in filter(None, path)):
+        return _dotted_miss(payload, field, wanted)
     if found is MISSING:
         parent = value_at(payload, path[:-1])
         siblings = parent if isinstance(parent, dict) else {}
@@ -74,5 +77,21 @@ def _miss(payload: Any, path: FieldPath, wanted: str) -> Json:
     shown = canonical(found)[:200]
     alike = shown.strip('"').strip().casefold() == wanted.strip('"').strip().casefold()
     hint = (" (another type)" if shown.startswith('"') != wanted.startswith('"') else " (case or spaces)") * alike
+    if isinstance(found, dict) and wanted.startswith("{"):
+        alike = all(found.get(key, MISSING) == value for key, value in json.loads(wanted).items())
+        hint = " (match= compares a nested value whole; a view, signal.when(...), matches inside one)"
     reason = f"{field} is {shown}, not {wanted[:200]}{hint}"
     return {"field": field, "wanted": wanted, "found": shown, "reason": reason, "looks_meant": alike}
+
+
+def _dotted_miss(payload: Any, field: str, wanted: str) -> Json:
+    keys = field.split(".")
+    nested = "".join(f"{{{json.dumps(key)}: " for key in keys) + wanted[:200] + "}" * len(keys)
+    found = value_at(payload, tuple(keys))
+    return {
+        "field": field,
+        "wanted": wanted,
+        "found": None,
+        "reason": f"{field} is missing: a dotted key names one field, not a path. Wait on signal.when({nested})",
+        "looks_meant": found is not MISSING and canonical(found) == wanted,
+    }

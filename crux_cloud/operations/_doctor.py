@@ -8,7 +8,7 @@ from itertools import islice
 
 from crux_cloud._manifest import STACK_VERSION, library_version
 from crux_cloud.events._shapes import MAX_SHAPES, register
-from crux_cloud.store import Patience, Shape, StepRecord, Store
+from crux_cloud.store import Shape, StepRecord, Store
 from crux_cloud.values import _clock
 from crux_cloud.values._durations import MINUTE
 from crux_cloud.values._errors import ConfigError, quote
@@ -17,6 +17,7 @@ from crux_cloud.values._names import check_name
 from crux_cloud.workflows._sweeper import OVERDUE
 
 from . import _dead_letters
+from ._concurrency import check_concurrency
 from ._runs import when
 from ._target import Json, Target
 
@@ -44,7 +45,7 @@ def examine(target: Target, store: Store) -> Json:
 def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
     template = target.outputs.get("StackVersion", "none")
     fits = template == STACK_VERSION
-    remedy = "" if fits else f", and this library needs {STACK_VERSION}. Deploy this version's template.yaml"
+    remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux upgrade`, and deploy"
     yield "template", fits, f"The stack's template is version {template}{remedy}."
 
     manifest = target.manifest()
@@ -72,6 +73,8 @@ def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
         "stalled", [run.id for run in stalled], "No run is stalled.", f"keep being tried without progress ({why})"
     )
 
+    if fits and target.skip is None:  # A local stack has no quota.
+        yield "concurrency", *check_concurrency(target)
     if fits:
         letters = {kind: count for kind, count in _dead_letters.counts(target).items() if count}
         listed = ", ".join(f"{count} of {kind}" for kind, count in letters.items())
@@ -119,7 +122,7 @@ def _find(store: Store, name: str, shape_id: str) -> Shape:
 
 
 def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
-    patience = Patience()
+    patience = store.table.patience()
     while True:
         shapes = store.channels.shapes(name)
         others = [known for known in shapes.all if known.id != shape.id]

@@ -16,16 +16,19 @@ from crux_cloud.values._problems import from_problem
 
 Json = dict[str, Any]
 
+_FUNCTION_OUTPUTS = {"api": "ApiFunctionName", "ingest": "IngestFunctionArn", "relay": "RelayFunctionName"}
+
 
 @dataclass(frozen=True)
 class Target:
     name: str
     outputs: Mapping[str, str]
     invoke: Callable[[str, Json], Any]
-    """Calls the function `api` or `relay` with a Lambda event."""
+    """Calls the function `api`, `ingest` or `relay` with a Lambda event."""
     manifest: Callable[[], Json | None]
     """What the app declares."""
     skip: Callable[[Duration], None] | None = None
+    """Moves the clock, which only a local stack can."""
 
     def output(self, name: str) -> str:
         return _output(self.outputs, name)
@@ -59,12 +62,12 @@ def deployed(stack: str) -> Target:
     return Target(
         stack,
         outputs,
-        lambda function, event: invoke_function(_output(outputs, f"{function.title()}FunctionName"), event),
+        lambda function, event: invoke_function(_output(outputs, _FUNCTION_OUTPUTS[function]), event),
         lambda: connect(Location(stack=stack)).catalog.manifest(),
     )
 
 
 def _output(outputs: Mapping[str, str], name: str) -> str:
     if name not in outputs:
-        raise ConfigError(f"The stack has no output {name}. Deploy it from this version's template.", code="old_stack")
+        raise ConfigError(f"The stack has no output {name}. Run `crux upgrade`, and deploy it.", code="old_stack")
     return outputs[name]

@@ -9,7 +9,8 @@ from ._dead_letters import DeadLetters
 from ._eventbridge import check_bus, put_on_bus
 from ._events import EventRecord, KeyRecord
 from ._export import export_run, open_export
-from ._functions import FailedBatches, invoke_function
+from ._functions import FailedBatch, FailedBatches, function_name, invoke_function, queue_caps, unreserved_concurrency
+from ._locks import LockRecord
 from ._machines import MachineRecord, TransitionRecord
 from ._patience import Patience, deadline
 from ._queues import MAX_DELAY, Queue, Received
@@ -32,9 +33,11 @@ __all__ = [
     "ApiKeyRecord",
     "DeadLetters",
     "EventRecord",
+    "FailedBatch",
     "FailedBatches",
     "KeyRecord",
     "Location",
+    "LockRecord",
     "LogEntry",
     "MachineRecord",
     "Patience",
@@ -57,13 +60,16 @@ __all__ = [
     "deadline",
     "disconnect",
     "export_run",
+    "function_name",
     "invoke_function",
     "open_export",
     "put_on_bus",
+    "queue_caps",
     "remove_event",
     "remove_run",
     "slot_of",
     "stack_output",
     "stack_outputs",
+    "unreserved_concurrency",
     "user_writes",
 ]

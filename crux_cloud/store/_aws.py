@@ -33,6 +33,7 @@ _BUSY = {
     "SlowDown",
     "Throttling",
     "ThrottlingException",
+    "TooManyRequestsException",
     "TransactionConflictException",
     "TransactionInProgressException",
 }
@@ -94,7 +95,8 @@ def call(
 
 
 def _refusal(error: Exception, patience: Patience) -> StoreError:
-    return StoreError(f"AWS refused a request: {error}", transient=False, maybe_written=patience.maybe_written)
+    message = f"AWS refused a request: {error}"
+    return StoreError(message, transient=False, maybe_written=patience.maybe_written, resource=patience.resource)
 
 
 @functools.lru_cache(maxsize=1)

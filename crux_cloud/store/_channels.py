@@ -15,6 +15,7 @@ from itertools import groupby, islice
 from typing import ClassVar
 
 from crux_cloud.values._matching import Paths
+from crux_cloud.values._records import from_fields
 
 from ._items import Item, Key, Record, check_format, from_attribute, new_item, shard_of
 from ._table import Table
@@ -110,7 +111,7 @@ class Channels:
             return Shapes(name)
         check_format(item)
         stored = json.loads(item["shapes"]["S"])
-        shapes = (Shape(**{**shape, "paths": tuple(map(tuple, shape["paths"]))}) for shape in stored)
+        shapes = (from_fields(Shape, shape | {"paths": tuple(map(tuple, shape["paths"]))}) for shape in stored)
         return Shapes(name, tuple(shapes), int(item["revision"]["N"]))
 
     def replace_shapes(self, old: Shapes, shapes: Iterable[Shape]) -> Shapes | None:

@@ -123,6 +123,6 @@ class Events:
 
     @staticmethod
     def read_receipt(text: str) -> Receipt:
-        id_, name, woken, deferred, run_ids = json.loads(text)
+        id_, name, woken, deferred, run_ids, *_ = json.loads(text)
         emitted_at = _clock.to_datetime(_clock.time_of(id_))
         return Receipt(id_, name, emitted_at, woken, deferred, len(run_ids), tuple(run_ids))

@@ -36,6 +36,7 @@ def open_export(export: dict[str, Any]) -> tuple[Store, RunRecord, list[StepReco
 
 class _ExportedTable(Table):
     def __init__(self, items: list[Item]) -> None:
+        super().__init__("export")
         self._items = {(item["pk"]["S"], item["sk"]["S"]): item for item in items}
 
     def get(self, key: Key) -> Item | None:
@@ -47,6 +48,7 @@ class _ExportedTable(Table):
 
 class _ExportedValues(Values):
     def __init__(self, values: dict[str, str]) -> None:
+        super().__init__(None)
         self._texts = values
 
     def read(self, stored: str) -> str:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from crux_cloud.values._errors import StoreError
+from crux_cloud.values._errors import ConfigError, StoreError, quote
+from crux_cloud.values._json import dumps
 
 from ._aws import call
 
@@ -24,7 +26,7 @@ def lambda_client() -> Any:
 
 def invoke_function(name: str, event: dict[str, Any]) -> Any:
     try:
-        reply = lambda_client().invoke(FunctionName=name, Payload=json.dumps(event, ensure_ascii=False).encode())
+        reply = lambda_client().invoke(FunctionName=name, Payload=dumps(event).encode())
         result = json.load(reply["Payload"])
     except (BotoCoreError, ClientError) as error:
         raise StoreError(f"The function {name} could not be invoked: {error}", maybe_written=True) from error
@@ -33,8 +35,38 @@ def invoke_function(name: str, event: dict[str, Any]) -> Any:
     return result
 
 
+def function_name(arn: str) -> str:
+    return arn.partition(":function:")[2].partition(":")[0]
+
+
+def unreserved_concurrency() -> int:
+    """How many invocations the account's functions may have at once, of those that have none set aside."""
+    return int(call("lambda", "get_account_settings", {})["AccountLimit"]["UnreservedConcurrentExecutions"])
+
+
+def queue_caps(function: str) -> Iterator[tuple[str, int | None]]:
+    """The ARN of each queue that feeds a function, and how many invocations it may have at once, if that is set."""
+    request = {"FunctionName": function}
+    while True:
+        reply = call("lambda", "list_event_source_mappings", request)
+        for mapping in reply["EventSourceMappings"]:
+            if ":sqs:" in mapping.get("EventSourceArn", "") and mapping.get("State") != "Disabled":
+                yield mapping["EventSourceArn"], mapping.get("ScalingConfig", {}).get("MaximumConcurrency")
+        if not reply.get("NextMarker"):
+            return
+        request = {**request, "Marker": reply["NextMarker"]}
+
+
+@dataclass(frozen=True)
+class FailedBatch:
+    function: str
+    """The name of the function that failed on it."""
+    stream_arn: str
+    event: dict[str, Any]
+
+
 class FailedBatches:
-    """The bucket that is the stream mapping's failure destination."""
+    """The bucket that is the failure destination of the stack's own stream, and of users' streams."""
 
     def __init__(self, bucket: str) -> None:
         self._bucket = {"Bucket": bucket}
@@ -51,9 +83,15 @@ class FailedBatches:
                 return
             request = {**request, "ContinuationToken": reply["NextContinuationToken"]}
 
-    def event(self, key: str) -> dict[str, Any]:
-        record = json.loads(call("s3", "get_object", {**self._bucket, "Key": key})["Body"])
-        return dict(json.loads(record["payload"]))
+    def read(self, key: str) -> FailedBatch:
+        body = call("s3", "get_object", {**self._bucket, "Key": key})["Body"]
+        try:
+            record = json.loads(body)
+            event = json.loads(record["payload"])
+            function_arn = record.get("requestContext", {}).get("functionArn", "")
+            return FailedBatch(function_name(function_arn), event["Records"][0]["eventSourceARN"], event)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ConfigError(f"The object {quote(key)} is not a batch from a stream.", code="malformed") from None
 
     def remove(self, key: str) -> None:
         call("s3", "delete_object", {**self._bucket, "Key": key})

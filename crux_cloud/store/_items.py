@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from crux_cloud.values._errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this code reads. An item is written as version 1 unless an older reader would misread it."""
 
 Item = dict[str, dict[str, Any]]
 Key = tuple[str, str]
@@ -40,9 +41,9 @@ def key_item(key: Key) -> Item:
     return {"pk": {"S": key[0]}, "sk": {"S": key[1]}}
 
 
-def new_item(kind: str, key: Key, **attributes: Any) -> Item:
+def new_item(kind: str, key: Key, v: int = 1, **attributes: Any) -> Item:
     present = {name: to_attribute(value) for name, value in attributes.items() if value not in _ABSENT}
-    return {**key_item(key), "kind": {"S": kind}, "v": {"N": str(FORMAT_VERSION)}, **present}
+    return {**key_item(key), "kind": {"S": kind}, "v": {"N": str(v)}, **present}
 
 
 _ABSENT = (None, frozenset[str]())
@@ -68,10 +69,14 @@ class Record:
     def key(self) -> Key:
         raise NotImplementedError
 
+    @property
+    def format_version(self) -> int:
+        return 1
+
     def to_item(self, **extra: Any) -> Item:
         fields = _defaults(type(self)).items()
         changed = {name: value for name, default in fields if (value := getattr(self, name)) != default}
-        return new_item(self.kind, self.key, **changed, **extra)
+        return new_item(self.kind, self.key, self.format_version, **changed, **extra)
 
     @classmethod
     def from_item(cls, item: Item) -> Self:

@@ -22,6 +22,8 @@ class MachineRecord(Record):
     """A token of the call that created it, by which that call knows its own write."""
     version: int
     """How many transitions it has made."""
+    last_event: str | None = None
+    """The id of the event that announced the latest. Release 0.1 didn't write it."""
 
     @property
     def key(self) -> Key:
@@ -42,11 +44,15 @@ class TransitionRecord(Record):
 
     @property
     def key(self) -> Key:
-        return (_partition(self.machine, self.id), f"t#{self.version:012}")
+        return _transition_key(self.machine, self.id, self.version)
 
 
 def _partition(machine: str, id: str) -> str:
     return f"machine#{machine}/{id}"  # No name has a slash.
+
+
+def _transition_key(machine: str, id: str, version: int) -> Key:
+    return (_partition(machine, id), f"t#{version:012}")
 
 
 class Machines:
@@ -61,8 +67,13 @@ class Machines:
 
     def move(self, record: MachineRecord, transition: TransitionRecord) -> list[Write]:
         """The version guards it, not the state, so that self-transitions are counted too."""
-        fields = {"state": transition.to_state, "version": transition.version}
+        fields = {"state": transition.to_state, "version": transition.version, "last_event": transition.event}
         return [assign(record.key, fields, "#version = :read", read=record.version), put(transition.to_item())]
+
+    def last_event(self, record: MachineRecord) -> str | None:
+        if record.last_event or not record.version:
+            return record.last_event
+        return self._table.require(TransitionRecord, _transition_key(record.machine, record.id, record.version)).event
 
     def history(self, machine: str, id: str, page: int | None) -> Iterator[TransitionRecord]:
         condition = "#pk = :partition AND begins_with(#sk, :prefix)"

@@ -1,4 +1,4 @@
-"""The run item, and the item that holds an input too large for it."""
+"""The run item, and the item that holds an input which is too large for it, or is in a newer format."""
 
 from __future__ import annotations
 
@@ -111,6 +111,12 @@ class InputRecord(Record):
 
     run: str
     input: str
+    exact: bool = False
+    """It has types that JSON lacks."""
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.exact else 1
 
     @property
     def key(self) -> Key:

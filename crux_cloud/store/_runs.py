@@ -66,14 +66,15 @@ class Runs:
     def stored_input(self, run: RunRecord) -> str | None:
         return next((record.input for record in self.input_records(run)), run.input)
 
-    def create(self, run: RunRecord) -> list[Write]:
+    def create(self, run: RunRecord, *, exact_input: bool = False) -> list[Write]:
         """The run's own write comes first."""
         watchdog = _clock.now() + WATCHDOG
         due_at = max(run.wake_at or 0, watchdog)
         item = run.to_item(listing=_listing(run), **_due(run, due_at, near=due_at == watchdog))
-        if run.input is None or len(run.input.encode()) <= _INLINE_INPUT:
+        # An exact input is of a newer format. In the run's item it would stop an older sweeper, after a rollback.
+        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not exact_input):
             return [put(item, IS_NEW)]
-        apart = InputRecord(run.id, run.input).to_item()
+        apart = InputRecord(run.id, run.input, exact_input).to_item()
         return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart)]
 
     def wake(self, run_id: str, positions: Iterable[str]) -> Write:

@@ -48,6 +48,7 @@ class StepRecord(Record):
     sources: str | None = None
     """What a wait listens to: see `write_sources`."""
     after: str = ""
+    """Where a wait's window opens. For `run` and `now`, the step's own place among ids."""
     cursor: str = ""
     event: str | None = None
     event_name: str | None = None
@@ -68,8 +69,8 @@ class StepRecord(Record):
 
     def read_sources(self) -> list[tuple[str, Match]]:
         return [
-            (name, Match(tuple((tuple(path), text) for path, text in conditions)))
-            for name, conditions in json.loads(self.sources or "[]")
+            (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
+            for name, conditions, *_ in json.loads(self.sources or "[]")
         ]
 
     def inline_event(self) -> EventRecord:

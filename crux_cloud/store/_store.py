@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud.values._errors import ConfigError, CruxError, quote
 
 from ._api_keys import ApiKeys
 from ._aws import call, client
@@ -44,6 +45,14 @@ class Store:
         self.api_keys = ApiKeys(table)
         self.catalog = Catalog(table)
 
+    def caused(self, error: BaseException) -> TypeGuard[CruxError]:
+        """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""
+        return isinstance(error, CruxError) and error._resource in {self.table.name, self.values.bucket} - {None}
+
+    def is_outage(self, error: BaseException) -> TypeGuard[CruxError]:
+        """Whether it is such a fault, and will pass."""
+        return self.caused(error) and error.transient
+
     def without_large_values(self) -> Store:
         """For reading many items to show them, without fetching megabytes for each."""
         return Store(self.table, Placeholders(None))
@@ -54,7 +63,8 @@ class Store:
 
 
 def connect(location: Location) -> Store:
-    if location.stack:
+    # A function has its own stack's names in its environment, and its role may not ask CloudFormation.
+    if location.stack and location.stack != os.environ.get("CRUX_STACK_NAME"):
         return open_store(stack_output(location.stack, "TableName"), stack_output(location.stack, "BucketName"))
     if location.table:
         return open_store(location.table, location.bucket)

@@ -38,9 +38,12 @@ class Table:
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def patience(self) -> Patience:
+        return Patience(self.name)
+
     def get(self, key: Key) -> Item | None:
         request = {"TableName": self.name, "Key": key_item(key), "ConsistentRead": True}
-        return call("dynamodb", "get_item", request).get("Item")
+        return call("dynamodb", "get_item", request, patience=self.patience()).get("Item")
 
     def load(self, record: type[R], key: Key) -> R | None:
         item = self.get(key)
@@ -48,7 +51,7 @@ class Table:
 
     def require(self, record: type[R], key: Key) -> R:
         """An item that must exist. A read can see one item of a transaction before another."""
-        patience = Patience()
+        patience = self.patience()
         while (found := self.load(record, key)) is None:
             patience.wait(f"{key[0]} is not there")
         return found
@@ -70,15 +73,16 @@ class Table:
             self._until_processed("batch_write_item", pending, "UnprocessedItems")
 
     def _until_processed(self, operation: str, pending: Any, left_over: str) -> list[dict[str, Any]]:
-        patience = Patience()
+        patience = self.patience()
         replies = []
         while True:
-            replies.append(call("dynamodb", operation, {"RequestItems": pending}))
+            replies.append(call("dynamodb", operation, {"RequestItems": pending}, patience=patience))
             remaining = replies[-1].get(left_over)
             if not remaining:
                 return replies
-            if remaining == pending:
-                patience.wait(left_over)
+            if remaining != pending:
+                patience.renew()
+            patience.wait(left_over)  # Items are left over because a partition is throttled.
             pending = remaining
 
     def pages(
@@ -101,7 +105,7 @@ class Table:
             **expressions({"KeyConditionExpression": condition, "FilterExpression": where}, values),
         }
         while True:
-            reply = call("dynamodb", "query", request)
+            reply = call("dynamodb", "query", request, patience=self.patience())
             last = reply.get("LastEvaluatedKey")
             yield reply["Items"], bool(last)
             if not last:
@@ -117,7 +121,7 @@ class Table:
 
         An unanswered try may have been applied, so a condition can be lost to this very call.
         """
-        patience = Patience()
+        patience = self.patience()
         while True:
             try:
                 return self.try_commit(writes, patience)
@@ -162,12 +166,13 @@ class Table:
                         f"writes[{write.index}] is refused: {cause}", index=write.index, code="invalid_write"
                     )
                 message = f"AWS refused a write: {cause}"
-                raise StoreError(message, transient=False, maybe_written=patience.maybe_written)
+                raise StoreError(message, transient=False, maybe_written=patience.maybe_written, resource=self.name)
         raise RefusedError(failed, contended)
 
     def apply(self, write: Write, patience: Patience | None = None, **extra: Any) -> dict[str, Any]:
         request = {"TableName": self.name, **write.request, **extra}
         expected = ("ConditionalCheckFailedException",)
+        patience = patience or self.patience()
         reply = call("dynamodb", _OPERATIONS[write.action], request, expected=expected, patience=patience)
         if "Error" in reply:
             raise RefusedError({write: reply.get("Item")})

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from crux_cloud.values import _clock
 from crux_cloud.values._cache import Cache
 from crux_cloud.values._errors import ConfigError, StoreError
 
 from ._aws import call
+from ._patience import Patience
 
 INLINE_BYTES = 64 * 1024
 
@@ -19,7 +20,7 @@ _IN_S3 = "@"
 
 class Values:
     def __init__(self, bucket: str | None) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
         self._recent: Cache[str] = Cache(16 * 1024 * 1024)
 
     def keep(self, text: str, inline: int = INLINE_BYTES) -> str:
@@ -28,7 +29,7 @@ class Values:
         if len(body) <= inline:
             return text
         stored = f"{_IN_S3}values/{_clock.token()}"
-        call("s3", "put_object", {**self._object(stored), "Body": body})
+        self._call("put_object", stored, Body=body)
         return stored
 
     @staticmethod
@@ -40,26 +41,27 @@ class Values:
             return stored
         text = self._recent.get(stored)
         if text is None:
-            text = call("s3", "get_object", self._object(stored))["Body"].decode()
+            text = self._call("get_object", stored)["Body"].decode()
             self._recent.put(stored, text, len(text))
         return text
 
     def delete(self, stored: str | None) -> None:
         if self.in_s3(stored):
-            call("s3", "delete_object", self._object(stored))
+            self._call("delete_object", stored)
 
     def discard(self, stored: str | None) -> None:
         """Remove a value that no item came to name. Failing to is not worth hiding the caller's outcome."""
         with contextlib.suppress(StoreError):
             self.delete(stored)
 
-    def _object(self, stored: str) -> dict[str, str]:
-        if not self._bucket:
+    def _call(self, operation: str, stored: str, **request: Any) -> dict[str, Any]:
+        if not self.bucket:
             raise ConfigError(
                 f"A value over {INLINE_BYTES:,} bytes needs the stack's bucket. Pass bucket= or stack= to "
                 "App, or set CRUX_BUCKET."
             )
-        return {"Bucket": self._bucket, "Key": stored.removeprefix(_IN_S3)}
+        request |= {"Bucket": self.bucket, "Key": stored.removeprefix(_IN_S3)}
+        return call("s3", operation, request, patience=Patience(self.bucket))
 
 
 class Placeholders(Values):

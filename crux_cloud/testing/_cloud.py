@@ -35,6 +35,7 @@ from crux_cloud.testing._template import ACCOUNT, REGION, Json, Resource
 from crux_cloud.testing._timers import Timers
 from crux_cloud.testing._webhooks import signed_delivery
 from crux_cloud.values import _clock as engine_clock
+from crux_cloud.values._calling import check_function
 from crux_cloud.values._durations import to_millis
 from crux_cloud.values._errors import ConfigError, CruxError
 from crux_cloud.values._names import RESERVED
@@ -225,6 +226,7 @@ class LocalCloud:
         It returns `send()`'s reply, or raises or returns an error, such as `request.fail(code)`, which the
         client retries if it would on AWS. It may call AWS or the cloud meanwhile, and sees that too.
         """
+        check_function(interceptor, "An interceptor", may_be_async=False)
         self._requests.interceptors.append(interceptor)
         try:
             yield

@@ -16,9 +16,17 @@ from crux_cloud.testing._intrinsics import as_text
 from crux_cloud.testing._meter import Meter
 from crux_cloud.testing._template import Json, Resource, Template
 from crux_cloud.values._errors import ConfigError
+from crux_cloud.values._raised import Interruption
 
 running: ContextVar[str | None] = ContextVar("running_function", default=None)
 _starting = RLock()
+
+
+class Death(Interruption):
+    """An interceptor has ended the function's process, by raising something that isn't an `Exception`."""
+
+    def __init__(self, raised: BaseException) -> None:
+        self.raised = raised
 
 
 def variables(properties: Json) -> dict[str, str]:
@@ -68,6 +76,8 @@ class Function:
                 handler = idle.pop() if idle else self._cold_start()
             try:
                 return _through_json(handler(_through_json(event), context))
+            except Death as death:
+                raise death.raised from None
             finally:
                 idle.append(handler)
 

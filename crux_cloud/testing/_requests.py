@@ -26,11 +26,12 @@ from botocore.validate import validate_parameters
 
 from crux_cloud.testing._backend import Backend
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._functions import running
+from crux_cloud.testing._functions import Death, running
 from crux_cloud.testing._meter import Meter
 from crux_cloud.testing._moto import Refusal
 from crux_cloud.testing._template import Json
 from crux_cloud.values._errors import ConfigError
+from crux_cloud.values._raised import Interruption
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,10 @@ class Requests:
             except Exception as error:
                 if not _is_retried(request, error, next(attempts), model, context):
                     raise
+            except BaseException as error:
+                if request.function is None or isinstance(error, Interruption):
+                    raise
+                raise Death(error) from None  # Otherwise it would count as a failure of the user's code.
 
     def _directly(self, request: Request, answer: Callable[[Json], Json]) -> Json:
         try:

@@ -15,13 +15,8 @@ if TYPE_CHECKING:
     from ._schema import Schema
 
 
-def annotation_of(fn: Callable[..., Any], parameter: int | None = None, scope: Mapping[str, Any] | None = None) -> Any:
-    """The annotation of a parameter or of the result, or None. `scope` has the local names where `fn` was defined."""
-    target = fn
-    while isinstance(target, functools.partial):
-        target = target.func
-    if parameter is None and isinstance(target, type):
-        return target
+def written_annotation(fn: Callable[..., Any], parameter: int | None) -> Any:
+    """The annotation of a parameter or of the result as it stands, which may be text. None if there is none."""
     try:
         signature = inspect.signature(fn)
         written = (
@@ -29,9 +24,27 @@ def annotation_of(fn: Callable[..., Any], parameter: int | None = None, scope: M
         )
     except (TypeError, ValueError, IndexError):
         return None
-    if written is inspect.Signature.empty:
+    return None if written is inspect.Signature.empty else written
+
+
+def annotation_of(
+    fn: Callable[..., Any],
+    parameter: int | None = None,
+    scope: Mapping[str, Any] | None = None,
+    fallback: Mapping[str, Any] | None = None,
+) -> Any:
+    """The same, resolved. `scope` has the local names where `fn` was defined, and `fallback` any that it lacks."""
+    target = fn
+    while isinstance(target, functools.partial):
+        target = target.func
+    if parameter is None and isinstance(target, type):
+        return target
+    if (written := written_annotation(fn, parameter)) is None:
         return None
     function = inspect.unwrap(target)
+    if not (inspect.isroutine(function) or isinstance(function, type)):
+        function = type(function).__call__
+    global_names = {**(fallback or {}), **getattr(function, "__globals__", {})}
     try:
         # Only this one is resolved: the others may name types that are imported for type checkers alone.
         only = SimpleNamespace(__annotations__={"it": written})
@@ -39,8 +52,8 @@ def annotation_of(fn: Callable[..., Any], parameter: int | None = None, scope: M
             **(scope or {}),
             **(inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}),
         }
-        annotation = typing.get_type_hints(only, getattr(function, "__globals__", {}), names, include_extras=True)["it"]
-    except (NameError, TypeError, ValueError) as error:
+        annotation = typing.get_type_hints(only, global_names, names, include_extras=True)["it"]
+    except (AttributeError, NameError, TypeError, ValueError) as error:
         raise ConfigError(
             f"The annotation {written!r} can't be resolved ({error}). Define or import that type at module level.",
             code="invalid_schema",

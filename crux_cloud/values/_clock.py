@@ -42,6 +42,9 @@ class Clock:
         with self._lock:
             self._last_stamp = max(self._last_stamp, int(id_[:16].ljust(16, "0"), 16))
 
+    def latest(self) -> str:
+        return f"{self._last_stamp:016x}"
+
     def new_id(self, after: str) -> str:
         self.observe(after)
         with self._lock:
@@ -79,6 +82,11 @@ def now() -> int:
 def new_id(after: str = "") -> str:
     """An id above all that this process has made, and above `after`."""
     return _current.new_id(after)
+
+
+def latest() -> str:
+    """For another process to `observe`, so that its ids come after all that this one has made."""
+    return _current.latest()
 
 
 def token() -> str:

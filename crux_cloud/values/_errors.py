@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, is_dataclass
 from datetime import timedelta
+from typing import Self
 
 from ._models import is_model
 
@@ -15,11 +16,19 @@ class CruxError(Exception):
     code = "error"
     transient = False
     """True if the same call may succeed later."""
+    _resource: str | None = None
+    """The table or bucket that caused it. By this an engine tells its own store's faults from any other error."""
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
         if code:
             self.code = code
+
+    def _on_behalf_of(self, cause: BaseException) -> Self:
+        """This error, as passing as `cause` is, and from the same store."""
+        if isinstance(cause, CruxError):
+            self.transient, self._resource = cause.transient, cause._resource
+        return self
 
 
 class ConfigError(CruxError):
@@ -55,9 +64,16 @@ class StoreError(CruxError):
     code = "store_unavailable"
 
     def __init__(
-        self, message: str, *, code: str | None = None, transient: bool = True, maybe_written: bool = False
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        transient: bool = True,
+        maybe_written: bool = False,
+        resource: str | None = None,
     ) -> None:
         super().__init__(message, code=code)
+        self._resource = resource
         self.transient = transient
         self.maybe_written = maybe_written
 
@@ -130,6 +146,8 @@ class RetryAfterError(CruxError):
     """Raise it in a step to set the delay before the next attempt."""
 
     code = "retry_after"
+    millis: int | None = None
+    """None in a subclass that has a constructor of its own: the usual delay then applies."""
 
     def __init__(self, duration: timedelta | float | str, message: str = "") -> None:
         super().__init__(message or f"retry after {duration}")

@@ -13,10 +13,12 @@ from typing import Any
 from uuid import UUID
 
 from ._errors import Issue, SignalError
-from ._models import dump_model, is_model, serialized_parts
+from ._models import dump_model, is_container, is_model, serialized_parts
 
 MAX_BYTES = 5 * 1024 * 1024
 MAX_DEPTH = 64
+# Each takes a hundred times the memory of its two brackets, and as a model several times that again.
+MAX_CONTAINERS = 250_000
 # Python refuses to print or parse longer integers.
 _MAX_DIGITS = 4300
 _INTEGER_LIMIT = 10**_MAX_DIGITS
@@ -44,6 +46,13 @@ def too_large(what: str, size: int | None = None) -> SignalError:
     )
 
 
+def _too_many_containers(what: str) -> SignalError:
+    return SignalError(
+        f"{what} is over the limit of {MAX_CONTAINERS:,} objects and arrays. Put the data in S3 and pass its key.",
+        code="too_large",
+    )
+
+
 def _own_size(value: object) -> int:
     if isinstance(value, str | bytes):
         return 2 + len(value)
@@ -57,9 +66,11 @@ def check_extent(value: object, what: str) -> None:
     sizes: dict[int, tuple[object, int]] = {}
 
     def measure(part: object, depth: int) -> int:
-        if part is None or type(part) in (str, int, float, bool):
+        if not is_container(part):
             return _own_size(part)
         if id(part) not in sizes:
+            if len(sizes) >= MAX_CONTAINERS:
+                raise _too_many_containers(what)
             if depth > 2 * MAX_DEPTH:
                 raise invalid(what, Issue("", f"it is nested more than {MAX_DEPTH} deep"))
             sizes[id(part)] = (part, 0)  # A cycle is left to whatever writes it, since a serializer may break it.
@@ -82,6 +93,7 @@ class Walk:
         self._root = root
         self._measured = False
         self._size = 0
+        self._containers = 0
 
     def refuse(self, path: Path, reason: str) -> SignalError:
         return invalid(self.what, Issue(show_path(path), reason))
@@ -97,6 +109,9 @@ class Walk:
             raise too_large(self.what)
         if self._size > _LONG_WALK:
             self.measure()  # Walking shared parts up to the limit would take seconds.
+        self._containers += isinstance(value, dict | list | tuple)
+        if self._containers > MAX_CONTAINERS:
+            raise _too_many_containers(self.what)
         if len(path) > MAX_DEPTH:
             raise self.refuse(path[:3], f"it is nested more than {MAX_DEPTH} deep, or contains itself")
         if isinstance(value, float) and not math.isfinite(value):
@@ -105,32 +120,53 @@ class Walk:
             raise self.refuse(path, f"an integer may have {_MAX_DIGITS} digits at most")
 
 
+def is_plain(given: Any, what: str) -> bool:
+    walk = Walk(given, what)
+
+    def plain(value: Any, path: Path) -> bool:
+        walk.visit(value, path)
+        if type(value) is dict:
+            return all(
+                type(key) is str and plain(key, path) and plain(item, (*path, key)) for key, item in value.items()
+            )
+        if type(value) is list:
+            return all(plain(item, (*path, at)) for at, item in enumerate(value))
+        return value is None or type(value) in (str, int, float, bool)
+
+    if plain(given, ()):
+        return True
+    walk.measure()  # The walk stopped at the first part that isn't JSON.
+    return False
+
+
 def normalize(payload: object, what: str = "The payload") -> Any:
     """A copy of `payload` made of JSON values alone."""
-    walk = Walk(payload, what)
+    return normalize_part(payload, (), Walk(payload, what))
 
-    def copy(value: Any, path: Path) -> Any:
+
+def normalize_part(value: Any, path: Path, walk: Walk) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
         walk.visit(value, path)
-        if value is None or type(value) in (str, int, float, bool):
-            return value
-        if isinstance(value, Mapping):
-            return {text_key(key, path): copy(item, (*path, key)) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [copy(item, (*path, at)) for at, item in enumerate(value)]
-        if is_model(value):
-            walk.measure()
-        try:
-            return copy(_json_form(value), path)
-        except ValueError as error:
-            raise walk.refuse(path, str(error)) from None
+        return value
+    if isinstance(value, Mapping):
+        walk.visit(value, path)
+        return {_text_key(key, path, walk): normalize_part(item, (*path, key), walk) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        walk.visit(value, path)
+        return [normalize_part(item, (*path, at), walk) for at, item in enumerate(value)]
+    if is_model(value):
+        walk.measure()
+    try:
+        return normalize_part(_json_form(value), path, walk)
+    except ValueError as error:
+        raise walk.refuse(path, str(error)) from None
 
-    def text_key(key: object, path: Path) -> str:
-        if not isinstance(key, str):
-            raise walk.refuse(path, f"keys must be text, not {type(key).__name__}")
-        walk.visit(key, path)
-        return str.__str__(key)
 
-    return copy(payload, ())
+def _text_key(key: object, path: Path, walk: Walk) -> str:
+    if not isinstance(key, str):
+        raise walk.refuse(path, f"keys must be text, not {type(key).__name__}")
+    walk.visit(key, path)
+    return str.__str__(key)
 
 
 def _json_form(value: Any) -> Any:
@@ -210,12 +246,12 @@ def parse(document: bytes | str, what: str = "The body") -> Any:
         raise ValueError(f"JSON has no {name}")
 
     try:
-        raw = document.encode() if isinstance(document, str) else document
-        return json.loads(raw, object_pairs_hook=without_repeats, parse_constant=no_constant)
+        text = (document.encode() if isinstance(document, str) else document).decode("utf-8-sig")
+        return json.loads(text, object_pairs_hook=without_repeats, parse_constant=no_constant)
     except RecursionError:
         reason = f"it is nested more than {MAX_DEPTH} deep"
     except UnicodeError:
         reason = "it is not UTF-8"
     except ValueError as error:
         reason = str(error)
-    raise SignalError(f"{what} is not valid JSON: {reason}.", code="malformed")
+    raise SignalError(f"{what} is not valid JSON: {reason}. Give one JSON value, in UTF-8.", code="malformed")

@@ -13,6 +13,8 @@ from typing import Any
 Leaf = Callable[[Any, Any], Any]
 """Given a scalar and pydantic's JSON form of it, returns the form to keep."""
 
+_COLLECTIONS = (dict, list, tuple, Mapping, set, frozenset, deque)
+
 
 def is_model(value: object) -> bool:
     return hasattr(type(value), "__pydantic_serializer__")
@@ -20,6 +22,12 @@ def is_model(value: object) -> bool:
 
 def dump_model(model: Any) -> Any:
     return steady(model, model.__pydantic_serializer__.to_python(model, mode="json"))
+
+
+def is_container(value: Any) -> bool:
+    if value is None or type(value) in (str, int, float, bool):
+        return False
+    return isinstance(value, _COLLECTIONS) or is_model(value) or dataclasses.is_dataclass(value)
 
 
 def members(value: Any) -> dict[Any, Any] | None:

@@ -9,13 +9,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from . import _event_loop
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 Runner = Callable[[Sequence[Callable[[], Any]], int], list[Any]]
 
 
-# Lambda allows 1,024 threads, nested branches multiply, and an async step takes a second one.
+# Lambda allows 1,024 threads, nested branches multiply, and users' steps start their own.
 _spare_threads = threading.Semaphore(300)
 
 
@@ -55,7 +57,8 @@ runner: Runner = _on_threads
 
 def each(fn: Callable[[Item], Result], items: Sequence[Item], limit: int = 16) -> list[Result]:
     """`fn` of each item, at most `limit` at once. If any raises, the first in order is raised."""
-    if limit == 1 or len(items) <= 1:
+    # A thread that called an async callback would wait for the event loop, while that waited for the thread.
+    if limit == 1 or len(items) <= 1 or _event_loop.is_current_thread():
         return [fn(item) for item in items]
 
     def task(item: Item) -> Callable[[], Result]:

@@ -7,9 +7,10 @@ from http import HTTPStatus
 from typing import Any
 
 from ._errors import ConfigError, CruxError, Issue, RunError, SignalError, StoreError, TransitionError
+from ._records import from_fields
 
 EXACT = "application/vnd.crux+json"
-"""A client that accepts this gets results in the form that keeps their Python types."""
+"""The form that keeps Python's types. A client may accept it for results, and send an input in it."""
 
 _STATUS_OF_CODE = {
     "unauthorized": 401,
@@ -27,7 +28,7 @@ _STATUS_OF_CODE = {
     "store_unavailable": 503,
 }
 _CLASSES = {kind.__name__: kind for kind in (ConfigError, RunError, SignalError, StoreError, TransitionError)}
-_DETAILS = ("run_id", "state", "allowed")
+_DETAILS: dict[type, tuple[str, ...]] = {RunError: ("run_id",), TransitionError: ("state", "allowed")}
 
 
 def to_problem(error: CruxError) -> dict[str, Any]:
@@ -42,14 +43,15 @@ def to_problem(error: CruxError) -> dict[str, Any]:
         "code": error.code,
         "error": type(error).__name__,
         **({"issues": list(map(asdict, error.issues))} if isinstance(error, SignalError) and error.issues else {}),
-        **{name: value for name in _DETAILS if (value := getattr(error, name, None))},
+        **{name: value for name in _DETAILS.get(type(error), ()) if (value := getattr(error, name))},
     }
 
 
 def from_problem(problem: dict[str, Any]) -> CruxError:
-    details = {name: problem[name] for name in _DETAILS if name in problem}
-    if "issues" in problem:
-        details["issues"] = [Issue(**issue) for issue in problem["issues"]]
-    error: CruxError = _CLASSES.get(problem["error"], CruxError)(problem["detail"], code=problem["code"], **details)
+    kind = _CLASSES.get(problem["error"], CruxError)
+    details = {name: problem[name] for name in _DETAILS.get(kind, ()) if name in problem}
+    if kind is SignalError:
+        details["issues"] = [from_fields(Issue, issue) for issue in problem.get("issues", ())]
+    error = kind(problem["detail"], code=problem["code"], **details)
     error.transient = problem["status"] == HTTPStatus.SERVICE_UNAVAILABLE
     return error

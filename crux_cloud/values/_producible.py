@@ -15,9 +15,9 @@ from uuid import UUID
 from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, to_jsonable_python
 
 from ._errors import ConfigError, SignalError
-from ._json import MAX_DEPTH, canonical, check_extent, normalize, show_path
+from ._json import MAX_DEPTH, canonical, check_extent, is_plain, normalize, show_path
 from ._models import members, steady
-from ._schema import Schema, in_utc, is_plain
+from ._schema import Schema, in_utc
 
 Node = Any
 _ANY = {"type": "any"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal
@@ -19,6 +20,14 @@ Status = Literal["queued", "running", "waiting", "completed", "failed", "cancell
 LIVE: tuple[Status, ...] = ("queued", "running", "waiting")
 STATUSES: tuple[Status, ...] = (*LIVE, "completed", "failed", "cancelled", "skipped")
 
+T = TypeVar("T")
+
+
+def from_fields(kind: Callable[..., T], fields: Mapping[str, Any]) -> T:
+    """A dataclass from stored or received fields. Those that only a newer version knows are left out."""
+    known = vars(kind)["__dataclass_fields__"]
+    return kind(**{name: value for name, value in fields.items() if name in known})
+
 
 @dataclass(frozen=True)
 class Event(Generic[Payload_co]):
@@ -26,6 +35,20 @@ class Event(Generic[Payload_co]):
     name: str
     payload: Payload_co
     emitted_at: datetime
+
+
+@dataclass(frozen=True)
+class InboundEvent(Event[Payload_co]):
+    """What `@app.source` is given: an event that isn't stored yet, with what its sender says about it."""
+
+    resources: list[str] = field(default_factory=list)
+    """The ARNs that it is about: an EventBridge event's own, or else its queue, topic, stream or bucket."""
+    account: str | None = None
+    region: str | None = None
+    time: datetime | None = None
+    """When it happened, or was sent."""
+    envelope: Mapping[str, Any] = field(default_factory=dict)
+    """The AWS event or record that held it, as it came. For a webhook, the request's `headers`."""
 
 
 @dataclass(frozen=True)

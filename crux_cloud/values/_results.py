@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 from ._annotations import schema_for
 from ._errors import ConfigError, SignalError
 from ._json import Path, Walk, checked_text, normalize
-from ._records import Event, Failure, Receipt, Run, StepInfo, Transition, Wait
+from ._records import Event, Failure, Receipt, Run, StepInfo, Transition, Wait, from_fields
 
 # A value that JSON lacks is written {"$": tag, "v": form}. One that needs its declared type has a prefix.
 _TYPED = "typed:"
@@ -41,12 +41,8 @@ def _read_datetime(form: list[Any]) -> datetime:
     return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
 
 
-def _read_record(kind: type, form: dict[str, Any]) -> Any:
-    return kind(**form)
-
-
-_RECORDS = (Event, Failure, Receipt, Run, StepInfo, Transition, Wait)
-_SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+RECORDS = (Event, Failure, Receipt, Run, StepInfo, Transition, Wait)
+SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
     datetime: (_write_datetime, _read_datetime),
     date: (date.isoformat, date.fromisoformat),
@@ -55,9 +51,9 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     UUID: (str, UUID),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **{kind.__name__: read for kind, (_, read) in _SCALARS.items()},
+    **{kind.__name__: read for kind, (_, read) in SCALARS.items()},
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
-    **{kind.__name__: partial(_read_record, kind) for kind in _RECORDS},
+    **{kind.__name__: partial(from_fields, kind) for kind in RECORDS},
 }
 
 
@@ -106,9 +102,9 @@ def _tagged(value: Any, path: Path, walk: Walk) -> Any:
         return {key: _tagged(item, (*path, key), walk) for key, item in value.items()}
     if kind is Decimal and value.is_nan():
         raise walk.refuse(path, "NaN is not equal to itself")
-    if kind in _SCALARS:
-        return {"$": kind.__name__, "v": _SCALARS[kind][0](value)}
-    if kind in _RECORDS:
+    if kind in SCALARS:
+        return {"$": kind.__name__, "v": SCALARS[kind][0](value)}
+    if kind in RECORDS:
         return {"$": kind.__name__, "v": _tagged(vars(value), path, walk)}
     if kind in (list, tuple, set, frozenset):
         parts = list(value)
@@ -121,4 +117,11 @@ def _tagged(value: Any, path: Path, walk: Walk) -> Any:
     return form if kind is list else {"$": kind.__name__, "v": form}
 
 
-_DECODER = json.JSONDecoder(object_hook=lambda form: _READERS[form["$"]](form["v"]) if "$" in form else form)
+def _untagged(form: dict[str, Any]) -> Any:
+    if "$" not in form:
+        return form
+    # A newer version's type can only be in a field that this one ignores: elsewhere its item's format is newer.
+    return _READERS[form["$"]](form["v"]) if form["$"] in _READERS else form["v"]
+
+
+_DECODER = json.JSONDecoder(object_hook=_untagged)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -14,9 +14,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_jsonable_python
 from pydantic_core.core_schema import ErrorType
 
-from ._errors import ConfigError, Issue
-from ._json import Path, Walk, check_extent, digest, dumps, invalid, normalize, show_path
-from ._models import Leaf, members, steady
+from ._errors import ConfigError, Issue, SignalError
+from ._json import check_extent, digest, invalid, is_plain, normalize, show_path
+from ._models import Leaf, is_container, members, serialized_parts, steady
 
 
 class LenientJsonSchema(GenerateJsonSchema):
@@ -26,6 +26,9 @@ class LenientJsonSchema(GenerateJsonSchema):
 
 # pydantic lists all of its errors or none, and a million take more memory than a function has.
 _MAX_LISTED = 10_000
+# A payload is built several times while it is checked. This many values then take about 200 MB at worst.
+_MAX_VALUES = 500_000
+_CONTAINER_WEIGHT = 5
 
 
 class Schema:
@@ -52,7 +55,9 @@ class Schema:
 
     def load(self, stored: Any, what: str) -> Any:
         with _refusing(what):
-            return self.adapter.validate_json(dumps(stored), by_alias=False, by_name=True)
+            return self.adapter.validate_json(
+                json.dumps(stored, default=to_jsonable_python), by_alias=False, by_name=True
+            )
 
     def dump(self, value: Any, what: str, leaf: Leaf | None = None) -> Any:
         """JSON by field name, which is checked to load as `value` again."""
@@ -78,6 +83,7 @@ class Schema:
     def accept(self, given: Any, what: str) -> tuple[Any, frozenset[str]]:
         """A payload to store, and the digests by which a repeat of it is known."""
         plain = is_plain(given, what)
+        _check_count(given, what)
         # The input counts too: a default such as uuid4 gives the same input another output each time.
         digests = {digest(["input", given])} if plain else set()
         value = self.validate(given, what)
@@ -86,6 +92,21 @@ class Schema:
         if not plain and digest(self.form(self.validate(given, what), what, in_utc)) != digest(stored):
             digests.add(digest(["input", steady(given, to_jsonable_python(given, fallback=repr), in_utc)]))
         return stored, frozenset(digests)
+
+
+def _check_count(given: Any, what: str) -> None:
+    count, pending = 0, [given]
+    while pending and count <= _MAX_VALUES:
+        value = pending.pop()
+        count += _CONTAINER_WEIGHT if is_container(value) else 1
+        if is_container(value):
+            pending += value.values() if isinstance(value, Mapping) else serialized_parts(value)
+    if count > _MAX_VALUES:
+        raise SignalError(
+            f"{what} is over the limit of {_MAX_VALUES:,} values for a schema to check, where an object or array "
+            f"counts as {_CONTAINER_WEIGHT}. Put the data in S3 and pass its key.",
+            code="too_large",
+        )
 
 
 def in_utc(value: Any, form: Any) -> Any:
@@ -100,25 +121,6 @@ def _by_value(value: Any, form: Any) -> Any:
         sign, digits, _ = value.as_tuple()
         return f"{sign}:{''.join(map(str, digits)).rstrip('0')}:{value.adjusted()}" if value else "0"
     return in_utc(value, form)
-
-
-def is_plain(given: Any, what: str) -> bool:
-    walk = Walk(given, what)
-
-    def plain(value: Any, path: Path) -> bool:
-        walk.visit(value, path)
-        if type(value) is dict:
-            return all(
-                type(key) is str and plain(key, path) and plain(item, (*path, key)) for key, item in value.items()
-            )
-        if type(value) is list:
-            return all(plain(item, (*path, at)) for at, item in enumerate(value))
-        return value is None or type(value) in (str, int, float, bool)
-
-    if plain(given, ()):
-        return True
-    walk.measure()  # The walk stopped at the first part that isn't JSON.
-    return False
 
 
 def _difference(left: Any, right: Any) -> tuple[Any, ...] | None:

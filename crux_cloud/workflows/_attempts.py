@@ -8,14 +8,15 @@ from typing import Any
 
 from crux_cloud.events._origin import acting_as
 from crux_cloud.store import StepRecord
-from crux_cloud.values import _clock, _results
+from crux_cloud.values import _calling, _clock, _results
 from crux_cloud.values._annotations import annotation_of, schema_for
-from crux_cloud.values._calling import call
 from crux_cloud.values._durations import MINUTE, SECOND
-from crux_cloud.values._errors import ConfigError, NonRetryableError, RetryAfterError, SignalError
+from crux_cloud.values._errors import ConfigError, NonRetryableError, SignalError
+from crux_cloud.values._raised import decisive, requested_delay
 
 from . import _failures
 from ._branch import Branch, is_due
+from ._control import Stall
 
 logger = logging.getLogger("crux_cloud")
 
@@ -35,10 +36,11 @@ def run_step(branch: Branch, name: str, fn: Callable[..., Any], args: Sequence[A
         if record.revision and not is_due(record):
             branch.park(record)
         branch.begin(acts=True)
-        outcome = _attempt(branch, record, lambda: call(fn, *args), retries)
+        outcome = _attempt(branch, record, lambda: _calling.result_of(fn, *args), retries)
         if "value" in outcome:
             outcome = _completed(branch, record, outcome["value"], declared, returns)
-        record = branch.save(record, attempts=record.attempts + 1, **outcome)
+        record = branch.save(record, attempts=record.attempts + 1, after=_clock.latest(), **outcome)
+    _clock.observe(record.after)  # What it emitted comes before what follows, even if this worker's clock is behind.
     return result_of(branch, record, declared)
 
 
@@ -56,20 +58,20 @@ def _attempt(branch: Branch, record: StepRecord, fn: Callable[[], Any], retries:
     try:
         with acting_as(branch.turn.origin):
             return {"value": fn()}
-    except (Exception, SystemExit) as error:
-        if _failures.is_outage(error):
-            raise
+    except Exception as error:
+        cause = decisive(error)
+        if branch.store.is_outage(cause):
+            raise Stall(cause) from None
         attempts = record.attempts + 1
         prefix = f"Step {record.name!r} failed after {attempts} attempt{'s' if attempts > 1 else ''}"
         failure = _failures.describe(error, prefix, "step_failed", record.name, attempts)
         context = {"run_id": record.run, "step": record.name, "attempt": attempts, "error": failure.cause_type}
         logger.info("An attempt failed", extra=context)
         tried = attempts - record.forgiven
-        if tried > retries or isinstance(error, NonRetryableError):
+        if tried > retries or isinstance(cause, NonRetryableError):
             return {"status": "failed", "error": _failures.write(failure), "wake_at": None}
-        if isinstance(error, RetryAfterError):
-            delay = error.millis
-        else:
+        delay = requested_delay(error)
+        if delay is None:
             delay = int(min(SECOND * 2 ** min(tried - 1, 10), MINUTE) * _clock.jitter(0.8, 1))
         return {"status": "retrying", "error": _failures.write(failure), "wake_at": _clock.now() + delay}
 

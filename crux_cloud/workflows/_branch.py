@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NoReturn, TypeVar
 
 from crux_cloud.store import RefusedError, StepRecord, Write
@@ -28,7 +29,7 @@ _ALWAYS_INLINE = 1024
 
 
 class Branch:
-    """Used as a context manager around each step, where it keeps the store's faults from user code."""
+    """Used as a context manager around the engine's part of each step, to keep the store's faults from user code."""
 
     def __init__(
         self, turn: Turn, path: str = MAIN, parent: Branch | None = None, *, dry: bool = False, sealed: bool = False
@@ -45,7 +46,8 @@ class Branch:
         self.reached: dict[tuple[str | None, str], int] = dict(parent.reached) if parent else {}
         """For each set of sources and window, the time up to which its waits have got."""
         self.backlogs: dict[tuple[str | None, str], deque[str]] = {}
-        self.moments: ChainMap[int, tuple[object, str]] = parent.moments.new_child() if parent else ChainMap()
+        self.moments: ChainMap[datetime, str] = parent.moments.new_child() if parent else ChainMap()
+        """Each time that `step.now` has given it, with that moment's place among ids."""
         last = turn.journal.last(path)
         self.replaying: bool = last is not None or bool(parent and parent.replaying)
         self.unwinding: Unwind | None = None
@@ -70,7 +72,7 @@ class Branch:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._in_step = False
-        if isinstance(error, CruxError) and (isinstance(error, StoreError) or _failures.is_outage(error)):
+        if isinstance(error, CruxError) and (isinstance(error, StoreError) or error.transient):
             self.unwind(Stall(error))
         if isinstance(error, Unwind):
             self.unwind(error)
@@ -93,6 +95,8 @@ class Branch:
         self.unwind(Abort(Failure(code, message, step)))
 
     def abort_for(self, error: CruxError, step: str) -> NoReturn:
+        if self.store.is_outage(error):  # A predicate was reading this engine's store.
+            self.unwind(Stall(error))
         self.unwind(Abort(_failures.describe(error, f"Step {step!r} can't go on", error.code, step)))
 
     def reach(self, name: str, method: str) -> StepRecord:

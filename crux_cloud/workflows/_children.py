@@ -8,6 +8,7 @@ from typing import Any
 from crux_cloud.store import RunRecord, StepRecord
 from crux_cloud.values import _clock
 from crux_cloud.values._errors import SignalError
+from crux_cloud.values._inputs import is_exact
 
 from ._attempts import result_of
 from ._branch import Branch
@@ -37,12 +38,14 @@ def _start(branch: Branch, record: StepRecord, workflow: Workflow[Any], given: A
     turn, runs = branch.turn, branch.store.runs
     branch.begin(acts=True)
     try:
-        child = workflow._new_run(workflow._accept(given)[0], turn.origin)
+        text = workflow._accept(given, keyed=False)[0]
+        child = workflow._new_run(text, turn.origin)
     except SignalError as error:
         return refused(branch, record, error)
     child = replace(child, parent=turn.run.id, parent_position=record.position)
     # The lease is checked so that a run which has just been cancelled can't leave a child behind.
-    stored = branch.save(record, *runs.create(child), runs.holds(turn.run), status="waiting", child=child.id)
+    create = runs.create(child, exact_input=is_exact(text))
+    stored = branch.save(record, *create, runs.holds(turn.run), status="waiting", child=child.id)
     if stored.child != child.id:
         turn.touched.add(record.position)
     return stored

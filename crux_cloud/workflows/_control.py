@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from crux_cloud.values._errors import CruxError
+from crux_cloud.values._raised import Interruption
 from crux_cloud.values._records import Failure
 
 
-class Unwind(BaseException):
+class Unwind(Interruption):
     def let_go(self) -> Unwind:
         """Drop the frames. They refer back to this, so a whole replay would stay in memory until a rare collection."""
         return self.with_traceback(None)
@@ -18,6 +19,10 @@ class Suspend(Unwind):
 
 class HasWork(Unwind):
     """A branch that was only being replayed has something to do."""
+
+
+class Restart(Unwind):
+    """Branches were replayed only to find their work. The body starts again, so that none of their code runs twice."""
 
 
 class Abort(Unwind):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from crux_cloud.store import StepRecord
@@ -14,12 +15,12 @@ from crux_cloud.values._errors import (
     RunError,
     SignalError,
     StepError,
-    StoreError,
     TransitionError,
     WriteError,
 )
 from crux_cloud.values._json import dumps
-from crux_cloud.values._records import Failure
+from crux_cloud.values._raised import as_raised, decisive
+from crux_cloud.values._records import Failure, from_fields
 
 _MESSAGE_CHARACTERS = 2000
 _TRACEBACK_CHARACTERS = 6000
@@ -41,14 +42,28 @@ def _cut(text: str, limit: int) -> str:
 
 
 def describe(error: BaseException, prefix: str, code: str, step: str | None = None, attempts: int = 0) -> Failure:
-    kind = type(error).__name__
+    """The message is that of the decisive exception. The traceback has all of a group's."""
+    cause = decisive(error)
+    kind = type(cause).__name__
+    message = _cut(_text_from(_message, cause), _MESSAGE_CHARACTERS)
+    trace = _cut(_text_from(_traceback, as_raised(error)), _TRACEBACK_CHARACTERS)
+    return Failure(code, f"{prefix}: {kind}" + (message and f": {message}"), step, attempts, kind, message, trace)
+
+
+def _message(error: BaseException) -> str:
+    # A dataclass that was given its fields by name has no text of its own.
+    return str(error) or (repr(error) if dataclasses.is_dataclass(error) else "")
+
+
+def _traceback(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+def _text_from(make: Callable[[BaseException], str], error: BaseException) -> str:
     try:
-        message = _cut(str(error), _MESSAGE_CHARACTERS)
-    except Exception:
-        message = "(its message could not be made)"
-    trace = _cut("".join(traceback.format_exception(error)), _TRACEBACK_CHARACTERS)
-    cause = f"{kind}: {message}" if message else kind
-    return Failure(code, f"{prefix}: {cause}", step, attempts, kind, message, trace)
+        return make(error)
+    except Exception:  # It calls the exception's own methods.
+        return "(its message could not be made)"
 
 
 def write(failure: Failure, restore: CruxError | None = None) -> str:
@@ -61,18 +76,18 @@ def write(failure: Failure, restore: CruxError | None = None) -> str:
 
 
 def read(text: str) -> Failure:
-    fields = json.loads(text)
-    return Failure(**{field.name: fields[field.name] for field in dataclasses.fields(Failure)})
+    return from_fields(Failure, json.loads(text))
 
 
 def error_of(record: StepRecord) -> CruxError:
     fields = json.loads(record.error or "{}")
     failure = read(record.error or "{}")
     error: CruxError
-    if "restore" in fields:
-        error = _RESTORED[failure.cause_type][0](failure.cause_message, code=failure.code, **fields["restore"])
+    if "restore" in fields and failure.cause_type in _RESTORED:
+        kind, attributes = _RESTORED[failure.cause_type]
+        error = kind(failure.cause_message, code=failure.code, **{name: fields["restore"][name] for name in attributes})
         if isinstance(error, SignalError):
-            error.issues = tuple(Issue(*issue) for issue in fields["issues"])
+            error.issues = tuple(Issue(path, reason) for path, reason, *_ in fields["issues"])
     else:
         error = StepError(
             failure.message,
@@ -87,23 +102,23 @@ def error_of(record: StepRecord) -> CruxError:
 
 
 def blame(error: BaseException, position: str, failure: Failure) -> None:
-    error.__dict__[_RAISED_BY] = (position, failure)
+    decisive(error).__dict__[_RAISED_BY] = (position, failure)
 
 
 def trace_back(error: BaseException, prefix: str) -> tuple[str | None, Failure]:
     """The failure that `error` amounts to, and the step that it came from, even by way of an `except`."""
-    if _RAISED_BY in error.__dict__:
-        return error.__dict__[_RAISED_BY]  # type: ignore[no-any-return]
-    failure = describe(error, prefix, error.code if isinstance(error, CruxError) else "workflow_failed")
-    earlier, seen = error.__cause__ or error.__context__, set()
+    cause = decisive(error)
+    if _RAISED_BY in cause.__dict__:
+        return cause.__dict__[_RAISED_BY]  # type: ignore[no-any-return]
+    failure = describe(error, prefix, str(cause.code) if isinstance(cause, CruxError) else "workflow_failed")
+    earlier, seen = _before(cause), set()
     while earlier is not None and id(earlier) not in seen:
         if _RAISED_BY in earlier.__dict__:
             return earlier.__dict__[_RAISED_BY][0], failure
         seen.add(id(earlier))
-        earlier = earlier.__cause__ or earlier.__context__
+        earlier = _before(earlier)
     return None, failure
 
 
-def is_outage(error: BaseException) -> bool:
-    """True if the engine's own store is why `error` was raised, and it will pass."""
-    return isinstance(error, StoreError | SignalError) and error.transient
+def _before(error: BaseException) -> BaseException | None:
+    return error.__context__ if error.__cause__ is None else error.__cause__

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from crux_cloud.store import StepRecord
 from crux_cloud.values import _parallel
+from crux_cloud.values._calling import check_function
 from crux_cloud.values._errors import ConfigError
+from crux_cloud.values._raised import decisive
 
 from . import _failures
 from ._branch import Branch
-from ._control import HasWork, Suspend, Unwind
-from ._journal import branch_below
+from ._control import HasWork, Restart, Stall, Suspend, Unwind
+from ._journal import branch_below, branch_number
 
 MAX_BRANCHES = 1000
 MAX_NESTING = 16
+BRANCH = "A branch of step.all"
 
 
 @dataclass
@@ -28,8 +32,8 @@ class _Outcome:
 
 
 def check_group(branch: Branch, bodies: Sequence[object], limit: object) -> None:
-    if not all(map(callable, bodies)):
-        raise ConfigError("Each branch of step.all must be a function of `step`.")
+    for body in bodies:
+        check_function(body, BRANCH, may_be_async=False)
     if type(limit) is not int or limit < 1:
         raise ConfigError(f"The limit of step.all must be a whole number, 1 or more, not {limit!r}.")
     if len(bodies) > MAX_BRANCHES or branch.path.count(".") >= 2 * MAX_NESTING:
@@ -41,8 +45,8 @@ def check_group(branch: Branch, bodies: Sequence[object], limit: object) -> None
 
 def run_all(
     parent: Branch, name: str, bodies: Sequence[Callable[[Branch], Any]], limit: int, *, return_exceptions: bool
-) -> list[Any]:
-    turn = parent.turn
+) -> list[Any] | Exception:
+    """The results, or the failure to raise. That is the user's, so it must not pass for a fault of the engine's."""
     record = parent.reach(name, "all")
     is_new = not record.revision
     if is_new:
@@ -51,40 +55,23 @@ def run_all(
     if record.branches != len(bodies):
         parent.code_changed(name, f"step {name!r} has {len(bodies)} branches, but was recorded with {record.branches}")
 
-    def follow(number: int, *, dry: bool) -> _Outcome:
-        branch = Branch(turn, branch_below(record.position, number), parent, dry=dry, sealed=record.finished)
-        try:
-            return _Outcome(branch, branch.drive(lambda: bodies[number](branch)))
-        except Unwind as unwinding:
-            return _Outcome(branch, error=unwinding.let_go())
-        except (Exception, SystemExit) as error:
-            return _Outcome(branch, error=error)
-
-    # Every branch is replayed before any does work, so that changed code is noticed before anything runs. Only
-    # those that can move then get a thread.
-    outcomes = {} if is_new else {number: follow(number, dry=True) for number in range(len(bodies))}
-    movable = [n for n in range(len(bodies)) if is_new or isinstance(outcomes[n].error, HasWork)]
-    if movable and not turn.current.halted:
-        if parent.dry:
-            raise HasWork
-        outcomes.update(zip(movable, _parallel.each(partial(follow, dry=False), movable, limit), strict=True))
-    if turn.current.halted:
-        raise turn.current.halted
-
-    in_order = [outcomes[number] for number in range(len(bodies))]
-    errors = [outcome.error for outcome in in_order if outcome.error is not None]
-    for error in errors:
-        if _failures.is_outage(error):
-            raise error
-    if any(isinstance(error, Suspend) for error in errors):
+    group = _Group(parent, record, bodies)
+    outcomes = group.follow(limit, is_new=is_new)
+    errors = [outcome.error for outcome in outcomes if isinstance(outcome.error, Exception)]
+    for cause in map(decisive, errors):
+        if parent.store.is_outage(cause):
+            raise Stall(cause)
+    if any(isinstance(outcome.error, Unwind) for outcome in outcomes):
         raise Suspend
-    for outcome in in_order:
+    for outcome in outcomes:
         parent.had.update(outcome.branch.had.maps[0])
+        for moment, place in outcome.branch.moments.maps[0].items():
+            parent.moments[moment] = min(place, parent.moments.get(moment, place))
     if not errors or return_exceptions:
         if not record.finished:
             parent.begin()
             parent.save(record, status="completed")
-        return [outcome.value if outcome.error is None else outcome.error for outcome in in_order]
+        return [outcome.value if outcome.error is None else outcome.error for outcome in outcomes]
 
     traced = [_failures.trace_back(error, f"A branch of {name!r} failed") for error in errors]
     position, failure = traced[0]
@@ -93,4 +80,62 @@ def run_all(
         culprits = json.dumps([at for at, _ in traced if at and at.startswith(f"{record.position}.")])
         parent.save(record, status="failed", result=culprits, error=_failures.write(failure))
     _failures.blame(errors[0], position or record.position, failure)
-    raise errors[0]
+    return errors[0]
+
+
+@dataclass
+class _Group:
+    """Every branch is replayed before any does work, so that changed code is noticed before anything runs.
+
+    No branch's code may run twice in one pass over the body, since it may change what it shares with the body. So
+    if that replay finds work, the body is restarted, and then the branches that can move get a thread each.
+    """
+
+    parent: Branch
+    record: StepRecord
+    bodies: Sequence[Callable[[Branch], Any]]
+
+    def follow(self, limit: int, *, is_new: bool) -> list[_Outcome]:
+        current, numbers = self.parent.turn.current, range(len(self.bodies))
+        moving = set(numbers) if is_new else self._expected_to_move()
+        outcomes = {number: self._follow(number, dry=True) for number in numbers if number not in moving}
+        unexpected = {number for number, outcome in outcomes.items() if isinstance(outcome.error, HasWork)}
+        if unexpected and not current.halted:
+            self._make_way_for(unexpected, moving)
+        if not current.halted:
+            current.moving[self.record.position] = moving  # A group inside one of them may yet restart the body.
+            order = sorted(moving)
+            outcomes.update(zip(order, _parallel.each(partial(self._follow, dry=False), order, limit), strict=True))
+        if current.halted:
+            raise current.halted
+        return [outcomes[number] for number in numbers]
+
+    def _expected_to_move(self) -> set[int]:
+        turn, position = self.parent.turn, self.record.position
+        if self.parent.dry:
+            return set()
+        if turn.current.restarted:
+            return turn.current.moving.get(position, set())
+        # A single branch needs no replay beforehand: it goes last, and meets a change before it does anything.
+        woken = {branch_number(position, each) for each in list(turn.touched) if each.startswith(f"{position}.")}
+        return woken if len(woken) == 1 else set()
+
+    def _make_way_for(self, unexpected: set[int], expected: set[int]) -> None:
+        current = self.parent.turn.current
+        if current.restarted and not self.parent.dry:
+            current.unfinished = True  # A timer has just come due. Restarting for each could go on without end.
+            return
+        for number in expected:
+            self._follow(number, dry=True)
+        current.moving[self.record.position] = expected | unexpected
+        raise current.halted or (HasWork() if self.parent.dry else Restart())
+
+    def _follow(self, number: int, *, dry: bool) -> _Outcome:
+        path = branch_below(self.record.position, number)
+        branch = Branch(self.parent.turn, path, self.parent, dry=dry, sealed=self.record.finished)
+        try:
+            return _Outcome(branch, branch.drive(lambda: self.bodies[number](branch)))
+        except Unwind as unwinding:
+            return _Outcome(branch, error=unwinding.let_go())
+        except Exception as error:
+            return _Outcome(branch, error=error)

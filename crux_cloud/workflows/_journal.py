@@ -21,6 +21,11 @@ def branch_below(position: str, number: int) -> str:
     return f"{position}.{number:0{_DIGITS}x}."
 
 
+def branch_number(group: str, position: str) -> int:
+    """Which branch of the group at that position another position is in."""
+    return int(position[len(group) + 1 :][:_DIGITS], 16)
+
+
 class Journal:
     def __init__(self, run_id: str, epoch: int = 0) -> None:
         self.run_id = run_id

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from crux_cloud.events._bus import Bus
-from crux_cloud.store import Patience, RefusedError, RunRecord, Store
+from crux_cloud.store import RefusedError, RunRecord, Store
 from crux_cloud.values._errors import ConfigError
 from crux_cloud.values._json import digest
 from crux_cloud.values._records import Failure
@@ -28,7 +28,7 @@ def other_holder(store: Store, holder_id: str | None, run: RunRecord) -> RunReco
 
 def admit(bus: Bus, turn: Turn, lock: str, *, replacing: bool) -> RunRecord | None:
     """Give the run its key and return None, or return how it ends for want of it."""
-    store, run, patience = turn.store, turn.run, Patience()
+    store, run, patience = turn.store, turn.run, turn.store.table.patience()
     while True:
         held = store.locks.get(lock)
         holder = other_holder(store, held.run, run)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any, Protocol
 
 from crux_cloud.store import RunRecord, StepRecord, Store
 from crux_cloud.values import _clock, _results
 from crux_cloud.values._errors import ConfigError, RunError, SignalError
+from crux_cloud.values._inputs import decode_input
 from crux_cloud.values._records import Run, Status, StepInfo, Transition, Wait
 
 from . import _failures
+from ._moments import moment_of
 from ._outcomes import no_output
 
 
@@ -31,12 +34,13 @@ def status_of(run: RunRecord) -> Status:
     return run.status
 
 
-def plain_input(store: Store, run: RunRecord) -> Any:
+def input_reader(store: Store, run: RunRecord) -> Callable[[], Any]:
+    """Each call gives a new copy of the run's input, so that no function can change what another sees."""
     if run.tick is not None:
-        return _clock.to_datetime(run.tick)
+        return partial(_clock.to_datetime, run.tick)
     if run.event:
-        return store.events.open(store.events.require(run.event))
-    return json.loads(store.values.read(store.runs.stored_input(run) or "null"))
+        return partial(store.events.open, store.events.require(run.event))
+    return partial(decode_input, store.values.read(store.runs.stored_input(run) or "null"))
 
 
 def output_of(store: Store, run: RunRecord, types: Typing | None) -> Any:
@@ -56,7 +60,7 @@ def write_transition(transition: Transition) -> str:
 
 
 def read_transition(text: str) -> Transition:
-    from_state, to_state, event, event_id = json.loads(text)
+    from_state, to_state, event, event_id, *_ = json.loads(text)
     return Transition(from_state, to_state, event, _clock.to_datetime(_clock.time_of(event_id)), event_id)
 
 
@@ -70,7 +74,7 @@ def report(
     records = {record.position: record for record in (store.steps.read(run.id) if steps is None else steps)}
     if run.event and store.events.find(run.event) is None:
         input_text = "null"  # Retention has removed it. The run itself must stay readable.
-    given = plain_input(store, run) if input_text is None else json.loads(input_text)
+    given = input_reader(store, run)() if input_text is None else decode_input(input_text)
     with contextlib.suppress(SignalError, ConfigError):
         given = types.typed_input(given) if types else given
     events = [record.event for record in records.values() if record.event and record.result is None]
@@ -111,7 +115,7 @@ def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> A
     if record.event:
         return large_events.get(record.event) if record.result is None else store.events.open(record.inline_event())
     if record.method == "now":
-        return _clock.to_datetime(_clock.time_of(record.after))
+        return moment_of(record)
     if record.status != "completed" or record.result is None:
         return None
     if record.method == "emit":

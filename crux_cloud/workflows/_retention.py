@@ -12,6 +12,7 @@ from crux_cloud.store import RunRecord, Store, remove_event, remove_run
 from crux_cloud.values import _clock, _parallel
 from crux_cloud.values._durations import HOUR
 from crux_cloud.values._matching import log_channel
+from crux_cloud.values._records import from_fields
 
 _BATCH = 100
 
@@ -35,7 +36,7 @@ def apply_retention(store: Store, retention: int, has_time: Callable[[], bool]) 
     lock, now = store.locks.get("retention"), _clock.now()
     if lock.tick is not None and lock.tick > now:
         return
-    stored = _Round(**json.loads(lock.cursor)) if lock.cursor else _Round(0, 0)
+    stored = from_fields(_Round, json.loads(lock.cursor)) if lock.cursor else _Round(0, 0)
     is_under_way = lock.cursor and lock.tick is None
     state = stored if is_under_way else _Round(now - retention, now - retention, last_horizon=stored.horizon)
     is_done = _remove_runs(store, state, has_time) and _remove_all_events(store, state, has_time)

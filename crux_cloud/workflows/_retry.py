@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from crux_cloud.store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store, Write
+from crux_cloud.store import MAX_WRITES, LockRecord, RefusedError, RunRecord, StepRecord, Store, Write
 from crux_cloud.values._errors import RunError
 
 from ._branch import revised
@@ -24,6 +24,9 @@ def retry(store: Store, run: RunRecord) -> None:
     if run.failed_at and (later := _later_step(journal, run.failed_at)):
         raise _refuse(run, f"its body caught the failure and went on to step {later.name!r}. Start a new run")
     take_key = _take_key(store, run)
+    for ancestor in _ancestors(store, run):  # A child does its parent's work, under its parent's key.
+        if ancestor.lock:
+            _key_still_free(store, ancestor, run)
     culprits = list(dict.fromkeys(_culprits(journal, run.failed_at))) if run.failed_at else []
     reopened = []
     for number, position in enumerate(culprits):
@@ -47,13 +50,24 @@ def _refuse(run: RunRecord, reason: str) -> RunError:
 
 
 def _take_key(store: Store, run: RunRecord) -> list[Write]:
-    if run.lock is None:
-        return []
-    held = store.locks.get(run.lock)
-    holder = other_holder(store, held.run, run)
+    return [store.locks.take(_key_still_free(store, run, run), run.id)] if run.lock else []
+
+
+def _key_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockRecord:
+    """The lock of a key that `owner` has held. Once a newer run has had it, going on would overwrite its work."""
+    held, whose = store.locks.get(owner.lock or ""), "its key" if owner is retried else f"the key of run {owner.id}"
+    holder = other_holder(store, held.run, owner)
     if holder and holder.live:
-        raise _refuse(run, f"run {holder.id} now has its key")
-    return [store.locks.take(held, run.id)]
+        raise _refuse(retried, f"run {holder.id} now has {whose}")
+    if held.run is None or held.run > owner.id:  # Retention removes a lock with its last holder.
+        newer = f"run {held.run}" if held.run else "a newer run"
+        raise _refuse(retried, f"{newer} has since had {whose}, and its work would be overwritten. Start a new run")
+    return held
+
+
+def _ancestors(store: Store, run: RunRecord) -> Iterator[RunRecord]:
+    while run.parent and (parent := store.runs.get(run.parent)):
+        yield (run := parent)
 
 
 def _with_ancestors(position: str) -> list[str]:

@@ -12,6 +12,7 @@ from crux_cloud.events._bus import Bus
 from crux_cloud.events._signals import On, Signal, View, Writes
 from crux_cloud.machines._machine import Machine
 from crux_cloud.values import _clock
+from crux_cloud.values._calling import call_body
 from crux_cloud.values._durations import Duration, to_millis
 from crux_cloud.values._errors import ConfigError
 from crux_cloud.values._records import Event, Receipt, Transition
@@ -20,7 +21,8 @@ from ._attempts import check_retries, run_step
 from ._branch import Branch, is_due
 from ._children import invoke
 from ._effects import emit, send
-from ._groups import MAX_BRANCHES, check_group, run_all
+from ._groups import BRANCH, MAX_BRANCHES, check_group, run_all
+from ._moments import moment_of, new_moment
 from ._waits import Waiting, new_wait, window_start
 from ._workflow import Workflow
 
@@ -71,7 +73,7 @@ class Step:
     @property
     def started_at(self) -> datetime:
         """When the run was created."""
-        return _clock.to_datetime(self._branch.turn.run.created_at)
+        return self._branch.turn.started_at
 
     @property
     def version(self) -> int:
@@ -134,10 +136,10 @@ class Step:
             record = branch.reach(name, "now")
             if not record.finished:
                 branch.begin()
-                record = branch.save(record, status="completed", after=_clock.new_id())
-            moment = _clock.to_datetime(_clock.time_of(record.after))
-            branch.moments[id(moment)] = (moment, record.after)
-            return moment
+                record = branch.save(record, status="completed", **new_moment(branch.moments))
+            _clock.observe(record.after)
+            branch.moments[moment_of(record)] = record.after
+            return moment_of(record)
 
     @overload
     def wait_for_event(
@@ -230,10 +232,13 @@ class Step:
         check_group(self._branch, listed, limit)
 
         def with_own_step(body: Callable[[Step], Any]) -> Callable[[Branch], Any]:
-            return lambda branch: body(Step(branch, self._bus, self._retries))
+            return lambda branch: call_body(BRANCH, body, Step(branch, self._bus, self._retries))
 
         with self._branch as branch:
-            return run_all(branch, name, list(map(with_own_step, listed)), limit, return_exceptions=return_exceptions)
+            outcome = run_all(branch, name, [*map(with_own_step, listed)], limit, return_exceptions=return_exceptions)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def emit(self, name: str, event: str | Signal[Any], payload: Any = None, *, writes: Writes = ()) -> Receipt:
         """Emit exactly once: the event commits with this step's record."""

@@ -32,6 +32,9 @@ class Pass:
     unfinished: bool = False
     """Some branch stopped short, with work that it could have done."""
     halted: Unwind | None = None
+    restarted: bool = False
+    moving: dict[str, set[int]] = field(default_factory=dict)
+    """For each `step.all`, by its position, the branches that were found to have work before the restart."""
 
 
 class Turn:
@@ -44,6 +47,7 @@ class Turn:
         """Steps that were woken, and that no pass has dealt with yet."""
         self.interrupting: set[int] = set()
         """The slots whose wake-up can't wait until the body suspends."""
+        self.started_at = _clock.to_datetime(run.created_at)
         self.origin = Origin(run.id, run.depth + 1)
         self._time_left = time_left
         self._reserve = time_left() // 2

@@ -6,8 +6,9 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from crux_cloud.events._bus import Bus
 from crux_cloud.events._looking import Sighting, look, window_end
@@ -33,10 +34,11 @@ def window_start(branch: Branch, since: object) -> str:
         return run.event or run.id
     if isinstance(since, Event):
         return since.id
-    # `step.now` also records its place among ids, which orders it within its millisecond.
-    if id(since) in branch.moments:
-        return branch.moments[id(since)][1]
-    return _clock.bound(_clock.from_datetime(since, "since, unless it is an Event,"))
+    whole_millisecond = _clock.bound(_clock.from_datetime(since, "since, unless it is an Event,"))
+    if since is branch.turn.started_at:  # It comes before every moment, even one of the same millisecond.
+        return whole_millisecond
+    # In UTC, because a time in the hour that daylight saving repeats equals none in another zone.
+    return branch.moments.get(cast(datetime, since).astimezone(UTC), whole_millisecond)
 
 
 class Waiting:
@@ -72,6 +74,7 @@ class Waiting:
             if record.event is None:
                 return None
             self.branch.had[record.event] = None
+            _clock.observe(record.event)  # What the run does next comes after it, even if this clock is behind.
             return as_seen_by(self._unnarrowed, self.store.events.open(self._event_of(record)))
         except (SignalError, ConfigError) as error:
             self.branch.abort_for(error, record.name)

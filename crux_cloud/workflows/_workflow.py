@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -13,12 +13,15 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from crux_cloud.events import _origin
 from crux_cloud.events._bus import Bus
 from crux_cloud.events._emission import rejection, replayed
+from crux_cloud.events._payload_types import PayloadType
 from crux_cloud.events._sources import Source, as_seen_by
-from crux_cloud.store import KeyRecord, RefusedError, RunRecord, Store
+from crux_cloud.store import KeyRecord, RefusedError, RunRecord, Store, deadline
 from crux_cloud.values import _clock, _json, _results
 from crux_cloud.values._annotations import annotation_of, needs_schema, schema_for
+from crux_cloud.values._calling import check_function
 from crux_cloud.values._durations import Duration, to_millis
 from crux_cloud.values._errors import ConfigError, StoreError
+from crux_cloud.values._inputs import encode_input, input_digest, is_exact
 from crux_cloud.values._names import hash_key
 from crux_cloud.values._records import Event, Run
 
@@ -42,7 +45,7 @@ class Workflow(Generic[Output]):
     version: int = 1
     schedule: Schedule | None = None
     cancel_on: Callable[[Any], object] | None = None
-    key: Callable[[Any], str] | None = None
+    key: Callable[[Any], str | Awaitable[str]] | None = None
     on_conflict: str = "skip"
     scope: Mapping[str, Any] | None = None
     """The local names where it was declared, which its annotations may use."""
@@ -53,14 +56,16 @@ class Workflow(Generic[Output]):
             raise ConfigError(f"The version of workflow {self.name!r} must be a whole number, 0 or more.")
         if self.on_conflict not in ("skip", "replace"):
             raise ConfigError(f"on_conflict must be 'skip' or 'replace', not {self.on_conflict!r}.")
-        if not all(option is None or callable(option) for option in (self.key, self.cancel_on)):
-            raise ConfigError(f"key= and cancel_on= of workflow {self.name!r} must be functions of its input.")
+        for option, fn in (("key=", self.key), ("cancel_on=", self.cancel_on)):
+            if fn is not None:
+                check_function(fn, f"The {option} of workflow {self.name!r}")
+        check_function(self.fn, f"Workflow {self.name!r}", may_be_async=False)
         try:
             inspect.signature(self.fn).bind("step", "input")
         except TypeError:
             raise ConfigError(f"Workflow {self.name!r} must be a function of (step, input).") from None
-        if inspect.iscoroutinefunction(self.fn) or inspect.isgeneratorfunction(self.fn):
-            raise ConfigError(f"Workflow {self.name!r} must be a plain function. Its steps may be `async def`.")
+        if self.sources:
+            self._payload_type.check_takes_event()
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name!r}>"
@@ -76,30 +81,35 @@ class Workflow(Generic[Output]):
         _origin.refuse_in_body("Triggering a workflow", "step.invoke(name, workflow, input)")
         key_hash = hash_key(idempotency_key, "run", self.name)
         millis = 0 if delay is None else to_millis(delay)
-        text, digests = self._accept(given)
+        text, digests = self._accept(given, keyed=key_hash is not None)
         store = self._bus.store
         try:
-            store.table.calibrate()
-            run = replace(self._new_run(text, _origin.current()), key_hash=key_hash)
-            if millis:
-                run = replace(run, not_before=run.created_at + millis)
-                if not (self.key or self.cancel_on):  # Those two hold from now, so a worker must see to them.
-                    run = replace(run, status="waiting", wake_at=run.not_before)
-            existing = _start(store, run, digests)
+            with deadline():
+                store.table.calibrate()
+                run = self._delayed(replace(self._new_run(text, _origin.current()), key_hash=key_hash), millis)
+                existing = _start(store, run, digests, exact_input=is_exact(text))
         except StoreError as error:
             raise rejection(f"The start of {self.name!r}", error, maybe_written=error.maybe_written) from error
         if existing:
             return report(store, existing, types), False
         return report(store, run, types, steps=(), input_text=text), True
 
-    def _accept(self, given: Any) -> tuple[str, frozenset[str]]:
+    def _delayed(self, run: RunRecord, millis: int) -> RunRecord:
+        if not millis:
+            return run
+        run = replace(run, not_before=run.created_at + millis)
+        if self.key or self.cancel_on:  # Those two hold from now, so a worker must see to them.
+            return run
+        return replace(run, status="waiting", wake_at=run.not_before)
+
+    def _accept(self, given: Any, *, keyed: bool) -> tuple[str, frozenset[str]]:
+        """The input to store, and the digests by which a repeat of its key is known."""
         what = f"The input of {self.name!r}"
         if self._input_schema:
             value, digests = self._input_schema.accept(given, what)
-        else:
-            value = _json.normalize(given, what)
-            digests = frozenset([_json.digest(value)])
-        return _json.checked_text(value, what), digests
+            return _json.checked_text(value, what), digests
+        text = encode_input(given, what)
+        return text, frozenset([input_digest(given, text)] if keyed else ())
 
     def _new_run(self, input_text: str, origin: _origin.Origin) -> RunRecord:
         store = self._bus.store
@@ -115,10 +125,14 @@ class Workflow(Generic[Output]):
         is_event = Event in (annotation, typing.get_origin(annotation))
         return schema_for(annotation) if needs_schema(annotation) and not is_event else None
 
+    @functools.cached_property
+    def _payload_type(self) -> PayloadType:
+        return PayloadType(f"workflow {self.name!r}", self.fn, 1, self.scope)
+
     def typed_input(self, plain: Any) -> Any:
         """A stored input as the body takes it."""
         if isinstance(plain, Event):
-            return as_seen_by(self.sources, plain)
+            return as_seen_by(self.sources, plain, self._payload_type)
         if self._input_schema is None or isinstance(plain, datetime):
             return plain
         return self._input_schema.load(plain, "The run's input no longer fits its type, and")
@@ -130,11 +144,11 @@ class Workflow(Generic[Output]):
         return _results.encode(output, f"The output of {self.name!r}", self.output_type)
 
 
-def _start(store: Store, run: RunRecord, digests: frozenset[str]) -> RunRecord | None:
+def _start(store: Store, run: RunRecord, digests: frozenset[str], *, exact_input: bool) -> RunRecord | None:
     """Store the run, or return the one that its key has already started."""
     key = [store.events.add(KeyRecord(run.key_hash, run.id, digests))] if run.key_hash else []
     try:
-        store.table.commit(*store.runs.create(run), *key)
+        store.table.commit(*store.runs.create(run, exact_input=exact_input), *key)
     except RefusedError as refusal:
         first = refusal.found(key[0], KeyRecord) if key else None
         # Otherwise, what stood in the way was an unanswered try of this very call.

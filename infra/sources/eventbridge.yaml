@@ -13,6 +13,13 @@ Parameters:
   Source:
     Type: String
     Description: The source of the events to take, such as aws.s3
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic for the alarm to notify
+
+Conditions:
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
 Resources:
   Rule:
@@ -58,6 +65,21 @@ Resources:
             Resource: !GetAtt Undelivered.Arn
             Condition:
               ArnEquals: {"aws:SourceArn": !GetAtt Rule.Arn}
+
+  UndeliveredAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An event never reached ingest. Send the bodies in UndeliveredUrl to the app's IngestQueueUrl.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt Undelivered.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
 Outputs:
   UndeliveredUrl:

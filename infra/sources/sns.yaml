@@ -9,6 +9,13 @@ Parameters:
   TopicArn:
     Type: String
     Description: A standard topic. Subscribe a FIFO queue to a FIFO topic, and connect that with sqs.yaml.
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic for the alarm to notify
+
+Conditions:
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
 Resources:
   Subscription:
@@ -52,6 +59,21 @@ Resources:
             Resource: !GetAtt Undelivered.Arn
             Condition:
               ArnEquals: {"aws:SourceArn": !Ref TopicArn}
+
+  UndeliveredAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An event never reached ingest. Send the bodies in UndeliveredUrl to the app's IngestQueueUrl.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt Undelivered.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
 Outputs:
   UndeliveredUrl:

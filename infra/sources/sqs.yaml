@@ -34,6 +34,7 @@ Resources:
       EventSourceArn: !Ref QueueArn
       FunctionName: !Ref IngestFunctionArn
       BatchSize: 10
-      ScalingConfig: {MaximumConcurrency: 50} # So that a backlog can't take all the account's concurrency.
+      # It comes on top of the caps of the stack's own queues. `crux doctor` compares their sum with the quota.
+      ScalingConfig: {MaximumConcurrency: 50}
       # Without it, Lambda deletes the messages that the function reports as failed.
       FunctionResponseTypes: [ReportBatchItemFailures]

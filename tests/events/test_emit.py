@@ -283,7 +283,7 @@ def test_data_of_a_newer_format_is_refused(app, cloud):
 
     receipt = app.emit("e")
     (item,) = items(cloud, "event")
-    boto3.client("dynamodb").put_item(TableName=cloud.table_name, Item={**item, "v": {"N": "2"}})
+    boto3.client("dynamodb").put_item(TableName=cloud.table_name, Item={**item, "v": {"N": "99"}})
     with pytest.raises(Exception, match="Upgrade crux-cloud") as refusal:
         app.events.get(receipt.id)
     assert refusal.value.code == "newer_format"

@@ -1,5 +1,6 @@
 """`Client`, with its requests carried to the local cloud's gateway."""
 
+import json
 from decimal import Decimal
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
 
 from crux_cloud import Client, ConfigError, CruxError, RunError, SignalError, TransitionError
+from crux_cloud.values import _clock
 from tests.support import as_deployed
 
 
@@ -105,3 +107,55 @@ def test_a_key_goes_only_over_https_and_a_refusal_names_the_remedy(wire):
     with pytest.raises(CruxError, match="Auth parameter"):
         Client(url="https://example.com", api_key="key").emit("e")
     assert wire.requests[0].headers["Authorization"] == "Bearer key"
+
+
+def test_an_input_keeps_its_types(app, cloud, client):
+    app.workflow("w")(lambda step, given: given["price"] * 3)
+    run = client.trigger("w", {"price": Decimal("19.90")})
+    cloud.drain()
+    assert repr(client.runs.wait(run.id)) == "Decimal('59.70')"
+    headers = {"Content-Type": "application/vnd.crux+json"}
+    for body in ('{"$": "Decimal", "v": "x"}', '{"$": "set", "v": [[]]}', '{"$": "Event", "v": 1}', '{"$": []}'):
+        assert cloud.http("POST", "/workflows/w/runs", body=f"exact:{body}", headers=headers).status_code == 400
+
+
+def answering(monkeypatch, status, document):
+    headers = {"Content-Type": "application/problem+json"}
+    answer = SimpleNamespace(status_code=status, headers=headers, content=json.dumps(document).encode())
+    monkeypatch.setattr(URLLib3Session, "send", lambda *_: answer)
+
+
+def test_fields_of_a_newer_stack_are_ignored(app, cloud, client, monkeypatch):
+    run = app.workflow("w")(lambda step, _: step.emit("e", "e") and 1 / 0).trigger()
+    cloud.drain()
+    document = cloud.http("GET", f"/runs/{run.id}", headers={"Accept": "application/vnd.crux+json"}).json()
+    for record in (
+        document,
+        document["v"]["error"],
+        document["v"]["steps"][0],
+        document["v"]["steps"][0]["v"]["result"],
+    ):
+        record["v"]["novel"] = {"$": "Novel", "v": {}}
+    answering(monkeypatch, 200, document)
+    assert client.runs.get(run.id) == app.runs.get(run.id)
+
+    problem = {
+        "status": 422,
+        "detail": "No.",
+        "code": "novel",
+        "run_id": "r",
+        "issues": [{"path": "a", "reason": "b", "novel": 1}],
+    }
+    for error, kind in (("SignalError", SignalError), ("NovelError", CruxError)):
+        answering(monkeypatch, 422, problem | {"error": error})
+        with pytest.raises(kind, match="No."):
+            client.emit("e")
+
+
+def test_it_keeps_trying_for_15_seconds(cloud, client, monkeypatch):
+    monkeypatch.setattr(_clock.current(), "pause", cloud.skip)
+    answering(monkeypatch, 429, {})
+    began = cloud.now
+    with pytest.raises(SignalError, match="Nothing was written"):
+        client.emit("e")
+    assert round((cloud.now - began).total_seconds()) == 15

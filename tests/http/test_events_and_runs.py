@@ -38,9 +38,7 @@ def test_a_caller_without_an_identity_is_refused_by_gateway_and_handler(app, clo
     assert list(app.events.list("e")) == []
 
 
-@pytest.mark.parametrize(
-    "body", [codecs.BOM_UTF8 + '{"é": 1}'.encode(), b'{\r\n"\\u00e9": 1\r\n}\r\n', '{"é": 1}'.encode("utf-16")]
-)
+@pytest.mark.parametrize("body", [codecs.BOM_UTF8 + '{"é": 1}'.encode(), b'{\r\n"\\u00e9": 1\r\n}\r\n'])
 def test_json_as_people_save_it_is_read_alike(app, cloud, body):
     assert app.events.get(post(cloud, body=body).json()["id"]).payload == {"é": 1}
 
@@ -51,14 +49,16 @@ def test_json_as_people_save_it_is_read_alike(app, cloud, body):
         ("{", 400, "line 1"),
         ('{"a": NaN}', 400, "NaN"),
         ('{"a": 1, "a": 2}', 400, "twice"),
-        (b'"\xe9"', 400, "UTF-8"),
+        (b'"\xe9"', 400, "not UTF-8"),
+        ('{"é": 1}'.encode("utf-16"), 400, "not UTF-8"),
+        ("{}".encode("utf-16-le"), 400, "in UTF-8"),
         ("[" * 100_000, 400, "nested"),
         ("[" * 100 + "]" * 100, 422, "nested"),
         ("1e999", 422, "infinity"),
         ('"\\ud800"', 422, "surrogate"),
         ('"' + "x" * 5_500_000 + '"', 413, "limit"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_body_is_refused_with_its_cause(app, cloud, body, status, cause):
     response = post(cloud, body=body)
@@ -77,3 +77,27 @@ def test_an_outage_asks_the_caller_to_retry(cloud):
     with failing(cloud, "GetItem", lambda request, _: request.fail("ThrottlingException"), times=99):
         response = post(cloud)
     assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+
+
+@pytest.mark.parametrize(
+    ("request_line", "cause"),
+    [
+        ("GET /runs?key=a", "'key' here. It takes: workflow, status, before"),
+        ("GET /runs?Status=failed", "'Status'"),
+        ("GET /runs?workflow=a&workflow=b", "only once"),
+        ("POST /events/e?idempotency_key=k", "It takes: none"),
+        ("POST /workflows/w/runs?delai=1h", "It takes: delay"),
+        ("PUT /machines/order/1?state=paid", "'state'"),
+    ],
+)
+def test_a_query_parameter_is_never_ignored(app, cloud, order, request_line, cause):
+    app.workflow("w")(lambda step, _: None)
+    answer = cloud.http(*request_line.split())
+    assert answer.status_code == 400
+    assert cause in answer.json()["detail"]
+    assert (list(app.events.list("e")), list(app.runs.list()), order.state("1")) == ([], [], None)
+
+
+def test_a_machine_is_not_created_from_a_body_that_would_be_ignored(cloud, order):
+    assert cloud.http("PUT", "/machines/order/1", json={"state": "paid"}).status_code == 400
+    assert cloud.http("PUT", "/machines/order/1?X-Amz-Signature=0", json={}).status_code == 201

@@ -1,5 +1,7 @@
 """Run each case in a process of its own under caps on memory and CPU time, and print how each ended, as JSON.
 
+The cases are named as arguments, or one on each line of the input.
+
 The processes are forks of one open cloud, so a case costs no imports, and one that blows up takes no other with it.
 """
 
@@ -47,4 +49,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or CASES)
+    main(sys.argv[1:] or map(str.strip, sys.stdin))

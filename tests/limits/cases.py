@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import resource
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -325,11 +326,32 @@ def http_bodies(app, cloud):
 
 
 @case
-def http_body_with_millions_of_faults(app, cloud):
+def http_body_with_very_many_faults(app, cloud):
     app.signal("typed", list[str])
-    answer = cloud.http("POST", "/events/typed", body="[" + "0," * 2_000_000 + "0]")
+    answer = cloud.http("POST", "/events/typed", body="[" + "0," * 490_000 + "0]")
     assert answer.status_code == 422
     assert "MemoryError" not in json.dumps(answer.json())
+    answer = cloud.http("POST", "/events/typed", body="[" + "0," * 2_000_000 + "0]")
+    assert (answer.status_code, "500,000 values" in answer.text) == (413, True)
+
+
+@case
+def http_body_of_tiny_parts(app, cloud):
+    app.signal("typed", list[Box])
+    app.workflow("w")(lambda step, given: None)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def post(path, part, count=None):
+        body = f"[{','.join([part] * (count or MAX_BYTES // (len(part) + 1) - 1))}]"
+        return cloud.http("POST", path, body=body, headers={"Idempotency-Key": "k"})
+
+    for path, part in (("/events/plain", "{}"), ("/events/typed", "{}"), ("/workflows/w/runs", "[[[[]]]]")):
+        answer = post(path, part)
+        assert (answer.status_code, "250,000 objects and arrays" in answer.text) == (413, True)
+    assert [post("/events/plain", "{}", count).status_code for count in (250_000, 249_999)] == [413, 202]
+    assert [post("/events/typed", "{}", count).status_code for count in (100_000, 99_999)] == [413, 202]
+    # In KiB. A started function has about 60 of its 512 MB in use.
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 400_000
 
 
 @case

@@ -14,20 +14,24 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enfo
 
 
 @pytest.fixture(scope="module")
-def outcomes(request):
-    chosen = [item.callspec.params["case"] for item in request.session.items if item.path == request.path]
-    ran = subprocess.run(
-        [sys.executable, "-m", "tests.limits.capped", *chosen],
+def outcome_of():
+    with subprocess.Popen(
+        [sys.executable, "-m", "tests.limits.capped"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"MALLOC_ARENA_MAX": "1"},  # Otherwise each thread reserves 64 MB of the cap.
-        capture_output=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
         text=True,
-    )
-    assert ran.returncode == 0, ran.stderr
-    lines = map(json.loads, ran.stdout.splitlines())
-    return {line["case"]: line for line in lines if "case" in line}
+    ) as runner:
+
+        def run(case):
+            print(case, file=runner.stdin, flush=True)
+            return next(line for line in map(json.loads, runner.stdout) if line.get("case") == case)
+
+        yield run
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_under_caps(outcomes, case):
-    assert outcomes[case]["exit"] == 0, outcomes[case]["said"]
+def test_under_caps(outcome_of, case):
+    outcome = outcome_of(case)
+    assert outcome["exit"] == 0, outcome["said"]

@@ -15,7 +15,7 @@ CAUGHT_BY = {
     "settling-waiters": 593,
     "seen-check": 235,
     "look-before-timeout": 5,
-    "suspend-guard": 228,
+    "suspend-guard": 663,
     "first-writer-wins": 2,
     "watchdog": 0,
     "same-id-retry": 164,

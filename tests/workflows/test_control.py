@@ -179,7 +179,7 @@ def test_overlapping_sweeps_start_a_tick_once(app, cloud):
         ({"cron": "* * * * * *"}, "five fields"),
         ({"cron": "* * * * *", "timezone": "Mars/Olympus"}, "not a time zone"),
         ({"on_conflict": "queue"}, "'skip' or 'replace'"),
-        ({"key": "id"}, "functions"),
+        ({"key": "id"}, "must be a function"),
     ],
 )
 def test_bad_options_are_refused(app, options, cause):

@@ -8,7 +8,7 @@ import pytest
 
 from crux_cloud import App
 from crux_cloud.testing import LocalCloud
-from tests.support import Context, Crash, answer_lost, before_request, crash, failing, items, relay, work
+from tests.support import Context, Crash, answer_lost, before_request, failing, items, kill_worker, relay, work
 
 
 @pytest.mark.parametrize("lease", [0, 300_000])
@@ -151,7 +151,7 @@ def test_a_dead_workers_run_is_taken_over(app, cloud, millis_left):
     @app.workflow("w")
     def body(step, _):
         step.run("first", calls.append, "first")
-        step.run("second", lambda: calls.append("second") or (len(calls) == 2 and crash()))
+        step.run("second", lambda: calls.append("second") or (len(calls) == 2 and kill_worker()))
 
     run = body.trigger()
     relay(cloud)
@@ -162,7 +162,7 @@ def test_a_dead_workers_run_is_taken_over(app, cloud, millis_left):
 
 
 def test_a_run_that_kills_every_worker_fails_only_after_hours(app, cloud):
-    run = app.workflow("w")(lambda step, _: step.run("boom", crash)).trigger()
+    run = app.workflow("w")(lambda step, _: step.run("boom", kill_worker)).trigger()
     while app.runs.get(run.id).status != "failed":
         try:
             cloud.advance("1h")

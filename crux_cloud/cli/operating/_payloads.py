@@ -23,7 +23,15 @@ class Line:
     size: int = 0
 
 
-def read_payload(text: bytes | str, what: str) -> Any:
+def text_of(file: bytes) -> str:
+    """Windows PowerShell saves UTF-16, so a file may be in that too."""
+    try:
+        return file.decode(json.detect_encoding(file))
+    except UnicodeError:
+        raise SignalError("The payload is neither UTF-8 nor UTF-16. Save it as UTF-8.", code="malformed") from None
+
+
+def read_payload(text: str, what: str) -> Any:
     """Checked here as well as by the API, where one payload that can't be written would spoil its whole batch."""
     payload = _json.normalize(_json.parse(text, what), what)
     _json.checked_text(payload, what)

@@ -56,6 +56,6 @@ def _data(data: bytes, media_type: str) -> Any:
     if not media_type or media_type.endswith(("/json", "+json")):
         return _json.parse(data, "The CloudEvent's data")
     try:
-        return data.decode()
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise SignalError("A CloudEvent's data must be JSON or UTF-8 text.", code="unsupported_media_type") from None

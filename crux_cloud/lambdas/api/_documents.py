@@ -12,10 +12,11 @@ from typing import Any
 from aws_lambda_powertools.event_handler import Response
 from pydantic_core import to_jsonable_python
 
-from crux_cloud.lambdas._setup import Json, fault_of
+from crux_cloud.lambdas._setup import Json
 from crux_cloud.values import _results
 from crux_cloud.values._errors import CruxError, SignalError
 from crux_cloud.values._problems import EXACT, to_problem
+from crux_cloud.values._raised import fault_of
 from crux_cloud.values._records import Run
 
 from ._request import Request

@@ -7,10 +7,12 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
-from crux_cloud.events._inbound import Delivery
-from crux_cloud.lambdas._setup import Json, fault_of
+from crux_cloud.events._inbound import Delivery, Provenance
+from crux_cloud.lambdas._setup import Json
+from crux_cloud.store import deadline
 from crux_cloud.values._errors import ConfigError, CruxError, SignalError, StoreError, quote
 from crux_cloud.values._names import check_name
+from crux_cloud.values._raised import fault_of
 from crux_cloud.values._records import Receipt
 
 from . import _cloudevents
@@ -21,6 +23,7 @@ logger = logging.getLogger("crux_cloud")
 
 MAX_BATCH = 100
 _TIME_FOR_ONE = 5000
+_TIME_TO_ANSWER = 2000
 
 
 def emit(request: Request, name: str) -> Response[str]:
@@ -48,7 +51,8 @@ def emit_many(request: Request) -> Response[str]:
             # After one that must be repeated, the rest wait too, so that a repeat keeps their order.
             if (results and results[-1]["status"] == 503) or request.time_left() < _TIME_FOR_ONE:
                 raise StoreError("An event of a list was not tried.")
-            receipt = _emit_entry(request, entry)
+            with deadline(request.time_left() - _TIME_TO_ANSWER):
+                receipt = _emit_entry(request, entry)
             results.append({"status": _status(receipt), **as_json(receipt)})
         except CruxError as error:
             results.append(problem_of(error))
@@ -69,7 +73,9 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
         raise StoreError(str(error)) from None  # The operator's to mend, and the sender should try again.
     try:
         event_name, payload, delivery_id = webhook.read(request.headers, request.body)
-        receipt = request.app._inbound.receive(Delivery(event_name, payload, ("webhook", name, delivery_id)))
+        provenance = Provenance(envelope={"headers": request.headers})
+        delivery = _rewritten(request, name, Delivery(event_name, payload, ("webhook", name, delivery_id), provenance))
+        receipt = request.app._inbound.store(delivery) if delivery else None
     except (ConfigError, SignalError) as error:
         # Its sender may never try again, and tells nobody.
         logger.error("A signed delivery was refused", extra={"webhook": name} | fault_of(error))
@@ -77,6 +83,15 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
             raise StoreError(str(error)) from None
         raise
     return _answer(request, receipt) if receipt else document(request, 202, {"dropped": True})
+
+
+def _rewritten(request: Request, webhook: str, delivery: Delivery) -> Delivery | None:
+    """Whatever the user's function raises is no fault of the sender's, and none of its business."""
+    try:
+        return request.app._inbound.rewritten(delivery)
+    except Exception as error:
+        logger.error("A signed delivery was refused", extra={"webhook": webhook} | fault_of(error))
+        raise StoreError("The function of its @app.source failed.") from None
 
 
 def _is_cloudevent(entry: Any) -> bool:

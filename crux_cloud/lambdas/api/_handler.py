@@ -40,6 +40,10 @@ ROUTES: dict[str, Route] = {
     "POST /machines/{name}/{id}/events": _machines.send,
     "GET /openapi.json": _describe,
 }
+_PARAMETERS: dict[Route, tuple[str, ...]] = {
+    _runs.trigger: ("delay",),
+    _runs.list_runs: ("workflow", "status", "before"),
+}
 
 
 class ApiHandler:
@@ -65,8 +69,9 @@ class ApiHandler:
             request = Request(self._app, self._secrets, event.raw_event, context.get_remaining_time_in_millis)
             arguments = re.match(rule, event.path)
             try:
-                if route is not _events.receive_webhook:
+                if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
                     _ = request.caller  # Before anything else is read or revealed.
+                    request.check_parameters(_PARAMETERS.get(route, ()))
                 return route(request, *(arguments.groups() if arguments else ()))
             except Exception as error:
                 return refusal(problem_of(error))

@@ -13,6 +13,8 @@ from ._request import Request
 
 def create_machine(request: Request, name: str, id: str) -> Response[str]:
     machine = _allowed(request, name)
+    if request.json():
+        raise SignalError("A machine is created in its initial state, so the request takes no body.", code="malformed")
     if machine.create(id):
         return document(request, 201, {"machine": name, "id": id, "state": machine.initial})
     return get_machine(request, name, id)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
+from urllib.parse import parse_qsl
 
 from crux_cloud.app import App
 from crux_cloud.events._api_keys import Caller, caller_with
 from crux_cloud.lambdas._setup import Json
 from crux_cloud.store import Secrets
 from crux_cloud.values import _json
-from crux_cloud.values._errors import CruxError
+from crux_cloud.values._errors import CruxError, SignalError, quote
 
 
 class Request:
@@ -44,6 +45,16 @@ class Request:
         if len(body) > _json.MAX_BYTES:
             raise _json.too_large("The body", len(body))
         return body
+
+    def check_parameters(self, known: Sequence[str]) -> None:
+        """One that was ignored would give a wrong answer with no sign, such as a list that isn't filtered."""
+        given = [name for name, _ in parse_qsl(self._event.get("rawQueryString", ""), keep_blank_values=True)]
+        for name in self.query:
+            if name not in known and not name.lower().startswith("x-amz-"):  # Those sign a URL.
+                message = f"There is no query parameter {quote(name)} here. It takes: {', '.join(known) or 'none'}."
+                raise SignalError(message, code="malformed")
+            if given.count(name) > 1:
+                raise SignalError(f"The query parameter {quote(name)} can be given only once.", code="malformed")
 
     def json(self) -> Any:
         return _json.parse(self.body) if self.body else None

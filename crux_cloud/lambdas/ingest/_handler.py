@@ -17,9 +17,10 @@ from pydantic_core import to_jsonable_python
 
 from crux_cloud.app import App
 from crux_cloud.events._inbound import Delivery
-from crux_cloud.lambdas._setup import Json, fault_of, setting, structured_logs
+from crux_cloud.lambdas._setup import Json, setting, structured_logs
 from crux_cloud.store import DeadLetters
 from crux_cloud.values._errors import CruxError, RetryAfterError
+from crux_cloud.values._raised import decisive, fault_of
 from crux_cloud.values._records import Receipt
 
 from ._envelopes import records_of, source_of
@@ -31,6 +32,7 @@ logger = logging.getLogger("crux_cloud")
 
 class IngestHandler:
     def __init__(self, app: App) -> None:
+        self._bus = app._bus
         self._inbound = app._inbound
         self._own_queue = setting("CRUX_INGEST_QUEUE_ARN")
         self._dead_letters = DeadLetters(setting("CRUX_INGEST_DEAD_LETTERS_URL"), lambda: app._bus.store)
@@ -66,8 +68,8 @@ class IngestHandler:
         receipt, faults = self._store(
             lambda: [replace(each, identity=each.identity or fallback) for each in from_invocation(event)]
         )
-        if passing := next(filter(_may_pass, faults), None):
-            raise _for_retry(passing, record_id)
+        if passing := list(filter(self._may_pass, faults)):
+            raise _for_retry(passing[0], record_id)
         if faults:
             return self._give_up(event, faults[0], record_id)
         return dict(to_jsonable_python(receipt)) if receipt else {"dropped": True}
@@ -81,14 +83,19 @@ class IngestHandler:
         receipt, faults = None, []
         for delivery in deliveries:
             try:
-                receipt = self._inbound.receive(delivery)
+                kept = self._inbound.rewritten(delivery)
+                receipt = self._inbound.store(kept) if kept else None
             except Exception as error:
                 faults.append(error)
         return receipt, faults
 
+    def _may_pass(self, error: Exception) -> bool:
+        cause = decisive(error)
+        return isinstance(cause, RetryAfterError) or self._bus.store.is_outage(cause)
+
     def _give_up(self, event: Any, error: Exception, record_id: str | None) -> Json:
-        fault = fault_of(error)
-        code = error.code if isinstance(error, CruxError) else None
+        fault, cause = fault_of(error), decisive(error)
+        code = str(cause.code) if isinstance(cause, CruxError) else None
         why = {"error": fault["error"], "code": code, "reason": fault["reason"]}
         self._dead_letters.send(event, why)
         logger.error("A record went to the dead letters", extra=fault | {"record_id": record_id})
@@ -102,10 +109,6 @@ def _processor(record: Json) -> BatchProcessor:
     # Lambda slows its polling for a function that raises, so one bad message would delay the others.
     processor.raise_on_entire_batch_failure = False
     return processor
-
-
-def _may_pass(error: Exception) -> bool:
-    return isinstance(error, RetryAfterError) or (isinstance(error, CruxError) and error.transient)
 
 
 def _for_retry(cause: Exception, record_id: str | None) -> CruxError:

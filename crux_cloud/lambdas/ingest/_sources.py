@@ -7,17 +7,20 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_plus
 
-from crux_cloud.events._inbound import Delivery
+from crux_cloud.events._inbound import Delivery, Provenance
 from crux_cloud.lambdas._setup import Json
 from crux_cloud.values._errors import SignalError
 from crux_cloud.values._json import digest, parse
 
 from . import _envelopes as envelopes
+from . import _provenance as provenance
 from ._images import plain_item
 from ._names import event_name, hyphenated, resource_in
 
 
 def from_invocation(event: Any) -> list[Delivery]:
+    if isinstance(event, str):  # A target's input that was encoded twice.
+        event = content_of(event)
     if records := envelopes.records_of(event):
         return [delivery for record in records for delivery in from_record(record)]
     if envelopes.is_own_event(event):
@@ -43,20 +46,20 @@ def from_record(record: Json) -> list[Delivery]:
             return _kinesis(record)
         case "aws:dynamodb":
             return [_dynamodb(record)]
-    return _opened(_message("sqs", record["eventSourceARN"], record["messageId"], content_of(record["body"])))
+    return _opened(_message("sqs", record["messageId"], content_of(record["body"]), provenance.of_message(record)))
 
 
 def content_of(text: str) -> Any:
     """A message as JSON, else as text."""
     try:
-        # No JSON has a NUL, but the parser would take it for a sign of UTF-16.
-        return text if "\0" in text else parse(text)
+        return parse(text)
     except SignalError:
         return text
 
 
-def _message(service: str, arn: str, message_id: str, content: Any) -> Delivery:
-    return Delivery(event_name(f"{service}.{resource_in(arn)}"), content, (service, arn, message_id))
+def _message(service: str, message_id: str, content: Any, origin: Provenance) -> Delivery:
+    (arn,) = origin.resources
+    return Delivery(event_name(f"{service}.{resource_in(arn)}"), content, (service, arn, message_id), origin)
 
 
 def _opened(message: Delivery) -> list[Delivery]:
@@ -73,20 +76,23 @@ def _opened(message: Delivery) -> list[Delivery]:
 
 def _bus_event(event: Json) -> Delivery:
     name = event_name(f"{event['source']}.{event['detail-type']}".lower())
-    return Delivery(name, event["detail"], ("eventbridge", event["id"]))
+    # Scheduler sends its detail as JSON text.
+    detail = content_of(event["detail"]) if isinstance(event["detail"], str) else event["detail"]
+    return Delivery(name, detail, ("eventbridge", event["id"]), provenance.of_bus_event(event))
 
 
 def _sns(notification: Json) -> list[Delivery]:
-    content = content_of(notification["Message"])
-    return _opened(_message("sns", notification["TopicArn"], notification["MessageId"], content))
+    origin = provenance.of_record(notification, notification["TopicArn"], notification.get("Timestamp"))
+    return _opened(_message("sns", notification["MessageId"], content_of(notification["Message"]), origin))
 
 
 def _kinesis(record: Json) -> list[Delivery]:
     stream = record["eventSourceARN"].partition("/consumer/")[0]
     data = record["kinesis"]["data"]
-    message = _message("kinesis", stream, record["eventID"], {"data_base64": data})
+    origin = provenance.of_record(record, stream, record["kinesis"].get("approximateArrivalTimestamp"))
+    message = _message("kinesis", record["eventID"], {"data_base64": data}, origin)
     try:
-        text = base64.b64decode(data, validate=True).decode()
+        text = base64.b64decode(data, validate=True).decode("utf-8-sig")
     except UnicodeDecodeError:
         return [message]
     return _opened(replace(message, payload=content_of(text)))
@@ -99,6 +105,7 @@ def _dynamodb(record: Json) -> Delivery:
         event_name(f"dynamodb.{resource_in(arn)}", f".{record['eventName'].lower()}"),
         {field: plain_item(change.get(image)) for field, image in images.items()},
         ("dynamodb", arn, record["eventID"]),
+        provenance.of_record(record, arn, change.get("ApproximateCreationDateTime")),
     )
 
 
@@ -118,4 +125,6 @@ def _s3(record: Json) -> Delivery:
     request_id = (record.get("responseElements") or {}).get("x-amz-request-id")
     change = item.get("sequencer") or digest([record.get("eventTime"), request_id, payload])
     # With the event's type, so that a later event about the same write isn't taken for a repeat of it.
-    return Delivery(event_name(f"s3.{hyphenated(kind)}"), payload, ("s3", bucket, payload["key"], kind, action, change))
+    identity = ("s3", bucket, payload["key"], kind, action, change)
+    origin = provenance.of_record(record, record["s3"]["bucket"].get("arn"), record.get("eventTime"))
+    return Delivery(event_name(f"s3.{hyphenated(kind)}"), payload, identity, origin)

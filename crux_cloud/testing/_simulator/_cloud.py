@@ -23,6 +23,7 @@ from crux_cloud.testing._simulator._trace import Trace
 from crux_cloud.testing._stream import Stream
 from crux_cloud.testing._template import Json
 from crux_cloud.values import _parallel
+from crux_cloud.values._calling import call_body, check_function
 from crux_cloud.values._durations import HOUR, MINUTE, SECOND, Duration, to_millis
 from crux_cloud.values._errors import ConfigError, CruxError
 
@@ -90,10 +91,11 @@ class SimulatedCloud(LocalCloud):
 
     def spawn(self, fn: Callable[[], object]) -> None:
         """Run `fn` beside the functions, as another service that emits. If it crashes, it is called again."""
+        check_function(fn, "What cloud.spawn is given", may_be_async=False)
         host = self._new_host("emitter")
 
         def keep_alive() -> None:
-            if not self._attempt(fn, tolerant=False):
+            if not self._attempt(partial(call_body, "What cloud.spawn is given", fn), tolerant=False):
                 self.scheduler.spawn(
                     Invocation(host, None, self.scheduler.turns), keep_alive, at=self._clock.now + SECOND
                 )

@@ -16,9 +16,10 @@ from greenlet import GreenletExit, getcurrent, greenlet
 from crux_cloud.store import Store
 from crux_cloud.testing._clock import Clock
 from crux_cloud.values import _clock as engine_clock
+from crux_cloud.values._raised import Interruption
 
 
-class Killed(BaseException):
+class Killed(Interruption):
     """The process that this code was running in has died."""
 
 
