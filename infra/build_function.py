@@ -22,6 +22,7 @@ from pathlib import Path
 LOCAL_TOOLS = [
     "bin",
     ".lock",
+    "handlers",  # The library puts a file there that stops build scripts older than this one.
     *(f"crux_cloud/{name}" for name in ("_stack", "cli", "dashboard", "operations", "testing")),
 ]
 PROCESSORS = {"arm64": "aarch64", "x86_64": "x86_64"}
@@ -43,6 +44,24 @@ def read_target(template: str) -> tuple[str, str]:
         )
     glibc = "2_34" if int(runtime[1]) >= 12 else "2_17"  # Amazon Linux 2023 came with Python 3.12.
     return f"3.{runtime[1]}", f"{PROCESSORS[processor[1]]}-manylinux_{glibc}"
+
+
+def stack_version(template: str) -> int:
+    found = re.search(r"""StackVersion["']?:.*?Value["']?:\s*["']?(\d+)""", re.sub(r"#.*", "", template), re.DOTALL)
+    return int(found[1]) if found else 0
+
+
+def check_template(template: str, packages: Path) -> None:
+    """The library brings the template that it needs. With an older one, it would fail only once it is deployed."""
+    librarys = packages / "crux_cloud/_stack/template.yaml"
+    if not librarys.exists():
+        raise BuildError("The requirements don't install crux-cloud. Name it there by path or URL, and not with -e.")
+    has, needs = stack_version(template), stack_version(librarys.read_text(encoding="utf-8"))
+    if has < needs:
+        raise BuildError(
+            f"template.yaml is version {has}, and the crux-cloud in the requirements needs version {needs}. "
+            "Install that crux-cloud here, and run `crux upgrade`."
+        )
 
 
 def find_uv() -> str:
@@ -79,7 +98,8 @@ def compile_all(python: str, folder: Path) -> bool:
 
 
 def install(shared: Path, requirements: list[str]) -> None:
-    version, platform = read_target(Path("template.yaml").read_text(encoding="utf-8"))
+    template = Path("template.yaml").read_text(encoding="utf-8-sig")
+    version, platform = read_target(template)
     uv = find_uv()
     python = find_python(uv, version)
     print(f"Installing the requirements for Python {version} on {platform}", flush=True)
@@ -87,6 +107,7 @@ def install(shared: Path, requirements: list[str]) -> None:
     target = ["--target", str(packages), "--python", python, "--python-platform", platform, "--link-mode", "copy"]
     # Without --refresh, uv would reuse its last build of a local folder whose code has changed.
     subprocess.run([uv, "pip", "install", "--quiet", "--refresh", *target, *requirements], check=True)
+    check_template(template, packages)
     for path in (packages / name for name in LOCAL_TOOLS):
         if path.is_dir():
             shutil.rmtree(path)
@@ -100,7 +121,7 @@ def install(shared: Path, requirements: list[str]) -> None:
 def copy_project(artifacts: Path) -> list[str]:
     """Copy the project's own files, and name those at the top."""
     ignore_file = Path(".cruxignore")
-    lines = ignore_file.read_text(encoding="utf-8").splitlines() if ignore_file.exists() else []
+    lines = ignore_file.read_text(encoding="utf-8-sig").splitlines() if ignore_file.exists() else []
     patterns = [line.strip().strip("/") for line in lines if not line.startswith("#")]
 
     def stays_behind(path: Path) -> bool:

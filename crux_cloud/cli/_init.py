@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from crux_cloud.cli._requirement import given_source, installed_source
-from crux_cloud.testing._template import stack_root
+from crux_cloud.cli.upgrading import BASELINE, Baseline, library_files
 from crux_cloud.values._errors import ConfigError, quote
 
 # It names the stack too, so CloudFormation's rule applies. The length leaves room in the names derived from it.
@@ -32,7 +32,8 @@ def command(name: str, requirement: str | None) -> None:
             code="invalid_name",
         )
     source = installed_source() if requirement is None else given_source(requirement)
-    files = _scaffold(name, source) | _stack()
+    stack = library_files()
+    files = _scaffold(name, source) | stack | {BASELINE: Baseline(stack).text()}
     try:
         _write(Path(name), files)
     except OSError as error:
@@ -46,14 +47,6 @@ def _scaffold(name: str, source: str) -> dict[str, str]:
         _PLACES.get(path.stem, path.stem): _read(path).replace("{{name}}", name).replace("{{source}}", source)
         for path in _SCAFFOLD.glob("*.in")
     }
-
-
-def _stack() -> dict[str, str]:
-    root = stack_root()
-    paths = [root / "template.yaml", root / "infra/build_function.py", *root.glob("handlers/*.py")]
-    files = {path.relative_to(root).as_posix(): _read(path) for path in paths}
-    files["template.yaml"] = files["template.yaml"].replace("Default: examples.shop:app", "Default: app:app")
-    return files
 
 
 def _read(path: Path) -> str:

@@ -15,6 +15,7 @@ from crux_cloud.values._errors import CruxError
 # --help, since moto alone takes a second.
 COMMANDS = {
     "init": "Write a new project.",
+    "upgrade": "Bring a project to the installed library's version.",
     "dev": "Run the whole stack on this machine, and reload on save.",
     "dashboard": "Serve a deployed stack's dashboard on loopback.",
     "emit": "Emit an event, or many.",

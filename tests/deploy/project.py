@@ -15,6 +15,7 @@ from tests.deploy.ministack import Ministack
 
 ROOT = Path(__file__).parents[2]
 SAM = ROOT / ".tools/sam/bin/sam"
+FIRST_RELEASE = "01ad095"
 
 # A package, a data file and a requirement, none of which the recipe is told about.
 ADDITIONS = {
@@ -100,10 +101,17 @@ class Project:
         return Stack(name, {each["OutputKey"]: each["OutputValue"] for each in stack["Outputs"]}, self)
 
 
-def initialize(folder, ministack):
+def copy_release(target):
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+    target.mkdir()
+    subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
+    return target
+
+
+def initialize(folder, ministack, copy_source=copy_checkout):
     """`crux init shop`, run from a wheel that is installed in a venv of its own."""
     outside = Project(folder, ministack)
-    source = copy_checkout(folder / "source")
+    source = copy_source(folder / "source")
     outside.run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)
     shutil.rmtree(source)
     outside.run(sys.executable, "-m", "venv", "tools")
@@ -118,13 +126,15 @@ class Stack:
     outputs: dict
     project: Project
 
-    def http(self, method, path, payload=None, *, authorization=None):
+    def http(self, method, path, payload=None, *, authorization=None, key=None):
         """A request to the stack's API. Gives the status and the JSON."""
         ministack = self.project.ministack
         api_id = urlsplit(self.outputs["ApiUrl"]).hostname.split(".")[0]
         headers = {"Host": f"{api_id}.execute-api.127.0.0.1:{ministack.port}", "Content-Type": "application/json"}
         if authorization:
             headers["Authorization"] = authorization
+        if key:
+            headers["Idempotency-Key"] = key
         status, body = ministack.request(method, path, None if payload is None else json.dumps(payload), headers)
         return status, json.loads(body)
 

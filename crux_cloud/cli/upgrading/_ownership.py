@@ -1,0 +1,38 @@
+"""Which parts of the template are the user's to change. A path is the keys that lead to a part."""
+
+from fnmatch import fnmatchcase
+
+Path = tuple[str, ...]
+
+VERSION: Path = ("Outputs", "StackVersion")
+NAMED_SECTIONS = ("Conditions", "Outputs", "Parameters", "Resources")
+
+_SETTINGS = (
+    "Description",
+    "Parameters.*.Default",
+    "Mappings.CruxSettings.*.*",
+    *(f"Globals.Function.{name}" for name in ("Architectures", "MemorySize", "Runtime", "Timeout")),
+    "Resources.AppAccess.Properties.*",
+)
+# Inside the library's resources, users may add members to these.
+_OPEN_COLLECTIONS = ("Events", "ManagedPolicyArns", "Policies", "Statement", "Variables")
+
+MOVED_CAPS: dict[Path, Path] = {
+    ("Resources", function, "Properties", "Events", event, "Properties", "ScalingConfig"): (
+        ("Mappings", "CruxSettings", "MaximumConcurrency", setting)
+    )
+    for function, event, setting in (
+        ("WorkerFunction", "Runs", "Workers"),
+        ("SubscribersFunction", "Deliveries", "Subscribers"),
+        ("IngestFunction", "Messages", "Ingest"),
+    )
+}
+"""Version 1 of the template had these settings inside its functions."""
+
+
+def is_setting(path: Path) -> bool:
+    return any(fnmatchcase(".".join(path), pattern) for pattern in _SETTINGS)
+
+
+def may_be_added(path: Path) -> bool:
+    return len(path) <= 2 or path[0] != "Resources" or path[-2] in _OPEN_COLLECTIONS
