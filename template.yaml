@@ -938,3 +938,7 @@ Outputs:
     Value: !Ref ApiFunction
   RelayFunctionName:
     Value: !Ref RelayFunction
+  SubscribersFunctionName:
+    Value: !Ref SubscribersFunction
+  WorkerFunctionName:
+    Value: !Ref WorkerFunction

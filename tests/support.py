@@ -113,7 +113,7 @@ class Context:
         self.get_remaining_time_in_millis = lambda: millis
 
 
-def as_deployed(cloud, quota=1000, mappings=()):
+def as_deployed(cloud, quota=1000, mappings=None):
     """Have CloudFormation and Lambda answer for the local cloud, as for a deployed stack of any name."""
     outputs = [{"OutputKey": key, "OutputValue": value} for key, value in cloud.outputs.items()]
     functions = {cloud.outputs[f"{name.title()}FunctionName"]: name for name in ("api", "relay")}
@@ -121,7 +121,6 @@ def as_deployed(cloud, quota=1000, mappings=()):
     answers = {
         "DescribeStacks": {"Stacks": [{"Outputs": outputs}]},
         "GetAccountSettings": {"AccountLimit": {"UnreservedConcurrentExecutions": quota}},
-        "ListEventSourceMappings": {"EventSourceMappings": list(mappings)},
     }
 
     def invoke(params):
@@ -132,6 +131,8 @@ def as_deployed(cloud, quota=1000, mappings=()):
         return {"Payload": io.BytesIO(json.dumps(result).encode()), **error}
 
     def answer(request, send):
+        if request.operation == "ListEventSourceMappings":
+            return {"EventSourceMappings": (mappings or {}).get(request.params["FunctionName"], [])}
         return invoke(request.params) if request.operation == "Invoke" else answers.get(request.operation) or send()
 
     return cloud.intercept(answer)

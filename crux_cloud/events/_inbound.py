@@ -61,11 +61,15 @@ class Inbound:
         if rewrite is None:
             return delivery
         sender_id, now = delivery.identity[-1] if delivery.identity else "", _clock.to_datetime(_clock.now())
-        changes = rewrite(InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance)))
+        event = InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance))
+        changes = rewrite(event)
         if changes is None:
             return None
         if isinstance(changes, Event):
-            changes = {"name": changes.name, "payload": changes.payload}
+            # The declared type may lack fields of the payload, which must not go unless it was changed.
+            typed = rewrite.typed(event)
+            is_unchanged = typed is not event and changes.payload == typed.payload
+            changes = {"name": changes.name, "payload": event.payload if is_unchanged else changes.payload}
         if not isinstance(changes, Mapping) or not changes.keys() <= {"name", "payload", "idempotency_key"}:
             raise ConfigError(
                 f"The source for {delivery.name!r} must return None, or a dict of name, payload and idempotency_key.",

@@ -27,5 +27,8 @@ class Listener:
     def listens_to(self, name: str) -> bool:
         return any(source.pattern.matches(name) for source in self.sources)
 
+    def typed(self, event: Event[Any]) -> Event[Any]:
+        return as_seen_by(self.sources, event, self._payload_type)
+
     def __call__(self, event: Event[Any]) -> Any:
-        return call(self._what, self._fn, as_seen_by(self.sources, event, self._payload_type))
+        return call(self._what, self._fn, self.typed(event))

@@ -18,6 +18,7 @@ from crux_cloud.values._records import Event, InboundEvent
 if TYPE_CHECKING:
     from crux_cloud.values._schema import Schema
 
+_EVENTS = (Event, InboundEvent)
 # Programs often import these for type checkers alone.
 _USUAL_NAMES = {**vars(typing), "Event": Event, "InboundEvent": InboundEvent}
 
@@ -33,13 +34,18 @@ class PayloadType:
         annotation = None
         with contextlib.suppress(ConfigError):  # The type may be defined further down its module.
             annotation = self._resolve()
-        is_model = hasattr(annotation, "__pydantic_fields__") or dataclasses.is_dataclass(annotation)
-        if isinstance(annotation, type) and is_model and not issubclass(annotation, Event):
+        options = list(_options(annotation))
+        models = [each for each in options if hasattr(each, "__pydantic_fields__") or dataclasses.is_dataclass(each)]
+        if models and not any((typing.get_origin(each) or each) in _EVENTS for each in options):
             raise ConfigError(
-                f"The function of {self._owner} is given an Event, but its annotation is {annotation.__name__}. "
-                f"Write Event[{annotation.__name__}], and use the event's payload.",
+                f"The function of {self._owner} is given an Event, but its annotation is {models[0].__name__}. "
+                f"Write Event[{models[0].__name__}], and use the event's payload.",
                 code="invalid_schema",
             )
+
+    @property
+    def is_declared(self) -> bool:
+        return self._schema is not None
 
     def applied_to(self, event: Event[Any]) -> Event[Any]:
         if self._schema is None:
@@ -49,19 +55,26 @@ class PayloadType:
 
     @functools.cached_property
     def _schema(self) -> Schema | None:
-        if isinstance(self._written, str) and "Event[" not in self._written:
-            return None  # It names no payload type, so it needn't be resolvable.
-        wanted = list(_payload_annotations(self._resolve()))
+        try:
+            annotation = self._resolve()
+        except ConfigError:
+            if "Event[" in str(self._written):
+                raise
+            return None  # It names no payload type, so it may be imported for type checkers alone.
+        wanted = [typing.get_args(each)[0] for each in _options(annotation) if typing.get_origin(each) in _EVENTS]
         return schema_for(functools.reduce(operator.or_, wanted)) if any(map(_needs_building, wanted)) else None
 
 
-def _payload_annotations(annotation: Any) -> Iterator[Any]:
+def _options(annotation: Any) -> Iterator[Any]:
+    """Each type of a union, without its metadata."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (Event, InboundEvent):
-        yield arguments[0]
-    elif origin in (typing.Union, types.UnionType, typing.Annotated):
+    if origin is typing.Annotated:
+        yield from _options(arguments[0])
+    elif origin in (typing.Union, types.UnionType):
         for argument in arguments:
-            yield from _payload_annotations(argument)
+            yield from _options(argument)
+    else:
+        yield annotation
 
 
 def _needs_building(annotation: Any) -> bool:

@@ -11,6 +11,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Awaitable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _LOOP_STOPPERS = (SystemExit, KeyboardInterrupt)
 _loops: dict[int, AbstractEventLoop] = {}
 """By process id, since a forked process doesn't inherit the thread."""
 _starting = threading.Lock()
+_started: ContextVar[set[Any] | None] = ContextVar("started", default=None)
+"""The unfinished tasks of the call that the code now running belongs to."""
 
 
 def is_current_thread() -> bool:
@@ -31,13 +34,19 @@ def is_current_thread() -> bool:
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
-    """Await it on the loop, with a copy of the caller's context variables, and return or raise as it does."""
+    """Await it on the loop, with a copy of the caller's context variables, and return or raise as it does.
+
+    If it fails, the tasks that it has started are cancelled: the rest of a `gather` would otherwise run on, beside
+    the next attempt. If it succeeds they stay, since a shared client may need them.
+    """
     import asyncio
 
     async def outcome() -> tuple[Any, BaseException | None]:
+        _started.set(tasks := set[Any]())
         try:
             return await awaitable, None
         except BaseException as error:  # A future would lose the traceback of a cancellation.
+            await asyncio.gather(*(task for task in tasks.copy() if task.cancel()), return_exceptions=True)
             return None, error
 
     loop = _loop()
@@ -59,8 +68,19 @@ def _loop() -> AbstractEventLoop:
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop.set_task_factory(_tracked_task)
             threading.Thread(target=_run_for_ever, args=[loop], name=_THREAD_NAME, daemon=True).start()
         return _loops[os.getpid()]
+
+
+def _tracked_task(loop: AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    import asyncio
+
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if (tasks := _started.get()) is not None:
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
+    return task
 
 
 def _run_for_ever(loop: AbstractEventLoop) -> None:

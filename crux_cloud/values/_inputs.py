@@ -44,7 +44,7 @@ def parse_input(body: bytes) -> Any:
 def input_digest(given: Any, text: str) -> str:
     """By which a repeat of an idempotency key is known: JSON's equality, for all that has a JSON form."""
     try:
-        return _json.digest(_json.normalize(given))
+        return _json.digest(_json.normalize(given) if is_exact(text) else json.loads(text))
     except SignalError:
         return _json.digest(_in_fixed_order(json.loads(text.removeprefix(_EXACT))))
 

@@ -13,6 +13,9 @@ class Interruption(BaseException):
     """Stops a user's function from outside, so it is never that function's failure."""
 
 
+STOPS = (Interruption, KeyboardInterrupt)
+
+
 class EscapedError(Exception):
     """Carries what `except Exception` would let pass, such as `SystemExit` or `asyncio.CancelledError`."""
 
@@ -23,7 +26,7 @@ class EscapedError(Exception):
 
 def contained(error: BaseException) -> BaseException:
     """What to raise in place of something that isn't an `Exception`. Only Ctrl-C and interruptions stay as they are."""
-    stops = (each for each in _leaves(error) if isinstance(each, Interruption | KeyboardInterrupt))
+    stops = (each for each in _leaves(error) if isinstance(each, STOPS))
     return next(stops, EscapedError(error))
 
 

@@ -17,6 +17,7 @@ from pydantic_core.core_schema import ErrorType
 from ._errors import ConfigError, Issue, SignalError
 from ._json import check_extent, digest, invalid, is_plain, normalize, show_path
 from ._models import Leaf, is_container, members, serialized_parts, steady
+from ._raised import STOPS
 
 
 class LenientJsonSchema(GenerateJsonSchema):
@@ -143,7 +144,9 @@ def _refusing(what: str) -> Iterator[None]:
             raise invalid(what, Issue("", f"it fails its schema in {error.error_count():,} places")) from None
         issues = (Issue(show_path(detail["loc"]), _reason(detail)) for detail in error.errors(include_url=False))
         raise invalid(what, *issues) from None
-    except Exception as error:  # pydantic passes on what a validator raises for input that it didn't expect.
+    except BaseException as error:  # pydantic passes on what a validator raises for input that it didn't expect.
+        if isinstance(error, STOPS):
+            raise
         raise invalid(what, Issue("", f"its schema raised {type(error).__name__}")) from error
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, NoReturn, TypeVar
 
 from crux_cloud.store import RefusedError, StepRecord, Write
@@ -46,8 +45,6 @@ class Branch:
         self.reached: dict[tuple[str | None, str], int] = dict(parent.reached) if parent else {}
         """For each set of sources and window, the time up to which its waits have got."""
         self.backlogs: dict[tuple[str | None, str], deque[str]] = {}
-        self.moments: ChainMap[datetime, str] = parent.moments.new_child() if parent else ChainMap()
-        """Each time that `step.now` has given it, with that moment's place among ids."""
         last = turn.journal.last(path)
         self.replaying: bool = last is not None or bool(parent and parent.replaying)
         self.unwinding: Unwind | None = None

@@ -65,8 +65,6 @@ def run_all(
         raise Suspend
     for outcome in outcomes:
         parent.had.update(outcome.branch.had.maps[0])
-        for moment, place in outcome.branch.moments.maps[0].items():
-            parent.moments[moment] = min(place, parent.moments.get(moment, place))
     if not errors or return_exceptions:
         if not record.finished:
             parent.begin()

@@ -1,13 +1,12 @@
 """The times that `step.now` records.
 
 Many events can share a millisecond, and in a test all do. So a moment has its place among ids too, where a window
-that begins with it opens. The place is found by the time's value, so no two moments of a branch may be equal: a
+that begins with it opens. The place is found by the time's value, so no two moments of a run may be equal: a
 further one in the same millisecond is a microsecond later.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
 from datetime import datetime, timedelta
 from itertools import count
 from typing import Any
@@ -16,10 +15,10 @@ from crux_cloud.store import StepRecord
 from crux_cloud.values import _clock
 
 
-def new_moment(taken: Container[datetime]) -> dict[str, Any]:
-    """The fields of its record."""
+def new_moment(moments: dict[datetime, str]) -> dict[str, Any]:
+    """Claim a time among the run's moments, whose branches may be doing the same. Returns the fields of its record."""
     place = _clock.new_id()
-    microseconds = next(each for each in count() if _time(place, each) not in taken)
+    microseconds = next(each for each in count() if moments.setdefault(_time(place, each), place) == place)
     return {"after": place, "result": str(microseconds) if microseconds else None}
 
 

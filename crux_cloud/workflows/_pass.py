@@ -68,13 +68,13 @@ def _before_the_body(turn: Turn, workflow: Workflow[Any], read_input: Callable[[
     if run.candidate and not has_begun and not wanted(workflow.sources, read_input()):
         return ended_as(run, "skipped", Failure("not_wanted", "The trigger's predicate was false."))
     if workflow.key and not has_begun:
-        lock = lock_of(workflow.name, call("key=", workflow.key, workflow.typed_input(read_input())))
+        lock = lock_of(workflow.name, call("key=", workflow.key, workflow.typed_input(read_input(), workflow.key)))
         with Branch(turn):
             refusal = admit(workflow._bus, turn, lock, replacing=workflow.on_conflict == "replace")
         if refusal:
             return refusal
     if workflow.cancel_on:
-        sources = call("cancel_on=", workflow.cancel_on, workflow.typed_input(read_input()))
+        sources = call("cancel_on=", workflow.cancel_on, workflow.typed_input(read_input(), workflow.cancel_on))
         if event := _cancelling_event(turn, workflow, sources):
             reason = Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it.")
             return ended_as(turn.run, "cancelled", reason)

@@ -136,9 +136,9 @@ class Step:
             record = branch.reach(name, "now")
             if not record.finished:
                 branch.begin()
-                record = branch.save(record, status="completed", **new_moment(branch.moments))
+                record = branch.save(record, status="completed", **new_moment(branch.turn.moments))
             _clock.observe(record.after)
-            branch.moments[moment_of(record)] = record.after
+            branch.turn.moments[moment_of(record)] = record.after
             return moment_of(record)
 
     @overload

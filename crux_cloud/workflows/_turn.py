@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from crux_cloud.events._origin import Origin
 from crux_cloud.store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store, Write, slot_of
@@ -48,6 +49,8 @@ class Turn:
         self.interrupting: set[int] = set()
         """The slots whose wake-up can't wait until the body suspends."""
         self.started_at = _clock.to_datetime(run.created_at)
+        self.moments: dict[datetime, str] = {}
+        """Each time that `step.now` has given, with that moment's place among ids."""
         self.origin = Origin(run.id, run.depth + 1)
         self._time_left = time_left
         self._reserve = time_left() // 2

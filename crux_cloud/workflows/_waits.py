@@ -38,7 +38,7 @@ def window_start(branch: Branch, since: object) -> str:
     if since is branch.turn.started_at:  # It comes before every moment, even one of the same millisecond.
         return whole_millisecond
     # In UTC, because a time in the hour that daylight saving repeats equals none in another zone.
-    return branch.moments.get(cast(datetime, since).astimezone(UTC), whole_millisecond)
+    return branch.turn.moments.get(cast(datetime, since).astimezone(UTC), whole_millisecond)
 
 
 class Waiting:

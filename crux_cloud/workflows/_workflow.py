@@ -20,7 +20,7 @@ from crux_cloud.values import _clock, _json, _results
 from crux_cloud.values._annotations import annotation_of, needs_schema, schema_for
 from crux_cloud.values._calling import check_function
 from crux_cloud.values._durations import Duration, to_millis
-from crux_cloud.values._errors import ConfigError, StoreError
+from crux_cloud.values._errors import ConfigError, SignalError, StoreError
 from crux_cloud.values._inputs import encode_input, input_digest, is_exact
 from crux_cloud.values._names import hash_key
 from crux_cloud.values._records import Event, Run
@@ -65,7 +65,7 @@ class Workflow(Generic[Output]):
         except TypeError:
             raise ConfigError(f"Workflow {self.name!r} must be a function of (step, input).") from None
         if self.sources:
-            self._payload_type.check_takes_event()
+            self._payload_types[id(self.fn)].check_takes_event()
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name!r}>"
@@ -111,6 +111,14 @@ class Workflow(Generic[Output]):
         text = encode_input(given, what)
         return text, frozenset([input_digest(given, text)] if keyed else ())
 
+    def _fits(self, given: Any) -> bool:
+        try:
+            if self._input_schema:
+                self._input_schema.accept(given, "The input")
+        except SignalError:
+            return False
+        return True
+
     def _new_run(self, input_text: str, origin: _origin.Origin) -> RunRecord:
         store = self._bus.store
         _origin.check_depth(store, origin, self._bus.max_depth, f"workflow {self.name}")
@@ -126,13 +134,16 @@ class Workflow(Generic[Output]):
         return schema_for(annotation) if needs_schema(annotation) and not is_event else None
 
     @functools.cached_property
-    def _payload_type(self) -> PayloadType:
-        return PayloadType(f"workflow {self.name!r}", self.fn, 1, self.scope)
+    def _payload_types(self) -> dict[int, PayloadType]:
+        """By the id of each function that is given the input."""
+        takers = [(self.key, 0), (self.cancel_on, 0), (self.fn, 1)]
+        return {id(fn): PayloadType(f"workflow {self.name!r}", fn, at, self.scope) for fn, at in takers if fn}
 
-    def typed_input(self, plain: Any) -> Any:
-        """A stored input as the body takes it."""
+    def typed_input(self, plain: Any, option: Callable[[Any], object] | None = None) -> Any:
+        """A stored input as the body takes it. The function of an `option` gets the same, unless it declares a type."""
         if isinstance(plain, Event):
-            return as_seen_by(self.sources, plain, self._payload_type)
+            own = self._payload_types.get(id(option))
+            return as_seen_by(self.sources, plain, own if own and own.is_declared else self._payload_types[id(self.fn)])
         if self._input_schema is None or isinstance(plain, datetime):
             return plain
         return self._input_schema.load(plain, "The run's input no longer fits its type, and")

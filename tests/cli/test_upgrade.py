@@ -32,6 +32,7 @@ OWN = {
     "                Resource: !GetAtt ApiLogs.Arn\n": (
         "              - {Effect: Allow, Action: 'xray:Put*', Resource: '*'}\n"
     ),
+    "      Handler: handlers.api.handler\n": "      Environment:\n        Variables: {ORIGIN: shop.example}\n",
     "Outputs:\n": "  OrdersName:\n    Value: !Ref Orders\n",
 }
 SETTINGS = {
@@ -110,8 +111,9 @@ def test_settings_and_additions_stay_with_their_comments(start, newline):
     assert upgrade("--check").exit_code == 0
 
 
-def test_a_cap_that_was_set_in_a_function_moves_to_the_settings():
-    edit({"{MaximumConcurrency: 200}": "{MaximumConcurrency: 4} # A new account."})
+@pytest.mark.parametrize("cap", [" {MaximumConcurrency: 4}", "\n              MaximumConcurrency: 4"])
+def test_a_cap_that_was_set_in_a_function_moves_to_the_settings(cap):
+    edit({" {MaximumConcurrency: 200}": f"{cap} # A new account."})
     assert upgrade().exit_code == 0
     assert "      # A new account.\n      Workers: 4\n" in TEMPLATE.read_text()
     assert LocalCloud(App("shop"), template=TEMPLATE).outputs["MaximumConcurrency"] == "4,100,50"
@@ -199,6 +201,21 @@ def test_a_template_that_cannot_be_upgraded_is_left_as_it_is(change, cause):
     edit(change)
     before, result = files(), upgrade("--keep", "library")
     assert (result.exit_code, cause in result.stderr, files()) == (1, True, before)
+
+
+def test_long_forms_are_no_edit_and_a_statement_beside_a_changed_one_stays():
+    own = "              - {Effect: Allow, Action: 'ses:SendEmail', Resource: '*'}\n"
+    logs = "Resource: !GetAtt ApiLogs.Arn\n"
+    edit({logs: logs + own, "ssm:GetParameter": "ssm:Get*", "!GetAtt Table.Arn": "{'Fn::GetAtt': [Table, Arn]}"})
+    assert "owns: Resources.ApiRole. " in upgrade().stderr
+    upgrade("--keep", "library")
+    assert (own in TEMPLATE.read_text(), "ssm:Get*" in TEMPLATE.read_text()) == (True, False)
+
+
+def test_a_removal_cannot_be_kept_if_a_new_part_needs_what_was_removed():
+    TEMPLATE.write_text(re.sub(".*HasAlarmTopic.*\n", "", TEMPLATE.read_text()))
+    before, result = files(), upgrade("--keep", "mine")
+    assert ("needs Conditions.HasAlarmTopic" in result.stderr, files()) == (True, before)
 
 
 def test_a_write_that_fails_changes_nothing():

@@ -4,10 +4,12 @@ import json
 from decimal import Decimal
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from uuid import UUID
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
+from pydantic import BaseModel
 
 from crux_cloud import Client, ConfigError, CruxError, RunError, SignalError, TransitionError
 from crux_cloud.values import _clock
@@ -159,3 +161,14 @@ def test_it_keeps_trying_for_15_seconds(cloud, client, monkeypatch):
     with pytest.raises(SignalError, match="Nothing was written"):
         client.emit("e")
     assert round((cloud.now - began).total_seconds()) == 15
+
+
+def test_a_schema_that_wants_text_gets_the_json_form(app, cloud, client):
+    class Given(BaseModel):
+        user: str
+
+    @app.workflow("w")
+    def body(step, given: Given):
+        return given.user
+
+    assert client.trigger("w", {"user": UUID(int=1)}).input == {"user": str(UUID(int=1))}

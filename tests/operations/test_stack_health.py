@@ -73,7 +73,7 @@ def queue(cap):
 )
 def test_the_doctor_compares_the_caps_with_the_quota(cloud, quota, sources, ok, told):
     own = queue(50) | {"EventSourceArn": cloud.outputs["IngestQueueArn"]}
-    with as_deployed(cloud, quota, [own, *sources]):
+    with as_deployed(cloud, quota, {cloud.outputs["IngestFunctionArn"]: [own, *sources]}):
         (check,) = (each for each in Operator(deployed("shop")).doctor()["checks"] if each["name"] == "concurrency")
     assert check["ok"] is ok
     assert told in check["detail"]

@@ -214,7 +214,9 @@ class World:
             pause = {"do": "pause", "seconds": spec["ambush_at_deadline"] and (spec["timeout"] or 0)}
             actions = [pause] * bool(pause["seconds"]) + spec["ambush"]
             self.cloud.spawn(partial(self.produce, f"ambush{len(self.notes.waits)}", actions, [0]))
-        self.notes.waits[where] = Reached(spec, since or step.started_at, frozenset(had))
+        start = since or step.started_at
+        start -= timedelta(microseconds=start.microsecond % 1000)  # Events are stamped in whole milliseconds.
+        self.notes.waits[where] = Reached(spec, start, frozenset(had))
         event = step.wait_for_event(name, sources, match=spec["match"], timeout=spec["timeout"], since=since)
         self.notes.seen[where].add(repr(event and event.id))
         self.notes.resumed.setdefault(where, self.cloud.now)

@@ -98,6 +98,33 @@ def test_an_async_step_that_emits_has_its_async_callbacks_run_before_emit_return
     assert finished(app, cloud, lambda step, _: step.run("s", emit), retries=0).output == [0, 1, 2, 3, 4]
 
 
+def test_a_failed_attempts_tasks_end_with_it_and_a_successful_ones_go_on(app, cloud):
+    ended, kept, gate = [], [], asyncio.Event()
+
+    async def wait(name):
+        try:
+            await gate.wait()
+        finally:
+            ended.append(name)
+
+    async def fail():
+        raise ValueError
+
+    async def open_client():
+        kept.append(asyncio.create_task(wait("keep-alive")))
+
+    async def charge_and_check():
+        await asyncio.gather(wait("charge"), fail())
+
+    def body(step, _):
+        step.run("open", open_client)
+        step.run("charge", charge_and_check, retries=1)
+
+    assert finished(app, cloud, body).error.cause_type == "ValueError"
+    assert ended == ["charge", "charge"]
+    kept[0].get_loop().call_soon_threadsafe(gate.set)
+
+
 def test_the_loop_outlives_a_task_that_exits(app, cloud):
     async def leave():
         sys.exit(3)

@@ -7,9 +7,11 @@ import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
 from botocore.httpsession import URLLib3Session
+from pydantic import AfterValidator
 
 from crux_cloud import App, Client, NonRetryableError, RetryAfterError, StoreError
 from crux_cloud.lambdas.api import ApiHandler
@@ -226,3 +228,9 @@ def test_a_deployed_function_logs_no_message_of_a_callbacks_exception(app, cloud
     app.emit("e", "card-4242")
     (line,) = lines
     assert (json.loads(line)["error"], "card-4242" in line) == ("ValueError", False)
+
+
+def test_a_validator_is_a_users_function_too(app, cloud):
+    leaving = Annotated[int, AfterValidator(lambda _: sys.exit())]
+    error = finished(app, cloud, lambda step, _: step.run("s", int, returns=leaving)).error
+    assert (error.step, "raised SystemExit" in error.message) == ("s", True)

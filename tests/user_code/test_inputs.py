@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -150,9 +150,27 @@ def test_an_annotation_that_only_describes_json_changes_nothing(app, cloud):
 def test_a_function_that_expects_the_payload_itself_is_refused(app):
     def subscriber(order: Order): ...
 
-    def body(step, point: Point): ...
+    def body(step, point: Point | None): ...
 
     with pytest.raises(ConfigError, match=r"Write Event\[Order\]"):
         app.subscriber("s", on="e")(subscriber)
     with pytest.raises(ConfigError, match=r"Write Event\[Point\]"):
         app.workflow("w", on="e")(body)
+
+
+OrderEvent = Event[Order]
+
+
+def test_an_alias_and_an_options_own_annotation_count_and_a_typed_source_drops_no_field(app, cloud):
+    @app.source("outside")
+    def rename(event: OrderEvent):
+        return replace(event, name=f"order.{event.payload.id}")
+
+    def key(event: OrderEvent):
+        return event.payload.id
+
+    app.workflow("w", on="order.a", key=key)(lambda step, event: event.payload)
+    payload = {"orderId": "a", "total": "1.10", "more": True}
+    (run_id,) = cloud.invoke("ingest", {"name": "outside", "payload": payload})["run_ids"]
+    cloud.drain()
+    assert app.runs.wait(run_id) == payload

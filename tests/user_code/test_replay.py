@@ -104,3 +104,14 @@ def test_equal_times_give_equal_windows(app, cloud, copy, now, which, expected):
     run = body.trigger()
     cloud.advance("1m")
     assert app.runs.wait(run.id) == [expected, "before"]
+
+
+def test_the_moments_of_sibling_branches_keep_their_own_windows(app, cloud):
+    @app.workflow("w")
+    def body(step, _):
+        _, later = step.all("all", [lambda s: [s.now("n"), s.emit("e", "e")], lambda s: s.now("n")], limit=1)
+        return step.wait_for_event("w", "e", since=later, timeout=0)
+
+    run = body.trigger()
+    cloud.drain()
+    assert app.runs.wait(run.id) is None

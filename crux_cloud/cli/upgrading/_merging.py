@@ -1,5 +1,6 @@
 """Merging three versions of a part of the template. A part that a version lacks is None."""
 
+import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -33,11 +34,10 @@ def without_edits(base: Maybe, mine: Maybe, new: Maybe, path: Path) -> Maybe:
     if not (mine and mine.opened().children and (model := base or new) and model.opened().children):
         return _with_my_comments(base, base, mine)
     base, mine, new = base and base.opened(), mine.opened(), new and new.opened()
-    # An item that was changed looks like one removed and one added, and the added one is then part of the edit.
-    lacks_an_item = base and any(child.is_item and key not in mine.children for key, child in base.children.items())
+    changed_items = _changed_items(base, mine) if base else set()
 
     def child(key: str) -> Maybe:
-        if lacks_an_item and _child(base, key) is None:
+        if key in changed_items:
             return None
         return without_edits(_child(base, key), _child(mine, key), _child(new, key), (*path, key))
 
@@ -59,6 +59,13 @@ def with_caps_moved(base: Part, mine: Part, new: Part) -> tuple[Part, Part]:
 
 def value_of(part: Maybe) -> Any:
     return part and part.value
+
+
+def _changed_items(base: Part, mine: Part) -> set[str]:
+    """An item that was changed looks like one removed and a similar one added."""
+    removed = [key for key, child in base.children.items() if child.is_item and key not in mine.children]
+    added = [key for key in mine.children if key not in base.children]
+    return {similar for key in removed for similar in difflib.get_close_matches(key, added, 1)}
 
 
 def _cap_in(scaling: Part) -> str | None:
@@ -102,8 +109,7 @@ def _with_my_comments(part: Maybe, base: Maybe, mine: Maybe) -> Maybe:
     if part is None or mine is None:
         return part
     part, known = part.moved_to(mine.column), "".join(_text(each) or "" for each in (base, part))
-    inside = replace(mine, own=replace(mine, lead=[]).lines()).comments()
-    added = [" " * mine.column + comment for comment in inside if comment not in known]
+    added = [" " * mine.column + comment for comment in mine.comments() if comment not in known]
     return replace(part, lead=_merged_lines(base.lead if base else [], mine.lead, part.lead) + added)
 
 

@@ -93,8 +93,10 @@ class Part:
         return replace(part.moved_to(self.column), lead=self.lead + comments)
 
     def comments(self) -> list[str]:
-        """Those among its own lines."""
-        return [f"{found[1]}\n" for line in self.own if (found := re.search(r"(?:^|\s)(#.*)", line))]
+        """Those in it, without its lead."""
+        return [
+            f"{found[1]}\n" for line in self.lines()[len(self.lead) :] if (found := re.search(r"(?:^|\s)(#.*)", line))
+        ]
 
 
 def outline(text: str) -> Part:
@@ -163,6 +165,8 @@ def _value(name: str, node: Any, *, is_item: bool = False) -> Any:
         value = {str(key.value): _value(str(key.value), inner) for key, inner in node.value}
     elif isinstance(node, yaml.SequenceNode):
         value = [_value("", inner) for inner in node.value]
+    if name == "Fn::GetAtt" or node.tag == "!GetAtt":
+        value = ".".join(map(str, value)) if isinstance(value, list) else value
     return {"Ref" if node.tag == "!Ref" else f"Fn::{node.tag[1:]}": value} if node.tag.startswith("!") else value
 
 

@@ -14,8 +14,8 @@ _SETTINGS = (
     *(f"Globals.Function.{name}" for name in ("Architectures", "MemorySize", "Runtime", "Timeout")),
     "Resources.AppAccess.Properties.*",
 )
-# Inside the library's resources, users may add members to these.
-_OPEN_COLLECTIONS = ("Events", "ManagedPolicyArns", "Policies", "Statement", "Variables")
+# Inside the library's resources, users may add these, or members of them.
+_OPEN_COLLECTIONS = ("Environment", "Events", "ManagedPolicyArns", "Policies", "Statement", "Variables")
 
 MOVED_CAPS: dict[Path, Path] = {
     ("Resources", function, "Properties", "Events", event, "Properties", "ScalingConfig"): (
@@ -35,4 +35,4 @@ def is_setting(path: Path) -> bool:
 
 
 def may_be_added(path: Path) -> bool:
-    return len(path) <= 2 or path[0] != "Resources" or path[-2] in _OPEN_COLLECTIONS
+    return len(path) <= 2 or path[0] != "Resources" or any(key in _OPEN_COLLECTIONS for key in path[-2:])

@@ -1,9 +1,12 @@
 """What an upgrade would do to one project, worked out in full before anything is written."""
 
 import difflib
+import json
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +74,7 @@ class Plan:
 
     def apply(self, keep: Collection[str]) -> dict[str, str | None]:
         """The template and the record go last, so an upgrade that is cut short can be run again."""
+        self._refuse_missing_parts(self._template(keep))
         changes = self.changes(keep)
         record = Baseline(self._new, {edit.name: edit.digest for edit in self.edits if edit.name in keep})
         writes = changes | ({} if record == self._recorded else {BASELINE: record.text()})
@@ -114,9 +118,20 @@ class Plan:
         result = merged(self._base, mine, self._new_template)
         assert result is not None
         # The lines were put together by hand, so YAML has the last word on whether they mean what they should.
-        if outline(result.text()).value != result.value:
-            raise ConfigError(f"The layout of {TEMPLATE} can't be kept. Write out its anchors, and run this again.")
-        return result
+        with suppress(ConfigError):
+            if outline(result.text()).value == result.value:
+                return result
+        raise ConfigError(f"The layout of {TEMPLATE} can't be kept. Write out its anchors, and run this again.")
+
+    def _refuse_missing_parts(self, template: Part) -> None:
+        """The library's new parts may use one that the user has removed."""
+        uses = json.dumps(
+            [template.value.get(section) for section in ("Conditions", "Globals", "Outputs", "Resources")]
+        )
+        for section in ("Conditions", "Mappings", "Parameters", "Resources"):
+            for name in _names(self._new_template, section):
+                if template.at(section, name) is None and re.search(rf'("|\${{){name}(\.|}}|"(?!:))', uses):
+                    raise ConfigError(f"The new template needs {section}.{name}, which you have removed. Restore it.")
 
     def _with_section_decided(self, template: Part, section: str, keep: Collection[str]) -> Part:
         base, mine, new = (each.at(section) for each in (self._base, template, self._new_template))

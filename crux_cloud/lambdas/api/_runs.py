@@ -10,11 +10,13 @@ from aws_lambda_powertools.event_handler import Response
 from crux_cloud.store import RunRecord
 from crux_cloud.values._errors import RunError, quote
 from crux_cloud.values._inputs import parse_input
+from crux_cloud.values._json import normalize
 from crux_cloud.values._names import RESERVED
 from crux_cloud.values._problems import EXACT
 from crux_cloud.workflows._report import report, status_of
 from crux_cloud.workflows._retry import retry
 from crux_cloud.workflows._runs import page_of_runs
+from crux_cloud.workflows._workflow import Workflow
 
 from ._documents import document
 from ._request import Request
@@ -27,12 +29,18 @@ def trigger(request: Request, name: str) -> Response[str]:
     workflow = request.app._engine.workflows.get(name)
     if workflow is None or name.startswith(RESERVED):
         raise RunError(f"There is no workflow {quote(name)}.", code="not_found")
-    given = parse_input(request.body) if request.media_type == EXACT else request.json()
+    given = _exact_input(request, workflow) if request.media_type == EXACT else request.json()
     run, is_new = workflow._trigger(given, request.idempotency_key, request.query.get("delay"), None)
     if not (is_new or request.caller.may("runs", name)):  # Guessing a key must not reveal what a run has done.
         hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None}
         run = replace(run, omitted=tuple(hidden), **hidden)
     return document(request, 202 if is_new else 200, run, {"Location": f"/runs/{run.id}"})
+
+
+def _exact_input(request: Request, workflow: Workflow[Any]) -> Any:
+    """A client doesn't know the workflow's schema, which may want the JSON form: text, say, for a UUID."""
+    given = parse_input(request.body)
+    return given if workflow._fits(given) else normalize(given)
 
 
 def list_runs(request: Request) -> Response[str]:
