@@ -11,6 +11,7 @@ from crux_cloud.values import _clock
 from crux_cloud.values._errors import CruxError, SignalError, StoreError, WriteError
 from crux_cloud.values._matching import log_channel
 from crux_cloud.values._records import Receipt
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._origin import Origin
 from ._triggers import Trigger, triggered_runs
@@ -110,7 +111,7 @@ class Emission:
 
     def _try(self, stored: str, patience: Patience) -> Receipt | None:
         # Once a try may have been applied, or may yet be, all others use its id: then only one can commit.
-        plan = self._plan(stored, keep_id=patience.maybe_written)
+        plan = self._plan(stored, keep_id=patience.maybe_written and Safeguard.SAME_ID_RETRY not in SWITCHED_OFF)
         patience.check("its reads took too long")
         try:
             self.store.table.try_commit(plan.writes, patience)

@@ -16,6 +16,7 @@ from crux_cloud.store import EventRecord, RunRecord, Shape, Shapes, Store, Surve
 from crux_cloud.values import _clock
 from crux_cloud.values._json import dumps
 from crux_cloud.values._matching import channel_of
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._looking import behind, in_window
 from ._shapes import catch_up, is_complete
@@ -127,6 +128,8 @@ def _certain(store: Store, shapes: Shapes, audience: Audience, waiters: list[Wai
         if not catch_up(store, shapes, audience.shape, earliest):
             return set()
         pointers = None
+    if Safeguard.SEEN_CHECK in SWITCHED_OFF:
+        return set(simple)
     return set(simple) - set(behind(store, audience.shape, simple, pointers))
 
 

@@ -10,6 +10,7 @@ from ._eventbridge import check_bus, put_on_bus
 from ._events import EventRecord, KeyRecord
 from ._export import export_run, open_export
 from ._functions import FailedBatch, FailedBatches, function_name, invoke_function, queue_caps, unreserved_concurrency
+from ._items import from_stored, stored_as, to_stored
 from ._locks import LockRecord
 from ._machines import MachineRecord, TransitionRecord
 from ._patience import Patience, deadline
@@ -60,6 +61,7 @@ __all__ = [
     "deadline",
     "disconnect",
     "export_run",
+    "from_stored",
     "function_name",
     "invoke_function",
     "open_export",
@@ -70,6 +72,8 @@ __all__ = [
     "slot_of",
     "stack_output",
     "stack_outputs",
+    "stored_as",
+    "to_stored",
     "unreserved_concurrency",
     "user_writes",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ._items import Key, Record
+from ._items import Key, Record, stored_as
 from ._table import Table
 from ._writes import delete, put
 
@@ -17,12 +17,12 @@ _PARTITION = "api-keys"
 class ApiKeyRecord(Record):
     kind: ClassVar[str] = "api-key"
 
-    id: str
-    name: str
-    hash: str
-    created_at: int
-    patterns: frozenset[str]
-    grants: frozenset[str]
+    id: str = stored_as("id")
+    name: str = stored_as("name")
+    hash: str = stored_as("hash")
+    created_at: int = stored_as("created_at")
+    patterns: frozenset[str] = stored_as("patterns")
+    grants: frozenset[str] = stored_as("grants")
 
     @property
     def key(self) -> Key:

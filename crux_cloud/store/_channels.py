@@ -6,7 +6,6 @@ The channel of the empty shape is the name's *log*, where each pointer lists the
 
 from __future__ import annotations
 
-import dataclasses
 import heapq
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,9 +14,19 @@ from itertools import groupby, islice
 from typing import ClassVar
 
 from crux_cloud.values._matching import Paths
-from crux_cloud.values._records import from_fields
 
-from ._items import Item, Key, Record, check_format, from_attribute, new_item, shard_of
+from ._items import (
+    Item,
+    Key,
+    Record,
+    check_format,
+    from_attribute,
+    from_stored,
+    new_item,
+    shard_of,
+    stored_as,
+    to_stored,
+)
 from ._table import Table
 from ._writes import IS_NEW, Write, delete, put
 
@@ -28,14 +37,14 @@ _GLANCE = 24  # Pointers or waiters that fit in about one read unit.
 
 @dataclass(frozen=True)
 class Shape:
-    paths: Paths
-    id: str
-    registered_at: int
-    indexed_from: str
+    paths: Paths = stored_as("paths")
+    id: str = stored_as("id")
+    registered_at: int = stored_as("registered_at")
+    indexed_from: str = stored_as("indexed_from")
     """Events with earlier ids may lack their pointers."""
-    sealed: bool = False
+    sealed: bool = stored_as("sealed", absent=False)
     """Until it is, so may those that were being emitted while it was registered."""
-    shards: int = 1
+    shards: int = stored_as("shards", absent=1)
 
 
 @dataclass(frozen=True)
@@ -59,19 +68,19 @@ class Shapes:
 class Waiter(Record):
     kind: ClassVar[str] = "waiter"
 
-    channel: str
-    run: str
-    position: str
-    name: str = ""
-    shape: str = ""
-    revision: int = 0
+    channel: str = stored_as("channel")
+    run: str = stored_as("run")
+    position: str = stored_as("position")
+    name: str = stored_as("name", absent="")
+    shape: str = stored_as("shape", absent="")
+    revision: int = stored_as("revision", absent=0)
     """That of the step record which was written with it."""
-    cursor: str = ""
-    seen: str = ""
+    cursor: str = stored_as("cursor", absent="")
+    seen: str = stored_as("seen", absent="")
     """A digest of the pointers after the cursor, when the worker looked."""
-    armed: str = ""
-    deadline: int | None = None
-    role: str = "only"
+    armed: str = stored_as("armed", absent="")
+    deadline: int | None = stored_as("deadline", absent=None)
+    role: str = stored_as("role", absent="only")
     """`only` source of its wait, one of `several`, or a `candidate` that the worker must judge."""
 
     @property
@@ -111,13 +120,13 @@ class Channels:
             return Shapes(name)
         check_format(item)
         stored = json.loads(item["shapes"]["S"])
-        shapes = (from_fields(Shape, shape | {"paths": tuple(map(tuple, shape["paths"]))}) for shape in stored)
+        shapes = (from_stored(Shape, shape | {"paths": tuple(map(tuple, shape["paths"]))}) for shape in stored)
         return Shapes(name, tuple(shapes), int(item["revision"]["N"]))
 
     def replace_shapes(self, old: Shapes, shapes: Iterable[Shape]) -> Shapes | None:
         """Store `shapes` in place of `old`. None if they have changed since they were read."""
         new = Shapes(old.name, tuple(shapes), old.revision + 1)
-        text = json.dumps([dataclasses.asdict(shape) for shape in new.all], separators=(",", ":"))
+        text = json.dumps([to_stored(shape) for shape in new.all], separators=(",", ":"))
         item = new_item("shapes", (f"shapes#{old.name}", "shapes"), shapes=text, revision=new.revision)
         write = put(item, "#revision = :read" if old.revision else IS_NEW, read=old.revision)
         return new if self._table.commit_if(write) else None

@@ -13,7 +13,7 @@ from crux_cloud.values._durations import HOUR
 from crux_cloud.values._errors import StoreError
 from crux_cloud.values._records import Event, Receipt
 
-from ._items import Key, Record
+from ._items import Key, Record, stored_as
 from ._table import Table
 from ._values import Values
 from ._writes import IS_NEW, Write, put
@@ -23,22 +23,22 @@ from ._writes import IS_NEW, Write, put
 class EventRecord(Record):
     kind: ClassVar[str] = "event"
 
-    id: str
-    name: str
-    payload: str
-    receipt: str = ""
+    id: str = stored_as("id")
+    name: str = stored_as("name")
+    payload: str = stored_as("payload")
+    receipt: str = stored_as("receipt", absent="")
     """What the emit answered, for an emitter that never heard that it had succeeded."""
-    depth: int = 0
-    cause: str | None = None
+    depth: int = stored_as("depth", absent=0)
+    cause: str | None = stored_as("cause", absent=None)
     """The run, or the event whose subscriber, emitted it."""
-    key_hash: str | None = None
-    shapes: frozenset[str] = frozenset()
+    key_hash: str | None = stored_as("key_hash", absent=None)
+    shapes: frozenset[str] = stored_as("shapes", absent=frozenset())
     """Those that the emitter knew of. Settling covers the rest."""
-    woke: frozenset[str] = frozenset()
-    inert: bool = False
+    woke: frozenset[str] = stored_as("woke", absent=frozenset())
+    inert: bool = stored_as("inert", absent=False)
     """Triggers no run: it announces the last in a chain of failing handlers of failures."""
 
-    expiring: bool = False
+    expiring: bool = stored_as("expiring", absent=False)
     """Retention has removed all but this item and its payload."""
 
     @property
@@ -50,10 +50,10 @@ class EventRecord(Record):
 class KeyRecord(Record):
     kind: ClassVar[str] = "key"
 
-    key_hash: str
-    answer: str
+    key_hash: str = stored_as("key_hash")
+    answer: str = stored_as("answer")
     """The receipt of an event, or the id of a run."""
-    digests: frozenset[str] = frozenset()
+    digests: frozenset[str] = stored_as("digests", absent=frozenset())
 
     @property
     def key(self) -> Key:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from crux_cloud.values._errors import StoreError
 
@@ -59,9 +59,42 @@ def check_format(item: Item) -> None:
         )
 
 
+def stored_as(name: str, absent: Any = dataclasses.MISSING) -> Any:
+    """Pin a field's stored name, and what it means when it is `absent`.
+
+    Both are part of the format, and tests/formats holds them. The field's name in Python is free to change.
+    """
+    return dataclasses.field(default=absent, metadata={"stored_as": name})
+
+
+class StoredField(NamedTuple):
+    python_name: str
+    absent: Any
+
+
+def _read_layout(kind: Any) -> dict[str, StoredField]:
+    """By stored name."""
+    return {each.metadata["stored_as"]: StoredField(each.name, each.default) for each in dataclasses.fields(kind)}
+
+
+layout_of: Callable[[type], dict[str, StoredField]] = functools.cache(_read_layout)
+
+
+def to_stored(value: object, *names: str) -> dict[str, Any]:
+    """Its fields by their stored names: all of them, or those named."""
+    layout = layout_of(type(value))
+    return {name: getattr(value, layout[name].python_name) for name in names or layout}
+
+
+def from_stored(kind: type[T], fields: Mapping[str, Any]) -> T:
+    """Fields that only a newer version knows are left out."""
+    layout = layout_of(kind)
+    return kind(**{layout[name].python_name: value for name, value in fields.items() if name in layout})
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Record:
-    """A dataclass with an attribute for each field that isn't at its default."""
+    """An item, with an attribute for each field that has another value than its absence would mean."""
 
     kind: ClassVar[str]
 
@@ -74,22 +107,17 @@ class Record:
         return 1
 
     def to_item(self, **extra: Any) -> Item:
-        fields = _defaults(type(self)).items()
-        changed = {name: value for name, default in fields if (value := getattr(self, name)) != default}
-        return new_item(self.kind, self.key, self.format_version, **changed, **extra)
+        layout = layout_of(type(self))
+        present = {name: value for name, value in to_stored(self).items() if value != layout[name].absent}
+        return new_item(self.kind, self.key, self.format_version, **present, **extra)
 
     @classmethod
     def from_item(cls, item: Item) -> Self:
         check_format(item)
-        names = _defaults(cls)
-        return cls(**{name: from_attribute(value) for name, value in item.items() if name in names})
-
-
-def _read_defaults(record: Any) -> dict[str, Any]:
-    return {field.name: field.default for field in dataclasses.fields(record)}
-
-
-_defaults: Callable[[type], dict[str, Any]] = functools.cache(_read_defaults)
+        layout = layout_of(cls)
+        return cls(
+            **{layout[name].python_name: from_attribute(value) for name, value in item.items() if name in layout}
+        )
 
 
 def shard_of(id_: str, shards: int) -> int:

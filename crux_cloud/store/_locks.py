@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from ._items import Key, Record
+from ._items import Key, Record, stored_as
 from ._table import Table
 from ._writes import IS_NEW, Write, put
 
@@ -14,12 +14,12 @@ from ._writes import IS_NEW, Write, put
 class LockRecord(Record):
     kind: ClassVar[str] = "lock"
 
-    name: str
-    revision: int = 0
-    run: str | None = None
+    name: str = stored_as("name")
+    revision: int = stored_as("revision", absent=0)
+    run: str | None = stored_as("run", absent=None)
     """Its last holder, which may have ended."""
-    tick: int | None = None
-    cursor: str = ""
+    tick: int | None = stored_as("tick", absent=None)
+    cursor: str = stored_as("cursor", absent="")
 
     @property
     def key(self) -> Key:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ._items import Key, Record
+from ._items import Key, Record, stored_as
 from ._table import Table
 from ._writes import IS_NEW, Write, assign, put
 
@@ -15,14 +15,14 @@ from ._writes import IS_NEW, Write, assign, put
 class MachineRecord(Record):
     kind: ClassVar[str] = "machine"
 
-    machine: str
-    id: str
-    state: str
-    created: str
+    machine: str = stored_as("machine")
+    id: str = stored_as("id")
+    state: str = stored_as("state")
+    created: str = stored_as("created")
     """A token of the call that created it, by which that call knows its own write."""
-    version: int
+    version: int = stored_as("version")
     """How many transitions it has made."""
-    last_event: str | None = None
+    last_event: str | None = stored_as("last_event", absent=None)
     """The id of the event that announced the latest. Release 0.1 didn't write it."""
 
     @property
@@ -34,13 +34,13 @@ class MachineRecord(Record):
 class TransitionRecord(Record):
     kind: ClassVar[str] = "transition"
 
-    machine: str
-    id: str
-    version: int
-    from_state: str
-    to_state: str
-    sent: str
-    event: str
+    machine: str = stored_as("machine")
+    id: str = stored_as("id")
+    version: int = stored_as("version")
+    from_state: str = stored_as("from_state")
+    to_state: str = stored_as("to_state")
+    sent: str = stored_as("sent")
+    event: str = stored_as("event")
 
     @property
     def key(self) -> Key:

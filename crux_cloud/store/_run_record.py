@@ -10,7 +10,7 @@ from crux_cloud.values._durations import SECOND
 from crux_cloud.values._json import digest
 from crux_cloud.values._records import LIVE, Status
 
-from ._items import Key, Record
+from ._items import Key, Record, stored_as
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
@@ -20,55 +20,55 @@ LEASE_GRACE = 5 * SECOND
 class RunRecord(Record):
     kind: ClassVar[str] = "run"
 
-    id: str
-    workflow: str
-    status: Status
-    version: int = 1
-    input: str | None = None
-    event: str | None = None
+    id: str = stored_as("id")
+    workflow: str = stored_as("workflow")
+    status: Status = stored_as("status")
+    version: int = stored_as("version", absent=1)
+    input: str | None = stored_as("input", absent=None)
+    event: str | None = stored_as("event", absent=None)
     """The event that triggered it, which is then its input."""
-    candidate: bool = False
+    candidate: bool = stored_as("candidate", absent=False)
     """A predicate has yet to accept that event."""
-    tick: int | None = None
-    not_before: int | None = None
-    parent: str | None = None
-    parent_position: str = ""
-    depth: int = 0
-    cause: str | None = None
-    key_hash: str | None = None
-    lock: str | None = None
+    tick: int | None = stored_as("tick", absent=None)
+    not_before: int | None = stored_as("not_before", absent=None)
+    parent: str | None = stored_as("parent", absent=None)
+    parent_position: str = stored_as("parent_position", absent="")
+    depth: int = stored_as("depth", absent=0)
+    cause: str | None = stored_as("cause", absent=None)
+    key_hash: str | None = stored_as("key_hash", absent=None)
+    lock: str | None = stored_as("lock", absent=None)
     """The hash of its `key=`, once it holds that."""
 
-    touched: frozenset[int] = frozenset()
+    touched: frozenset[int] = stored_as("touched", absent=frozenset())
     """The slots of the steps for which it was woken since the last claim."""
-    woken_at: int | None = None
-    lease: str | None = None
-    lease_until: int | None = None
-    parked_by: str | None = None
+    woken_at: int | None = stored_as("woken_at", absent=None)
+    lease: str | None = stored_as("lease", absent=None)
+    lease_until: int | None = stored_as("lease_until", absent=None)
+    parked_by: str | None = stored_as("parked_by", absent=None)
     """The last lease, if it ended in good order: then `touched` tells all that has changed since."""
-    wake_at: int | None = None
-    open_from: str | None = None
+    wake_at: int | None = stored_as("wake_at", absent=None)
+    open_from: str | None = stored_as("open_from", absent=None)
     """Where its journal has waits or children for the watchdog to check."""
-    due_at: int | None = None
-    watchdog: int | None = None
+    due_at: int | None = stored_as("due_at", absent=None)
+    watchdog: int | None = stored_as("watchdog", absent=None)
     """A copy of `due_at` while that is near. A wake-up then needn't move it."""
-    checks: int = 0
-    resends: int = 0
-    stalls: int = 0
-    stalled_since: int | None = None
-    stall_mark: int = 0
-    stall_reason: str | None = None
-    epoch: int = 0
+    checks: int = stored_as("checks", absent=0)
+    resends: int = stored_as("resends", absent=0)
+    stalls: int = stored_as("stalls", absent=0)
+    stalled_since: int | None = stored_as("stalled_since", absent=None)
+    stall_mark: int = stored_as("stall_mark", absent=0)
+    stall_reason: str | None = stored_as("stall_reason", absent=None)
+    epoch: int = stored_as("epoch", absent=0)
     """How often it was retried."""
 
-    ended: str | None = None
-    output: str | None = None
-    error: str | None = None
-    failed_at: str | None = None
+    ended: str | None = stored_as("ended", absent=None)
+    output: str | None = stored_as("output", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    failed_at: str | None = stored_as("failed_at", absent=None)
     """The position of the step whose failure ended it."""
-    closing: str | None = None
+    closing: str | None = stored_as("closing", absent=None)
     """Set on a run that has ended but may still have waiters or children."""
-    expiring: bool = False
+    expiring: bool = stored_as("expiring", absent=False)
     """Retention has begun to remove it."""
 
     @property
@@ -109,9 +109,9 @@ class RunRecord(Record):
 class InputRecord(Record):
     kind: ClassVar[str] = "input"
 
-    run: str
-    input: str
-    exact: bool = False
+    run: str = stored_as("run")
+    input: str = stored_as("input")
+    exact: bool = stored_as("exact", absent=False)
     """It has types that JSON lacks."""
 
     @property

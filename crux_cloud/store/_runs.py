@@ -12,8 +12,9 @@ from typing import Any
 
 from crux_cloud.values import _clock
 from crux_cloud.values._durations import MINUTE
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
-from ._items import shard_of
+from ._items import shard_of, to_stored
 from ._run_record import LEASE_GRACE, InputRecord, RunRecord, input_key, run_key
 from ._steps import slot_of
 from ._table import RefusedError, Table
@@ -124,7 +125,8 @@ class Runs:
         """Park the run, unless something has woken it since the claim."""
         fields = {"status": "waiting", "parked_by": run.lease, "wake_at": wake_at, "open_from": open_from}
         far_timer = wake_at if open_from is None else None
-        when = f"{_HOLDS_LEASE} AND attribute_not_exists(#touched)"
+        is_guarded = Safeguard.SUSPEND_GUARD not in SWITCHED_OFF
+        when = f"{_HOLDS_LEASE} AND attribute_not_exists(#touched)" if is_guarded else _HOLDS_LEASE
         return assign(run.key, self._released(run, far_timer) | _NOT_STALLED | fields, when, lease=run.lease)
 
     def requeue(self, run: RunRecord, positions: Collection[str]) -> Write:
@@ -137,7 +139,7 @@ class Runs:
 
     def stall(self, run: RunRecord, wake_at: int) -> Write:
         """Park a run that is getting nowhere, with its stall fields as given."""
-        fields = {name: getattr(run, name) for name in _NOT_STALLED} | {"status": "waiting", "wake_at": wake_at}
+        fields = to_stored(run, *_NOT_STALLED) | {"status": "waiting", "wake_at": wake_at}
         return assign(run.key, self._released(run, wake_at) | fields, _HOLDS_LEASE, lease=run.lease)
 
     def _released(self, run: RunRecord, timer: int | None = None) -> dict[str, Any]:
@@ -152,7 +154,7 @@ class Runs:
     def end(self, run: RunRecord, *, by_worker: bool) -> Write:
         """Store the outcome that `run` holds. A run that is `closing` stays due until `close`."""
         outcome = ("status", "ended", "output", "error", "failed_at")
-        fields = _RELEASED | _NOT_STALLED | _NOT_DUE | {name: getattr(run, name) for name in outcome}
+        fields = _RELEASED | _NOT_STALLED | _NOT_DUE | to_stored(run, *outcome)
         fields["touched"] = None
         if run.closing:
             fields |= _due(run, _clock.now() + WATCHDOG, near=True) | {"closing": run.closing}
@@ -175,13 +177,14 @@ class Runs:
             run.key, fields | fresh | due, "#ended = :ended AND attribute_not_exists(#expiring)", ended=run.ended
         )
 
-    def postpone(self, run: RunRecord, due_at: int, **counts: int) -> Write:
+    def postpone(self, run: RunRecord, due_at: int, *, checks: int | None = None, resends: int | None = None) -> Write:
         """Move `due_at`, unless the run has moved since it was read."""
-        unchanged = {name: getattr(run, name) for name in ("status", "due_at", "lease", "parked_by")}
+        unchanged = to_stored(run, "status", "due_at", "lease", "parked_by")
         when = " AND ".join(
             f"attribute_not_exists(#{name})" if value is None else f"#{name} = :{name}"
             for name, value in unchanged.items()
         )
+        counts = {name: count for name, count in (("checks", checks), ("resends", resends)) if count is not None}
         near = due_at <= _clock.now() + WATCHDOG
         return assign(run.key, _due(run, due_at, near=near) | counts, when, **unchanged)
 

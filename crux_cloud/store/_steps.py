@@ -9,14 +9,15 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from crux_cloud.values._matching import Match
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._channels import Waiter
 from ._events import EventRecord
-from ._items import Key, Record
+from ._items import Key, Record, stored_as, to_stored
 from ._table import Table
 from ._values import Values
 from ._writes import IS_NEW, Write, assign, put
@@ -29,31 +30,31 @@ _INLINE_PAYLOAD = 400
 class StepRecord(Record):
     kind: ClassVar[str] = "step"
 
-    run: str
-    position: str
-    name: str
-    method: str
-    started_at: int
-    status: str = "running"
+    run: str = stored_as("run")
+    position: str = stored_as("position")
+    name: str = stored_as("name")
+    method: str = stored_as("method")
+    started_at: int = stored_as("started_at")
+    status: str = stored_as("status", absent="running")
     """`running`, `waiting`, `retrying`, `completed` or `failed`."""
-    revision: int = 0
+    revision: int = stored_as("revision", absent=0)
     """0 until it is stored."""
-    finished_at: int | None = None
-    attempts: int = 0
-    forgiven: int = 0
+    finished_at: int | None = stored_as("finished_at", absent=None)
+    attempts: int = stored_as("attempts", absent=0)
+    forgiven: int = stored_as("forgiven", absent=0)
     """Attempts from before the run was retried."""
-    result: str | None = None
-    error: str | None = None
-    wake_at: int | None = None
-    sources: str | None = None
+    result: str | None = stored_as("result", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    wake_at: int | None = stored_as("wake_at", absent=None)
+    sources: str | None = stored_as("sources", absent=None)
     """What a wait listens to: see `write_sources`."""
-    after: str = ""
+    after: str = stored_as("after", absent="")
     """Where a wait's window opens. For `run` and `now`, the step's own place among ids."""
-    cursor: str = ""
-    event: str | None = None
-    event_name: str | None = None
-    child: str | None = None
-    branches: int = 0
+    cursor: str = stored_as("cursor", absent="")
+    event: str | None = stored_as("event", absent=None)
+    event_name: str | None = stored_as("event_name", absent=None)
+    child: str | None = stored_as("child", absent=None)
+    branches: int = stored_as("branches", absent=0)
 
     @property
     def key(self) -> Key:
@@ -72,6 +73,12 @@ class StepRecord(Record):
             (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
             for name, conditions, *_ in json.loads(self.sources or "[]")
         ]
+
+    def ended_by(self, event: EventRecord, now: int) -> StepRecord:
+        """A wait that has received `event`."""
+        is_small = len(event.payload.encode()) <= _INLINE_PAYLOAD and not Values.in_s3(event.payload)
+        payload = event.payload if is_small else None
+        return replace(self, status="completed", finished_at=now, event=event.id, event_name=event.name, result=payload)
 
     def inline_event(self) -> EventRecord:
         """The event that a wait received, where its payload was copied to `result`."""
@@ -94,16 +101,7 @@ def slot_of(position: str) -> int:
     return zlib.crc32(position.encode()) % 100_000_000
 
 
-def received(event: EventRecord, now: int) -> dict[str, Any]:
-    """The fields of a wait that `event` has ended."""
-    is_small = len(event.payload.encode()) <= _INLINE_PAYLOAD and not Values.in_s3(event.payload)
-    payload = event.payload if is_small else None
-    return {"status": "completed", "finished_at": now, "event": event.id, "event_name": event.name, "result": payload}
-
-
 class Steps:
-    received = staticmethod(received)
-
     def __init__(self, table: Table) -> None:
         self._table = table
 
@@ -117,10 +115,13 @@ class Steps:
 
     def save(self, record: StepRecord) -> Write:
         """Store a record over the revision before it: the first writer wins."""
+        if Safeguard.FIRST_WRITER_WINS in SWITCHED_OFF:
+            return put(record.to_item())
         previous = record.revision - 1
         return put(record.to_item(), "#revision = :previous" if previous else IS_NEW, previous=previous)
 
     def deliver(self, waiter: Waiter, event: EventRecord, now: int) -> Write:
         """End a wait, unless its worker has ended it or armed it anew since `waiter` was read."""
-        fields = {**received(event, now), "revision": waiter.revision + 1}
+        wait = StepRecord(waiter.run, waiter.position, "", "", 0, revision=waiter.revision + 1).ended_by(event, now)
+        fields = to_stored(wait, "status", "finished_at", "event", "event_name", "result", "revision")
         return assign(_step_key(waiter.run, waiter.position), fields, "#revision = :armed", armed=waiter.revision)

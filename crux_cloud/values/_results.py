@@ -41,7 +41,16 @@ def _read_datetime(form: list[Any]) -> datetime:
     return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
 
 
-RECORDS = (Event, Failure, Receipt, Run, StepInfo, Transition, Wait)
+# The tags are part of the format, and so are these classes' field names, which are public.
+RECORDS: dict[type, str] = {
+    Event: "Event",
+    Failure: "Failure",
+    Receipt: "Receipt",
+    Run: "Run",
+    StepInfo: "StepInfo",
+    Transition: "Transition",
+    Wait: "Wait",
+}
 SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
     datetime: (_write_datetime, _read_datetime),
@@ -53,7 +62,7 @@ SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS: dict[str, Callable[[Any], Any]] = {
     **{kind.__name__: read for kind, (_, read) in SCALARS.items()},
     **{kind.__name__: kind for kind in (tuple, set, frozenset, dict)},
-    **{kind.__name__: partial(from_fields, kind) for kind in RECORDS},
+    **{tag: partial(from_fields, kind) for kind, tag in RECORDS.items()},
 }
 
 
@@ -105,7 +114,7 @@ def _tagged(value: Any, path: Path, walk: Walk) -> Any:
     if kind in SCALARS:
         return {"$": kind.__name__, "v": SCALARS[kind][0](value)}
     if kind in RECORDS:
-        return {"$": kind.__name__, "v": _tagged(vars(value), path, walk)}
+        return {"$": RECORDS[kind], "v": _tagged(vars(value), path, walk)}
     if kind in (list, tuple, set, frozenset):
         parts = list(value)
     elif kind is dict:

@@ -7,6 +7,7 @@ import functools
 from crux_cloud.events._settling import Settling
 from crux_cloud.events._subscribers import messages_for
 from crux_cloud.store import EventRecord, Queue, RunRecord, Waiter
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._dispatch import message_after
 from ._engine import Engine
@@ -32,7 +33,8 @@ class Relay:
             self._names.add(new.name)
             payload = functools.cache(lambda: self._store.events.payload(new))
             self._deliveries += messages_for(self._subscribers, new, payload)
-            self._settling.event(new, payload)
+            if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:
+                self._settling.event(new, payload)
         elif isinstance(new, Waiter):
             self._names.add(new.name)
             self._waiters.append(new)
@@ -43,5 +45,6 @@ class Relay:
     def finish(self) -> None:
         self._run_queue.send(self._messages)
         self._subscriber_queue.send(self._deliveries)
-        self._settling.waiters(self._waiters)
+        if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
+            self._settling.waiters(self._waiters)
         self._store.catalog.note("events", self._names)

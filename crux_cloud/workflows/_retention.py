@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from crux_cloud.store import RunRecord, Store, remove_event, remove_run
+from crux_cloud.store import RunRecord, Store, from_stored, remove_event, remove_run, stored_as, to_stored
 from crux_cloud.values import _clock, _parallel
 from crux_cloud.values._durations import HOUR
 from crux_cloud.values._matching import log_channel
-from crux_cloud.values._records import from_fields
 
 _BATCH = 100
 
@@ -21,14 +20,14 @@ _BATCH = 100
 class _Round:
     """Runs first, and then events. It is stored, so that one sweep can go on where the last one stopped."""
 
-    cutoff: int
-    horizon: int
+    cutoff: int = stored_as("cutoff")
+    horizon: int = stored_as("horizon")
     """Events stay from this time on: a run that is kept may need any since its creation."""
-    last_horizon: int = 0
+    last_horizon: int = stored_as("last_horizon", absent=0)
     """A run that fails or is retried moves in the index, and one round can miss it. So two must agree."""
-    after_run: str | None = ""
+    after_run: str | None = stored_as("after_run", absent="")
     """None once the runs are done."""
-    after_name: str = ""
+    after_name: str = stored_as("after_name", absent="")
 
 
 def apply_retention(store: Store, retention: int, has_time: Callable[[], bool]) -> None:
@@ -36,11 +35,13 @@ def apply_retention(store: Store, retention: int, has_time: Callable[[], bool]) 
     lock, now = store.locks.get("retention"), _clock.now()
     if lock.tick is not None and lock.tick > now:
         return
-    stored = from_fields(_Round, json.loads(lock.cursor)) if lock.cursor else _Round(0, 0)
+    stored = from_stored(_Round, json.loads(lock.cursor)) if lock.cursor else _Round(0, 0)
     is_under_way = lock.cursor and lock.tick is None
     state = stored if is_under_way else _Round(now - retention, now - retention, last_horizon=stored.horizon)
     is_done = _remove_runs(store, state, has_time) and _remove_all_events(store, state, has_time)
-    store.table.commit_if(store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(vars(state))))
+    store.table.commit_if(
+        store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(to_stored(state)))
+    )
 
 
 def _remove_runs(store: Store, state: _Round, has_time: Callable[[], bool]) -> bool:

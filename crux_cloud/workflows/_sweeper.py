@@ -12,6 +12,7 @@ from crux_cloud.store import WATCHDOG, Queue, RunRecord, Store
 from crux_cloud.values import _clock, _parallel
 from crux_cloud.values._durations import DAY, HOUR, MINUTE, SECOND
 from crux_cloud.values._errors import StoreError
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._cron import start_due_tick
 from ._dispatch import message_for
@@ -57,7 +58,7 @@ def _is_due(run: RunRecord, now: int) -> bool:
 
 
 def _needs_worker(run: RunRecord, now: int) -> bool:
-    return run.needs_worker_since(now) is not None
+    return run.needs_worker_since(now) is not None and Safeguard.WATCHDOG not in SWITCHED_OFF
 
 
 def _timer_is_near(run: RunRecord, now: int) -> bool:

@@ -19,6 +19,7 @@ from crux_cloud.values import _clock
 from crux_cloud.values._errors import ConfigError, SignalError
 from crux_cloud.values._matching import Match
 from crux_cloud.values._records import Event
+from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
 
 from ._branch import Branch, is_due, revised
 from ._turn import Arming
@@ -91,14 +92,15 @@ class Waiting:
         # Everything that had settled by an earlier wait's outcome has been received, and needn't be read again.
         settled = branch.reached.get((sources, record.after), 0) - SETTLING
         cursor = max(record.after, _clock.bound(settled), record.cursor if unchanged else "")
-        found = self._oldest(record, (sources, record.after), cursor)
+        skips_look = timed_out and Safeguard.SCAN_BEFORE_TIMEOUT in SWITCHED_OFF
+        found = Sighting(cursor, seen={}) if skips_look else self._oldest(record, (sources, record.after), cursor)
         disarm = map(self.store.channels.disarm, record.waiters())
         if isinstance(found, EventRecord):
-            outcome = self.store.steps.received(found, _clock.now())
+            ended = record.ended_by(found, _clock.now())
             if found.id < _clock.bound(branch.turn.run.created_at):
                 # Retention keeps what came since the run's creation, so an older event is copied.
-                outcome["result"] = branch.keep(self.store.values.read(found.payload))
-            return branch.save(record, *disarm, sources=sources, **outcome)
+                ended = replace(ended, result=branch.keep(self.store.values.read(found.payload)))
+            return branch.save(ended, *disarm, sources=sources, result=ended.result)
         if timed_out and found.seen is not None:
             return branch.save(record, *disarm, sources=sources, status="completed")
         self._arm(record, revised(record, status="waiting", sources=sources, cursor=found.cursor), found)

@@ -10,13 +10,13 @@ from contextlib import nullcontext
 from functools import partial
 
 from tests.soak.run import run_seed
-from tests.soak.safeguards import SAFEGUARDS
+from tests.soak.safeguards import Safeguard, without
 
 
-def attempt(without, seed):
+def attempt(safeguard, seed):
     logging.disable(logging.WARNING)
     try:
-        with SAFEGUARDS[without]() if without else nullcontext():
+        with without(safeguard) if safeguard else nullcontext():
             cloud, requests = run_seed(seed)
     except Exception as error:
         return seed, Counter(), f"{type(error).__name__}: {error}"
@@ -29,7 +29,7 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--processes", type=int)
     parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
-    parser.add_argument("--without", choices=SAFEGUARDS, help="remove a safeguard, to find seeds that notice")
+    parser.add_argument("--without", choices=[each.value for each in Safeguard], help="switch off a safeguard")
     options = parser.parse_args()
     if options.seed is not None:
         print(run_seed(options.seed)[0].trace())

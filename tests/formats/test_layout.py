@@ -1,0 +1,23 @@
+"""Each stored field's name, and what its absence means. A line may be added to layout.txt, but none may change."""
+
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+from crux_cloud.store._channels import Shape
+from crux_cloud.store._items import Record, layout_of
+from crux_cloud.values._results import RECORDS
+from crux_cloud.workflows._retention import _Round
+
+
+def layout():
+    # A dataclass with slots leaves its first draft among the subclasses for a while.
+    kinds = {kind.kind: kind for kind in Record.__subclasses__() if "__slots__" in vars(kind)}
+    for label, kind in (kinds | {"shape": Shape, "retention": _Round}).items():
+        for name, field in layout_of(kind).items():
+            yield f"{label}.{name}" + ("" if field.absent is MISSING else f" = {field.absent!r}")
+    for kind, tag in RECORDS.items():
+        yield from (f"{tag}.{field.name}" for field in fields(kind))
+
+
+def test_no_stored_name_or_default_has_changed():
+    assert sorted(layout()) == Path(__file__).with_name("layout.txt").read_text().splitlines()
