@@ -480,7 +480,7 @@ Resources:
                 Action: sqs:SendMessage
                 Resource: !GetAtt IngestDeadLetters.Arn
 
-  # ---- Relay: settles events and waiters, and turns queued runs into messages.
+  # ---- Relay: reconciles events and waiters, and turns queued runs into messages.
 
   RelayFunction:
     Type: AWS::Serverless::Function

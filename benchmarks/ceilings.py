@@ -3,7 +3,7 @@
 from collections import Counter
 
 from benchmarks.job import warm_cloud
-from crux_cloud.workflows._sweeper import LOOK_AHEAD
+from crux_cloud._background.sweeper import LOOK_AHEAD
 
 A_PARTITION_TAKES = {"read units": 3000, "table write units": 1000, "index write units": 1000}
 COUNT = 2000
@@ -16,12 +16,12 @@ ROUND_TRIP = 0.02
 def ceiling(cloud, action):
     """How many of `action(n)` a second, and what limits that."""
     load = Counter()
-    cloud._meter.on_load = lambda unit, partition, count: load.update({(unit, partition): count})
+    cloud._stack.meter.on_load = lambda unit, partition, count: load.update({(unit, partition): count})
     for n in range(COUNT):
         action(n)
         if n % BATCH == BATCH - 1:
             cloud.advance("1s")
-    cloud._meter.on_load = None
+    cloud._stack.meter.on_load = None
     rate, unit, partition = min(
         (A_PARTITION_TAKES[unit] * COUNT / count, unit, name) for (unit, name), count in load.items()
     )

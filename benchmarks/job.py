@@ -19,7 +19,7 @@ def warm_cloud():
                 app, lambda _, status: cloud.advance(wait if status == "waiting" else 0), **extra
             )
 
-        run_id, _ = job("2m")  # Long enough to seal the shape.
+        run_id, _ = job("2m")  # Long enough for the shape to catch up.
         assert app.runs.wait(run_id, timeout=0) == 5
         cloud.invoke("sweeper", {})
         yield app, cloud, job

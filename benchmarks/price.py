@@ -1,7 +1,7 @@
 """Prices, from metered requests. Jobs run one at a time, so no invocation or message is shared."""
 
 from benchmarks.job import warm_cloud
-from crux_cloud.testing._cost import PRICES
+from crux_cloud.testing._billing.cost import PRICES
 
 MINUTES_A_MONTH = 30 * 24 * 60
 GB_SECOND = 0.0000133334
@@ -24,6 +24,6 @@ def idle_month():
     with warm_cloud() as (_, cloud, _):
         before = cloud.cost()
         cloud.invoke("sweeper", {})
-        compute = SWEEP_SECONDS * cloud._functions["sweeper"].memory / 1024 * GB_SECOND
-        polls = len(cloud._queues) * IDLE_POLLS_A_MINUTE * PRICES["queue requests"] / 1e6
+        compute = SWEEP_SECONDS * cloud._stack.functions["sweeper"].memory / 1024 * GB_SECOND
+        polls = len(cloud._stack.queues) * IDLE_POLLS_A_MINUTE * PRICES["queue requests"] / 1e6
         return ((cloud.cost() - before).dollars + compute) * MINUTES_A_MONTH, polls * MINUTES_A_MONTH

@@ -15,10 +15,10 @@ from unittest.mock import patch
 from botocore.client import BaseClient
 
 from benchmarks.job import warm_cloud
-from crux_cloud import store
-from crux_cloud.store._aws import client
+from crux_cloud._services.aws import aws_client
+from crux_cloud._store.store import disconnect
 from crux_cloud.testing._environment import dummy_account, environment
-from crux_cloud.testing._functions import Function
+from crux_cloud.testing._lambda.functions import Function
 
 JOBS = 50
 ROOT = Path(__file__).parents[1]
@@ -126,10 +126,11 @@ def _boto3_ms(exchanges):
         try:
             with environment(dummy_account() | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}):
                 return median_ms(
-                    lambda: [getattr(client(s), name)(**params) for s, name, params in calls], clock=time.thread_time
+                    lambda: [getattr(aws_client(s), name)(**params) for s, name, params in calls],
+                    clock=time.thread_time,
                 )
         finally:
-            store.disconnect()
+            disconnect()
             process.kill()
 
 
@@ -142,7 +143,7 @@ peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_tex
 print((time.perf_counter() - began) * 1000, int(peak) / 1024)
 """
 BARE = "import boto3; boto3.client('dynamodb')"
-WORKER = "import handlers.worker, crux_cloud.store._aws as aws; aws.client('dynamodb')"
+WORKER = "import handlers.worker, crux_cloud._services.aws as aws; aws.aws_client('dynamodb')"
 
 
 def cold_starts(times=15):

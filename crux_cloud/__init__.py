@@ -1,16 +1,11 @@
 """Durable events and workflows on your own AWS account."""
 
-from .app import App
-from .client import Client
-from .events._forwarding import to_eventbridge
-from .events._signals import Signal, View
-from .machines._machine import Machine
-from .values._errors import (
+from ._app import App
+from ._client import Client
+from ._errors import (
     ConfigError,
     CruxError,
     Issue,
-    NonRetryableError,
-    RetryAfterError,
     RunError,
     SignalError,
     StepError,
@@ -18,9 +13,11 @@ from .values._errors import (
     TransitionError,
     WriteError,
 )
-from .values._records import Event, Failure, InboundEvent, Receipt, Run, StepInfo, Transition, Wait
-from .workflows._step import Step
-from .workflows._workflow import Workflow
+from ._events import Signal, View, to_eventbridge
+from ._machines import Machine
+from ._types import Event, Failure, InboundEvent, Receipt, Run, StepInfo, Transition, Wait
+from ._user_code import NonRetryableError, RetryAfterError
+from ._workflows import Step, Workflow
 
 __all__ = [
     "App",

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from crux_cloud.testing._template import ACCOUNT, REGION
+from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT, REGION
 
 # Lambda itself uses these, to deliver to a function and to keep its logs and failures.
 PLATFORM = ("logs:*", "dynamodb:*Stream*", "dynamodb:GetRecords", "dynamodb:GetShardIterator")
@@ -23,7 +23,7 @@ def as_list(value):
 def grants(cloud, function, without=()):
     """Each (action, resource) of the function's role."""
     resources = [each for each in cloud._template.resources if each.id not in without]
-    (role,) = (each for each in resources if each.arn == cloud._functions[function].resource.properties["Role"])
+    (role,) = (each for each in resources if each.arn == cloud._stack.functions[function].resource.properties["Role"])
     managed = [each.properties for each in resources if each.ref in role.properties.get("ManagedPolicyArns", ())]
     return {
         (action, resource)

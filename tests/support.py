@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from botocore.exceptions import ReadTimeoutError
 
-from crux_cloud.testing._functions import Death
+from crux_cloud.testing._account.invocations import Death
 
 
 def dynamodb(requests, function=...):

@@ -69,3 +69,11 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
         assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)], anchor
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_files_that_guide_a_newcomer_exist(page):
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?|_\w+\.py)`", (ROOT / page).read_text(encoding="utf-8"))
+    places = [ROOT, ROOT / "crux_cloud", ROOT / "crux_cloud/_workflows"]
+    assert len(paths) > 10
+    assert [path for path in paths if not any((place / path).exists() for place in places)] == []

@@ -77,7 +77,7 @@ def test_every_granted_action_is_used(app, cloud):
     assert missing(cloud, requests) == set()
     assert {
         (function, *grant)
-        for function in cloud._functions
+        for function in cloud._stack.functions
         for grant in grants(cloud, function, without=["AppAccess"])  # That one is the user's.
         if not any(covers(grant, need) for need in used[function])
     } == set()

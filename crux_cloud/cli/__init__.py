@@ -7,7 +7,7 @@ _LOCAL_EXTRA = {"click", "localstack_client", "moto", "rich", "time_machine", "w
 
 def main() -> None:
     try:
-        from crux_cloud.cli._main import crux
+        from ._main import crux
 
         crux(prog_name="crux")
     except ModuleNotFoundError as error:

@@ -9,10 +9,11 @@ import click
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.utils import redirect
 
-from crux_cloud.cli._main import printable
-from crux_cloud.cli._serving import listen, serving
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.operations import deployed
+
+from ._main import printable
+from ._serving import listen, serving
 
 
 @click.command()

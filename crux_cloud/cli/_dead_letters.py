@@ -2,8 +2,7 @@
 
 import click
 
-from crux_cloud.cli.operating._connection import Call, connected
-from crux_cloud.cli.operating._output import json_option, moment, print_json, remark, say, table
+from .operating import Call, connected, json_option, moment, print_json, remark, say, table
 
 _KINDS = click.Choice(["subscribers", "ingest", "stream"])
 

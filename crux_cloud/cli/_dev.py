@@ -13,17 +13,13 @@ from typing import NoReturn
 import click
 from localstack_client.config import get_service_endpoint  # type: ignore[import-untyped]
 
-from crux_cloud.app import App
-from crux_cloud.cli._serving import listen, serving
-from crux_cloud.cli.dev._console import capture_logs, say
-from crux_cloud.cli.dev._narrator import Narrator
-from crux_cloud.cli.dev._project import Project
-from crux_cloud.cli.dev._secrets import answering, read_secrets
-from crux_cloud.cli.dev._server import DevServer
+from crux_cloud._app import App
+from crux_cloud._errors import ConfigError
 from crux_cloud.dashboard import Dashboard
-from crux_cloud.testing import _template
-from crux_cloud.testing._live import LiveCloud
-from crux_cloud.values._errors import ConfigError
+from crux_cloud.testing import LiveCloud
+
+from ._serving import listen, serving
+from .dev import DevServer, Narrator, Project, answering, capture_logs, read_secrets, say
 
 
 def _pairs(_context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -53,7 +49,7 @@ def command(app: str | None, port: int, localstack: bool, secrets: dict[str, str
     APP is module:attribute. The default is the App parameter of ./template.yaml.
     """
     template = Path("template.yaml")
-    declared = _template.defaults(template) if template.is_file() else {}
+    declared = LiveCloud.parameter_defaults(template) if template.is_file() else {}
     if not (app := app or parameters.get("App") or declared.get("App")):
         raise ConfigError(
             "There is no template.yaml with an App parameter here. Name the app, as in `crux dev shop:app`, "
@@ -92,7 +88,7 @@ def _localstack_url() -> str:
 
 def _serve(cloud: LiveCloud, project: Project, listener: socket, secrets: Mapping[str, str]) -> None:
     server = DevServer(cloud)
-    cloud.watch(Narrator().tell)
+    Narrator().start()
     for where, reason in cloud.skipped.items():
         say("warning", f"Left out {where}: {reason} can't be read locally")
     saves = project.saves()

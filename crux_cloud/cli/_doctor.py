@@ -4,9 +4,8 @@ import sys
 
 import click
 
-from crux_cloud.cli._exits import Exit
-from crux_cloud.cli.operating._connection import Call, Json, connected
-from crux_cloud.cli.operating._output import heading, json_option, moment, print_json, say, table
+from ._exits import Exit
+from .operating import Call, Json, connected, heading, json_option, moment, print_json, say, table
 
 
 @click.command()

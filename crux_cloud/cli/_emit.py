@@ -11,15 +11,27 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from crux_cloud.cli._exits import Exit
-from crux_cloud.cli._main import printable
-from crux_cloud.cli.operating._bulk import Account, Bulk
-from crux_cloud.cli.operating._connection import Call, connected
-from crux_cloud.cli.operating._output import json_option, print_json, remark, say
-from crux_cloud.cli.operating._payloads import Line, key_in, read_lines, read_payload, text_of
-from crux_cloud.values._errors import SignalError
-from crux_cloud.values._json import MAX_BYTES, too_large
-from crux_cloud.values._names import check_name
+from crux_cloud._codec import MAX_BYTES, too_large
+from crux_cloud._errors import SignalError
+from crux_cloud._util import check_name
+
+from ._exits import Exit
+from ._main import printable
+from .operating import (
+    Account,
+    Bulk,
+    Call,
+    Line,
+    connected,
+    json_option,
+    key_in,
+    print_json,
+    read_lines,
+    read_payload,
+    remark,
+    say,
+    text_of,
+)
 
 # Indentation and UTF-16 make a file larger than its payload.
 _MAX_FILE = 8 * MAX_BYTES

@@ -5,14 +5,27 @@ from itertools import islice
 
 import click
 
-from crux_cloud.cli.operating import _output
-from crux_cloud.cli.operating._connection import Call, connected
-from crux_cloud.cli.operating._output import json_option, limit_option, moment, print_json, remark, say
-from crux_cloud.cli.operating._pages import gather
-from crux_cloud.cli.operating._tail import follow
-from crux_cloud.values import _clock
-from crux_cloud.values._durations import to_millis
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._errors import ConfigError
+from crux_cloud._util import is_id, to_millis
+
+from .operating import (
+    Call,
+    brief,
+    cause,
+    connected,
+    facts,
+    follow,
+    gather,
+    heading,
+    json_option,
+    limit_option,
+    moment,
+    print_json,
+    remark,
+    run_table,
+    say,
+    table,
+)
 
 
 @click.group()
@@ -28,7 +41,7 @@ def command() -> None:
 @connected
 def list_events(call: Call, pattern: str, before: str | None, limit: int, as_json: bool) -> None:
     """List events, newest first. PATTERN is a name, or such as 'order.*'."""
-    if before is not None and not _clock.is_id(before):
+    if before is not None and not is_id(before):
         raise click.BadParameter("give an event's id.", param_hint="--before")
     page = gather(call, "events", limit, before, pattern=pattern)
     if page["names_left_out"]:
@@ -37,7 +50,7 @@ def list_events(call: Call, pattern: str, before: str | None, limit: int, as_jso
         print_json(page)
         return
     rows = ([each["id"], moment(each["emitted_at"]), each["name"], each["preview"]] for each in page["events"])
-    _output.table(["EVENT", "EMITTED", "NAME", "PAYLOAD"], rows, f"No event matches {pattern}.")
+    table(["EVENT", "EMITTED", "NAME", "PAYLOAD"], rows, f"No event matches {pattern}.")
     if page["next"]:
         remark(f"For older ones, add --before {page['next']}")
 
@@ -53,13 +66,13 @@ def show(call: Call, event_id: str, as_json: bool) -> None:
         print_json(event)
         return
     say(f"Event {event['id']}: {event['name']}", bold=True)
-    _output.facts({"Emitted": moment(event["emitted_at"]), "Cause": _output.cause(event["cause"])})
-    _output.heading("Payload")
+    facts({"Emitted": moment(event["emitted_at"]), "Cause": cause(event["cause"])})
+    heading("Payload")
     for line in json.dumps(event["payload"], indent=2, ensure_ascii=False).split("\n"):
         say(line)
     for consequence in ("started", "woke"):
-        _output.heading(consequence.title() if event[consequence] else f"It {consequence} no run.")
-        _output.run_table(event[consequence])
+        heading(consequence.title() if event[consequence] else f"It {consequence} no run.")
+        run_table(event[consequence])
     if event["deferred"]:
         say(f"Up to {event['deferred']:,} more were woken just after it was stored.")
 
@@ -80,4 +93,4 @@ def tail(call: Call, pattern: str, since: str | None, limit: int | None, as_json
         if as_json:
             print_json(event)
         else:
-            say(f"{event['id']}  {moment(event['emitted_at'])}  {event['name']}  {_output.brief(event['payload'])}")
+            say(f"{event['id']}  {moment(event['emitted_at'])}  {event['name']}  {brief(event['payload'])}")

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from crux_cloud.values._errors import CruxError, StoreError
+from crux_cloud._errors import CruxError, StoreError
 
 
 class Exit(IntEnum):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-from crux_cloud.cli._requirement import given_source, installed_source
+from crux_cloud._errors import ConfigError, quote
 from crux_cloud.cli.upgrading import BASELINE, Baseline, library_files
-from crux_cloud.values._errors import ConfigError, quote
+
+from ._requirement import given_source, installed_source
 
 # It names the stack too, so CloudFormation's rule applies. The length leaves room in the names derived from it.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,63}")

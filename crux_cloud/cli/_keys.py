@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from crux_cloud.cli.operating._output import json_option, print_json, table
-from crux_cloud.events._api_keys import GRANTS, create_key
-from crux_cloud.store import Location, connect
-from crux_cloud.values import _clock
-from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud._errors import ConfigError, quote
+from crux_cloud._http import GRANTS, create_key
+from crux_cloud._store import Location, connect
+from crux_cloud._util import to_datetime
+
+from .operating import json_option, print_json, table
 
 _stack = click.option("--stack", required=True, envvar="CRUX_STACK", help="The deployed stack's name.")
 
@@ -38,7 +39,7 @@ def list_keys(stack: str, as_json: bool) -> None:
     keys: list[dict[str, Any]] = [
         {
             "id": key.id,
-            "created": _clock.to_datetime(key.created_at).date().isoformat(),
+            "created": to_datetime(key.created_at).date().isoformat(),
             "grants": sorted(key.grants),
             "patterns": sorted(key.patterns),
             "name": key.name,

@@ -2,8 +2,7 @@
 
 import click
 
-from crux_cloud.cli.operating._connection import Call, connected
-from crux_cloud.cli.operating._output import facts, json_option, moment, print_json, say, table
+from .operating import Call, connected, facts, json_option, moment, print_json, say, table
 
 
 @click.group()

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from crux_cloud.cli._exits import Exit, exit_for
-from crux_cloud.values._errors import CruxError
+from crux_cloud._errors import CruxError
+
+from ._exits import Exit, exit_for
 
 # Each has a module of its name, with a click command named `command`. It is imported only when used, and not for
 # --help, since moto alone takes a second.

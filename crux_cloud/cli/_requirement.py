@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._errors import ConfigError
 
 _REMEDY = "Give --requirement the path or URL of its wheel, its checkout or its repository (git+https://...)."
 

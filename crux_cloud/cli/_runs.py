@@ -5,14 +5,24 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from crux_cloud.cli._exits import Exit, exit_for
-from crux_cloud.cli.operating._connection import Call, Json, connected
-from crux_cloud.cli.operating._output import json_option, limit_option, print_json, remark, run_table, say
-from crux_cloud.cli.operating._pages import gather
-from crux_cloud.cli.operating._timeline import show_run
-from crux_cloud.values._errors import CruxError, RunError, quote
-from crux_cloud.values._names import RESERVED
-from crux_cloud.values._records import STATUSES
+from crux_cloud._errors import CruxError, RunError, quote
+from crux_cloud._types import STATUSES
+from crux_cloud._util import RESERVED
+
+from ._exits import Exit, exit_for
+from .operating import (
+    Call,
+    Json,
+    connected,
+    gather,
+    json_option,
+    limit_option,
+    print_json,
+    remark,
+    run_table,
+    say,
+    show_run,
+)
 
 
 @click.group()

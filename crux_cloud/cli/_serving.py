@@ -13,7 +13,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Response
 
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._errors import ConfigError
 
 _ADDRESS = "127.0.0.1"
 # Any port, since a forwarded one may differ. A foreign name that resolves to loopback is what this keeps out.

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from crux_cloud.cli._exits import Exit
-from crux_cloud.cli.operating._output import say
+from crux_cloud._errors import ConfigError, quote
 from crux_cloud.cli.upgrading import Edit, Plan
-from crux_cloud.values._errors import ConfigError, quote
+
+from ._exits import Exit
+from .operating import say
 
 _SIDES = ("mine", "library")
 

@@ -8,9 +8,9 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from crux_cloud._codec import compact_json, parse_json
+from crux_cloud._errors import ConfigError, SignalError, quote
 from crux_cloud.operations import OPERATIONS, Operator
-from crux_cloud.values import _json
-from crux_cloud.values._errors import ConfigError, SignalError, quote
 
 _MAX_LIMIT = 10_000
 
@@ -36,8 +36,8 @@ def call(operator: Operator, name: str, body: bytes) -> str:
 
 def _parsed(body: bytes) -> dict[str, Any]:
     try:
-        arguments = _json.parse(body)
-        _json.dumps(arguments).encode()  # JSON can spell half a surrogate pair, which isn't text.
+        arguments = parse_json(body)
+        compact_json(arguments).encode()  # JSON can spell half a surrogate pair, which isn't text.
     except (SignalError, UnicodeError, RecursionError):
         raise _refusal("The body is not valid JSON in UTF-8.") from None
     if not isinstance(arguments, dict):

@@ -13,9 +13,9 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.utils import redirect
 from werkzeug.wrappers import Request, Response
 
+from crux_cloud._errors import CruxError
+from crux_cloud._http import to_problem
 from crux_cloud.operations import Operator, Target
-from crux_cloud.values._errors import CruxError
-from crux_cloud.values._problems import to_problem
 
 from ._calls import call
 

@@ -1,7 +1,29 @@
 """A few CloudWatch metrics. Their one dimension is the stack, so their price doesn't grow with the data."""
 
+from __future__ import annotations
 
-def count(metric: str, value: int = 1) -> None:
+from crux_cloud._observer import RunEnded, RunStalled, SweepEnded, listen
+
+
+def publish_metrics() -> None:
+    listen(RunEnded, _run_ended)
+    listen(RunStalled, _run_stalled)
+    listen(SweepEnded, _sweep_ended)
+
+
+def _run_ended(ended: RunEnded) -> None:
+    _count("RunsFailed", int(ended.run.status == "failed"))
+
+
+def _run_stalled(_: RunStalled) -> None:
+    _count("RunsStalled", 1)
+
+
+def _sweep_ended(ended: SweepEnded) -> None:
+    _count("RunsOverdue", ended.overdue_runs)
+
+
+def _count(metric: str, value: int) -> None:
     """Nothing is written for zero, so a healthy stack pays neither for the metric nor for the import."""
     if value:
         from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit

@@ -10,10 +10,10 @@ from typing import Any
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.logging.utils import copy_config_to_registered_loggers
 
-from crux_cloud.app import App
-from crux_cloud.store import Location
-from crux_cloud.values._errors import ConfigError, quote
-from crux_cloud.values._raised import fault_of
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import ConfigError, quote
+from crux_cloud._store import Location
+from crux_cloud._user_code import fault_of
 
 Json = dict[str, Any]
 
@@ -23,7 +23,7 @@ def load_app(reference: str | None = None) -> App:
     if reference is None:
         app = load_app(setting("CRUX_APP"))
         # A stack's stream and queues serve its own table, whatever stack= or table= says for use from outside.
-        app._location = Location()
+        runtime_of(app).bus.location = Location()
         return app
     module, _, attribute = reference.partition(":")
     found = getattr(importlib.import_module(module), attribute, None) if module and attribute else None

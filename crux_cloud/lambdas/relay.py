@@ -6,23 +6,24 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType
 
-from crux_cloud.app import App
-from crux_cloud.store import Queue, changed_records
-from crux_cloud.workflows._relay import Relay
+from crux_cloud._app import App, runtime_of
+from crux_cloud._background import Relay
+from crux_cloud._services import Queue
+from crux_cloud._store import changed_records
 
 from ._setup import Json, setting, structured_logs
 
 
 class RelayHandler:
     def __init__(self, app: App) -> None:
-        self._app = app
+        self._runtime = runtime_of(app)
         self._runs = Queue(setting("CRUX_RUN_QUEUE_URL"))
         self._subscribers = Queue(setting("CRUX_SUBSCRIBER_QUEUE_URL"))
         self._logger = structured_logs()
 
     def __call__(self, event: Json, context: Any) -> None:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        relay = Relay(self._app._engine, self._runs, self._subscribers)
+        relay = Relay(self._runtime.bus, self._runs, self._subscribers)
         batch = BatchProcessor(EventType.DynamoDBStreams, raise_on_entire_batch_failure=False)
         with batch(event["Records"], lambda record: relay.take(*changed_records(record["dynamodb"]))):
             batch.process()

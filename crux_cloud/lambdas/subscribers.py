@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import json
-import logging
 from typing import Any
 
 from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
 
-from crux_cloud.app import App
-from crux_cloud.events._subscribers import retry_delay
-from crux_cloud.store import Queue
-from crux_cloud.values._errors import ConfigError, CruxError
-from crux_cloud.values._raised import fault_of
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import CruxError
+from crux_cloud._events import deliver_to_subscriber, redelivery_delay
+from crux_cloud._observer import SubscriberFailed, tell
+from crux_cloud._services import Queue
 
 from ._setup import Json, setting, structured_logs
-
-logger = logging.getLogger("crux_cloud")
 
 
 class SubscribersHandler:
     def __init__(self, app: App) -> None:
-        self._bus = app._bus
+        self._runtime = runtime_of(app)
         self._queue = Queue(setting("CRUX_SUBSCRIBER_QUEUE_URL"))
         self._logger = structured_logs()
 
@@ -35,14 +32,10 @@ class SubscribersHandler:
     def _deliver(self, record: Any) -> None:
         message = json.loads(record["body"])
         try:
-            subscriber = self._bus.subscribers.get(message["subscriber"])
-            if subscriber is None:
-                raise ConfigError(f"The deployed code has no subscriber named {message['subscriber']!r}.")
-            subscriber.deliver(self._bus.store, message["event"])
+            deliver_to_subscriber(self._runtime.bus, message["subscriber"], message["event"])
         except Exception as error:
             tries = int(record["attributes"]["ApproximateReceiveCount"])
-            context = {"subscriber": message["subscriber"], "event_id": message["event"], "attempt": tries}
-            logger.warning("A subscriber failed", extra=context | fault_of(error))
-            self._queue.hide(record["receiptHandle"], retry_delay(error, tries))
+            tell(SubscriberFailed(message["subscriber"], message["event"], tries, error))
+            self._queue.hide(record["receiptHandle"], redelivery_delay(error, tries))
             # Not the error itself, whose text the batch processor would ask for: making that can fail too.
             raise CruxError("A subscriber failed.") from None

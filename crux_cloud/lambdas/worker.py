@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from crux_cloud.app import App
-from crux_cloud.workflows._worker import Worker
+from crux_cloud._app import App, runtime_of
+from crux_cloud._workflows import Worker
 
-from ._metrics import count
+from ._metrics import publish_metrics
 from ._setup import Json, structured_logs
 
 
@@ -16,7 +16,8 @@ class WorkerHandler:
     """A batch is one message, since a run may take the whole invocation. If it raises, that one comes again."""
 
     def __init__(self, app: App) -> None:
-        self._worker = Worker(app._engine, count)
+        self._worker = Worker(runtime_of(app).workflows)
+        publish_metrics()
         self._logger = structured_logs()
 
     def __call__(self, event: Json, context: Any) -> Json:

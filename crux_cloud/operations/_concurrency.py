@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from crux_cloud.store import queue_caps, unreserved_concurrency
-from crux_cloud.values._errors import StoreError
+from crux_cloud._errors import StoreError
+from crux_cloud._services import queue_caps, unreserved_concurrency
 
 from ._target import Target
 

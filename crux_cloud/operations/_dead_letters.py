@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from crux_cloud.store import DeadLetters, FailedBatch, FailedBatches, Queue, Received, function_name
-from crux_cloud.values._errors import ConfigError, CruxError, quote
+from crux_cloud._errors import ConfigError, CruxError, on_behalf_of, quote
+from crux_cloud._services import FailedBatch, FailedBatches, Queue, Received, function_name
+from crux_cloud._store import DeadLetters
 
 from ._runs import when
 from ._target import Json, Target
@@ -84,7 +85,7 @@ def _redrive_batches(target: Target, key: str | None) -> Iterator[int]:
             yield 1
     if failures:
         told = f"{len(keys) - len(failures):,} batches were redriven, and {len(failures):,} stay. The first: "
-        raise CruxError(told + str(failures[0]), code=failures[0].code)._on_behalf_of(failures[0])
+        raise on_behalf_of(failures[0], CruxError(told + str(failures[0]), code=failures[0].code))
 
 
 def _consumer(target: Target, batch: FailedBatch) -> str:

@@ -8,12 +8,11 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from crux_cloud.lambdas.api._documents import as_json
-from crux_cloud.store import RunRecord, StepRecord, Store
-from crux_cloud.values._json import canonical
-from crux_cloud.values._matching import MISSING, FieldPath, Match, log_channel, value_at
-from crux_cloud.values._records import Event
-from crux_cloud.workflows._journal import branch_of
+from crux_cloud._codec import MISSING, FieldPath, Match, canonical, log_channel, value_at
+from crux_cloud._http import as_json
+from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._types import Event
+from crux_cloud._workflows import branch_of
 
 from ._target import Json
 

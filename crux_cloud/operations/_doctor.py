@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from crux_cloud._manifest import STACK_VERSION, library_version
-from crux_cloud.events._shapes import MAX_SHAPES, register
-from crux_cloud.store import Shape, StepRecord, Store
-from crux_cloud.values import _clock
-from crux_cloud.values._durations import MINUTE
-from crux_cloud.values._errors import ConfigError, quote
-from crux_cloud.values._matching import Paths
-from crux_cloud.values._names import check_name
-from crux_cloud.workflows._sweeper import OVERDUE
+from crux_cloud._background import OVERDUE
+from crux_cloud._codec import Paths
+from crux_cloud._errors import ConfigError, quote
+from crux_cloud._events import MAX_SHAPES, register_shape
+from crux_cloud._release import STACK_VERSION, library_version
+from crux_cloud._store import Shape, StepRecord, Store
+from crux_cloud._util import MINUTE, check_name, now_millis
+from crux_cloud.operations import _dead_letters
 
-from . import _dead_letters
 from ._concurrency import check_concurrency
 from ._runs import when
 from ._target import Json, Target
@@ -56,7 +54,7 @@ def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
         remedy = "" if same else f", and this is {library_version()}. Use the same version for both"
         yield "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
 
-    now = _clock.now()
+    now = now_millis()
     due = store.runs.get_many(id_ for id_, _ in islice(store.runs.due(now + 6 * 60 * MINUTE), _RUNS_EXAMINED))
     runs = [run for run in due if run.due_at is not None]
     unswept = [run for run in runs if (run.due_at or now) < now - 5 * MINUTE]
@@ -100,7 +98,7 @@ def retire_shape(store: Store, name: str, shape_id: str) -> None:
     if user := next(_waits_on(store, name, shape.paths), None):
         raise ConfigError(f"Run {user.run} still waits on that shape, so it stays.", code="shape_in_use")
     _replace(store, name, shape, None)
-    for wait in _waits_on(store, name, shape.paths):  # Armed meanwhile. Its next look registers the shape again.
+    for wait in _waits_on(store, name, shape.paths):  # Armed meanwhile. Its next scan registers the shape again.
         store.table.commit_if(store.runs.wake(wait.run, [wait.position]))
 
 
@@ -114,7 +112,7 @@ def set_shards(store: Store, name: str, shape_id: str, shards: int) -> None:
 def _find(store: Store, name: str, shape_id: str) -> Shape:
     check_name(name, "Event name", reserved=True)
     if shape_id == "log":
-        return register(store, name, ())[1]
+        return register_shape(store, name, ())[1]
     for shape in store.channels.shapes(name).all:
         if shape.id == shape_id:
             return shape
@@ -122,7 +120,7 @@ def _find(store: Store, name: str, shape_id: str) -> Shape:
 
 
 def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
-    patience = store.table.patience()
+    budget = store.table.budget()
     while True:
         shapes = store.channels.shapes(name)
         others = [known for known in shapes.all if known.id != shape.id]
@@ -131,7 +129,7 @@ def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
         ]
         if store.channels.replace_shapes(shapes, [*others, *grown]):
             return
-        patience.wait("the shapes kept changing")
+        budget.wait("the shapes kept changing")
 
 
 def _waits_on(store: Store, name: str, paths: Paths) -> Iterator[StepRecord]:

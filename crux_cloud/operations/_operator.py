@@ -6,18 +6,15 @@ import heapq
 from itertools import islice
 from typing import Any
 
-from crux_cloud.events._shapes import SETTLING
-from crux_cloud.lambdas.api._documents import as_json
-from crux_cloud.store import EventRecord, RunRecord
-from crux_cloud.values import _clock
-from crux_cloud.values._errors import ConfigError, SignalError, TransitionError, quote
-from crux_cloud.values._matching import log_channel
-from crux_cloud.values._names import RESERVED, Pattern, check_label, check_name
-from crux_cloud.workflows._keys import lock_of
-from crux_cloud.workflows._retry import retry
-from crux_cloud.workflows._runs import page_of_runs
+from crux_cloud._codec import log_channel
+from crux_cloud._errors import ConfigError, SignalError, TransitionError, quote
+from crux_cloud._events import COMMIT_WINDOW
+from crux_cloud._http import as_json
+from crux_cloud._store import EventRecord, RunRecord
+from crux_cloud._util import RESERVED, Pattern, check_label, check_name, id_bound, is_id, now_millis, time_of
+from crux_cloud._workflows import Runs, lock_of, page_of_runs, require_run, retry_run
+from crux_cloud.operations import _dead_letters, _doctor
 
-from . import _dead_letters, _doctor
 from ._runs import cause_of, details, summary, when
 from ._target import Json, Target
 
@@ -29,8 +26,8 @@ _HISTORY = 200
 class Operator:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._app = target.app()
-        self._store = self._app._bus.store
+        self._runtime = target.runtime()
+        self._store = self._runtime.store
 
     def overview(self) -> Json:
         """`signals` maps a name to its JSON Schema; `machines` a name to its `initial` and `transitions`."""
@@ -38,7 +35,7 @@ class Operator:
         return {
             "target": self._target.name,
             "app": manifest.get("app"),
-            "now": when(_clock.now()),
+            "now": when(now_millis()),
             "can_skip": self._target.skip is not None,
             "workflows": [name for name in self._workflows() if not name.startswith(RESERVED)],
             "event_names": self._event_names(),
@@ -50,28 +47,28 @@ class Operator:
         self, workflow: str | None = None, status: str | None = None, before: str | None = None, limit: int = 50
     ) -> Json:
         """Newest first. A page can be short, or empty, and still have a `next`."""
-        found, following = page_of_runs(self._app._engine, workflow, status, before, limit, self._workflows())
+        found, following = page_of_runs(self._runtime.workflows, workflow, status, before, limit, self._workflows())
         return {"runs": list(map(summary, found)), "next": following}
 
     def find(self, text: str) -> Json:
         """The run with this id, the event with this id and its runs, and the last run to hold this `key=`."""
         store, text = self._store, check_label(text.strip(), "The text to find")
-        event = store.events.get(text) if _clock.is_id(text) else None
+        event = store.events.get(text) if is_id(text) else None
         holders = [store.locks.get(lock_of(workflow, text)).run for workflow in self._workflows()]
-        ids = [*([text] if _clock.is_id(text) else []), *filter(None, holders)]
+        ids = [*([text] if is_id(text) else []), *filter(None, holders)]
         runs = [*store.runs.get_many(ids), *(self._started_by(event) if event else ())]
         return {"runs": list(map(summary, runs)), "events": [self._event_summary(event)] if event else []}
 
     def run(self, id: str, large_values: bool = False) -> Json:
         """A `Run`, with its cause, its children's states, and for each of its first waits the events that missed."""
-        return details(self._store, self._app.runs._require(id), large_values=large_values)
+        return details(self._store, require_run(self._runtime.bus, id), large_values=large_values)
 
     def cancel(self, id: str) -> Json:
-        return {"cancelled": self._app.runs.cancel(id)}
+        return {"cancelled": Runs(self._runtime.workflows).cancel(id)}
 
     def retry(self, id: str) -> Json:
-        retry(self._store, self._app.runs._require(id))
-        return summary(self._app.runs._require(id))
+        retry_run(self._store, require_run(self._runtime.bus, id))
+        return summary(require_run(self._runtime.bus, id))
 
     def events(self, pattern: str = "**", before: str | None = None, after: str | None = None, limit: int = 50) -> Json:
         """Newest first, between two ids or times (12 hex digits of milliseconds), with a preview of each payload."""
@@ -100,20 +97,20 @@ class Operator:
         matcher, store = Pattern(pattern), self._store
         names = {*self._manifest().get("signals", ()), *store.catalog.names("events")} if "*" in pattern else {pattern}
         shards = {name: store.channels.shapes(name).log_shards for name in names if matcher.matches(name)}
-        now = _clock.now()  # After a read, which checks this host's clock.
-        after = after or _clock.bound(now - SETTLING)
+        now = now_millis()  # After a read, which checks this host's clock.
+        after = after or id_bound(now - COMMIT_WINDOW)
         reads = (store.channels.pointers(log_channel(name), count, after) for name, count in shards.items())
         return {"ids": list(heapq.merge(*reads)), "names": sorted(shards), "now": now}
 
     def read_events(self, ids: list[str]) -> Json:
         """With their whole payloads."""
         events = self._store.events
-        return {"events": [as_json(events.open(event)) for event in events.get_many(filter(_clock.is_id, ids))]}
+        return {"events": [as_json(events.open(event)) for event in events.get_many(filter(is_id, ids))]}
 
     def event(self, id: str) -> Json:
         """`woke` has the runs that its own transaction woke. `deferred` more may have been woken just after."""
         store = self._store
-        event = store.events.get(id) if _clock.is_id(check_label(id, "Event id", SignalError)) else None
+        event = store.events.get(id) if is_id(check_label(id, "Event id", SignalError)) else None
         if event is None or event.expiring:
             raise SignalError(f"There is no event {quote(id)}.", code="not_found")
         document: Json = as_json(store.events.open(event))
@@ -140,7 +137,7 @@ class Operator:
             raise TransitionError(f"There is no {name} {quote(id)}.", code="not_found")
         history = [
             {"from_state": each.from_state, "to_state": each.to_state, "event": each.sent, "event_id": each.event}
-            | {"at": when(_clock.time_of(each.event))}
+            | {"at": when(time_of(each.event))}
             for each in islice(machines.history(name, id, _HISTORY), _HISTORY)
         ]
         definition = self._manifest().get("machines", {}).get(name, {"initial": None, "transitions": {}})
@@ -185,7 +182,7 @@ class Operator:
         if self._target.skip is None:
             raise ConfigError("Time can be skipped only in `crux dev`.")
         self._target.skip(duration)
-        return {"now": when(_clock.now())}
+        return {"now": when(now_millis())}
 
     def _manifest(self) -> Json:
         return self._target.manifest() or {}
@@ -210,7 +207,7 @@ class Operator:
         return {
             "id": event.id,
             "name": event.name,
-            "emitted_at": when(_clock.time_of(event.id)),
+            "emitted_at": when(time_of(event.id)),
             "preview": preview[:300],
         }
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from crux_cloud.lambdas.api._documents import as_json
-from crux_cloud.store import RunRecord, Store
-from crux_cloud.values import _clock
-from crux_cloud.values._records import Run
-from crux_cloud.workflows import _failures
-from crux_cloud.workflows._report import report, status_of
+from crux_cloud._http import as_json
+from crux_cloud._store import RunRecord, Store
+from crux_cloud._types import Run
+from crux_cloud._util import now_millis, time_of, to_datetime
+from crux_cloud._workflows import read_failure, report_run, status_of
 
 from ._diagnosis import explain
 from ._target import Json
@@ -18,7 +17,7 @@ _WAITS_EXPLAINED = 10
 
 
 def when(millis: int | None) -> Any:
-    return None if millis is None else as_json(_clock.to_datetime(millis))
+    return None if millis is None else as_json(to_datetime(millis))
 
 
 def summary(run: RunRecord) -> Json:
@@ -27,8 +26,8 @@ def summary(run: RunRecord) -> Json:
         "workflow": run.workflow,
         "status": status_of(run),
         "created_at": when(run.created_at),
-        "finished_at": when(_clock.time_of(run.ended) if run.ended else None),
-        "reason": _failures.read(run.error).message[:300] if run.error else run.stall_reason,
+        "finished_at": when(time_of(run.ended) if run.ended else None),
+        "reason": read_failure(run.error).message[:300] if run.error else run.stall_reason,
         "parent_id": run.parent,
     }
 
@@ -43,7 +42,7 @@ def cause_of(store: Store, cause: str | None) -> Json | None:
 
 def details(store: Store, run: RunRecord, *, large_values: bool) -> Json:
     records = list(store.steps.read(run.id))
-    found: Run = report(store if large_values else store.without_large_values(), run, None, records)
+    found: Run = report_run(store if large_values else store.without_large_values(), run, None, records)
     document: Json = as_json(found)
     children = {child.id: summary(child) for child in store.runs.get_many(filter(None, (r.child for r in records)))}
     for step in document["steps"]:
@@ -57,11 +56,11 @@ def details(store: Store, run: RunRecord, *, large_values: bool) -> Json:
     return document | {
         "cause": cause_of(store, run.cause),
         "starts_at": when(run.not_before),
-        "retries": run.epoch,
+        "retries": run.retries,
         "stall": {"tries": run.stalls, "since": when(run.stalled_since), "reason": run.stall_reason}
         if run.stalls
         else None,
-        "needs_worker_since": when(run.needs_worker_since(_clock.now())),
+        "needs_worker_since": when(run.needs_worker_since(now_millis())),
         "cancel_on": [
             {"source": name, "match": match.as_json() or None}
             for record, name, match in open_sources

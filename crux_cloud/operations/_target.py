@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from crux_cloud.app import App
-from crux_cloud.store import Location, connect, invoke_function, stack_outputs
-from crux_cloud.values._durations import Duration
-from crux_cloud.values._errors import ConfigError
-from crux_cloud.values._json import dumps
-from crux_cloud.values._problems import from_problem
+from crux_cloud._app import App, runtime_of
+from crux_cloud._codec import compact_json
+from crux_cloud._errors import ConfigError
+from crux_cloud._http import from_problem
+from crux_cloud._runtime import Runtime
+from crux_cloud._services import invoke_function, stack_outputs
+from crux_cloud._store import Location, connect
+from crux_cloud._util import Duration
 
 Json = dict[str, Any]
 
@@ -33,9 +35,9 @@ class Target:
     def output(self, name: str) -> str:
         return _output(self.outputs, name)
 
-    def app(self) -> App:
+    def runtime(self) -> Runtime:
         """One with nothing declared, which is all that reading, cancelling and retrying need."""
-        return App("operator", table=self.output("TableName"), bucket=self.output("BucketName"))
+        return runtime_of(App("operator", table=self.output("TableName"), bucket=self.output("BucketName")))
 
     def call_api(self, method: str, path: str, body: Any = None, key: str | None = None) -> Any:
         """For what only the app's code can check. Invoking the function works whichever way its routes are closed."""
@@ -48,7 +50,7 @@ class Target:
                 "http": {"method": method},
                 "authorizer": {"iam": {"via": "invoke"}},
             },
-            "body": dumps(body),
+            "body": compact_json(body),
         }
         answer = self.invoke("api", event)
         document = json.loads(answer["body"])

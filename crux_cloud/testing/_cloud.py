@@ -3,51 +3,44 @@
 import os
 import sys
 import time
-import uuid
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from json import dumps
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+from typing import Any, ClassVar, Self
 from unittest.mock import patch
 
 import boto3
 
-from crux_cloud import store
-from crux_cloud.testing import _template
-from crux_cloud.testing._backend import Backend
-from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cost import Cost
-from crux_cloud.testing._emulator import Emulator, place_at
-from crux_cloud.testing._environment import dummy_account, environment
-from crux_cloud.testing._faults import Faults
-from crux_cloud.testing._functions import Function, variables
-from crux_cloud.testing._gateway import Gateway, Response
-from crux_cloud.testing._meter import Meter
-from crux_cloud.testing._moto import Account, Change
-from crux_cloud.testing._queue import Queue
-from crux_cloud.testing._requests import Interceptor, Request, Requests
-from crux_cloud.testing._stream import Stream
-from crux_cloud.testing._template import ACCOUNT, REGION, Json, Resource
-from crux_cloud.testing._timers import Timers
-from crux_cloud.testing._webhooks import signed_delivery
-from crux_cloud.values import _clock as engine_clock
-from crux_cloud.values._calling import check_function
-from crux_cloud.values._durations import to_millis
-from crux_cloud.values._errors import ConfigError, CruxError
-from crux_cloud.values._names import RESERVED
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import ConfigError, CruxError
+from crux_cloud._release import stack_root
+from crux_cloud._store import Location, disconnect
+from crux_cloud._user_code import check_function
+from crux_cloud._util import Duration, ProcessClock, from_datetime, to_millis, use_clock
+from crux_cloud._workflows import Schedule
 
-if TYPE_CHECKING:
-    from crux_cloud.app import App
-    from crux_cloud.testing._simulator import SimulatedCloud
+from ._account import Interceptor, Request, place_at
+from ._billing import Cost
+from ._clock import Clock
+from ._cloudformation import Json, load_template
+from ._environment import dummy_account, environment
+from ._faults import Faults
+from ._gateway import Response
+from ._lambda import variables
+from ._simulator import Simulator
+from ._stack import Stack
+from ._webhooks import signed_delivery
 
 _APP_MODULE = "_crux_local_app"
+# Ids hold the time, and choose shards, so a seed replays only from the same start.
+_SIMULATED_START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-class _Unhurried(engine_clock.Clock):
+class _Unhurried(ProcessClock):
     def pause(self, seconds: float) -> None:
         """The cloud's time stands still, so a pause between tries only lets other threads go on."""
         time.sleep(0)
@@ -64,23 +57,12 @@ class LocalCloud:
 
     _entered: ClassVar["LocalCloud | None"] = None
     _clock_type: ClassVar[type[Clock]] = Clock
-    _engine_clock_type: ClassVar[type[engine_clock.Clock]] = _Unhurried
+    _engine_clock_type: ClassVar[type[ProcessClock]] = _Unhurried
     _functions_overlap: ClassVar[bool] = False
-
-    @overload
-    def __new__(cls, app: "App", *, faults: Faults, **options: Any) -> "SimulatedCloud": ...
-    @overload
-    def __new__(cls, app: "App", **options: Any) -> Self: ...
-    def __new__(cls, app: "App", *, faults: Faults | None = None, **options: Any) -> Any:
-        if faults is None:
-            return super().__new__(cls)
-        from crux_cloud.testing._simulator import SimulatedCloud
-
-        return super().__new__(SimulatedCloud)
 
     def __init__(
         self,
-        app: "App",
+        app: App,
         *,
         faults: Faults | None = None,
         template: str | os.PathLike[str] | None = None,
@@ -89,13 +71,18 @@ class LocalCloud:
         start: datetime | None = None,
         max_invocations: int = 50_000,
     ) -> None:
-        self._start = None if start is None else engine_clock.from_datetime(start, "start")
+        if faults is not None and endpoint_url:
+            raise ConfigError("faults= needs the built-in emulator, so it can't go with endpoint_url=.")
+        self._faults = faults
+        self._simulator: Simulator | None = None
+        start = start or (None if faults is None else _SIMULATED_START)
+        self._start = None if start is None else from_datetime(start, "start")
         self._app = app
         self._max_invocations = max_invocations
         place = None if endpoint_url is None else place_at(endpoint_url)
         self.endpoint_url = place.queue_host if place else None
-        path = _template.stack_root() if template is None else Path(template)
-        self._template = _template.load(path, tuple((parameters or {}).items()), place)
+        path = stack_root() if template is None else Path(template)
+        self._template = load_template(path, tuple((parameters or {}).items()), place)
         self.outputs = dict(self._template.outputs)
         self.skipped = dict(self._template.skipped)
         self.table_name = self._template.outputs["TableName"]
@@ -104,38 +91,49 @@ class LocalCloud:
     def __enter__(self) -> Self:
         if LocalCloud._entered:
             raise ConfigError("Another LocalCloud is open, and a process has only one clock", code="cloud_open")
-        self._build()
-        with ExitStack() as stack:
-            stack.enter_context(patch.object(LocalCloud, "_entered", self))
-            stack.enter_context(environment(dummy_account() | self._variables()))
-            stack.enter_context(self._clock.installed())
-            self._resources = stack.enter_context(ExitStack())
-            self._resources.enter_context(self._account.opened())
-            stack.enter_context(self._requests.captured())
-            stack.enter_context(_engine_reset(self._engine_clock_type()))
-            self._locations = stack.enter_context(ExitStack())
+        clock = self._clock_type(self._start)
+        self._simulator = None
+        self._stack = stack = Stack(self._template, self.endpoint_url, clock, self._schedules)
+        with ExitStack() as exits:
+            exits.enter_context(patch.object(LocalCloud, "_entered", self))
+            exits.enter_context(environment(dummy_account() | self._variables()))
+            exits.enter_context(clock.installed())
+            self._resources = exits.enter_context(ExitStack())
+            self._resources.enter_context(stack.account.opened())
+            exits.enter_context(stack.requests.captured())
+            exits.enter_context(_engine_reset(self._engine_clock_type()))
+            self._locations = exits.enter_context(ExitStack())
             self.deploy(self._app)
-            self._sweep()  # Cron schedules begin when a sweep first sees them.
-            self._close = stack.pop_all().close
+            stack.sweep_if_due()  # Cron schedules begin when a sweep first sees them.
+            if self._faults is not None:
+                self._simulator = Simulator(stack, self._faults)
+                exits.enter_context(self.intercept(self._simulator.network.carry))
+                exits.enter_context(self._simulator)
+            self._exits = exits.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._close()
+    def __exit__(self, *outcome: Any) -> None:
+        self._exits.__exit__(*(outcome or (None, None, None)))
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=self._clock.now)
+        return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=self._stack.clock.now)
 
     @property
     def dead_letters(self) -> list[Json]:
         """What is in the stack's dead-letter queues, as Lambda records."""
-        return [record for queue in self._template.dead_letter_queues() for record in self._account.messages(queue)]
+        return [
+            record for queue in self._template.dead_letter_queues() for record in self._stack.account.messages(queue)
+        ]
 
     def drain(self) -> None:
         """Run stream, queues and sweeper until nothing is due. An engine fault raises."""
         self._check_open()
+        if self._simulator:
+            self._simulator.drain(self._max_invocations)
+            return
         for _ in range(self._max_invocations + 1):
-            if not (any(source.deliver() for source in self._sources) or self._account.collect() or self._sweep()):
+            if not self._stack.deliver_one():
                 return
         raise CruxError(
             f"Still busy after {self._max_invocations:,} invocations at one instant: an endless loop? "
@@ -146,24 +144,26 @@ class LocalCloud:
     def advance(self, duration: timedelta | float | str) -> None:
         """Drain, then move the clock from timer to timer, draining at each."""
         self._check_open()
-        end = self._clock.now + to_millis(duration)
+        end = self._stack.clock.now + to_millis(duration)
         self.drain()
-        while self._clock.now < end:
-            self._clock.move_to(min(end, self._next_timer() or end))
+        while self._stack.clock.now < end:
+            self._stack.clock.move_to(min(end, (self._simulator or self._stack).next_timer() or end))
             self.drain()
 
     def skip(self, duration: timedelta | float | str) -> None:
         """Move the clock and run nothing: an outage, a backlog, or from inside a step, a slow step."""
         self._check_open()
-        self._clock.move_to(self._clock.now + to_millis(duration))
+        self._stack.clock.move_to(self._stack.clock.now + to_millis(duration))
 
-    def deploy(self, app: "App") -> None:
+    def deploy(self, app: App) -> None:
         """Replace the functions' code with `app`, which they start cold. Data and messages stay as they are."""
         self._check_open()
         self._app = vars(sys.modules[_APP_MODULE])["app"] = app
-        self._locations.enter_context(patch.object(app, "_location", store.Location()))
-        for function in self._functions.values():
+        self._locations.enter_context(patch.object(runtime_of(app).bus, "location", Location()))
+        for function in self._stack.functions.values():
             function.stop()
+        if self._simulator:
+            self._simulator.forget_hosts()
 
     def http(
         self,
@@ -182,8 +182,8 @@ class LocalCloud:
                 raise ConfigError("Give json= or body=, not both", code="invalid_request")
             body, headers = dumps(json), {"content-type": "application/json", **(headers or {})}
         content = body.encode() if isinstance(body, str) else body or b""
-        self._meter.add("HTTP requests")
-        return self._gateway.request(method.upper(), path, content, headers or {}, signed, self.now)
+        self._stack.meter.add("HTTP requests")
+        return self._stack.gateway.request(method.upper(), path, content, headers or {}, signed, self.now)
 
     def webhook(self, name: str, payload: Any, *, type: str | None = None, id: str | None = None) -> Response:  # noqa: A002
         """Send a correctly signed delivery. If the webhook's secret isn't in SSM yet, one is put there."""
@@ -198,26 +198,26 @@ class LocalCloud:
     def invoke(self, name: str, event: Any, context: Any = None) -> Any:
         """Give a raw Lambda event to `handlers/<name>.py`."""
         self._check_open()
-        if name not in self._functions:
-            known = ", ".join(self._functions)
+        if name not in self._stack.functions:
+            known = ", ".join(self._stack.functions)
             raise ConfigError(f"The stack has no function {name!r}, only {known}", code="unknown_function")
-        return self._functions[name].invoke(event, context)
+        return self._stack.functions[name].invoke(event, context)
 
     def cost(self) -> Cost:
         """What everything so far would have cost on AWS, the test's own requests included."""
         if self.endpoint_url:
             raise ConfigError("cost() needs the built-in emulator, which measures items as it stores them.")
-        return self._meter.cost()
+        return self._stack.meter.cost()
 
     def take_records(self) -> list[Json]:
         """Remove the stream records that await delivery, to drop them or to pass them to `invoke`."""
-        self._collect_all()
-        return [record for stream in self._streams for record in stream.take()]
+        self._stack.collect_all()
+        return [record for stream in self._stack.streams for record in stream.take()]
 
     def take_messages(self, function: str = "worker") -> list[Json]:
         """Remove the messages that are due for a function, to drop them or to pass them to `invoke`."""
-        self._collect_all()
-        return [record for queue in self._queues if queue.function.name == function for record in queue.take()]
+        self._stack.collect_all()
+        return [record for queue in self._stack.queues if queue.function.name == function for record in queue.take()]
 
     @contextmanager
     def intercept(self, interceptor: Interceptor) -> Iterator[None]:
@@ -227,54 +227,56 @@ class LocalCloud:
         client retries if it would on AWS. It may call AWS or the cloud meanwhile, and sees that too.
         """
         check_function(interceptor, "An interceptor", may_be_async=False)
-        self._requests.interceptors.append(interceptor)
+        self._stack.requests.interceptors.append(interceptor)
         try:
             yield
         finally:
-            self._requests.interceptors.remove(interceptor)
+            self._stack.requests.interceptors.remove(interceptor)
 
     @contextmanager
     def record(self) -> Iterator[list[Request]]:
         """Collect each attempt at an AWS request, failed ones too."""
         key = object()
         try:
-            yield self._requests.recordings.setdefault(key, [])
+            yield self._stack.requests.recordings.setdefault(key, [])
         finally:
-            del self._requests.recordings[key]
+            del self._stack.requests.recordings[key]
 
-    def _build(self) -> None:
-        template = self._template
-        self._clock = clock = self._clock_type(self._start)
-        self._meter = meter = Meter()
-        account: Backend = (
-            Emulator(template, self.endpoint_url) if self.endpoint_url else Account(template, clock, meter)
-        )
-        self._account = account
-        self._requests = Requests(account, clock, meter)
-        self._timers = Timers(clock, lambda: self._app._engine.schedules)
-        account.watchers[self.table_name].append(self._timers.track)
-        account.watchers[self.table_name].append(self._count_run)
-        self._functions = {name: Function(template, each, clock, meter) for name, each in template.functions().items()}
-        self._gateway = Gateway(template, self._functions.values())
-        self._streams: list[Stream] = []
-        self._queues: list[Queue] = []
-        for function in self._functions.values():
-            for mapping in function.triggers("DynamoDB"):
-                if (table := template.find(mapping["Stream"])) and "StreamSpecification" in table.properties:
-                    view = table.properties["StreamSpecification"].get("StreamViewType", "NEW_AND_OLD_IMAGES")
-                    self._streams.append(stream := Stream(function, mapping, view, clock))
-                    account.watchers[table.name].append(stream.add)
-            for mapping in function.triggers("SQS"):
-                if source := template.find(mapping["Queue"]):
-                    self._queues.append(
-                        queue := Queue(source, function, mapping, clock, partial(self._give_up, source))
-                    )
-                    account.fed[source.ref] = queue
-        self._sources: list[Stream | Queue] = [*self._streams, *self._queues]
+    @property
+    def faults(self) -> Faults:
+        """With `faults=`: the rates. Assign to it to change them from now on."""
+        return self._simulation().trace.faults
+
+    @faults.setter
+    def faults(self, faults: Faults) -> None:
+        self._simulation().trace.faults = faults
+
+    @property
+    def faults_injected(self) -> Counter[str]:
+        return Counter(self._simulation().trace.injected)
+
+    def trace(self) -> str:
+        """With `faults=`: the latest requests and faults, a line each."""
+        return self._simulation().trace.show()
+
+    def report(self) -> str | None:
+        """The seed and the end of the trace, to add to a test's failure. None without `faults=`."""
+        return self._simulator.report() if self._simulator else None
+
+    def spawn(self, fn: Callable[[], object]) -> None:
+        """With `faults=`: run `fn` beside the functions, as another service. If it crashes, it is called again."""
+        self._simulation().spawn(fn)
+
+    def sleep(self, duration: Duration) -> None:
+        """In a function given to `spawn`: let the cloud's time pass."""
+        self._simulation().sleep(to_millis(duration))
+
+    def _schedules(self) -> Mapping[str, Schedule]:
+        return runtime_of(self._app).workflows.schedules
 
     def _variables(self) -> dict[str, str | None]:
         # Functions that overlap share one environment, so none may take a variable away as it ends.
-        sharing = self._functions.values() if self._functions_overlap else ()
+        sharing = self._stack.functions.values() if self._functions_overlap or self._faults is not None else ()
         return {
             **{key: value for each in sharing for key, value in variables(each.resource.properties).items()},
             **variables(self._template.function_defaults),
@@ -284,45 +286,10 @@ class LocalCloud:
             "POWERTOOLS_LOG_LEVEL": os.environ.get("POWERTOOLS_LOG_LEVEL", "WARNING"),
         }
 
-    def _count_run(self, change: Change) -> None:
-        if not change.old and change.new and change.new.get("kind") == {"S": "run"}:
-            self._meter.runs += not change.new.get("workflow", {}).get("S", "").startswith(RESERVED)
-
-    def _collect_all(self) -> None:
-        while self._account.collect():
-            pass
-
-    def _give_up(self, queue: Resource, record: Json) -> None:
-        if target := self._template.find(queue.properties["RedrivePolicy"].get("deadLetterTargetArn")):
-            self._account.dead_letter(target, record)
-
-    def _next_timer(self) -> int | None:
-        with self._account.lock:
-            timers = [self._timers.next_due(), *(queue.next_due() for queue in self._queues)]
-        return min((when for when in timers if when is not None), default=None)
-
-    def _sweep(self) -> bool:
-        if is_due := self._take_sweep():
-            self._invoke_sweeper()
-        return is_due
-
-    def _take_sweep(self) -> bool:
-        with self._account.lock:
-            return self._timers.take_sweep()
-
-    def _invoke_sweeper(self) -> None:
-        event = {
-            "version": "0",
-            "id": str(uuid.uuid4()),
-            "detail-type": "Scheduled Event",
-            "source": "aws.events",
-            "account": ACCOUNT,
-            "region": REGION,
-            "time": self.now.strftime("%Y-%m-%dT%H:%M:%SZ"),
-            "resources": [],
-            "detail": {},
-        }
-        self._functions["sweeper"].invoke(event)
+    def _simulation(self) -> Simulator:
+        if self._simulator is None:
+            raise ConfigError("This needs the fault simulator: use `with LocalCloud(app, faults=Faults()) as cloud:`")
+        return self._simulator
 
     def _check_open(self) -> None:
         if LocalCloud._entered is not self:
@@ -330,14 +297,14 @@ class LocalCloud:
 
 
 @contextmanager
-def _engine_reset(clock: engine_clock.Clock) -> Iterator[None]:
+def _engine_reset(clock: ProcessClock) -> Iterator[None]:
     """Let no client or clock correction cross the boundary, and give the handlers a module to find the app in."""
     sys.modules[_APP_MODULE] = ModuleType(_APP_MODULE)
-    store.disconnect()
-    engine_clock.reset(clock)
+    disconnect()
+    use_clock(clock)
     try:
         yield
     finally:
-        store.disconnect()
-        engine_clock.reset()
+        disconnect()
+        use_clock()
         del sys.modules[_APP_MODULE]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from crux_cloud.testing._template import REGION
+from ._cloudformation import REGION
 
 
 def dummy_account() -> dict[str, str | None]:

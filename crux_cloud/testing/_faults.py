@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,8 @@ from threading import RLock
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from crux_cloud.testing._functions import Function
-from crux_cloud.testing._template import ACCOUNT, Json, Template
+from ._cloudformation import ACCOUNT, Json, Template
+from ._lambda import Function
 
 MAX_EVENT_BYTES = 6 * 2**20
 _CALLER = {

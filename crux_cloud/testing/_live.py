@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
-from crux_cloud.app import App
-from crux_cloud.testing._clock import TickingClock
-from crux_cloud.testing._cloud import LocalCloud
-from crux_cloud.testing._moto import Change
-from crux_cloud.testing._stream import Stream
-from crux_cloud.testing._template import Json, Resource
-from crux_cloud.values import _clock as engine_clock
-from crux_cloud.values._durations import Duration, to_millis
-from crux_cloud.values._errors import CruxError
+from crux_cloud._app import App
+from crux_cloud._errors import CruxError
+from crux_cloud._util import Duration, ProcessClock, to_millis
+
+from ._clock import TickingClock
+from ._cloud import LocalCloud
+from ._cloudformation import Json, Resource, parameter_defaults
+from ._gateway import MAX_EVENT_BYTES
+from ._lambda import Stream
 
 _log = logging.getLogger("crux_cloud.testing")
 
@@ -48,9 +49,11 @@ class _Lane:
 class LiveCloud(LocalCloud):
     """Inside `running()`, threads deliver whatever is due. Every method may be called from any thread."""
 
+    max_body_bytes = MAX_EVENT_BYTES
+
     _functions_overlap = True
     _clock_type = TickingClock
-    _engine_clock_type = engine_clock.Clock
+    _engine_clock_type = ProcessClock
 
     @property
     def app(self) -> App:
@@ -60,25 +63,26 @@ class LiveCloud(LocalCloud):
     @property
     def one_request_at_a_time(self) -> AbstractContextManager[object]:
         """Hold it to invoke a function by hand: the clock doesn't jump meanwhile."""
-        return self._gateway.one_at_a_time
+        return self._stack.gateway.one_at_a_time
 
-    def watch(self, watcher: Callable[[Change], None]) -> None:
-        """Hear of each change to the table. The watcher must be quick, and neither raise nor call AWS."""
-        self._account.watchers[self.table_name].append(watcher)
+    @staticmethod
+    def parameter_defaults(template: Path) -> dict[str, str]:
+        return parameter_defaults(template)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Invocations that are under way at the end aren't waited for."""
         self._check_open()
+        self._stack.on_dead_letter = _warn_of_dead_letter
         self._changed = threading.Condition()
         self._skipping = threading.Lock()
         self._stopped = self._finished = False
         self._last_start = 0.0
         self._rounds = self._last_idle_round = 0
         self._lanes = [
-            *(_Lane(each.function.name, each.is_due, _Shard(each).deliver) for each in self._streams),
-            *(_Lane(each.function.name, each.is_due, each.deliver, is_serial=False) for each in self._queues),
-            _Lane("sweeper", self._take_sweep, self._invoke_sweeper),
+            *(_Lane(each.function.name, each.is_due, _Shard(each).deliver) for each in self._stack.streams),
+            *(_Lane(each.function.name, each.is_due, each.deliver, is_serial=False) for each in self._stack.queues),
+            _Lane("sweeper", self._stack.take_sweep, self._stack.invoke_sweeper),
         ]
         pump = threading.Thread(target=self._pump, name="crux-pump", daemon=True)
         pump.start()
@@ -106,11 +110,11 @@ class LiveCloud(LocalCloud):
         with self._skipping:
             self.drain()
             while left > 0:
-                with self._gateway.one_at_a_time, self._changed:
+                with self._stack.gateway.one_at_a_time, self._changed:
                     if not any(lane.started for lane in self._lanes):
-                        timer = self._next_timer()
-                        jump = left if timer is None else min(left, max(0, timer - self._clock.now))
-                        self._clock.shift(jump)
+                        timer = self._stack.next_timer()
+                        jump = left if timer is None else min(left, max(0, timer - self._stack.clock.now))
+                        self._stack.clock.shift(jump)
                         left -= jump
                 self.drain()
 
@@ -118,16 +122,12 @@ class LiveCloud(LocalCloud):
         """Remove the stack's resources but keep boto3 captured, for a process that is about to end."""
         self._resources.close()
 
-    def _give_up(self, queue: Resource, record: Json) -> None:
-        _log.warning("Message %s of %s is now a dead letter", record["messageId"], queue.id)
-        super()._give_up(queue, record)
-
     def _pump(self) -> None:
         while not self._stopped:
             with self._changed:
                 self._rounds += 1
             try:
-                found = self._account.collect()
+                found = self._stack.account.collect()
                 self._start_what_is_due(found)
             except Exception as error:
                 _log.error("The stream and queues can't be read: %s", error)
@@ -162,6 +162,10 @@ class LiveCloud(LocalCloud):
                 del lane.started[key]
                 self._finished = True
                 self._changed.notify_all()
+
+
+def _warn_of_dead_letter(queue: Resource, record: Json) -> None:
+    _log.warning("Message %s of %s is now a dead letter", record["messageId"], queue.id)
 
 
 class _Shard:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from crux_cloud.testing._cloud import LocalCloud
+    from ._cloud import LocalCloud
 
 
 _CLOUD = pytest.StashKey["LocalCloud"]()
@@ -16,7 +16,7 @@ _CLOUD = pytest.StashKey["LocalCloud"]()
 @pytest.fixture
 def local_cloud(request: pytest.FixtureRequest) -> Iterator[Callable[..., "LocalCloud"]]:
     """`cloud = local_cloud(app)` enters a LocalCloud, which lasts until the test ends."""
-    from crux_cloud.testing import LocalCloud
+    from ._cloud import LocalCloud
 
     with ExitStack() as stack:
 
@@ -33,6 +33,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         return (yield)
     except Exception as error:
-        if report := getattr(item.stash.get(_CLOUD, None), "report", None):
-            error.add_note(report())
+        if (cloud := item.stash.get(_CLOUD, None)) and (report := cloud.report()):
+            error.add_note(report)
         raise

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from crux_cloud.app import App
-from crux_cloud.values import _json
-from crux_cloud.values._records import Status
-from crux_cloud.workflows._export import replay_export
+from crux_cloud._app import App, runtime_of
+from crux_cloud._codec import parse_json
+from crux_cloud._types import Status
+from crux_cloud._workflows import replay_export
 
 
 def replay(app: App, run: dict[str, Any] | str | Path) -> Status:
@@ -14,5 +14,5 @@ def replay(app: App, run: dict[str, Any] | str | Path) -> Status:
 
     Raises `RunError` if this code would fail the run. Otherwise returns the status that it would reach.
     """
-    export = run if isinstance(run, dict) else _json.parse(Path(run).read_bytes(), str(run))
-    return replay_export(app._engine, export)
+    export = run if isinstance(run, dict) else parse_json(Path(run).read_bytes(), str(run))
+    return replay_export(runtime_of(app).workflows, export)

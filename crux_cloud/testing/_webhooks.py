@@ -8,15 +8,15 @@ from typing import Any
 
 import boto3
 
-from crux_cloud.app import App
-from crux_cloud.values._errors import ConfigError
-from crux_cloud.values._json import dumps, normalize
+from crux_cloud._app import App, runtime_of
+from crux_cloud._codec import compact_json, normalize
+from crux_cloud._errors import ConfigError
 
 
 def signed_delivery(
     app: App, name: str, payload: Any, kind: str | None, delivery_id: str | None
 ) -> tuple[bytes, dict[str, str]]:
-    webhook = app._inbound.webhooks.get(name)
+    webhook = runtime_of(app).webhooks.get(name)
     if webhook is None:
         raise ConfigError(f"The app has no webhook named {name!r}. Declare it with app.webhook().")
     payload, timestamp = normalize(payload), str(int(time.time()))
@@ -24,7 +24,7 @@ def signed_delivery(
         payload = {**payload, "id": delivery_id or payload.get("id") or f"evt_{uuid.uuid4().hex}"}
     if webhook.scheme != "github" and kind:
         payload = {**payload, "type": kind}
-    body, delivery_id = dumps(payload).encode(), delivery_id or str(uuid.uuid4())
+    body, delivery_id = compact_json(payload).encode(), delivery_id or str(uuid.uuid4())
     signature = webhook.signature(_secret(webhook.secret_parameter), body, timestamp, delivery_id)
     headers = {
         "stripe": {"Stripe-Signature": f"t={timestamp},{signature}"},

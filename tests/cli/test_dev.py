@@ -12,9 +12,9 @@ import pytest
 from werkzeug.test import Client
 from werkzeug.wrappers import Response
 
+from crux_cloud._release import stack_root
 from crux_cloud.cli.dev._server import DevServer
 from crux_cloud.testing._live import LiveCloud
-from crux_cloud.testing._template import stack_root
 from tests.cli.dev_process import COMMAND, eventually, started
 
 APP = r"""

@@ -7,9 +7,8 @@ from botocore.exceptions import NoCredentialsError
 from click.testing import CliRunner
 from pydantic import BaseModel
 
+from crux_cloud._util.clock import current_clock, new_id
 from crux_cloud.cli._main import crux as main
-from crux_cloud.cli.operating import _tail
-from crux_cloud.values import _clock
 from tests.support import as_deployed, failing
 
 
@@ -199,7 +198,7 @@ def test_an_outage_leaves_an_account_to_go_on_from(app, cloud, crux, keyed):
 
 def test_tail_prints_late_events_and_bursts_once(app, cloud, crux, monkeypatch):
     app.emit("e", "past")
-    early = _clock.new_id()
+    early = new_id()
     cloud.advance("5s")
 
     def script():
@@ -207,7 +206,7 @@ def test_tail_prints_late_events_and_bursts_once(app, cloud, crux, monkeypatch):
             app.emit("e", n)
         yield
         with monkeypatch.context() as patch:
-            patch.setattr(_clock, "new_id", lambda after="": early)
+            patch.setattr(current_clock(), "new_id", lambda after: early)
             app.emit("e", "late")
         yield
         app.emit("new.name", "slow relay")
@@ -221,7 +220,7 @@ def test_tail_prints_late_events_and_bursts_once(app, cloud, crux, monkeypatch):
         yield
 
     steps = script()
-    monkeypatch.setattr(_tail, "_pause", lambda: next(steps))
+    monkeypatch.setattr("crux_cloud.cli.operating._tail._pause", lambda: next(steps))
     lines = crux("events", "tail", "--limit", "33").splitlines()[1:]
     assert [json.loads(line.split("  ")[-1]) for line in lines] == [*range(30), "late", "slow relay", "last"]
     assert crux("events", "tail", "e", "--since", "1h", "--limit", "1", "--json")["payload"] == "past"

@@ -11,7 +11,7 @@ from importlib import import_module
 
 import boto3
 
-from crux_cloud.testing._filters import Filter
+from crux_cloud.testing._lambda.filters import Filter
 from tests.emulator.killed_app import PARTS, app, note
 
 WORKER_TIMEOUT = 3

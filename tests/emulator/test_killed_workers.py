@@ -14,13 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from crux_cloud import App, store
-from crux_cloud.testing import _template
-from crux_cloud.testing._emulator import place_at
-from crux_cloud.testing._emulator._connection import Connection
-from crux_cloud.testing._emulator._resources import created
+from crux_cloud import App
+from crux_cloud._release import stack_root
+from crux_cloud._store.store import disconnect
+from crux_cloud.testing._account._emulator.connection import Connection, place_at
+from crux_cloud.testing._account._emulator.resources import created
+from crux_cloud.testing._cloudformation.template import load_template
 from crux_cloud.testing._environment import environment
-from crux_cloud.testing._functions import variables
+from crux_cloud.testing._lambda.functions import variables
 from tests.deploy import ministack
 from tests.emulator.killed_app import PARTS
 
@@ -83,11 +84,11 @@ class Stack:
 def stack(tmp_path):
     with ExitStack() as cleanup:
         server = cleanup.enter_context(ministack.running(tmp_path))
-        template = _template.load(_template.stack_root(), (), place_at(server.url))
+        template = load_template(stack_root(), (), place_at(server.url))
         cleanup.enter_context(created(cleanup.enter_context(closing(Connection(server.url))), template))
         cleanup.enter_context(environment({"AWS_ENDPOINT_URL": server.url}))
-        store.disconnect()
-        cleanup.callback(store.disconnect)
+        disconnect()
+        cleanup.callback(disconnect)
         yield Stack(server, template, tmp_path, cleanup)
 
 

@@ -3,16 +3,16 @@
 from dataclasses import MISSING, fields
 from pathlib import Path
 
-from crux_cloud.store._channels import Shape
-from crux_cloud.store._items import Record, layout_of
-from crux_cloud.values._results import RECORDS
-from crux_cloud.workflows._retention import _Round
+from crux_cloud._background.retention import RetentionRound
+from crux_cloud._codec.exact import RECORDS
+from crux_cloud._store.channels import Shape
+from crux_cloud._store.items import Record, layout_of
 
 
 def layout():
     # A dataclass with slots leaves its first draft among the subclasses for a while.
     kinds = {kind.kind: kind for kind in Record.__subclasses__() if "__slots__" in vars(kind)}
-    for label, kind in (kinds | {"shape": Shape, "retention": _Round}).items():
+    for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound}).items():
         for name, field in layout_of(kind).items():
             yield f"{label}.{name}" + ("" if field.absent is MISSING else f" = {field.absent!r}")
     for kind, tag in RECORDS.items():

@@ -12,7 +12,7 @@ from botocore.httpsession import URLLib3Session
 from pydantic import BaseModel
 
 from crux_cloud import Client, ConfigError, CruxError, RunError, SignalError, TransitionError
-from crux_cloud.values import _clock
+from crux_cloud._util.clock import current_clock
 from tests.support import as_deployed
 
 
@@ -155,7 +155,7 @@ def test_fields_of_a_newer_stack_are_ignored(app, cloud, client, monkeypatch):
 
 
 def test_it_keeps_trying_for_15_seconds(cloud, client, monkeypatch):
-    monkeypatch.setattr(_clock.current(), "pause", cloud.skip)
+    monkeypatch.setattr(current_clock(), "pause", cloud.skip)
     answering(monkeypatch, 429, {})
     began = cloud.now
     with pytest.raises(SignalError, match="Nothing was written"):

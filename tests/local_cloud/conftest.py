@@ -4,9 +4,10 @@ import boto3
 import pytest
 
 from crux_cloud import App
-from crux_cloud.testing import _template
+from crux_cloud._release import stack_root
+from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT
 
-TEMPLATE = (_template.stack_root() / "template.yaml").read_text()
+TEMPLATE = (stack_root() / "template.yaml").read_text()
 HANDLER = """
 import importlib, os
 
@@ -42,7 +43,7 @@ def stack(make_stack):
 @pytest.fixture
 def fake(stack, monkeypatch):
     """An app whose attributes `api`, `relay`, `worker` and `sweeper`, if set, are the handlers."""
-    monkeypatch.setattr(_template, "stack_root", lambda: stack)
+    monkeypatch.setattr("crux_cloud.testing._cloud.stack_root", lambda: stack)
     app = App("fake", table="elsewhere")
     app.calls, app.environments = [], {}
     return app
@@ -65,4 +66,4 @@ def table(cloud):
 
 @pytest.fixture
 def queue_url():
-    return f"https://sqs.us-east-1.amazonaws.com/{_template.ACCOUNT}/crux-local-runqueue"
+    return f"https://sqs.us-east-1.amazonaws.com/{ACCOUNT}/crux-local-runqueue"

@@ -8,8 +8,8 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from crux_cloud.testing import LocalCloud, _template
-from crux_cloud.values._errors import CruxError
+from crux_cloud._errors.base import CruxError
+from crux_cloud.testing import LocalCloud
 
 KEY = {"pk": "a", "sk": "1"}
 
@@ -89,7 +89,7 @@ def test_a_failed_run_message_raises_and_comes_back(cloud, fake, send):
 
 def test_a_function_may_retry_and_dead_letter_instead(fake, make_stack, monkeypatch, local_cloud, send):
     root = make_stack(lambda text: text.replace("BuildMethod: makefile", "LocalFailures: retry"))
-    monkeypatch.setattr(_template, "stack_root", lambda: root)
+    monkeypatch.setattr("crux_cloud.testing._cloud.stack_root", lambda: root)
     cloud, fake.worker = local_cloud(fake), fail_all
     send("poison")
     cloud.advance("1d")

@@ -8,7 +8,9 @@ import boto3
 import pytest
 
 from crux_cloud import ConfigError
-from crux_cloud.testing import LocalCloud, _template
+from crux_cloud._release import stack_root
+from crux_cloud.testing import LocalCloud
+from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT, REGION
 
 ADDITIONS = """
   Orders:
@@ -52,11 +54,11 @@ VARIABLES = """
 @pytest.fixture
 def edited(tmp_path):
     def edit(*pairs):
-        text = (_template.stack_root() / "template.yaml").read_text()
+        text = (stack_root() / "template.yaml").read_text()
         for old, new in pairs:
             assert old in text
             text = text.replace(old, new, 1)
-        shutil.copytree(_template.stack_root() / "handlers", tmp_path / "handlers")
+        shutil.copytree(stack_root() / "handlers", tmp_path / "handlers")
         (tmp_path / "stack.yaml").write_text(text)
         return tmp_path / "stack.yaml"
 
@@ -120,7 +122,7 @@ def test_dead_letters_are_in_their_queues(app, local_cloud):
 
 def test_what_motos_services_send_reaches_the_function(fake, local_cloud, queue_url):
     cloud = local_cloud(fake)
-    arn = f"arn:aws:sqs:{_template.REGION}:{_template.ACCOUNT}:{queue_url.rpartition('/')[2]}"
+    arn = f"arn:aws:sqs:{REGION}:{ACCOUNT}:{queue_url.rpartition('/')[2]}"
     s3, sns, events = map(boto3.client, ("s3", "sns", "events"))
     notifications = {"QueueConfigurations": [{"QueueArn": arn, "Events": ["s3:ObjectCreated:*"]}]}
     s3.put_bucket_notification_configuration(Bucket=cloud.bucket_name, NotificationConfiguration=notifications)

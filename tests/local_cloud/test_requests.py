@@ -11,8 +11,9 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError, ReadTimeoutError
 
+from crux_cloud._app import runtime_of
+from crux_cloud._errors.refusals import ConfigError
 from crux_cloud.testing import LocalCloud
-from crux_cloud.values._errors import ConfigError
 
 KEY = {"pk": {"S": "a"}, "sk": {"S": "1"}}
 
@@ -47,7 +48,7 @@ def test_each_cloud_starts_empty_with_cold_handlers(fake):
             assert fake.environments["api"]["CRUX_TABLE"] == cloud.table_name
             with pytest.raises(ConfigError, match="Another"), LocalCloud(fake):
                 pass
-    assert fake._location.table == "elsewhere"
+    assert runtime_of(fake).bus.location.table == "elsewhere"
     with pytest.raises(ConfigError, match="isn't open"):
         cloud.drain()
 

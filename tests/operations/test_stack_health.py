@@ -80,7 +80,7 @@ def test_the_doctor_compares_the_caps_with_the_quota(cloud, quota, sources, ok, 
 
 
 def test_every_function_may_do_what_the_app_may(cloud):
-    for function in cloud._functions.values():
+    for function in cloud._stack.functions.values():
         role = cloud._template.find(function.resource.properties["Role"])
         assert any(arn.endswith("appaccess") for arn in role.properties["ManagedPolicyArns"]), function.name
     assert any(action == "ssm:GetParameter" for action, _ in grants(cloud, "api"))

@@ -32,7 +32,7 @@ class Checker:
     def __init__(self, world, scenario, requests):
         self.world, self.notes, self.requests = world, world.notes, requests
         app = world.app
-        self.is_prompt = scenario.is_prompt and not world.cloud.failed_invocations
+        self.is_prompt = scenario.is_prompt and not world.cloud._simulator.failed_invocations
         self.table = {(c.new or c.old)["pk"] + "|" + (c.new or c.old)["sk"]: c.new for c in self.notes.commits}
         self.born = {f"{c.new['pk']}|{c.new['sk']}": c for c in reversed(self.notes.commits) if c.new and not c.old}
         self.runs = {run.id: run for run in app.runs.list()}
@@ -132,12 +132,12 @@ class Checker:
     def recorded_steps_stay_done(self):
         promise = "a recorded step never runs again"
         for where, values in self.notes.seen.items():
-            require(len(values) == 1, "all passes see the same results", where, values)
+            require(len(values) == 1, "all replays see the same results", where, values)
         recorded = {}
         for commit in self.notes.commits:
             if commit.old.get("kind") == "step" and commit.old.get("status") == "completed":
                 require(
-                    commit.old["method"] == "all", "all passes see the same results", commit.old["sk"], "was rewritten"
+                    commit.old["method"] == "all", "all replays see the same results", commit.old["sk"], "was rewritten"
                 )
             if commit.new.get("method") == "run" and commit.new.get("status") == "completed":
                 recorded[commit.new["run"], commit.new["result"]] = commit.turn

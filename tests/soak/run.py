@@ -12,7 +12,7 @@ def run_seed(seed):
     with LocalCloud(world.app, faults=Faults.only(seed)) as cloud:
 
         def watch(request, send):
-            payload = world.emitting.get(cloud.scheduler.current.invocation)
+            payload = world.emitting.get(cloud._simulator.scheduler.current.invocation)
             reply = send()
             waiters = [item for item in reply.get("Items", ()) if item.get("kind") == {"S": "waiter"}]
             requests.append((request.operation, payload and waiters and (payload, waiters)))

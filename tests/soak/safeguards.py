@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from crux_cloud.values._safeguards import SWITCHED_OFF, Safeguard
+from crux_cloud._util.safeguards import SWITCHED_OFF, Safeguard
 
 
 @contextmanager

@@ -90,8 +90,8 @@ class World:
         app.workflow("picky", on=self.signals["picky"].when(accepted))(by_event)
 
     def play(self, cloud, scenario):
-        self.cloud, self.scheduler = cloud, cloud.scheduler
-        cloud._account.dynamodb.watchers[cloud.table_name].append(
+        self.cloud, self.scheduler = cloud, cloud._simulator.scheduler
+        cloud._stack.account.dynamodb.watchers[cloud.table_name].append(
             lambda change: self.notes.commits.append(
                 Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new))
             )
@@ -181,7 +181,7 @@ class World:
                 prefix = f"{branch}." if branch else ""
 
                 def follow(number, step):
-                    own[number] = set(had)  # A branch may be replayed twice in one pass.
+                    own[number] = set(had)  # A branch may be replayed twice in one replay.
                     return self.perform(step, action["branches"][number], f"{prefix}{name}[{number}]", own[number])
 
                 result = step.all(name, [partial(follow, number) for number in range(len(own))], limit=action["limit"])

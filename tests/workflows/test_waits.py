@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from crux_cloud._util.clock import ProcessClock
 from tests.support import drain, dynamodb, failing, items, relay, work
 
 
@@ -266,12 +267,11 @@ def test_a_run_whose_item_keeps_conflicting_is_woken_just_after(app, cloud, coll
 
 
 def test_an_emitter_whose_clock_is_behind_still_releases_a_waiter(app, cloud, collect, monkeypatch):
-    from crux_cloud.values import _clock
 
     run = collect.trigger("a")
     cloud.drain()
     with monkeypatch.context() as slow_host:
-        slow_host.setattr(_clock, "_current", _clock.Clock())
+        slow_host.setattr("crux_cloud._util.clock._current", ProcessClock())
         slow_host.setattr("time.time_ns", lambda: int((cloud.now.timestamp() - 0.5) * 1e9))
         assert app.emit("invoice.paid", {"invoice": "a"}).woken == 1
     cloud.drain()

@@ -1,55 +1,56 @@
-"""The table's changes, told as lines. Payloads, inputs, results and match values are left out."""
+"""What the engine does, told as lines. Payloads, inputs, results and match values are left out."""
 
-import traceback
+from crux_cloud._observer import EventDelivered, EventStored, RunCreated, RunEnded, RunRetried, StepRecorded, listen
+from crux_cloud._store import StepRecord
+from crux_cloud._util import Cache, now_millis
+from crux_cloud._workflows import read_failure
 
-from crux_cloud.cli.dev._console import run_label, say
-from crux_cloud.store import EventRecord, RunRecord, StepRecord
-from crux_cloud.testing._moto import Change
-from crux_cloud.values import _clock
-from crux_cloud.values._cache import Cache
-from crux_cloud.workflows import _failures
+from ._console import run_label, say
 
 
 class Narrator:
     def __init__(self) -> None:
         self._workflows: Cache[str] = Cache(100_000)
+        self._steps: Cache[StepRecord] = Cache(100_000)
+        """The last that was told of each open step."""
 
-    def tell(self, change: Change) -> None:
-        old, new = change.old, change.new or {}
-        try:
-            match new:
-                case {"kind": {"S": "event"}} if not old:
-                    event = EventRecord.from_item(new)
-                    say("event", f"{event.name} {event.id}")
-                case {"kind": {"S": "run"}}:
-                    self._run(RunRecord.from_item(old) if old else None, RunRecord.from_item(new))
-                case {"kind": {"S": "step"}}:
-                    self._step(StepRecord.from_item(old) if old else None, StepRecord.from_item(new))
-        except Exception:  # This runs in the middle of a commit.
-            say("error", "A change to the table can't be described", traceback.format_exc())
+    def start(self) -> None:
+        listen(EventStored, lambda stored: say("event", f"{stored.event.name} {stored.event.id}"))
+        listen(RunCreated, self._run_created)
+        listen(RunRetried, lambda retried: say("run", f"{self._label(retried.run.id)} retried"))
+        listen(RunEnded, self._run_ended)
+        listen(StepRecorded, lambda recorded: self._step(recorded.step))
+        listen(EventDelivered, self._event_delivered)
 
-    def _run(self, old: RunRecord | None, run: RunRecord) -> None:
-        self._workflows.put(run.id, run.workflow, 1)
+    def _label(self, run_id: str) -> str:
+        return run_label(self._workflows.get(run_id) or "run", run_id)
+
+    def _run_created(self, created: RunCreated) -> None:
+        self._workflows.put(created.run.id, created.run.workflow, 1)
+        say("run", f"{self._label(created.run.id)} created {created.run.id}")
+
+    def _run_ended(self, ended: RunEnded) -> None:
+        run, reason = ended
         label = run_label(run.workflow, run.id)
-        if old is None:
-            say("run", f"{label} created {run.id}")
-        elif run.live and not old.live:
-            say("run", f"{label} retried")
-        if run.live or (old and not old.live):
-            return
-        if run.status == "failed" and run.error:
-            failure = _failures.read(run.error)
+        if run.status == "failed" and reason:
             # A step's traceback was shown with the step.
-            say("failed", f"{label} failed: {failure}", "" if failure.step else failure.traceback)
+            say("failed", f"{label} failed: {reason}", "" if reason.step else reason.traceback)
         else:
             say("run", f"{label} {run.status}")
 
-    def _step(self, old: StepRecord | None, step: StepRecord) -> None:
+    def _event_delivered(self, delivered: EventDelivered) -> None:
+        if wait := self._steps.get(delivered.waiter.run + delivered.waiter.position):
+            self._step(wait.ended_by(delivered.event, now_millis()))
+
+    def _step(self, step: StepRecord) -> None:
+        old = self._steps.pop(step.run + step.position)
+        if not step.finished:
+            self._steps.put(step.run + step.position, step, 1)
         if old and (old.status, old.attempts) == (step.status, step.attempts):
             return
-        run = run_label(self._workflows.get(step.run) or "run", step.run)
+        run = self._label(step.run)
         label = f"{run} {step.name}"
-        failure = _failures.read(step.error) if step.error else None
+        failure = read_failure(step.error) if step.error else None
         if step.status == "failed" and failure:
             say("failed", f"{run} {failure}", failure.traceback)
         elif step.status == "retrying" and failure and step.wake_at:
@@ -79,7 +80,7 @@ def _awaited(step: StepRecord) -> str | None:
 
 
 def _until(when: int) -> str:
-    millis = max(0, when - _clock.now())
+    millis = max(0, when - now_millis())
     if millis < 59_500:
         return f"{round(millis / 1000, 1):g}s"
     minutes, seconds = divmod(round(millis / 1000), 60)

@@ -12,9 +12,9 @@ from types import ModuleType
 
 import watchfiles
 
-from crux_cloud.app import App
+from crux_cloud._app import App
+from crux_cloud._errors import ConfigError, quote
 from crux_cloud.lambdas import load_app
-from crux_cloud.values._errors import ConfigError, quote
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()

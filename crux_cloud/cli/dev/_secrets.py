@@ -1,11 +1,13 @@
 """SSM parameters for one session. They stay in this process, so a shared emulator never holds them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from crux_cloud.testing._requests import Interceptor, Request, Send
-from crux_cloud.testing._template import Json
-from crux_cloud.values._errors import ConfigError, quote
+from crux_cloud._errors import ConfigError, quote
+from crux_cloud.testing import Request
+
+Json = dict[str, Any]
 
 
 def read_secrets(variables: Mapping[str, str]) -> dict[str, str]:
@@ -16,8 +18,8 @@ def read_secrets(variables: Mapping[str, str]) -> dict[str, str]:
     return {parameter: os.environ[variable] for parameter, variable in variables.items()}
 
 
-def answering(secrets: Mapping[str, str]) -> Interceptor:
-    def answer(request: Request, send: Send) -> Json:
+def answering(secrets: Mapping[str, str]) -> Callable[[Request, Callable[[], Json]], Json]:
+    def answer(request: Request, send: Callable[[], Json]) -> Json:
         if (request.service, request.operation) == ("ssm", "GetParameter") and request.params.get("Name") in secrets:
             name = request.params["Name"]
             return {"Parameter": {"Name": name, "Type": "SecureString", "Value": secrets[name], "Version": 1}}

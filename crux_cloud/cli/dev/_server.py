@@ -10,16 +10,15 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.wrappers import Request, Response
 
-from crux_cloud._manifest import manifest_of
-from crux_cloud.app import App
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import ConfigError
+from crux_cloud._util import Duration
 from crux_cloud.cli._serving import problem
-from crux_cloud.cli.dev._console import say
-from crux_cloud.cli.dev._project import Project
 from crux_cloud.operations import Target
-from crux_cloud.testing._gateway import MAX_EVENT_BYTES
-from crux_cloud.testing._live import LiveCloud
-from crux_cloud.values._durations import Duration
-from crux_cloud.values._errors import ConfigError
+from crux_cloud.testing import LiveCloud
+
+from ._console import say
+from ._project import Project
 
 
 class DevServer:
@@ -40,7 +39,7 @@ class DevServer:
 
     @property
     def target(self) -> Target:
-        return Target("crux dev", self.cloud.outputs, self._invoke, lambda: manifest_of(self.app), self.skip)
+        return Target("crux dev", self.cloud.outputs, self._invoke, lambda: runtime_of(self.app).manifest(), self.skip)
 
     def _invoke(self, function: str, event: dict[str, Any]) -> Any:
         with self.cloud.one_request_at_a_time:
@@ -64,7 +63,7 @@ class DevServer:
         else:
             self.cloud.deploy(app)
             verb, self._is_loaded = "Reloaded" if self._is_loaded else "Loaded", True
-            names = ", ".join(name for name in app._engine.workflows if not name.startswith("crux."))
+            names = ", ".join(name for name in runtime_of(app).workflows.definitions if not name.startswith("crux."))
             say("dev", f"{verb} {project.reference}. Workflows: {names or 'none'}")
 
     def _api(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -82,9 +81,10 @@ class DevServer:
 
     def _answer(self, request: Request) -> Response:
         # A body of unknown length is cut off at the limit, so one byte more tells that it was too long.
-        request.max_content_length = MAX_EVENT_BYTES + 1
-        if (request.content_length or 0) > MAX_EVENT_BYTES or len(body := request.get_data()) > MAX_EVENT_BYTES:
-            return problem(413, "too_large", f"A body can have at most {MAX_EVENT_BYTES:,} bytes.")
+        limit = self.cloud.max_body_bytes
+        request.max_content_length = limit + 1
+        if (request.content_length or 0) > limit or len(body := request.get_data()) > limit:
+            return problem(413, "too_large", f"A body can have at most {limit:,} bytes.")
         if not self._is_loaded:
             return problem(503, "not_loaded", "The app can't be loaded. See the log of `crux dev`.")
         target = f"{quote(request.environ['PATH_INFO'], encoding='latin-1')}?{request.environ['QUERY_STRING']}"

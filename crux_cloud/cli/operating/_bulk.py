@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from crux_cloud.values._errors import CruxError, SignalError
-from crux_cloud.values._json import MAX_BYTES
-from crux_cloud.values._problems import from_problem
+from crux_cloud._codec import MAX_BYTES
+from crux_cloud._errors import CruxError, SignalError
+from crux_cloud._http import from_problem
 
 from ._connection import UNREACHED, Call, Json
 from ._payloads import Line

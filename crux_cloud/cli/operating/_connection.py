@@ -10,9 +10,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from crux_cloud.values._errors import ConfigError, StoreError
-from crux_cloud.values._json import dumps
-from crux_cloud.values._problems import from_problem
+from crux_cloud._codec import compact_json
+from crux_cloud._errors import ConfigError, StoreError
+from crux_cloud._http import from_problem
 
 Json = dict[str, Any]
 Call = Callable[..., Json]
@@ -48,7 +48,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         if stack == "":
             raise click.UsageError("--stack is empty.")
         try:
-            dumps([stack, *(value for value in options.values() if isinstance(value, str | tuple))]).encode()
+            compact_json([stack, *(value for value in options.values() if isinstance(value, str | tuple))]).encode()
         except UnicodeEncodeError:
             raise click.UsageError("An argument is not UTF-8.") from None
         command(_to_stack(stack) if stack else functools.partial(_to_dev, port), **options)
@@ -81,7 +81,7 @@ def _to_dev(port: int, operation: str, **arguments: Any) -> Json:
             message = f"Nothing answers on port {port}. Start `crux dev`, or give --port or --stack."
             raise StoreError(message, code=UNREACHED, transient=False) from None
         try:
-            body, headers = dumps(arguments).encode(), {"Content-Type": "application/json"}
+            body, headers = compact_json(arguments).encode(), {"Content-Type": "application/json"}
             connection.request("POST", f"/_crux/api/{operation}", body, headers)
             response = connection.getresponse()
             answer = response.read()

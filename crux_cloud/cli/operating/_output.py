@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from crux_cloud._codec import compact_json
 from crux_cloud.cli._main import printable
-from crux_cloud.values._json import dumps
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 limit_option = click.option(
@@ -80,7 +80,7 @@ def moment(timestamp: str | None) -> str | None:
 
 
 def brief(value: Any, length: int = 200) -> str:
-    text = dumps(value)
+    text = compact_json(value)
     return text if len(text) <= length else f"{text[:length]}…"
 
 

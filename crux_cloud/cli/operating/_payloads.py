@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
 
-from crux_cloud.values import _json
-from crux_cloud.values._errors import SignalError, quote
-from crux_cloud.values._matching import MISSING, value_at
+from crux_cloud._codec import MAX_BYTES, MISSING, checked_text, compact_json, normalize, parse_json, too_large, value_at
+from crux_cloud._errors import SignalError, quote
 
 from ._connection import Json
 
@@ -33,8 +32,8 @@ def text_of(file: bytes) -> str:
 
 def read_payload(text: str, what: str) -> Any:
     """Checked here as well as by the API, where one payload that can't be written would spoil its whole batch."""
-    payload = _json.normalize(_json.parse(text, what), what)
-    _json.checked_text(payload, what)
+    payload = normalize(parse_json(text, what), what)
+    checked_text(payload, what)
     return payload
 
 
@@ -73,10 +72,10 @@ def read_lines(file: BinaryIO, name: str, key_field: str | None, first: int) -> 
 
 def _line(number: int, text: str | None, name: str, key_field: str | None) -> Line:
     if text is None:
-        raise _json.too_large("The line")
+        raise too_large("The line")
     payload = read_payload(text.rstrip("\n"), "The line")
     event = {"name": name, "payload": payload, "idempotency_key": key_in(payload, key_field) if key_field else None}
-    size = len(_json.dumps(_json.dumps(event)).encode())
+    size = len(compact_json(compact_json(event)).encode())
     if size > _MAX_INVOCATION:
         raise SignalError("The line is too large for a request to Lambda.", code="too_large")
     return Line(number, event, size)
@@ -88,10 +87,10 @@ def _texts(file: BinaryIO) -> Iterator[str | None]:
     # A byte that isn't UTF-8 is kept, so that only its own line is refused.
     reader = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), errors="surrogateescape")
     try:
-        while text := reader.readline(_json.MAX_BYTES + 1):
-            fits = len(text) <= _json.MAX_BYTES
+        while text := reader.readline(MAX_BYTES + 1):
+            fits = len(text) <= MAX_BYTES
             yield text if fits else None
             while not fits and text and not text.endswith("\n"):
-                text = reader.readline(_json.MAX_BYTES)
+                text = reader.readline(MAX_BYTES)
     except UnicodeError:
         raise SignalError(f"The input starts as {reader.encoding}, but is damaged.", code="malformed") from None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from crux_cloud.testing._template import stack_root
-from crux_cloud.values import _json
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._codec import parse_json
+from crux_cloud._errors import ConfigError
+from crux_cloud._release import stack_root
 
 TEMPLATE = "template.yaml"
 BASELINE = ".crux-baseline.json"
@@ -29,7 +29,7 @@ class Baseline:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        stored = _json.parse(path.read_bytes(), str(path))
+        stored = parse_json(path.read_bytes(), str(path))
         try:
             files = {name: "\n".join(lines) for name, lines in stored["files"].items()}
             return cls(files | {TEMPLATE: files[TEMPLATE]}, dict(stored.get("kept", {})))

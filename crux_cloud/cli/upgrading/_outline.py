@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from crux_cloud.values._errors import ConfigError
+from crux_cloud._errors import ConfigError
 
 # The order of these lists means nothing, so their items are parts. Any other list is one value.
 _SETS = {

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from crux_cloud.values._errors import ConfigError
-from crux_cloud.values._json import digest
+from crux_cloud._codec import digest
+from crux_cloud._errors import ConfigError
 
 from ._baseline import BASELINE, TEMPLATE, Baseline, library_files
 from ._merging import merged, value_of, with_caps_moved, without_edits

@@ -6,9 +6,9 @@ import base64
 from typing import Any
 from urllib.parse import unquote
 
-from crux_cloud.events._inbound import Delivery
-from crux_cloud.values import _json
-from crux_cloud.values._errors import SignalError
+from crux_cloud._codec import parse_json
+from crux_cloud._errors import SignalError
+from crux_cloud._events import Delivery
 
 from ._request import Request
 
@@ -54,7 +54,7 @@ def _data(data: bytes, media_type: str) -> Any:
     if not data:
         return None
     if not media_type or media_type.endswith(("/json", "+json")):
-        return _json.parse(data, "The CloudEvent's data")
+        return parse_json(data, "The CloudEvent's data")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
-from pydantic_core import to_jsonable_python
 
+from crux_cloud._codec import encode_result
+from crux_cloud._errors import CruxError, SignalError
+from crux_cloud._http import EXACT, as_json, to_problem
+from crux_cloud._types import Run
+from crux_cloud._user_code import fault_of
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.values import _results
-from crux_cloud.values._errors import CruxError, SignalError
-from crux_cloud.values._problems import EXACT, to_problem
-from crux_cloud.values._raised import fault_of
-from crux_cloud.values._records import Run
 
 from ._request import Request
 
@@ -27,21 +26,11 @@ logger = logging.getLogger("crux_cloud")
 _MAX_ANSWER = 6_000_000
 
 
-def as_json(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):  # A step's result may have keys that JSON has no form for.
-        return {key if isinstance(key, str) else json.dumps(as_json(key)): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(map(as_json, value))
-    return value if type(value) in (str, int, float, bool) else to_jsonable_python(value, bytes_mode="base64")
-
-
 def document(request: Request, status: int, value: Any, headers: dict[str, str] | None = None) -> Response[str]:
     exact = EXACT in request.headers.get("accept", "")
     for version in _ever_smaller(value) if isinstance(value, Run) else [value]:
         with contextlib.suppress(SignalError):
-            body = _results.encode(version, "The answer", lambda: None) if exact else json.dumps(as_json(version))
+            body = encode_result(version, "The answer", lambda: None) if exact else json.dumps(as_json(version))
             if len(json.dumps(body)) <= _MAX_ANSWER:
                 return Response(status, EXACT if exact else "application/json", body, headers)
     raise SignalError("The answer is too large for HTTPS.", code="too_large")

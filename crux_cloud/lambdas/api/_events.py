@@ -7,16 +7,17 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
-from crux_cloud.events._inbound import Delivery, Provenance
+from crux_cloud._errors import ConfigError, CruxError, SignalError, StoreError, quote
+from crux_cloud._events import Delivery, Provenance
+from crux_cloud._http import as_json
+from crux_cloud._services import deadline
+from crux_cloud._types import Receipt
+from crux_cloud._user_code import fault_of
+from crux_cloud._util import check_name
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.store import deadline
-from crux_cloud.values._errors import ConfigError, CruxError, SignalError, StoreError, quote
-from crux_cloud.values._names import check_name
-from crux_cloud.values._raised import fault_of
-from crux_cloud.values._records import Receipt
 
 from . import _cloudevents
-from ._documents import as_json, document, problem_of, refusal
+from ._documents import document, problem_of, refusal
 from ._request import Request
 
 logger = logging.getLogger("crux_cloud")
@@ -28,7 +29,7 @@ _TIME_TO_ANSWER = 2000
 
 def emit(request: Request, name: str) -> Response[str]:
     _check(request, name)
-    return _answer(request, request.app.emit(name, request.json(), idempotency_key=request.idempotency_key))
+    return _answer(request, request.runtime.bus.emit(name, request.json(), request.idempotency_key))
 
 
 def emit_many(request: Request) -> Response[str]:
@@ -64,7 +65,7 @@ def emit_many(request: Request) -> Response[str]:
 
 
 def receive_webhook(request: Request, name: str) -> Response[str]:
-    webhook = request.app._inbound.webhooks.get(name)
+    webhook = request.runtime.webhooks.get(name)
     if webhook is None:
         raise CruxError(f"There is no webhook {quote(name)}.", code="not_found")
     try:
@@ -75,7 +76,7 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
         event_name, payload, delivery_id = webhook.read(request.headers, request.body)
         provenance = Provenance(envelope={"headers": request.headers})
         delivery = _rewritten(request, name, Delivery(event_name, payload, ("webhook", name, delivery_id), provenance))
-        receipt = request.app._inbound.store(delivery) if delivery else None
+        receipt = request.runtime.inbound.store(delivery) if delivery else None
     except (ConfigError, SignalError) as error:
         # Its sender may never try again, and tells nobody.
         logger.error("A signed delivery was refused", extra={"webhook": name} | fault_of(error))
@@ -88,7 +89,7 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
 def _rewritten(request: Request, webhook: str, delivery: Delivery) -> Delivery | None:
     """Whatever the user's function raises is no fault of the sender's, and none of its business."""
     try:
-        return request.app._inbound.rewritten(delivery)
+        return request.runtime.inbound.rewritten(delivery)
     except Exception as error:
         logger.error("A signed delivery was refused", extra={"webhook": webhook} | fault_of(error))
         raise StoreError("The function of its @app.source failed.") from None
@@ -104,17 +105,17 @@ def _emit_entry(request: Request, entry: Any) -> Receipt:
     if not isinstance(entry, dict) or "name" not in entry or entry.keys() - {"name", "payload", "idempotency_key"}:
         raise SignalError("An event has a name, and may have a payload and an idempotency_key.", code="malformed")
     _check(request, entry["name"])
-    return request.app.emit(entry["name"], entry.get("payload"), idempotency_key=entry.get("idempotency_key"))
+    return request.runtime.bus.emit(entry["name"], entry.get("payload"), entry.get("idempotency_key"))
 
 
 def _receive(request: Request, delivery: Delivery) -> Receipt:
     _check(request, delivery.name)
-    return request.app._inbound.store(delivery)
+    return request.runtime.inbound.store(delivery)
 
 
 def _check(request: Request, name: str) -> None:
     request.caller.require("emit", check_name(name, "Event name", SignalError))
-    request.app._bus.require_durable(name)
+    request.runtime.bus.consumers.require_durable(name)
 
 
 def _status(receipt: Receipt) -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 
-from crux_cloud.app import App
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import CruxError
+from crux_cloud._services import Secrets
 from crux_cloud.lambdas._setup import Json, structured_logs
-from crux_cloud.store import Secrets
-from crux_cloud.values._errors import CruxError
 
 from . import _events, _machines, _runs
 from ._documents import problem_of, refusal
@@ -33,8 +33,8 @@ ROUTES: dict[str, Route] = {
     "POST /workflows/{name}/runs": _runs.trigger,
     "GET /runs": _runs.list_runs,
     "GET /runs/{id}": _runs.get_run,
-    "POST /runs/{id}/cancel": _runs.cancel_run,
-    "POST /runs/{id}/retry": _runs.retry_run,
+    "POST /runs/{id}/cancel": _runs.cancel,
+    "POST /runs/{id}/retry": _runs.retry,
     "PUT /machines/{name}/{id}": _machines.create_machine,
     "GET /machines/{name}/{id}": _machines.get_machine,
     "POST /machines/{name}/{id}/events": _machines.send,
@@ -48,7 +48,7 @@ _PARAMETERS: dict[Route, tuple[str, ...]] = {
 
 class ApiHandler:
     def __init__(self, app: App) -> None:
-        self._app = app
+        self._runtime = runtime_of(app)
         self._secrets = Secrets()
         self._logger = structured_logs()
         self._resolver = resolver = APIGatewayHttpResolver()
@@ -66,7 +66,7 @@ class ApiHandler:
 
         def answer() -> Response[str]:
             event, context = self._resolver.current_event, self._resolver.lambda_context
-            request = Request(self._app, self._secrets, event.raw_event, context.get_remaining_time_in_millis)
+            request = Request(self._runtime, self._secrets, event.raw_event, context.get_remaining_time_in_millis)
             arguments = re.match(rule, event.path)
             try:
                 if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from aws_lambda_powertools.event_handler import Response
 
-from crux_cloud.machines._machine import Machine
-from crux_cloud.values._errors import SignalError, TransitionError, quote
+from crux_cloud._errors import SignalError, TransitionError, quote
+from crux_cloud._machines import Machine
 
 from ._documents import document
 from ._request import Request
@@ -36,6 +36,6 @@ def send(request: Request, name: str, id: str) -> Response[str]:
 
 def _allowed(request: Request, name: str) -> Machine:
     request.caller.require("machines", name)
-    if name not in request.app._machines:
+    if name not in request.runtime.machines:
         raise TransitionError(f"There is no machine {quote(name)}.", code="not_found")
-    return request.app._machines[name]
+    return request.runtime.machines[name]

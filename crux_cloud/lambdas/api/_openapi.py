@@ -9,10 +9,10 @@ from urllib.parse import quote
 from aws_lambda_powertools.event_handler import Response
 from pydantic import TypeAdapter
 
+from crux_cloud._codec import LenientJsonSchema
+from crux_cloud._types import STATUSES, Receipt, Run, Transition
+from crux_cloud._util import MAX_KEY, MAX_NAME, RESERVED
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.values._names import MAX_KEY, MAX_NAME, RESERVED
-from crux_cloud.values._records import STATUSES, Receipt, Run, Transition
-from crux_cloud.values._schema import LenientJsonSchema
 
 from ._documents import document
 from ._events import MAX_BATCH
@@ -55,14 +55,14 @@ _RUNS = _object(
 
 
 def describe(request: Request) -> Response[str]:
-    caller, app = request.caller, request.app
+    caller, runtime = request.caller, request.runtime
     adapters: dict[Any, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Receipt, Run, Transition)}
-    signals = [
-        signal
-        for name, signal in app._bus.signals.items()
-        if signal.durable and not name.startswith(RESERVED) and caller.may("emit", name)
-    ]
-    adapters |= {signal.name: signal._source.schema.adapter for signal in signals if signal._source.schema}
+    signals = {
+        name: schema
+        for name, schema in runtime.bus.consumers.durable_schemas().items()
+        if not name.startswith(RESERVED) and caller.may("emit", name)
+    }
+    adapters |= {name: schema.adapter for name, schema in signals.items() if schema}
     found, shared = TypeAdapter.json_schemas(
         [(key, "validation", adapter) for key, adapter in adapters.items()],
         ref_template="#/components/schemas/{model}",
@@ -79,13 +79,13 @@ def describe(request: Request) -> Response[str]:
     operations: list[tuple[str, str, dict[int, Json], Json | None, list[Json]]] = [
         *(
             (
-                f"post /events/{quote(signal.name)}",
-                f"Emit {signal.name}",
+                f"post /events/{quote(name)}",
+                f"Emit {name}",
                 accepted,
-                schemas.get(signal.name, {}),
+                schemas.get(name, {}),
                 [_KEY_HEADER],
             )
-            for signal in signals
+            for name in signals
         ),
         ("post /events/{name}", "Emit an event", accepted, {}, [_KEY_HEADER]),
         (
@@ -128,7 +128,7 @@ def describe(request: Request) -> Response[str]:
     }
     description = {
         "openapi": "3.1.0",
-        "info": {"title": app.name, "version": "1"},
+        "info": {"title": runtime.name, "version": "1"},
         "paths": paths,
         "security": [{name: []} for name in security],
         "components": {"schemas": shared.get("$defs", {}), "securitySchemes": security},

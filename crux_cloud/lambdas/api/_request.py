@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
-from crux_cloud.app import App
-from crux_cloud.events._api_keys import Caller, caller_with
+from crux_cloud._codec import MAX_BYTES, parse_json, too_large
+from crux_cloud._errors import CruxError, SignalError, quote
+from crux_cloud._http import Caller, caller_with
+from crux_cloud._runtime import Runtime
+from crux_cloud._services import Secrets
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.store import Secrets
-from crux_cloud.values import _json
-from crux_cloud.values._errors import CruxError, SignalError, quote
 
 
 class Request:
-    def __init__(self, app: App, secrets: Secrets, event: Json, time_left: Callable[[], int]) -> None:
-        self.app = app
+    def __init__(self, runtime: Runtime, secrets: Secrets, event: Json, time_left: Callable[[], int]) -> None:
+        self.runtime = runtime
         self.secrets = secrets
         self.time_left = time_left
         self.headers: dict[str, str] = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
@@ -34,7 +34,7 @@ class Request:
             return Caller(None)
         scheme, _, bearer = self.headers.get("authorization", "").partition(" ")
         if key := (bearer if scheme.lower() == "bearer" else self.headers.get("x-api-key", "")).strip():
-            return caller_with(self.app._bus.store, key)
+            return caller_with(self.runtime.store, key)
         message = "Sign the request (SigV4) or, if the stack takes API keys, send `Authorization: Bearer KEY`."
         raise CruxError(message, code="unauthorized")
 
@@ -42,8 +42,8 @@ class Request:
     def body(self) -> bytes:
         text = self._event.get("body") or ""
         body = base64.b64decode(text) if self._event.get("isBase64Encoded") else text.encode(errors="surrogatepass")
-        if len(body) > _json.MAX_BYTES:
-            raise _json.too_large("The body", len(body))
+        if len(body) > MAX_BYTES:
+            raise too_large("The body", len(body))
         return body
 
     def check_parameters(self, known: Sequence[str]) -> None:
@@ -57,4 +57,4 @@ class Request:
                 raise SignalError(f"The query parameter {quote(name)} can be given only once.", code="malformed")
 
     def json(self) -> Any:
-        return _json.parse(self.body) if self.body else None
+        return parse_json(self.body) if self.body else None

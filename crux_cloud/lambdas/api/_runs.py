@@ -7,16 +7,21 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
-from crux_cloud.store import RunRecord
-from crux_cloud.values._errors import RunError, quote
-from crux_cloud.values._inputs import parse_input
-from crux_cloud.values._json import normalize
-from crux_cloud.values._names import RESERVED
-from crux_cloud.values._problems import EXACT
-from crux_cloud.workflows._report import report, status_of
-from crux_cloud.workflows._retry import retry
-from crux_cloud.workflows._runs import page_of_runs
-from crux_cloud.workflows._workflow import Workflow
+from crux_cloud._codec import normalize, parse_input
+from crux_cloud._errors import RunError, quote
+from crux_cloud._http import EXACT
+from crux_cloud._store import RunRecord
+from crux_cloud._util import RESERVED
+from crux_cloud._workflows import (
+    Definition,
+    Runs,
+    page_of_runs,
+    report_run,
+    require_run,
+    retry_run,
+    start_run,
+    status_of,
+)
 
 from ._documents import document
 from ._request import Request
@@ -26,27 +31,29 @@ PAGE = 50
 
 def trigger(request: Request, name: str) -> Response[str]:
     request.caller.require("trigger", name)
-    workflow = request.app._engine.workflows.get(name)
+    workflow = request.runtime.workflows.definitions.get(name)
     if workflow is None or name.startswith(RESERVED):
         raise RunError(f"There is no workflow {quote(name)}.", code="not_found")
     given = _exact_input(request, workflow) if request.media_type == EXACT else request.json()
-    run, is_new = workflow._trigger(given, request.idempotency_key, request.query.get("delay"), None)
+    run, is_new = start_run(
+        request.runtime.bus, workflow, given, request.idempotency_key, request.query.get("delay"), typed=False
+    )
     if not (is_new or request.caller.may("runs", name)):  # Guessing a key must not reveal what a run has done.
         hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None}
         run = replace(run, omitted=tuple(hidden), **hidden)
     return document(request, 202 if is_new else 200, run, {"Location": f"/runs/{run.id}"})
 
 
-def _exact_input(request: Request, workflow: Workflow[Any]) -> Any:
+def _exact_input(request: Request, workflow: Definition) -> Any:
     """A client doesn't know the workflow's schema, which may want the JSON form: text, say, for a UUID."""
     given = parse_input(request.body)
-    return given if workflow._fits(given) else normalize(given)
+    return given if workflow.fits(given) else normalize(given)
 
 
 def list_runs(request: Request) -> Response[str]:
     workflow, status, before = map(request.query.get, ("workflow", "status", "before"))
     request.caller.require("runs", workflow)
-    page, following = page_of_runs(request.app._engine, workflow, status, before, PAGE)
+    page, following = page_of_runs(request.runtime.workflows, workflow, status, before, PAGE)
     runs = [
         {"id": run.id, "workflow": run.workflow, "status": status_of(run)}
         for run in page
@@ -59,22 +66,22 @@ def get_run(request: Request, id: str) -> Response[str]:
     return _answer(request, _allowed(request, id))
 
 
-def cancel_run(request: Request, id: str) -> Response[str]:
-    count = request.app.runs.cancel(_allowed(request, id).id)
-    return _answer(request, request.app.runs._require(id), {"Crux-Cancelled": str(count)})
+def cancel(request: Request, id: str) -> Response[str]:
+    count = Runs(request.runtime.workflows).cancel(_allowed(request, id).id)
+    return _answer(request, require_run(request.runtime.bus, id), {"Crux-Cancelled": str(count)})
 
 
-def retry_run(request: Request, id: str) -> Response[str]:
-    retry(request.app._bus.store, _allowed(request, id))
-    return _answer(request, request.app.runs._require(id))
+def retry(request: Request, id: str) -> Response[str]:
+    retry_run(request.runtime.store, _allowed(request, id))
+    return _answer(request, require_run(request.runtime.bus, id))
 
 
 def _allowed(request: Request, run_id: str) -> RunRecord:
     request.caller.require("runs")
-    run = request.app.runs._require(run_id)
+    run = require_run(request.runtime.bus, run_id)
     request.caller.require("runs", run.workflow)
     return run
 
 
 def _answer(request: Request, run: RunRecord, headers: dict[str, str] | None = None) -> Response[str]:
-    return document(request, 200, report(request.app._bus.store, run, None), headers)
+    return document(request, 200, report_run(request.runtime.store, run, None), headers)

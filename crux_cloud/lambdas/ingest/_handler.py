@@ -15,13 +15,13 @@ from aws_lambda_powertools.utilities.batch import (
 )
 from pydantic_core import to_jsonable_python
 
-from crux_cloud.app import App
-from crux_cloud.events._inbound import Delivery
+from crux_cloud._app import App, runtime_of
+from crux_cloud._errors import CruxError
+from crux_cloud._events import Delivery
+from crux_cloud._store import DeadLetters
+from crux_cloud._types import Receipt
+from crux_cloud._user_code import RetryAfterError, decisive, fault_of
 from crux_cloud.lambdas._setup import Json, setting, structured_logs
-from crux_cloud.store import DeadLetters
-from crux_cloud.values._errors import CruxError, RetryAfterError
-from crux_cloud.values._raised import decisive, fault_of
-from crux_cloud.values._records import Receipt
 
 from ._envelopes import records_of, source_of
 from ._own_queue import from_own_queue
@@ -32,10 +32,10 @@ logger = logging.getLogger("crux_cloud")
 
 class IngestHandler:
     def __init__(self, app: App) -> None:
-        self._bus = app._bus
-        self._inbound = app._inbound
+        self._runtime = runtime = runtime_of(app)
+        self._inbound = runtime.inbound
         self._own_queue = setting("CRUX_INGEST_QUEUE_ARN")
-        self._dead_letters = DeadLetters(setting("CRUX_INGEST_DEAD_LETTERS_URL"), lambda: app._bus.store)
+        self._dead_letters = DeadLetters(setting("CRUX_INGEST_DEAD_LETTERS_URL"), lambda: runtime.store)
         self._logger = structured_logs()
 
     def __call__(self, event: Any, context: Any) -> Any:
@@ -91,7 +91,7 @@ class IngestHandler:
 
     def _may_pass(self, error: Exception) -> bool:
         cause = decisive(error)
-        return isinstance(cause, RetryAfterError) or self._bus.store.is_outage(cause)
+        return isinstance(cause, RetryAfterError) or self._runtime.store.is_outage(cause)
 
     def _give_up(self, event: Any, error: Exception, record_id: str | None) -> Json:
         fault, cause = fault_of(error), decisive(error)

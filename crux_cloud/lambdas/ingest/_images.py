@@ -5,9 +5,9 @@ from __future__ import annotations
 from decimal import Decimal
 from typing import Any
 
+from crux_cloud._codec import normalize
+from crux_cloud._errors import SignalError
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.values._errors import SignalError
-from crux_cloud.values._json import normalize
 
 
 def plain_item(image: Json | None) -> Json | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from crux_cloud.values._json import digest
-from crux_cloud.values._names import MAX_NAME, as_segments
+from crux_cloud._codec import digest
+from crux_cloud._util import MAX_NAME, as_segments
 
 
 def event_name(text: str, ending: str = "") -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from crux_cloud.events._inbound import Delivery
+from crux_cloud._events import Delivery
+from crux_cloud._store import DeadLetters
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.store import DeadLetters
 
 from ._envelopes import is_own_event, records_of
 from ._sources import content_of, from_invocation, from_record

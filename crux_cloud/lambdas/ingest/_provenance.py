@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any
 
-from crux_cloud.events._inbound import Provenance
+from crux_cloud._events import Provenance
 from crux_cloud.lambdas._setup import Json
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_plus
 
-from crux_cloud.events._inbound import Delivery, Provenance
+from crux_cloud._codec import digest, parse_json
+from crux_cloud._errors import SignalError
+from crux_cloud._events import Delivery, Provenance
 from crux_cloud.lambdas._setup import Json
-from crux_cloud.values._errors import SignalError
-from crux_cloud.values._json import digest, parse
+from crux_cloud.lambdas.ingest import _envelopes as envelopes
+from crux_cloud.lambdas.ingest import _provenance as provenance
 
-from . import _envelopes as envelopes
-from . import _provenance as provenance
 from ._images import plain_item
 from ._names import event_name, hyphenated, resource_in
 
@@ -52,7 +52,7 @@ def from_record(record: Json) -> list[Delivery]:
 def content_of(text: str) -> Any:
     """A message as JSON, else as text."""
     try:
-        return parse(text)
+        return parse_json(text)
     except SignalError:
         return text
 

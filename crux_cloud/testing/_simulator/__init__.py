@@ -4,6 +4,6 @@ Each invocation is a greenlet that gives way at every AWS request. One seeded so
 and what goes wrong.
 """
 
-from crux_cloud.testing._simulator._cloud import SimulatedCloud
+from .simulator import Simulator
 
-__all__ = ["SimulatedCloud"]
+__all__ = ["Simulator"]

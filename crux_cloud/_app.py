@@ -1,0 +1,150 @@
+"""`App`: where a program declares its workflows and consumers, and reaches its events and runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, overload
+
+from crux_cloud._errors import ConfigError
+from crux_cloud._events import Callback, EventLog, Listener, On, Rewrite, Signal, Writes, selector_for
+from crux_cloud._http import Webhook
+from crux_cloud._machines import Machine, States
+from crux_cloud._runtime import Runtime
+from crux_cloud._store import Location
+from crux_cloud._types import Receipt
+from crux_cloud._util import check_label, check_name
+from crux_cloud._workflows import Definition, Runs, Schedule, Step, Workflow
+
+Payload = TypeVar("Payload")
+Rewriter = TypeVar("Rewriter", bound=Rewrite)
+Output = TypeVar("Output")
+Fn = TypeVar("Fn", bound=Callback)
+
+
+def _callers_names() -> Mapping[str, Any]:
+    """The local names of the code that is declaring a function, which its annotations may use."""
+    return sys._getframe(2).f_locals  # noqa: SLF001
+
+
+class App:
+    """Making one does no I/O.
+
+    Its data is in the stack named by `stack`, in `table` and `bucket`, or else where `CRUX_TABLE` and
+    `CRUX_BUCKET` say. `max_depth` is the longest chain of events and runs that may cause one another.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        table: str | None = None,
+        bucket: str | None = None,
+        stack: str | None = None,
+        max_depth: int = 100,
+    ) -> None:
+        if stack and (table or bucket):
+            raise ConfigError("Give App either stack=, or table= and bucket=, but not both.")
+        if type(max_depth) is not int or max_depth < 1:
+            raise ConfigError(f"max_depth must be a whole number, 1 or more, not {max_depth!r}.")
+        self.name = check_label(name, "App name")
+        self._runtime = Runtime(name, Location(table, bucket, stack), max_depth)
+        self._bus = self._runtime.bus
+        self.events = EventLog(self._bus)
+        self.runs = Runs(self._runtime.workflows)
+
+    def emit(
+        self, name: str, payload: Any = None, *, idempotency_key: str | None = None, writes: Writes = ()
+    ) -> Receipt:
+        """Store an event, wake its waiters, start its runs and apply `writes`, in one transaction."""
+        return self._bus.emit(name, payload, idempotency_key, writes)
+
+    @overload
+    def signal(self, id: str, schema: type[Payload], *, durable: bool = True) -> Signal[Payload]: ...
+    @overload
+    def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]: ...
+    def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]:
+        """Declare an event name with the type of its payload: anything that pydantic validates."""
+        return Signal(self._bus, id, schema, durable=durable)
+
+    def subscriber(self, name: str, *, on: On | Sequence[On]) -> Callable[[Fn], Fn]:
+        """Declare `fn(event)` to be called at least once for each matching event, from any emitter."""
+        check_name(name, "Subscriber name")
+        selectors = self._bus.consumers.selectors(on)
+
+        def register(fn: Fn) -> Fn:
+            self._bus.consumers.add_subscriber(name, Listener(f"subscriber {name!r}", selectors, fn, _callers_names()))
+            return fn
+
+        return register
+
+    def webhook(self, name: str, *, scheme: Literal["stripe", "github", "standard"], secret_parameter: str) -> None:
+        """Take signed deliveries at `POST /webhooks/{name}`. The secret is in that SSM parameter."""
+        self._runtime.add_webhook(Webhook(name, scheme, secret_parameter))
+
+    def source(self, pattern: str) -> Callable[[Rewriter], Rewriter]:
+        """Declare `fn(event)` for matching events from webhooks and AWS services, before they are stored.
+
+        It returns a dict with any of `name`, `payload` and `idempotency_key` to change, or None to drop the event.
+        """
+        selectors = [selector_for(pattern)]
+
+        def register(fn: Rewriter) -> Rewriter:
+            self._runtime.inbound.rewrites.append(
+                Listener(f"the source for {pattern!r}", selectors, fn, _callers_names())
+            )
+            return fn
+
+        return register
+
+    def machine(self, name: str, *, initial: str, states: States) -> Machine:
+        """Declare a state machine. Each transition emits `{name}.{state}`."""
+        self._runtime.machines[name] = Machine(self._bus, name, initial, states)
+        return self._runtime.machines[name]
+
+    @overload
+    def on(self, pattern: str, fn: Callback) -> Callable[[], None]: ...
+    @overload
+    def on(self, pattern: str) -> Callable[[Fn], Fn]: ...
+    def on(self, pattern: str, fn: Callback | None = None) -> Callable[..., Any]:
+        """Call `fn(event)` after each matching emit in this process. Returns the function that stops it."""
+        selector = selector_for(pattern)
+        if fn is not None:
+            return self._bus.consumers.add_callback(selector, fn, _callers_names())
+
+        def register(listener: Fn) -> Fn:
+            self._bus.consumers.add_callback(selector, listener, _callers_names())
+            return listener
+
+        return register
+
+    def workflow(
+        self,
+        name: str,
+        *,
+        on: On | Sequence[On] | None = None,
+        retries: int = 2,
+        cron: str | None = None,
+        timezone: str = "UTC",
+        cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None = None,
+        key: Callable[[Any], str | Awaitable[str]] | None = None,
+        on_conflict: Literal["skip", "replace"] = "skip",
+        version: int = 1,
+    ) -> Callable[[Callable[[Step, Any], Output]], Workflow[Output]]:
+        """Declare `fn(step, input)` as a durable workflow."""
+        check_name(name, "Workflow name")
+        selectors = () if on is None else self._bus.consumers.selectors(on)
+        schedule = None if cron is None else Schedule(cron, timezone)
+
+        def register(fn: Callable[[Step, Any], Output]) -> Workflow[Output]:
+            scope = _callers_names()
+            definition = Definition(name, fn, selectors, retries, version, schedule, cancel_on, key, on_conflict, scope)
+            self._runtime.workflows.add(definition)
+            return Workflow(self._bus, definition)
+
+        return register
+
+
+def runtime_of(app: App) -> Runtime:
+    """The one way in for handlers and tools."""
+    return app._runtime  # noqa: SLF001

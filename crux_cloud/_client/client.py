@@ -1,0 +1,119 @@
+"""`Client`: the app's results and errors, over HTTPS."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from crux_cloud._codec import checked_text, encode_input, normalize
+from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
+from crux_cloud._services import stack_output
+from crux_cloud._types import Receipt, Run, Transition
+from crux_cloud._util import Duration, check_label, check_name, to_millis
+from crux_cloud._workflows import await_end, no_output
+
+from .transport import Transport
+
+
+class Client:
+    """Give `stack`, or `url`. Requests are signed with the process's AWS credentials, unless there is an `api_key`.
+
+    A call without an idempotency key gets a random one, so that the client's own retries are safe.
+    """
+
+    def __init__(self, *, stack: str | None = None, url: str | None = None, api_key: str | None = None) -> None:
+        if (stack is None) == (url is None):
+            raise ConfigError("Give Client either stack= or url=.")
+        self._stack, self._url, self._api_key = stack, url, api_key
+        self.runs = RemoteRuns(lambda: self._transport)
+
+    @functools.cached_property
+    def _transport(self) -> Transport:
+        return Transport(self._url or stack_output(self._stack or "", "ApiUrl"), self._api_key)
+
+    def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
+        path = ("events", check_name(name, "Event name", SignalError))
+        receipt: Receipt = self._post(checked_text(normalize(payload), "The payload"), idempotency_key, *path)
+        # With a key of our own making, a duplicate can only be of this very call.
+        return receipt if idempotency_key else replace(receipt, duplicate=False)
+
+    def trigger(
+        self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
+    ) -> Run:
+        path = ("workflows", check_name(workflow, "Workflow name"), "runs")
+        body = encode_input(input, f"The input of {workflow!r}")
+        run: Run = self._post(body, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
+        return run
+
+    def send(self, machine: str, id: str, event: str, *, idempotency_key: str | None = None) -> Transition:
+        body = checked_text(normalize({"event": event}), "The event")
+        transition: Transition = self._post(body, idempotency_key, *_machine_path(machine, id), "events")
+        return transition
+
+    def create(self, machine: str, id: str) -> str:
+        """Create `id` unless it exists, and return its state."""
+        return str(self._transport.request("PUT", *_machine_path(machine, id))[0]["state"])
+
+    def _post(self, body: str, key: str | None, *path: str, **query: str | None) -> Any:
+        try:
+            return self._transport.request(
+                "POST", *path, body=body, key=str(uuid.uuid4()) if key is None else key, query=query
+            )[0]
+        except StoreError as error:
+            raise unconfirmed("The request", error, maybe_written=error.maybe_written) from error
+
+
+class RemoteRuns:
+    def __init__(self, connect: Callable[[], Transport]) -> None:
+        self._connect = connect
+
+    def get(self, id: str) -> Run | None:
+        try:
+            return self._require(id)
+        except RunError as error:
+            if error.code == "not_found":
+                return None
+            raise
+
+    def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
+        query = {"workflow": workflow, "status": status, "before": None}
+        while True:
+            page = self._connect().request("GET", "runs", query=query)[0]
+            yield from filter(None, (self.get(run["id"]) for run in page["runs"]))
+            if page["next"] is None:
+                return
+            query["before"] = page["next"]
+
+    def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
+        run = await_end(lambda: self._require(id), timeout)
+        if run.status != "completed":
+            raise no_output(run.id, run.workflow, run.status, run.error)
+        if "output" in run.omitted:
+            raise RunError(
+                f"The output of run {id} is too large for HTTPS. Read it with App.", code="too_large", run_id=id
+            )
+        return run.output
+
+    def cancel(self, id: str) -> int:
+        return int(self._request("POST", id, "cancel")[1]["Crux-Cancelled"])
+
+    def retry(self, id: str) -> Run:
+        """This one is sent once: the run may fail again before a repeat arrives."""
+        run: Run = self._request("POST", id, "retry", repeatable=False)[0]
+        return run
+
+    def _require(self, id: str) -> Run:
+        run: Run = self._request("GET", id)[0]
+        return run
+
+    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True) -> Any:
+        return self._connect().request(
+            method, "runs", check_label(id, "Run id", RunError), *rest, repeatable=repeatable
+        )
+
+
+def _machine_path(machine: str, id: str) -> tuple[str, ...]:
+    return ("machines", check_name(machine, "Machine name"), check_label(id, "Machine id", TransitionError))

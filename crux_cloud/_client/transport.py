@@ -1,0 +1,110 @@
+"""One request to the API: signed, retried, and its refusal raised as the app would raise it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import boto3
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.exceptions import BotoCoreError
+from botocore.httpsession import URLLib3Session
+from botocore.utils import get_environ_proxies
+
+from crux_cloud._codec import decode_result, is_exact
+from crux_cloud._errors import ConfigError, CruxError, SignalError, StoreError
+from crux_cloud._http import EXACT, from_problem
+from crux_cloud._services import RetryBudget
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_BUSY = (429, 500, 502, 503, 504)
+
+
+class Transport:
+    def __init__(self, url: str, api_key: str | None) -> None:
+        parts = urlsplit(url)
+        self._is_local = parts.hostname in _LOOPBACK
+        if not (parts.scheme == "https" or (parts.scheme == "http" and self._is_local)):
+            raise ConfigError("The API's URL must start with https://, or with http:// on loopback.")
+        if api_key is not None and not (
+            api_key.strip() and api_key.strip().isascii() and api_key.strip().isprintable()
+        ):
+            raise ConfigError("api_key is empty or malformed. Pass a key from `crux keys create`, or None for IAM.")
+        self._url = url.rstrip("/")
+        self._api_key = api_key and api_key.strip()
+        labels = (parts.hostname or "").split(".")
+        self._region = labels[2] if labels[1:2] == ["execute-api"] and len(labels) > 2 else None
+        self._session: Any = None
+        # It follows no redirect, so a key goes nowhere else.
+        self._http = URLLib3Session(timeout=(3, 31), proxies=None if self._is_local else get_environ_proxies(url))
+
+    def request(
+        self,
+        method: str,
+        *segments: str,
+        body: str = "",
+        key: str | None = None,
+        query: Mapping[str, str | None] | None = None,
+        repeatable: bool = True,
+    ) -> tuple[Any, Mapping[str, str]]:
+        """The answer and its headers."""
+        # API Gateway decodes a path before it routes it, so these would reach another name or id.
+        if any(not set(segment).isdisjoint("/?%") or segment in (".", "..") for segment in segments):
+            raise ConfigError("A name or id with /, ? or %, or of dots alone, can't be in a URL.", code="invalid_name")
+        headers = {"Accept": EXACT, "Content-Type": EXACT if is_exact(body) else "application/json"}
+        if key is not None:
+            if not (isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip() != ""):
+                message = "Over HTTPS an idempotency key must be printable ASCII, with no space at either end."
+                raise SignalError(message, code="invalid_key")
+            headers["Idempotency-Key"] = key
+        given = urlencode({name: value for name, value in (query or {}).items() if value is not None}, quote_via=quote)
+        url = "/".join([self._url, *(quote(segment, safe="") for segment in segments)]) + (given and f"?{given}")
+        budget = RetryBudget()
+        while True:
+            try:
+                response = self._http.send(self._signed(method, url, body, headers))
+            except BotoCoreError as error:
+                cause, budget.maybe_written = type(error).__name__, True
+            else:
+                if response.status_code < 300:
+                    return decode_result(response.content.decode()), response.headers
+                if response.status_code not in _BUSY:
+                    raise _refusal(response)
+                cause = f"HTTP {response.status_code}"
+                budget.maybe_written |= response.status_code != 429
+            if not (repeatable and _pause(budget, cause)):
+                raise StoreError(f"The API stayed unavailable ({cause}).", maybe_written=budget.maybe_written)
+
+    def _signed(self, method: str, url: str, body: str, headers: Mapping[str, str]) -> Any:
+        request = AWSRequest(method, url, dict(headers), body.encode())
+        if self._api_key:
+            request.headers["Authorization"] = f"Bearer {self._api_key}"
+        elif not self._is_local:
+            self._session = self._session or boto3.DEFAULT_SESSION or boto3.Session()
+            credentials, region = self._session.get_credentials(), self._region or self._session.region_name
+            if credentials is None or region is None:
+                raise ConfigError(
+                    "There are no AWS credentials and region to sign with. Set them up, or pass api_key=."
+                )
+            SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(request)
+        return request.prepare()
+
+
+def _pause(budget: RetryBudget, cause: str) -> bool:
+    """False if the time for another try is over."""
+    try:
+        budget.wait(cause)
+    except StoreError:
+        return False
+    return True
+
+
+def _refusal(response: Any) -> CruxError:
+    if response.headers.get("Content-Type", "").startswith("application/problem+json"):
+        return from_problem(json.loads(response.content))
+    code = {401: "unauthorized", 403: "forbidden", 413: "too_large"}.get(response.status_code, "gateway_refused")
+    remedy = "Check the URL, the stack's Auth parameter, and the caller's execute-api:Invoke permission."
+    return CruxError(f"The gateway answered HTTP {response.status_code}. {remedy}", code=code)

@@ -1,0 +1,63 @@
+"""Users' values as text, and back: JSON, schemas, exact Python types and matches. Nothing here does I/O."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .annotations import annotation_of, match_validator_for, needs_schema, schema_for, written_annotation
+from .exact import (
+    TypeSource,
+    decode_input,
+    decode_result,
+    encode_input,
+    encode_result,
+    input_digest,
+    is_exact,
+    parse_input,
+)
+from .matching import MISSING, FieldPath, Match, Paths, channel_of, log_channel, value_at
+from .payloads import MAX_BYTES, canonical, checked_text, compact_json, digest, normalize, parse_json, too_large
+
+if TYPE_CHECKING:
+    from .schemas import LenientJsonSchema, Schema
+
+__all__ = [
+    "MAX_BYTES",
+    "MISSING",
+    "FieldPath",
+    "LenientJsonSchema",
+    "Match",
+    "Paths",
+    "Schema",
+    "TypeSource",
+    "annotation_of",
+    "canonical",
+    "channel_of",
+    "checked_text",
+    "compact_json",
+    "decode_input",
+    "decode_result",
+    "digest",
+    "encode_input",
+    "encode_result",
+    "input_digest",
+    "is_exact",
+    "log_channel",
+    "match_validator_for",
+    "needs_schema",
+    "normalize",
+    "parse_input",
+    "parse_json",
+    "schema_for",
+    "too_large",
+    "value_at",
+    "written_annotation",
+]
+
+# These load pydantic, which an app without models shouldn't wait for.
+_ON_FIRST_USE = {"LenientJsonSchema": ".schemas", "Schema": ".schemas"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name], __name__), name)

@@ -1,0 +1,163 @@
+"""A pydantic type at the edge of the store. Import it only where a type is given: pydantic loads slowly."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, get_args
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails, to_jsonable_python
+from pydantic_core.core_schema import ErrorType
+
+from crux_cloud._errors import ConfigError, Issue, SignalError
+from crux_cloud._user_code import STOPS
+
+from .models import Leaf, is_container, members, serialized_parts, steady
+from .payloads import check_extent, digest, invalid, is_plain, normalize, show_path
+
+
+class LenientJsonSchema(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}  # One type that JSON Schema can't describe shouldn't cost the whole document.
+
+
+# pydantic lists all of its errors or none, and a million take more memory than a function has.
+_MAX_LISTED = 10_000
+# A payload is built several times while it is checked. This many values then take about 200 MB at worst.
+_MAX_VALUES = 500_000
+_CONTAINER_WEIGHT = 5
+
+
+class Schema:
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        try:
+            self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        except PydanticUserError as error:
+            raise ConfigError(
+                f"pydantic can't validate {annotation!r}. Use a model, a dataclass or a standard type.",
+                code="invalid_schema",
+            ) from error
+
+    def json_schema(self) -> dict[str, Any]:
+        return self.adapter.json_schema(schema_generator=LenientJsonSchema)
+
+    def validate(self, given: Any, what: str) -> Any:
+        """What a caller passed, as the schema's output. Fields may go by alias or by name."""
+        plain = is_plain(given, what)
+        with _refusing(what):
+            if plain:  # In JSON mode a strict model takes text for a datetime, as it must over HTTP.
+                return self.adapter.validate_json(json.dumps(given), by_alias=True, by_name=True)
+            return self.adapter.validate_python(given, by_alias=True, by_name=True)
+
+    def load(self, stored: Any, what: str) -> Any:
+        with _refusing(what):
+            return self.adapter.validate_json(
+                json.dumps(stored, default=to_jsonable_python), by_alias=False, by_name=True
+            )
+
+    def dump(self, value: Any, what: str, leaf: Leaf | None = None) -> Any:
+        """JSON by field name, which is checked to load as `value` again."""
+        stored = self.form(value, what, leaf)
+        where = _difference(value, self.load(stored, f"{what}, read back from JSON,"))
+        if where is not None:
+            reason = (
+                "it would not read back as it was written. Look for a validator that changes a value "
+                "each time it runs, an excluded field, or a union or Any that JSON can't tell apart"
+            )
+            raise invalid(what, Issue(show_path(where), reason))
+        return stored
+
+    def form(self, value: Any, what: str, leaf: Leaf | None = None) -> Any:
+        check_extent(value, what)
+        with _refusing(what):
+            form = self.adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
+        try:
+            return normalize(steady(value, form, leaf), what)
+        except ValueError as error:
+            raise invalid(what, Issue("", str(error))) from None
+
+    def accept(self, given: Any, what: str) -> tuple[Any, frozenset[str]]:
+        """A payload to store, and the digests by which a repeat of it is known."""
+        plain = is_plain(given, what)
+        _check_count(given, what)
+        # The input counts too: a default such as uuid4 gives the same input another output each time.
+        digests = {digest(["input", given])} if plain else set()
+        value = self.validate(given, what)
+        stored = self.dump(value, what, in_utc)
+        digests.add(digest(self.form(value, what, _by_value)))
+        if not plain and digest(self.form(self.validate(given, what), what, in_utc)) != digest(stored):
+            digests.add(digest(["input", steady(given, to_jsonable_python(given, fallback=repr), in_utc)]))
+        return stored, frozenset(digests)
+
+
+def _check_count(given: Any, what: str) -> None:
+    count, pending = 0, [given]
+    while pending and count <= _MAX_VALUES:
+        value = pending.pop()
+        count += _CONTAINER_WEIGHT if is_container(value) else 1
+        if is_container(value):
+            pending += value.values() if isinstance(value, Mapping) else serialized_parts(value)
+    if count > _MAX_VALUES:
+        raise SignalError(
+            f"{what} is over the limit of {_MAX_VALUES:,} values for a schema to check, where an object or array "
+            f"counts as {_CONTAINER_WEIGHT}. Put the data in S3 and pass its key.",
+            code="too_large",
+        )
+
+
+def in_utc(value: Any, form: Any) -> Any:
+    """Equal instants must match, whatever zone they were given in."""
+    if isinstance(value, datetime) and value.utcoffset() and form == to_jsonable_python(value):
+        return to_jsonable_python(value.astimezone(UTC))
+    return form
+
+
+def _by_value(value: Any, form: Any) -> Any:
+    if isinstance(value, Decimal) and value.is_finite() and isinstance(form, str):
+        sign, digits, _ = value.as_tuple()
+        return f"{sign}:{''.join(map(str, digits)).rstrip('0')}:{value.adjusted()}" if value else "0"
+    return in_utc(value, form)
+
+
+def _difference(left: Any, right: Any) -> tuple[Any, ...] | None:
+    if left == right:
+        return None
+    left_parts, right_parts = members(left), members(right)
+    if left_parts and right_parts and type(left) is type(right):
+        for key, part in left_parts.items():
+            if key in right_parts and (below := _difference(part, right_parts[key])) is not None:
+                return (key, *below)
+    return ()
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        if error.error_count() > _MAX_LISTED:
+            raise invalid(what, Issue("", f"it fails its schema in {error.error_count():,} places")) from None
+        issues = (Issue(show_path(detail["loc"]), _reason(detail)) for detail in error.errors(include_url=False))
+        raise invalid(what, *issues) from None
+    except BaseException as error:  # pydantic passes on what a validator raises for input that it didn't expect.
+        if isinstance(error, STOPS):
+            raise
+        raise invalid(what, Issue("", f"its schema raised {type(error).__name__}")) from error
+
+
+def _reason(detail: ErrorDetails) -> str:
+    """pydantic's message, unless it may quote the value."""
+    kind, context = detail["type"], detail.get("ctx", {})
+    if kind == "union_tag_invalid":
+        return f"{context['discriminator']} should be one of {context['expected_tags']}"
+    if kind in ("value_error", "assertion_error"):
+        return "a validator of the schema refused it"
+    if kind not in get_args(ErrorType) or "error" in context:
+        return f"it failed the check {kind!r}"
+    return detail["msg"]

@@ -1,0 +1,50 @@
+"""Errors that originate with AWS.
+
+Each names the table or bucket that caused it, and an error that is raised in its place takes that over. So an engine
+can tell a fault of its own store from anything else that comes out of a user's function.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from .base import CruxError
+from .refusals import SignalError
+
+Raisable = TypeVar("Raisable", bound=CruxError)
+
+
+class StoreError(CruxError):
+    """AWS refused a request, or stayed unreachable."""
+
+    code = "store_unavailable"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        transient: bool = True,
+        maybe_written: bool = False,
+        resource: str | None = None,
+    ) -> None:
+        super().__init__(message, code=code)
+        self.resource = resource
+        self.transient = transient
+        self.maybe_written = maybe_written
+
+
+def unconfirmed(what: str, error: StoreError, *, maybe_written: bool) -> SignalError:
+    outcome = (
+        "It may have been written: repeat the call with the same idempotency key."
+        if maybe_written
+        else "Nothing was written."
+    )
+    return on_behalf_of(error, SignalError(f"{what} was not confirmed. {error} {outcome}", code="publication_rejected"))
+
+
+def on_behalf_of(cause: BaseException, error: Raisable) -> Raisable:
+    """`error`, as passing as `cause` is, and from the same store."""
+    if isinstance(cause, CruxError):
+        error.transient, error.resource = cause.transient, cause.resource
+    return error

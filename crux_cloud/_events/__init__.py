@@ -1,0 +1,59 @@
+"""The rules for events: how one is committed, and how it finds its consumers."""
+
+from .bus import Bus, Writes
+from .causes import Origin, acting_as, chain_of_causes, check_depth, current_origin, refuse_in_body
+from .consumers import Callback, Consumers, Listener, NewRun, Selector, Trigger, as_seen_by, selector_for, wanted
+from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
+from .forwarding import to_eventbridge
+from .inbound import Delivery, Inbound, Provenance, Rewrite
+from .index import COMMIT_WINDOW, MAX_SHAPES, Scan, register_shape, scan, window_end
+from .log import EventLog
+from .payload_types import PayloadType
+from .reconcile import Reconciler
+from .signals import On, Signal, View
+from .subscribers import deliver_to_subscriber, redelivery_delay, subscriber_messages
+
+__all__ = [
+    "COMMIT_WINDOW",
+    "MAX_SHAPES",
+    "Bus",
+    "Callback",
+    "Consumers",
+    "Delivery",
+    "Draft",
+    "EventLog",
+    "Inbound",
+    "JointWrites",
+    "Listener",
+    "NewRun",
+    "On",
+    "Origin",
+    "PayloadType",
+    "Provenance",
+    "Reconciler",
+    "Rewrite",
+    "Scan",
+    "Selector",
+    "Signal",
+    "Trigger",
+    "View",
+    "Writes",
+    "acting_as",
+    "as_seen_by",
+    "chain_of_causes",
+    "check_depth",
+    "check_own_writes",
+    "current_origin",
+    "deliver_to_subscriber",
+    "first_answer",
+    "hash_idempotency_key",
+    "redelivery_delay",
+    "refuse_in_body",
+    "register_shape",
+    "scan",
+    "selector_for",
+    "subscriber_messages",
+    "to_eventbridge",
+    "wanted",
+    "window_end",
+]

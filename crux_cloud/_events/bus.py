@@ -1,0 +1,101 @@
+"""The way in for an event: the checks before it is emitted, and the callbacks after."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from crux_cloud._codec import checked_text, digest, normalize
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._store import IdempotencyRecord, Location, Store, connect, user_writes
+from crux_cloud._types import Event, Receipt
+from crux_cloud._util import RESERVED, Cache, check_name, new_id, time_of, to_datetime
+
+from .causes import Origin, acting_as, check_depth, current_origin, refuse_in_body
+from .consumers import Consumers
+from .emit import Draft, Emission, JointWrites, first_answer, hash_idempotency_key
+
+LOCAL_KEYS = 10_000
+
+Writes = Sequence[Mapping[str, Any]]
+
+
+class Bus:
+    def __init__(self, location: Location, max_depth: int) -> None:
+        self.location = location
+        self.max_depth = max_depth
+        self.consumers = Consumers()
+        self._machine_of: dict[str, str] = {}
+        self._local_keys: Cache[tuple[IdempotencyRecord, Receipt]] = Cache(LOCAL_KEYS)
+        self._local_lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        return connect(self.location)
+
+    def reserve(self, machine: str, names: Iterable[str]) -> None:
+        """Have only that machine's transitions emit these names."""
+        if machine in self._machine_of.values():
+            raise ConfigError(f"There is already a machine named {machine!r}.", code="duplicate_machine")
+        self._machine_of.update(dict.fromkeys(names, machine))
+
+    def draft(self, name: str, payload: object, key: str | None = None, writes: Writes = ()) -> Draft:
+        check_name(name, "Event name", SignalError)
+        if name in self._machine_of:
+            message = f"{name!r} is emitted only by a transition of machine {self._machine_of[name]!r}. Use its send()."
+            raise SignalError(message, code="invalid_name")
+        if writes:
+            self.consumers.require_durable(name)
+        idempotency_hash = hash_idempotency_key(key, "event", name)
+        what = f"The payload of {name!r}"
+        signal = self.consumers.signals.get(name)
+        if signal and signal.schema:
+            value, digests = signal.schema.accept(payload, what)
+        else:
+            value = normalize(payload, what)
+            digests = frozenset([digest(value)] if idempotency_hash else ())
+        return Draft(name, value, checked_text(value, what), idempotency_hash, digests, user_writes(writes))
+
+    def emit(self, name: str, payload: object, key: str | None, writes: Writes = ()) -> Receipt:
+        refuse_in_body("Emitting", "step.emit(name, event, payload)")
+        draft = self.draft(name, payload, key, writes)
+        if name in self.consumers.process_local:
+            return self._publish_locally(draft)
+        return self.commit(draft, current_origin())
+
+    def commit(self, draft: Draft, origin: Origin, joint: JointWrites | None = None) -> Receipt:
+        self.consumers.require_durable(draft.name)
+        store = self.store
+        if not draft.name.startswith(RESERVED):  # A run's end is announced at any depth.
+            check_depth(store, origin, self.max_depth, draft.name)
+        receipt = Emission(store, self.consumers, draft, origin, joint or JointWrites()).commit()
+        if not receipt.duplicate:
+            with acting_as(origin):
+                self._call_back(draft, receipt)
+        return receipt
+
+    def _publish_locally(self, draft: Draft) -> Receipt:
+        event_id = new_id()
+        emitted_at = to_datetime(time_of(event_id))
+        receipt = Receipt(event_id, draft.name, emitted_at, guarantee="process-local")
+        if draft.idempotency_hash:
+            with self._local_lock:
+                if first := self._local_keys.get(draft.idempotency_hash):
+                    first_answer(first[0], draft.digests, repr(draft.name))
+                    return replace(first[1], duplicate=True)
+                self._local_keys.put(
+                    draft.idempotency_hash,
+                    (IdempotencyRecord(draft.idempotency_hash, event_id, draft.digests), receipt),
+                    1,
+                )
+        self._call_back(draft, receipt)
+        return receipt
+
+    def _call_back(self, draft: Draft, receipt: Receipt) -> None:
+        def copy_of_event() -> Event[Any]:
+            return Event(receipt.id, draft.name, json.loads(draft.text), receipt.emitted_at)
+
+        self.consumers.call_back(draft.name, copy_of_event)

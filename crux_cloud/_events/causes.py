@@ -1,0 +1,70 @@
+"""Which run or subscriber the code now running belongs to.
+
+AWS can't see a loop that goes through a stream, so each event and run carries its causal depth instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from contextvars import ContextVar
+from itertools import islice
+from typing import NamedTuple
+
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._store import Store
+
+_CHAIN_SHOWN = 6
+
+
+class Origin(NamedTuple):
+    cause: str | None = None
+    """The id of the run, or of the event that a subscriber is handling."""
+    depth: int = 0
+    """That of whatever is emitted or started from here."""
+    in_body: bool = False
+    """True in a workflow's body, outside its steps."""
+
+
+_current: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 - it is frozen
+
+
+def current_origin() -> Origin:
+    return _current.get()
+
+
+def acting_as(origin: Origin) -> ExitStack:
+    # Not @contextmanager, which assigns to an exception that passes through it: a user's may be frozen.
+    stack = ExitStack()
+    stack.callback(_current.reset, _current.set(origin))
+    return stack
+
+
+def refuse_in_body(call: str, remedy: str) -> None:
+    if current_origin().in_body:
+        raise ConfigError(
+            f"{call} in a workflow's body would repeat on every replay. Use {remedy} instead.", code="outside_step"
+        )
+
+
+def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
+    """What led here, nearest first: events by their names, and runs as `workflow NAME`."""
+    while cause:
+        if run := store.runs.get(cause):
+            yield f"workflow {run.workflow}"
+            cause = run.cause
+        elif event := store.events.get(cause):
+            yield event.name
+            cause = event.cause
+        else:
+            return
+
+
+def check_depth(store: Store, origin: Origin, limit: int, name: str) -> None:
+    if origin.depth > limit:
+        chain = " → ".join(reversed([name, *islice(chain_of_causes(store, origin.cause), _CHAIN_SHOWN)]))
+        raise SignalError(
+            f"{name} is refused: it ends a chain of more than {limit} causes (… → {chain}). "
+            "Break the loop, or raise max_depth= on the App.",
+            code="too_deep",
+        )

@@ -1,0 +1,230 @@
+"""Who hears an event: what an app has declared, and which events each consumer selects."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from crux_cloud._codec import Match, match_validator_for, schema_for
+from crux_cloud._errors import ConfigError, SignalError, on_behalf_of
+from crux_cloud._observer import CallbackFailed, tell
+from crux_cloud._store import EventRecord, RunRecord, Store, Write
+from crux_cloud._types import Event
+from crux_cloud._user_code import as_raised, call_user, check_function, decisive
+from crux_cloud._util import Pattern, check_name
+
+from .payload_types import PayloadType
+
+if TYPE_CHECKING:
+    from crux_cloud._codec import Schema
+
+
+Callback = Callable[[Event[Any]], object]
+
+
+@dataclass(frozen=True)
+class Selector:
+    """The events that a consumer listens to: a pattern, a signal, or a view of one."""
+
+    pattern: Pattern
+    match: Match = field(default_factory=Match)
+    predicate: Callable[[Any], object] | None = None
+    schema: Schema | None = None
+
+    def selects(self, name: str, payload: Callable[[], Any]) -> bool:
+        """All that can be decided without running users' code. The payload is read only if it matters."""
+        return self.pattern.matches(name) and (not self.match.conditions or self.match.accepts(payload()))
+
+    def stored_form(self, fields: Any, *, deep: bool) -> Any:
+        """A match's values as the schema would store them. One that it can't produce is refused."""
+        if self.schema and isinstance(fields, Mapping):
+            return match_validator_for(self.schema).match(fields, deep=deep)
+        return fields
+
+    def typed(self, event: Event[Any]) -> Event[Any]:
+        if self.schema is None:
+            return event
+        what = f"Event {event.id} ({event.name}) no longer fits its signal's schema, and"
+        return replace(event, payload=self.schema.load(event.payload, what))
+
+    def accepts(self, event: Event[Any]) -> bool:
+        if self.predicate is None:
+            return True
+        payload = self.typed(event).payload
+        try:
+            return bool(call_user("A predicate", self.predicate, payload))
+        except Exception as error:
+            cause = decisive(error)
+            message = f"A predicate raised {type(cause).__name__} on event {event.id} ({event.name})."
+            raise on_behalf_of(cause, SignalError(message, code="predicate_failed")) from as_raised(error)
+
+
+def selector_for(pattern: str) -> Selector:
+    return _known_selector(pattern) if isinstance(pattern, str) else Selector(Pattern(pattern))
+
+
+@functools.lru_cache(maxsize=1024)
+def _known_selector(pattern: str) -> Selector:
+    return Selector(Pattern(pattern))
+
+
+def wanted(selectors: Sequence[Selector], event: Event[Any]) -> bool:
+    selecting = [selector for selector in selectors if selector.selects(event.name, lambda: event.payload)]
+    return any(selector.accepts(event) for selector in sorted(selecting, key=lambda s: s.predicate is not None))
+
+
+def as_seen_by(selectors: Sequence[Selector], event: Event[Any], declared: PayloadType | None = None) -> Event[Any]:
+    """A consumer that names the event's signal gets its model, and any other gets the type that it has declared."""
+    for selector in selectors:
+        if selector.schema and selector.pattern.text == event.name:
+            return selector.typed(event)
+    return declared.applied_to(event) if declared else event
+
+
+class Selectable:
+    """The base of `Signal` and `View`, which users give in place of a pattern."""
+
+    _selector: Selector
+
+
+def _selector_of(given: Any) -> Selector:
+    return given._selector if isinstance(given, Selectable) else selector_for(given)  # noqa: SLF001
+
+
+class Listener:
+    """A user's function of one event: a subscriber, a callback or an `@app.source`."""
+
+    def __init__(
+        self, role: str, selectors: Sequence[Selector], fn: Callable[[Any], object], scope: Mapping[str, Any] | None
+    ) -> None:
+        """`scope` has the local names where `fn` was handed over, which its annotation may use."""
+        self.selectors = selectors
+        self._what = f"The function of {role}"
+        self._fn = fn
+        check_function(fn, self._what)
+        self._payload_type = PayloadType(role, fn, 0, scope)
+        self._payload_type.check_takes_event()
+
+    def selects(self, name: str, payload: Callable[[], Any]) -> bool:
+        return any(selector.selects(name, payload) for selector in self.selectors)
+
+    def listens_to(self, name: str) -> bool:
+        return any(selector.pattern.matches(name) for selector in self.selectors)
+
+    def typed(self, event: Event[Any]) -> Event[Any]:
+        return as_seen_by(self.selectors, event, self._payload_type)
+
+    def __call__(self, event: Event[Any]) -> Any:
+        return call_user(self._what, self._fn, self.typed(event))
+
+
+class NewRun(NamedTuple):
+    record: RunRecord
+    writes: list[Write]
+
+
+class Trigger(NamedTuple):
+    selectors: Sequence[Selector]
+    new_run: Callable[[Store, EventRecord, bool], NewRun]
+    """The last argument says whether a predicate has yet to accept the event."""
+
+
+class Consumers:
+    fan_out: Callable[[Store, EventRecord, str], NewRun]
+    """The run that notifies a channel's waiters when an event has too many. The app's workflows provide it."""
+
+    def __init__(self) -> None:
+        self.signals: dict[str, Selector] = {}
+        self.process_local: set[str] = set()
+        self.triggers: list[Trigger] = []
+        self.subscribers: dict[str, Listener] = {}
+        self.callbacks: dict[Listener, None] = {}
+
+    def add_signal(self, name: str, annotation: Any, *, durable: bool) -> Selector:
+        check_name(name, "Signal name", reserved=durable)
+        if name in self.signals:
+            raise ConfigError(f"There is already a signal named {name!r}. Use that one.", code="duplicate_signal")
+        durable_consumers: list[Trigger | Listener] = [*self.triggers, *self.subscribers.values()]
+        if not durable and any(each.pattern.text == name for other in durable_consumers for each in other.selectors):
+            raise _process_local(name)
+        self.signals[name] = Selector(Pattern(name), schema=None if annotation is None else schema_for(annotation))
+        if not durable:
+            self.process_local.add(name)
+        return self.signals[name]
+
+    def add_subscriber(self, name: str, listener: Listener) -> None:
+        if name in self.subscribers:
+            message = f"There is already a subscriber named {name!r}. Give each its own name."
+            raise ConfigError(message, code="duplicate_subscriber")
+        self.subscribers[name] = listener
+
+    def add_callback(
+        self, selector: Selector, fn: Callback, scope: Mapping[str, Any] | None = None
+    ) -> Callable[[], None]:
+        listener = Listener(f"a callback on {selector.pattern.text!r}", [selector], fn, scope)
+        self.callbacks[listener] = None
+
+        def off() -> None:
+            self.callbacks.pop(listener, None)
+
+        return off
+
+    def durable_schemas(self) -> dict[str, Schema | None]:
+        return {name: signal.schema for name, signal in self.signals.items() if name not in self.process_local}
+
+    def require_durable(self, name: str) -> None:
+        if name in self.process_local:
+            raise _process_local(name)
+
+    def selectors(self, given: object) -> list[Selector]:
+        """For a durable consumer, from a pattern, a signal, a view or a list of them."""
+        listed = given if isinstance(given, list | tuple) else [given]
+        if not listed:
+            raise ConfigError("The list of sources is empty. Name at least one.", code="invalid_pattern")
+        selectors = list(map(_selector_of, listed))
+        for selector in selectors:
+            self.require_durable(selector.pattern.text)
+        return selectors
+
+    def wait_selectors(self, given: object) -> list[Selector]:
+        selectors = self.selectors(given)
+        for selector in selectors:
+            if "*" in selector.pattern.text:
+                message = f"A wait takes exact names, not the pattern {selector.pattern.text!r}. List the names."
+                raise ConfigError(message, code="invalid_name")
+        return selectors
+
+    def narrowed(self, selector: Selector, match: object) -> Selector:
+        if match is None:
+            return selector
+        fields = self.signals.get(selector.pattern.text, selector).stored_form(match, deep=False)
+        return replace(selector, match=selector.match & Match.shallow(fields))
+
+    def triggered_runs(self, store: Store, event: EventRecord, payload: Callable[[], Any]) -> list[NewRun]:
+        """One run a workflow, however many of its selectors match."""
+        runs = []
+        for trigger in () if event.inert else self.triggers:
+            if selecting := [selector for selector in trigger.selectors if selector.selects(event.name, payload)]:
+                needs_predicate = all(selector.predicate for selector in selecting)
+                runs.append(trigger.new_run(store, event, needs_predicate))
+        return runs
+
+    def call_back(self, name: str, copy_of_event: Callable[[], Event[Any]]) -> None:
+        """Each callback gets its own copy, so that none can change what the next one sees."""
+        for listener in self.callbacks.copy():
+            if listener.listens_to(name):
+                event = copy_of_event()
+                try:
+                    listener(event)
+                except Exception as error:
+                    tell(CallbackFailed(event, error))
+
+
+def _process_local(name: str) -> ConfigError:
+    return ConfigError(
+        f"Signal {name!r} is process-local, so it reaches only callbacks in the process that publishes it. "
+        "Remove durable=False to use it here.",
+        code="process_local",
+    )

@@ -1,0 +1,79 @@
+"""Events that other systems deliver, and may deliver again."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from crux_cloud._codec import digest
+from crux_cloud._errors import ConfigError
+from crux_cloud._types import Event, InboundEvent, Receipt
+from crux_cloud._util import now_millis, to_datetime
+
+from .bus import Bus
+from .causes import Origin
+from .consumers import Listener
+from .emit import hash_idempotency_key
+
+_Changes = Mapping[str, Any] | Event[Any] | None
+Rewrite = Callable[[InboundEvent[Any]], _Changes | Awaitable[_Changes]]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a delivery comes from, in the fields of `InboundEvent`."""
+
+    resources: list[str] = field(default_factory=list)
+    account: str | None = None
+    region: str | None = None
+    time: datetime | None = None
+    envelope: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An event from a webhook or an AWS service, before it is stored."""
+
+    name: str
+    payload: Any
+    identity: tuple[str, ...] = ()
+    """The sender, then its own id for this delivery."""
+    provenance: Provenance = field(default_factory=Provenance)
+    idempotency_key: str | None = None
+    """A key as `app.emit` takes it. It outranks `identity`."""
+
+
+class Inbound:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self.rewrites: list[Listener] = []
+
+    def rewritten(self, delivery: Delivery) -> Delivery | None:
+        """A delivery as the first matching `app.source` leaves it. None if that drops it."""
+        rewrite = next((each for each in self.rewrites if each.listens_to(delivery.name)), None)
+        if rewrite is None:
+            return delivery
+        sender_id, now = delivery.identity[-1] if delivery.identity else "", to_datetime(now_millis())
+        event = InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance))
+        changes = rewrite(event)
+        if changes is None:
+            return None
+        if isinstance(changes, Event):
+            # The declared type may lack fields of the payload, which must not go unless it was changed.
+            typed = rewrite.typed(event)
+            is_unchanged = typed is not event and changes.payload == typed.payload
+            changes = {"name": changes.name, "payload": event.payload if is_unchanged else changes.payload}
+        if not isinstance(changes, Mapping) or not changes.keys() <= {"name", "payload", "idempotency_key"}:
+            raise ConfigError(
+                f"The source for {delivery.name!r} must return None, or a dict of name, payload and idempotency_key.",
+                code="invalid_source",
+            )
+        return replace(delivery, **changes)
+
+    def store(self, delivery: Delivery) -> Receipt:
+        draft = self._bus.draft(delivery.name, delivery.payload, delivery.idempotency_key)
+        if delivery.identity and not draft.idempotency_hash:
+            draft = draft._replace(idempotency_hash=hash_idempotency_key(digest(delivery.identity), "delivery"))
+        return self._bus.commit(draft._replace(redelivery=True), Origin())

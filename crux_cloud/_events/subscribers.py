@@ -1,0 +1,47 @@
+"""Durable subscribers: one message for each event and subscriber."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from crux_cloud._errors import ConfigError
+from crux_cloud._store import EventRecord
+from crux_cloud._user_code import requested_delay
+from crux_cloud._util import HOUR, SECOND, Backoff, observe_id
+
+from .bus import Bus
+from .causes import Origin, acting_as
+from .consumers import Consumers, wanted
+
+_BETWEEN_TRIES = Backoff(first=10 * SECOND, longest=HOUR, jitter=0.2)
+_LONGEST_DELAY = 11 * HOUR  # SQS hides a message for 12 hours at most, counted from its receipt.
+_TRIES = 8  # The queue's maxReceiveCount.
+
+
+def subscriber_messages(consumers: Consumers, event: EventRecord, payload: Callable[[], Any]) -> list[dict[str, Any]]:
+    return [
+        {"subscriber": name, "event": event.id, "name": event.name}
+        for name, listener in consumers.subscribers.items()
+        if listener.selects(event.name, payload)
+    ]
+
+
+def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
+    listener = bus.consumers.subscribers.get(name)
+    if listener is None:
+        raise ConfigError(f"The deployed code has no subscriber named {name!r}.")
+    events = bus.store.events
+    record = events.require(event_id)
+    observe_id(record.id)  # What it emits comes after its cause, even if this clock is behind.
+    with acting_as(Origin(record.id, record.depth + 1)):
+        if wanted(listener.selectors, events.open(record)):
+            listener(events.open(record))
+
+
+def redelivery_delay(error: BaseException, tries: int) -> int:
+    if tries == _TRIES:
+        return SECOND  # SQS makes it a dead letter only when it is next visible.
+    if (requested := requested_delay(error)) is not None:
+        return min(requested, _LONGEST_DELAY)
+    return int(_BETWEEN_TRIES.delay(tries))

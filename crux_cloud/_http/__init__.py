@@ -1,0 +1,8 @@
+"""What the HTTP API shares with its callers: problems, documents, API keys and webhook signatures."""
+
+from .api_keys import GRANTS, Caller, caller_with, create_key
+from .documents import as_json
+from .problems import EXACT, from_problem, to_problem
+from .webhooks import Webhook
+
+__all__ = ["EXACT", "GRANTS", "Caller", "Webhook", "as_json", "caller_with", "create_key", "from_problem", "to_problem"]

@@ -1,0 +1,57 @@
+"""Errors as RFC 9457 problem documents, and back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Any
+
+from crux_cloud._errors import ConfigError, CruxError, Issue, RunError, SignalError, StoreError, TransitionError
+from crux_cloud._types import from_fields
+
+EXACT = "application/vnd.crux+json"
+"""The form that keeps Python's types. A client may accept it for results, and send an input in it."""
+
+_STATUS_OF_CODE = {
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "idempotency_conflict": 409,
+    "invalid_transition": 409,
+    "not_retryable": 409,
+    "too_large": 413,
+    "unsupported_media_type": 415,
+    "invalid_payload": 422,
+    "internal": 500,
+    "newer_format": 503,
+    "publication_rejected": 503,
+    "store_unavailable": 503,
+}
+_CLASSES = {kind.__name__: kind for kind in (ConfigError, RunError, SignalError, StoreError, TransitionError)}
+_DETAILS: dict[type, tuple[str, ...]] = {RunError: ("run_id",), TransitionError: ("state", "allowed")}
+
+
+def to_problem(error: CruxError) -> dict[str, Any]:
+    status = HTTPStatus(_STATUS_OF_CODE.get(error.code, 400))
+    # AWS's own messages name roles and tables, which are no business of the caller's.
+    unavailable = "It could not be done just now, and may or may not have been. Repeat it with the same key."
+    return {
+        "type": "about:blank",
+        "title": status.phrase,
+        "status": status.value,
+        "detail": unavailable if status == HTTPStatus.SERVICE_UNAVAILABLE else str(error),
+        "code": error.code,
+        "error": type(error).__name__,
+        **({"issues": list(map(asdict, error.issues))} if isinstance(error, SignalError) and error.issues else {}),
+        **{name: value for name in _DETAILS.get(type(error), ()) if (value := getattr(error, name))},
+    }
+
+
+def from_problem(problem: dict[str, Any]) -> CruxError:
+    kind = _CLASSES.get(problem["error"], CruxError)
+    details = {name: problem[name] for name in _DETAILS.get(kind, ()) if name in problem}
+    if kind is SignalError:
+        details["issues"] = [from_fields(Issue, issue) for issue in problem.get("issues", ())]
+    error = kind(problem["detail"], code=problem["code"], **details)
+    error.transient = problem["status"] == HTTPStatus.SERVICE_UNAVAILABLE
+    return error

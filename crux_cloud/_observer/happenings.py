@@ -1,0 +1,74 @@
+"""What the engine tells. A happening may hold users' data, so each listener decides what is safe to show."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from crux_cloud._errors import StoreError
+from crux_cloud._store import EventRecord, RunRecord, StepRecord, Waiter
+from crux_cloud._types import Event, Failure
+
+
+class EventStored(NamedTuple):
+    event: EventRecord
+
+
+class RunCreated(NamedTuple):
+    run: RunRecord
+
+
+class RunRetried(NamedTuple):
+    run: RunRecord
+
+
+class RunEnded(NamedTuple):
+    run: RunRecord
+    reason: Failure | None
+
+
+class RunStalled(NamedTuple):
+    run: RunRecord
+    reason: str
+
+
+class RunTakenAway(NamedTuple):
+    """Its worker has found that it was cancelled, or that another worker has it."""
+
+    run: RunRecord
+
+
+class StepRecorded(NamedTuple):
+    step: StepRecord
+
+
+class EventDelivered(NamedTuple):
+    """An emit has ended a wait in its own transaction."""
+
+    waiter: Waiter
+    event: EventRecord
+
+
+class AttemptFailed(NamedTuple):
+    step: StepRecord
+    failure: Failure
+
+
+class CallbackFailed(NamedTuple):
+    event: Event[Any]
+    error: BaseException
+
+
+class SubscriberFailed(NamedTuple):
+    subscriber: str
+    event_id: str
+    attempt: int
+    error: BaseException
+
+
+class SweepFailed(NamedTuple):
+    run: RunRecord
+    error: StoreError
+
+
+class SweepEnded(NamedTuple):
+    overdue_runs: int

@@ -1,0 +1,62 @@
+"""The engine's log. It has ids, and no payloads, results or keys."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from crux_cloud._user_code import as_raised, fault_of
+
+from .happenings import AttemptFailed, CallbackFailed, RunEnded, RunStalled, RunTakenAway, SubscriberFailed, SweepFailed
+
+logger = logging.getLogger("crux_cloud")
+
+
+def _run_ended(ended: RunEnded) -> None:
+    run, reason = ended
+    context = {"run_id": run.id, "workflow": run.workflow, "event_id": run.event}
+    if reason:
+        context |= {"code": reason.code, "step": reason.step, "error": reason.cause_type}
+    logger.log(logging.WARNING if run.status == "failed" else logging.INFO, "Run %s", run.status, extra=context)
+
+
+def _run_stalled(stalled: RunStalled) -> None:
+    logger.warning(
+        "Run stalled: %s", stalled.reason, extra={"run_id": stalled.run.id, "workflow": stalled.run.workflow}
+    )
+
+
+def _run_taken_away(taken: RunTakenAway) -> None:
+    logger.info("The run was cancelled or taken over", extra={"run_id": taken.run.id})
+
+
+def _attempt_failed(failed: AttemptFailed) -> None:
+    step, failure = failed
+    context = {"run_id": step.run, "step": step.name, "attempt": failure.attempts, "error": failure.cause_type}
+    logger.info("An attempt failed", extra=context)
+
+
+def _callback_failed(failed: CallbackFailed) -> None:
+    raised, context = as_raised(failed.error), {"event_id": failed.event.id, "event_name": failed.event.name}
+    logger.error("A callback failed", exc_info=(type(raised), raised, raised.__traceback__), extra=context)
+
+
+def _subscriber_failed(failed: SubscriberFailed) -> None:
+    context = {"subscriber": failed.subscriber, "event_id": failed.event_id, "attempt": failed.attempt}
+    logger.warning("A subscriber failed", extra=context | fault_of(failed.error))
+
+
+def _sweep_failed(failed: SweepFailed) -> None:
+    logger.warning("A run could not be swept: %s", failed.error, extra={"run_id": failed.run.id})
+
+
+LOGGED: dict[type, Callable[[Any], None]] = {
+    RunEnded: _run_ended,
+    RunStalled: _run_stalled,
+    RunTakenAway: _run_taken_away,
+    AttemptFailed: _attempt_failed,
+    CallbackFailed: _callback_failed,
+    SubscriberFailed: _subscriber_failed,
+    SweepFailed: _sweep_failed,
+}

@@ -1,0 +1,20 @@
+"""What this copy of the library is, and the files that it gives a project."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+STACK_VERSION = "2"
+"""The `StackVersion` output of the template that this library needs."""
+
+
+def library_version() -> str:
+    from importlib.metadata import version  # It is slow to import, and only the sweeper and the tools ask.
+
+    return version("crux-cloud")
+
+
+def stack_root() -> Path:
+    """The folder with template.yaml and handlers/: inside an installed package, or above a checkout's."""
+    package = Path(__file__).parent
+    return package / "_stack" if (package / "_stack").is_dir() else package.parent

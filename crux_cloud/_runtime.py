@@ -1,0 +1,45 @@
+"""`Runtime`: all that an app has declared, as handlers and tools are given it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crux_cloud._errors import ConfigError
+from crux_cloud._events import Bus, Inbound
+from crux_cloud._http import Webhook
+from crux_cloud._machines import Machine
+from crux_cloud._release import library_version
+from crux_cloud._store import Location, Store
+from crux_cloud._workflows import Workflows
+
+
+class Runtime:
+    def __init__(self, name: str, location: Location, max_depth: int) -> None:
+        self.name = name
+        self.bus = Bus(location, max_depth)
+        self.workflows = Workflows(self.bus)
+        self.machines: dict[str, Machine] = {}
+        self.inbound = Inbound(self.bus)
+        self.webhooks: dict[str, Webhook] = {}
+
+    @property
+    def store(self) -> Store:
+        return self.bus.store
+
+    def add_webhook(self, webhook: Webhook) -> None:
+        if webhook.name in self.webhooks:
+            raise ConfigError(f"There is already a webhook named {webhook.name!r}.", code="duplicate_webhook")
+        self.webhooks[webhook.name] = webhook
+
+    def manifest(self) -> dict[str, Any]:
+        """The declarations as JSON. The sweeper stores it, for tools that don't have the app's code."""
+        schemas = self.bus.consumers.durable_schemas()
+        return {
+            "app": self.name,
+            "library": library_version(),
+            "workflows": list(self.workflows.definitions),
+            "signals": {name: schema.json_schema() if schema else {} for name, schema in schemas.items()},
+            "machines": {
+                name: {"initial": each.initial, "transitions": each.transitions} for name, each in self.machines.items()
+            },
+        }

@@ -1,0 +1,32 @@
+"""Requests to AWS: the one way of sending them, and each service other than the store's DynamoDB and S3."""
+
+from .aws import RetryBudget, aws_client, batches, call_aws, deadline
+from .cloudformation import stack_output, stack_outputs
+from .eventbridge import check_bus, put_on_bus
+from .failed_batches import FailedBatch, FailedBatches
+from .functions import function_name, invoke_function, lambda_client, queue_caps, unreserved_concurrency
+from .sqs import MAX_DELAY, Queue, Received
+from .ssm import Secrets
+
+__all__ = [
+    "MAX_DELAY",
+    "FailedBatch",
+    "FailedBatches",
+    "Queue",
+    "Received",
+    "RetryBudget",
+    "Secrets",
+    "aws_client",
+    "batches",
+    "call_aws",
+    "check_bus",
+    "deadline",
+    "function_name",
+    "invoke_function",
+    "lambda_client",
+    "put_on_bus",
+    "queue_caps",
+    "stack_output",
+    "stack_outputs",
+    "unreserved_concurrency",
+]

@@ -1,0 +1,24 @@
+"""A deployed stack's outputs."""
+
+from __future__ import annotations
+
+import functools
+
+from crux_cloud._errors import ConfigError, quote
+
+from .aws import call_aws
+
+
+def stack_output(stack: str, name: str) -> str:
+    outputs = stack_outputs(stack)
+    if name not in outputs:
+        raise ConfigError(f"Stack {quote(stack)} has no output {name}. Was it made from crux-cloud's template?")
+    return outputs[name]
+
+
+@functools.cache
+def stack_outputs(stack: str) -> dict[str, str]:
+    reply = call_aws("cloudformation", "describe_stacks", {"StackName": stack}, expected=("ValidationError",))
+    if "Error" in reply:
+        raise ConfigError(f"There is no stack {quote(stack)} in this account and region. Check AWS_PROFILE too.")
+    return {output["OutputKey"]: output["OutputValue"] for output in reply["Stacks"][0].get("Outputs", ())}

@@ -1,0 +1,56 @@
+"""Lambda: invoking the stack's functions, and reading their limits."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from crux_cloud._codec import compact_json
+from crux_cloud._errors import StoreError
+
+from .aws import call_aws
+
+
+@functools.cache
+def lambda_client() -> Any:
+    # A function may take a minute, and a repeated invocation may not be harmless.
+    return boto3.client("lambda", config=Config(read_timeout=70, retries={"total_max_attempts": 1}))
+
+
+def invoke_function(name: str, event: dict[str, Any]) -> Any:
+    try:
+        reply = lambda_client().invoke(FunctionName=name, Payload=compact_json(event).encode())
+        result = json.load(reply["Payload"])
+    except (BotoCoreError, ClientError) as error:
+        raise StoreError(f"The function {name} could not be invoked: {error}", maybe_written=True) from error
+    if "FunctionError" in reply:
+        raise StoreError(f"The function {name} failed: {result.get('errorMessage')}", maybe_written=True)
+    return result
+
+
+def function_name(arn: str) -> str:
+    return arn.partition(":function:")[2].partition(":")[0]
+
+
+def unreserved_concurrency() -> int:
+    """How many invocations the account's functions may have at once, of those that have none set aside."""
+    return int(call_aws("lambda", "get_account_settings", {})["AccountLimit"]["UnreservedConcurrentExecutions"])
+
+
+def queue_caps(function: str) -> Iterator[tuple[str, int | None]]:
+    """The ARN of each queue that feeds a function, and how many invocations it may have at once, if that is set."""
+    request = {"FunctionName": function}
+    while True:
+        reply = call_aws("lambda", "list_event_source_mappings", request)
+        for mapping in reply["EventSourceMappings"]:
+            if ":sqs:" in mapping.get("EventSourceArn", "") and mapping.get("State") != "Disabled":
+                yield mapping["EventSourceArn"], mapping.get("ScalingConfig", {}).get("MaximumConcurrency")
+        if not reply.get("NextMarker"):
+            return
+        request = {**request, "Marker": reply["NextMarker"]}

@@ -1,0 +1,105 @@
+"""SQS queues."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from crux_cloud._util import MINUTE, in_parallel, now_millis
+
+from .aws import RetryBudget, batches, call_aws
+
+MAX_DELAY = 15 * MINUTE
+
+
+class Received(NamedTuple):
+    id: str
+    body: str
+    sent_at: int
+    receipt_handle: str
+
+
+class Queue:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._hidden: dict[str, Received] = {}
+
+    def send(self, messages: Iterable[dict[str, Any]]) -> None:
+        """Send small messages. One with an `at` is delayed until then, which must be within `MAX_DELAY`."""
+        for batch in batches(messages, 10):
+            budget = RetryBudget()
+            pending = {str(number): message for number, message in enumerate(batch)}
+            while True:
+                entries = [
+                    {"Id": number, "MessageBody": json.dumps(message), "DelaySeconds": _delay(message)}
+                    for number, message in pending.items()
+                ]
+                # A batch can fail in part, inside a 200.
+                failed = call_aws("sqs", "send_message_batch", {"QueueUrl": self.url, "Entries": entries}).get("Failed")
+                if not failed:
+                    break
+                pending = {entry["Id"]: pending[entry["Id"]] for entry in failed}
+                budget.wait(failed[0]["Code"])
+
+    def send_in_parallel(self, messages: Iterable[dict[str, Any]]) -> None:
+        in_parallel(self.send, list(batches(messages, 10)))
+
+    def hide(self, receipt_handle: str, millis: int) -> None:
+        """Set when a message that was received comes again."""
+        request = {"QueueUrl": self.url, "ReceiptHandle": receipt_handle, "VisibilityTimeout": math.ceil(millis / 1000)}
+        call_aws("sqs", "change_message_visibility", request)
+
+    def count(self) -> int:
+        names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+        attributes = call_aws("sqs", "get_queue_attributes", {"QueueUrl": self.url, "AttributeNames": names})[
+            "Attributes"
+        ]
+        return sum(int(attributes[name]) for name in names)
+
+    @contextmanager
+    def browsing(self) -> Iterator[Iterator[Received]]:
+        """The queue's messages. Those that aren't moved are visible again afterwards."""
+        try:
+            yield self._receive()
+        finally:
+            for batch in batches(self._hidden.values(), 10):
+                entries = [
+                    {"Id": str(n), "ReceiptHandle": m.receipt_handle, "VisibilityTimeout": 0}
+                    for n, m in enumerate(batch)
+                ]
+                # One that fails here comes back by itself within a minute.
+                call_aws("sqs", "change_message_visibility_batch", {"QueueUrl": self.url, "Entries": entries})
+            self._hidden.clear()
+
+    def move(self, message: Received, destination: Queue) -> None:
+        call_aws("sqs", "send_message", {"QueueUrl": destination.url, "MessageBody": message.body})
+        call_aws(
+            "sqs",
+            "delete_message",
+            {"QueueUrl": self.url, "ReceiptHandle": self._hidden.pop(message.id).receipt_handle},
+        )
+
+    def _receive(self) -> Iterator[Received]:
+        # A long poll asks all of SQS's servers; a short one only samples them.
+        request = {"QueueUrl": self.url, "MaxNumberOfMessages": 10, "VisibilityTimeout": 60, "WaitTimeSeconds": 1}
+        while True:
+            reply = call_aws("sqs", "receive_message", {**request, "MessageSystemAttributeNames": ["SentTimestamp"]})
+            found = {
+                each["MessageId"]: Received(
+                    each["MessageId"], each["Body"], int(each["Attributes"]["SentTimestamp"]), each["ReceiptHandle"]
+                )
+                for each in reply.get("Messages", ())
+            }
+            new = [message for message in found.values() if message.id not in self._hidden]
+            self._hidden |= found
+            if not new:
+                return
+            yield from new
+
+
+def _delay(message: dict[str, Any]) -> int:
+    millis: int = message.get("at", 0) - now_millis()
+    return math.ceil(min(max(millis, 0), MAX_DELAY) / 1000)

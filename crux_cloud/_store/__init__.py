@@ -1,0 +1,60 @@
+"""The only code that knows the table's keys, expressions and transactions, and the bucket.
+
+The rules ask a `Store` for records and for `Write`s, and commit the writes that belong together.
+"""
+
+from .api_keys import ApiKeyRecord
+from .channels import LOG_SHARDS, ChannelRead, LogEntry, Role, Shape, Shapes, Waiter
+from .dead_letters import DeadLetters
+from .events import EventRecord, IdempotencyRecord
+from .export import export_run, open_export
+from .items import Write, expressions, from_stored, stored_as, to_stored
+from .locks import LockRecord
+from .machines import MachineRecord, TransitionRecord
+from .removal import remove_event, remove_run
+from .runs import WATCHDOG, RunRecord
+from .steps import StepRecord, slot_of
+from .store import Location, Store, connect, disconnect, use_stores
+from .stream import changed_records
+from .table import MAX_WRITES, RefusedError, user_writes
+from .values import INLINE_BYTES
+
+__all__ = [
+    "INLINE_BYTES",
+    "LOG_SHARDS",
+    "MAX_WRITES",
+    "WATCHDOG",
+    "ApiKeyRecord",
+    "ChannelRead",
+    "DeadLetters",
+    "EventRecord",
+    "IdempotencyRecord",
+    "Location",
+    "LockRecord",
+    "LogEntry",
+    "MachineRecord",
+    "RefusedError",
+    "Role",
+    "RunRecord",
+    "Shape",
+    "Shapes",
+    "StepRecord",
+    "Store",
+    "TransitionRecord",
+    "Waiter",
+    "Write",
+    "changed_records",
+    "connect",
+    "disconnect",
+    "export_run",
+    "expressions",
+    "from_stored",
+    "open_export",
+    "remove_event",
+    "remove_run",
+    "slot_of",
+    "stored_as",
+    "to_stored",
+    "use_stores",
+    "user_writes",
+]

@@ -1,0 +1,46 @@
+"""Lists of the names in use, so that nothing ever has to scan for them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from crux_cloud._codec import compact_json
+from crux_cloud._util import Cache
+
+from .items import new_item, put
+from .table import Table
+
+_MANIFEST = ("catalog#app", "manifest")
+_MANIFEST_BYTES = 300_000
+
+Topic = Literal["workflows", "events"]
+
+
+class Catalog:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._noted: Cache[bool] = Cache(10_000)
+
+    def note(self, topic: Topic, names: Iterable[str]) -> None:
+        """Each process writes a name once."""
+        new = sorted({name for name in names if not self._noted.get(f"{topic}#{name}")})
+        self._table.write_many(put(new_item("name", (f"catalog#{topic}", name))) for name in new)
+        for name in new:
+            self._noted.put(f"{topic}#{name}", True, 1)
+
+    def names(self, topic: Topic, after: str = "") -> Iterator[str]:
+        condition = "#pk = :partition" + (" AND #sk > :after" if after else "")
+        for item in self._table.query(condition, partition=f"catalog#{topic}", after=after):
+            yield item["sk"]["S"]
+
+    def manifest(self) -> dict[str, Any] | None:
+        item = self._table.get(_MANIFEST)
+        return json.loads(item["manifest"]["S"]) if item else None
+
+    def publish(self, manifest: dict[str, Any]) -> None:
+        if len(compact_json(manifest).encode()) > _MANIFEST_BYTES:  # Schemas only prefill a form, so they can go.
+            manifest = manifest | {"signals": {name: {} for name in manifest["signals"]}}
+        if self.manifest() != manifest:
+            self._table.commit(put(new_item("manifest", _MANIFEST, manifest=compact_json(manifest))))

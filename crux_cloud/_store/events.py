@@ -1,0 +1,129 @@
+"""Events, and the idempotency keys that guard them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from crux_cloud._errors import StoreError
+from crux_cloud._types import Event, Receipt
+from crux_cloud._util import HOUR, Cache, now_millis, time_of, to_datetime
+
+from .items import IS_NEW, ItemKey, Record, Write, put, stored_as
+from .table import Table
+from .values import Values
+
+
+@dataclass(frozen=True, slots=True)
+class EventRecord(Record):
+    """An event, with what its emit knew and did."""
+
+    kind: ClassVar[str] = "event"
+
+    id: str = stored_as("id")
+    name: str = stored_as("name")
+    payload: str = stored_as("payload")
+    receipt: str = stored_as("receipt", absent="")
+    """What the emit answered, for an emitter that never heard that it had succeeded."""
+    depth: int = stored_as("depth", absent=0)
+    cause: str | None = stored_as("cause", absent=None)
+    """The run, or the event whose subscriber, emitted it."""
+    idempotency_hash: str | None = stored_as("key_hash", absent=None)
+    shapes: frozenset[str] = stored_as("shapes", absent=frozenset())
+    """Those that the emitter knew of. Reconciling covers the rest."""
+    woke: frozenset[str] = stored_as("woke", absent=frozenset())
+    inert: bool = stored_as("inert", absent=False)
+    """Triggers no run: it announces the last in a chain of failing handlers of failures."""
+
+    expiring: bool = stored_as("expiring", absent=False)
+    """Retention has removed all but this item and its payload."""
+
+    @property
+    def item_key(self) -> ItemKey:
+        return _event_key(self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class IdempotencyRecord(Record):
+    """The first use of an idempotency key."""
+
+    kind: ClassVar[str] = "key"
+
+    idempotency_hash: str = stored_as("key_hash")
+    answer: str = stored_as("answer")
+    """The receipt of an event, or the id of a run."""
+    digests: frozenset[str] = stored_as("digests", absent=frozenset())
+
+    @property
+    def item_key(self) -> ItemKey:
+        return _idempotency_key(self.idempotency_hash)
+
+
+def _event_key(event_id: str) -> ItemKey:
+    return (f"event#{event_id}", "event")
+
+
+def _idempotency_key(idempotency_hash: str) -> ItemKey:
+    return (f"key#{idempotency_hash}", "key")
+
+
+class Events:
+    def __init__(self, table: Table, values: Values) -> None:
+        self._table = table
+        self._values = values
+        self._recent: Cache[EventRecord] = Cache(16 * 1024 * 1024)
+
+    def add(self, record: EventRecord | IdempotencyRecord) -> Write:
+        return put(record.to_item(), IS_NEW)
+
+    def get(self, event_id: str) -> EventRecord | None:
+        return self._table.load(EventRecord, _event_key(event_id))
+
+    def get_idempotency(self, idempotency_hash: str) -> IdempotencyRecord | None:
+        return self._table.load(IdempotencyRecord, _idempotency_key(idempotency_hash))
+
+    def get_many(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
+        records = self._table.load_many(EventRecord, map(_event_key, event_ids))
+        return (record for record in records if not record.expiring)
+
+    def require(self, event_id: str, upcoming: Iterable[str] = ()) -> EventRecord:
+        record = self.find(event_id, upcoming)
+        if record is None:
+            raise StoreError(f"Event {event_id} is gone: retention has removed it.", code="expired", transient=False)
+        return record
+
+    def find(self, event_id: str, upcoming: Iterable[str] = ()) -> EventRecord | None:
+        """An event that another item names; None if it has expired. `upcoming` ones are read along with it."""
+        record = self._recent.get(event_id)
+        if record is None and (others := list(upcoming)):
+            for found in self.get_many([event_id, *others]):
+                self._remember(found)
+            record = self._recent.get(event_id)
+        if record is None:
+            may_be_committing = time_of(event_id) > now_millis() - HOUR
+            record = self._table.require(EventRecord, _event_key(event_id)) if may_be_committing else self.get(event_id)
+        if record is None or record.expiring:
+            return None
+        self._remember(record)
+        return record
+
+    def _remember(self, record: EventRecord) -> None:
+        self._recent.put(record.id, record, len(record.payload) + 1000)
+
+    def payload(self, record: EventRecord) -> Any:
+        return json.loads(self._values.read(record.payload))
+
+    def open(self, record: EventRecord) -> Event[Any]:
+        return Event(record.id, record.name, self.payload(record), to_datetime(time_of(record.id)))
+
+    @staticmethod
+    def write_receipt(receipt: Receipt) -> str:
+        return json.dumps([receipt.id, receipt.name, receipt.woken, receipt.deferred, receipt.run_ids])
+
+    @staticmethod
+    def read_receipt(text: str) -> Receipt:
+        id_, name, woken, deferred, run_ids, *_ = json.loads(text)
+        emitted_at = to_datetime(time_of(id_))
+        return Receipt(id_, name, emitted_at, woken, deferred, len(run_ids), tuple(run_ids))

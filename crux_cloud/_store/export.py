@@ -1,0 +1,55 @@
+"""A run as one JSON document, with the events and large values that its replay needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from crux_cloud._errors import ConfigError
+
+from .items import Item, ItemKey
+from .runs import RunRecord
+from .steps import StepRecord
+from .store import Store
+from .table import R, Table
+from .values import Values
+
+
+def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
+    steps = list(store.steps.read(run.id))
+    event_ids = [run.event, *(step.event for step in steps if step.result is None)]
+    events = list(store.events.get_many(filter(None, event_ids)))
+    items = [record.to_item() for record in (run, *steps, *events, *store.runs.input_records(run))]
+    stored = [store.runs.stored_input(run), *(step.result for step in steps), *(event.payload for event in events)]
+    return {"items": items, "values": {each: store.values.read(each) for each in stored if store.values.in_s3(each)}}
+
+
+def open_export(export: dict[str, Any]) -> tuple[Store, RunRecord, list[StepRecord]]:
+    try:
+        items: list[Item] = export["items"]
+        store = Store(_ExportedTable(items), _ExportedValues(export["values"]))
+        steps = [StepRecord.from_item(item) for item in items if item["kind"]["S"] == StepRecord.kind]
+        return store, RunRecord.from_item(items[0]), steps
+    except (KeyError, IndexError, TypeError):
+        raise ConfigError("This is not an exported run. Make one with app.runs.export(id).") from None
+
+
+class _ExportedTable(Table):
+    def __init__(self, items: list[Item]) -> None:
+        super().__init__("export")
+        self._items = {(item["pk"]["S"], item["sk"]["S"]): item for item in items}
+
+    def get(self, key: ItemKey) -> Item | None:
+        return self._items.get(key)
+
+    def load_many(self, record: type[R], keys: Iterable[ItemKey]) -> Iterator[R]:
+        return (record.from_item(self._items[key]) for key in keys if key in self._items)
+
+
+class _ExportedValues(Values):
+    def __init__(self, values: dict[str, str]) -> None:
+        super().__init__(None)
+        self._texts = values
+
+    def read(self, stored: str) -> str:
+        return self._texts.get(stored, stored)

@@ -1,0 +1,42 @@
+"""Small items that decide between racers: which run has a key, the last cron tick, how far retention has got."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from .items import IS_NEW, ItemKey, Record, Write, put, stored_as
+from .table import Table
+
+
+@dataclass(frozen=True, slots=True)
+class LockRecord(Record):
+    """The last holder of something that only one may hold."""
+
+    kind: ClassVar[str] = "lock"
+
+    name: str = stored_as("name")
+    revision: int = stored_as("revision", absent=0)
+    run: str | None = stored_as("run", absent=None)
+    """Its last holder, which may have ended."""
+    tick: int | None = stored_as("tick", absent=None)
+    cursor: str = stored_as("cursor", absent="")
+
+    @property
+    def item_key(self) -> ItemKey:
+        return (f"lock#{self.name}", "lock")
+
+
+class Locks:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def get(self, name: str) -> LockRecord:
+        unused = LockRecord(name)
+        return self._table.load(LockRecord, unused.item_key) or unused
+
+    def take(self, read: LockRecord, run: str | None = None, tick: int | None = None, cursor: str = "") -> Write:
+        taken = replace(read, revision=read.revision + 1, run=run, tick=tick, cursor=cursor)
+        # The holder counts too, because a lock that retention has removed starts its revisions again.
+        unchanged = "#revision = :read" + (" AND #run = :holder" if read.run else "")
+        return put(taken.to_item(), unchanged if read.revision else IS_NEW, read=read.revision, holder=read.run)

@@ -1,0 +1,358 @@
+"""A run's item, each conditional write that moves it, and the two indexes that find it.
+
+Index writes cost as much as table writes, so the two index keys change as seldom as they can: `listing` only
+when a run fails, and `due_at` only once it has passed or must come sooner.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from crux_cloud._codec import digest
+from crux_cloud._types import LIVE, Status
+from crux_cloud._util import END_OF_TIME, MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis, time_of
+
+from .items import IS_NEW, ItemKey, Record, Write, assign, check, put, shard_of, stored_as, to_stored, update
+from .steps import slot_of
+from .table import RefusedError, Table
+
+# The hosts' clocks may differ by this much, so a lease is respected for this much longer.
+LEASE_GRACE = 5 * SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord(Record):
+    """A run's status, lease and outcome. Its steps are items of their own."""
+
+    kind: ClassVar[str] = "run"
+
+    id: str = stored_as("id")
+    workflow: str = stored_as("workflow")
+    status: Status = stored_as("status")
+    version: int = stored_as("version", absent=1)
+    input: str | None = stored_as("input", absent=None)
+    event: str | None = stored_as("event", absent=None)
+    """The event that triggered it, which is then its input."""
+    needs_predicate: bool = stored_as("candidate", absent=False)
+    """A predicate has yet to accept that event."""
+    tick: int | None = stored_as("tick", absent=None)
+    not_before: int | None = stored_as("not_before", absent=None)
+    parent: str | None = stored_as("parent", absent=None)
+    parent_position: str = stored_as("parent_position", absent="")
+    depth: int = stored_as("depth", absent=0)
+    cause: str | None = stored_as("cause", absent=None)
+    idempotency_hash: str | None = stored_as("key_hash", absent=None)
+    key_lock: str | None = stored_as("lock", absent=None)
+    """The hash of its `key=`, once it holds that."""
+
+    touched: frozenset[int] = stored_as("touched", absent=frozenset())
+    """The slots of the steps for which it was woken since the last claim."""
+    woken_at: int | None = stored_as("woken_at", absent=None)
+    lease: str | None = stored_as("lease", absent=None)
+    lease_until: int | None = stored_as("lease_until", absent=None)
+    released_by: str | None = stored_as("parked_by", absent=None)
+    """The last lease, if it ended in good order: then `touched` tells all that has changed since."""
+    wake_at: int | None = stored_as("wake_at", absent=None)
+    open_from: str | None = stored_as("open_from", absent=None)
+    """Where its journal has waits or children for the watchdog to check."""
+    due_at: int | None = stored_as("due_at", absent=None)
+    watchdog: int | None = stored_as("watchdog", absent=None)
+    """A copy of `due_at` while that is near. A wake-up then needn't move it."""
+    checks: int = stored_as("checks", absent=0)
+    resends: int = stored_as("resends", absent=0)
+    stalls: int = stored_as("stalls", absent=0)
+    stalled_since: int | None = stored_as("stalled_since", absent=None)
+    stall_mark: int = stored_as("stall_mark", absent=0)
+    stall_reason: str | None = stored_as("stall_reason", absent=None)
+    retries: int = stored_as("epoch", absent=0)
+    """How often it was retried."""
+
+    ended: str | None = stored_as("ended", absent=None)
+    output: str | None = stored_as("output", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    failed_at: str | None = stored_as("failed_at", absent=None)
+    """The position of the step whose failure ended it."""
+    closing: str | None = stored_as("closing", absent=None)
+    """Set on a run that has ended but may still have waiters or children."""
+    expiring: bool = stored_as("expiring", absent=False)
+    """Retention has begun to remove it."""
+
+    @property
+    def item_key(self) -> ItemKey:
+        return run_key(self.id)
+
+    @property
+    def live(self) -> bool:
+        return self.status in LIVE
+
+    @property
+    def created_at(self) -> int:
+        return time_of(self.id)
+
+    @property
+    def is_fresh(self) -> bool:
+        """No worker has had it, so it has no steps: every way out of a claim leaves one of these."""
+        return not (self.lease or self.released_by or self.stalls or self.retries)
+
+    def leased(self, now: int) -> bool:
+        return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now
+
+    def needs_worker_since(self, now: int) -> int | None:
+        """None if it is finished, has a worker, or is suspended until later."""
+        if self.due_at is None or self.leased(now):
+            return None
+        if self.status == "waiting":
+            timer_has_passed = self.wake_at is not None and self.wake_at <= now
+            return self.wake_at if timer_has_passed else None
+        if self.ended:  # It is closing.
+            return time_of(self.ended)
+        if self.lease_until:  # Its worker has died.
+            return self.lease_until
+        return self.woken_at or self.created_at
+
+    @staticmethod
+    def derive_id(event_id: str, purpose: str) -> str:
+        """The id of a run that an event causes: whoever creates it arrives at the same one."""
+        return event_id[:16] + digest([event_id, purpose])[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class InputRecord(Record):
+    """An input that is kept apart from its run's item."""
+
+    kind: ClassVar[str] = "input"
+
+    run: str = stored_as("run")
+    input: str = stored_as("input")
+    exact: bool = stored_as("exact", absent=False)
+    """It has types that JSON lacks."""
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.exact else 1
+
+    @property
+    def item_key(self) -> ItemKey:
+        return input_key(self.run)
+
+
+def run_key(run_id: str) -> ItemKey:
+    return (f"run#{run_id}", "run")
+
+
+def input_key(run_id: str) -> ItemKey:
+    return (f"run#{run_id}", "input")
+
+
+WATCHDOG = 15 * MINUTE
+DUE_SHARDS = 8
+LISTING_SHARDS = 4
+
+# The run item is rewritten often, so it stays within one write unit: a larger input has an item of its own.
+_INLINE_INPUT = 256
+_INPUT_APART = "apart"
+
+_IS_LIVE = "attribute_not_exists(#ended)"
+_HOLDS_LEASE = "#lease = :lease"
+_NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason"))
+_RELEASED = dict.fromkeys(
+    ("lease", "lease_until", "woken_at", "wake_at", "checks", "resends", "open_from", "parked_by")
+)
+_NOT_DUE = dict.fromkeys(("due_shard", "due_at", "watchdog", "closing"))
+
+
+def _listing(run: RunRecord, *, failed: bool = False) -> str:
+    return f"{run.workflow}#{'failed' if failed else shard_of(run.id, LISTING_SHARDS)}"
+
+
+def _due(run: RunRecord, at: int, *, near: bool) -> dict[str, Any]:
+    return {"due_shard": str(shard_of(run.id, DUE_SHARDS)), "due_at": at, "watchdog": at if near else None}
+
+
+class Runs:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def get(self, run_id: str) -> RunRecord | None:
+        return self._table.load(RunRecord, run_key(run_id))
+
+    def require(self, run_id: str) -> RunRecord:
+        """A run that another item names."""
+        return self._table.require(RunRecord, run_key(run_id))
+
+    def get_many(self, run_ids: Iterable[str]) -> Iterator[RunRecord]:
+        return self._table.load_many(RunRecord, map(run_key, run_ids))
+
+    def input_records(self, run: RunRecord, *, must_exist: bool = True) -> list[InputRecord]:
+        read = self._table.require if must_exist else self._table.load
+        record = read(InputRecord, input_key(run.id)) if run.input == _INPUT_APART else None
+        return [record] if record else []
+
+    def stored_input(self, run: RunRecord) -> str | None:
+        return next((record.input for record in self.input_records(run)), run.input)
+
+    def create(self, run: RunRecord, *, exact_input: bool = False) -> list[Write]:
+        """The run's own write comes first."""
+        watchdog = now_millis() + WATCHDOG
+        due_at = max(run.wake_at or 0, watchdog)
+        item = run.to_item(listing=_listing(run), **_due(run, due_at, near=due_at == watchdog))
+        # An exact input is of a newer format. In the run's item it would stop an older sweeper, after a rollback.
+        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not exact_input):
+            return [put(item, IS_NEW)]
+        apart = InputRecord(run.id, run.input, exact_input).to_item()
+        return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart)]
+
+    def wake(self, run_id: str, positions: Iterable[str]) -> Write:
+        """Queue a live run, on account of these steps. `due_at` moves only if it was far off."""
+        return update(
+            run_key(run_id),
+            "SET #status = :queued, #due_at = if_not_exists(#watchdog, :soon), "
+            "#watchdog = if_not_exists(#watchdog, :soon), #woken_at = if_not_exists(#woken_at, :now) "
+            "ADD #touched :slots",
+            f"attribute_exists(#pk) AND {_IS_LIVE}",
+            queued="queued",
+            now=now_millis(),
+            soon=now_millis() + WATCHDOG,
+            slots={slot_of(position) for position in positions},
+        )
+
+    def claim(
+        self, run_id: str, lease: str, until: int, *, timer: int = 0, renewing: str | None = None
+    ) -> tuple[bool, RunRecord | None]:
+        """Take the lease and empty `touched`. Returns whether it worked, and the run as it stood before."""
+        has_work = "attribute_not_exists(#lease) AND (#status = :queued OR #wake_at <= :timer)"
+        abandoned = "#lease_until < :expired"
+        now = now_millis()
+        write = assign(
+            run_key(run_id),
+            {"status": "running", "lease": lease, "lease_until": until, "touched": None, "parked_by": None},
+            _HOLDS_LEASE if renewing else f"({has_work}) OR {abandoned}",
+            lease=renewing,
+            queued="queued",
+            timer=max(now, timer),
+            expired=now - LEASE_GRACE,
+        )
+        try:
+            return True, RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_OLD")["Attributes"])
+        except RefusedError as refusal:
+            run = refusal.found(write, RunRecord)
+            # An unanswered try of this very claim may be what stands in the way.
+            return run is not None and run.lease == lease, run
+
+    def holds(self, run: RunRecord) -> Write:
+        return check(run.item_key, _HOLDS_LEASE, lease=run.lease)
+
+    def note_lock(self, run: RunRecord, lock: str) -> Write:
+        return assign(run.item_key, {"lock": lock}, _HOLDS_LEASE, lease=run.lease)
+
+    def suspend(self, run: RunRecord, wake_at: int | None, open_from: str | None) -> Write:
+        """Suspend the run, unless something has woken it since the claim."""
+        fields = {"status": "waiting", "parked_by": run.lease, "wake_at": wake_at, "open_from": open_from}
+        # A run with waits or children keeps its watchdog, which checks those, however far off its timer is.
+        far_timer = wake_at if open_from is None else None
+        is_guarded = Safeguard.SUSPEND_GUARD not in SWITCHED_OFF
+        when = f"{_HOLDS_LEASE} AND attribute_not_exists(#touched)" if is_guarded else _HOLDS_LEASE
+        return assign(run.item_key, self._released(run, far_timer) | _NOT_STALLED | fields, when, lease=run.lease)
+
+    def requeue(self, run: RunRecord, positions: Collection[str]) -> Write:
+        """Hand the run to another invocation, with the wake-ups that this one didn't get to."""
+        fields = (
+            self._released(run) | _NOT_STALLED | {"status": "queued", "parked_by": run.lease, "woken_at": now_millis()}
+        )
+        add = "#touched :slots" if positions else ""
+        return assign(run.item_key, fields, _HOLDS_LEASE, add, lease=run.lease, slots=set(map(slot_of, positions)))
+
+    def stall(self, run: RunRecord, wake_at: int) -> Write:
+        """Release a run that is getting nowhere, with its stall fields as given."""
+        fields = to_stored(run, *_NOT_STALLED) | {"status": "waiting", "wake_at": wake_at}
+        return assign(run.item_key, self._released(run, wake_at) | fields, _HOLDS_LEASE, lease=run.lease)
+
+    def _released(self, run: RunRecord, timer: int | None = None) -> dict[str, Any]:
+        now = now_millis()
+        if timer is not None and timer > now + WATCHDOG:
+            return _RELEASED | _due(run, timer, near=False)
+        # One that is about to pass counts as passed: the sweeper may have read it already.
+        if run.watchdog is None or run.watchdog <= now + MINUTE:
+            return _RELEASED | _due(run, now + WATCHDOG, near=True)
+        return dict(_RELEASED)
+
+    def end(self, run: RunRecord, *, by_worker: bool) -> Write:
+        """Store the outcome that `run` holds. A run that is `closing` stays due until `close`."""
+        outcome = ("status", "ended", "output", "error", "failed_at")
+        fields = _RELEASED | _NOT_STALLED | _NOT_DUE | to_stored(run, *outcome)
+        fields["touched"] = None
+        if run.closing:
+            fields |= _due(run, now_millis() + WATCHDOG, near=True) | {"closing": run.closing}
+        if run.status == "failed":
+            fields["listing"] = _listing(run, failed=True)
+        when = _HOLDS_LEASE if by_worker else f"attribute_exists(#pk) AND {_IS_LIVE}"
+        return assign(run.item_key, fields, when, lease=run.lease)
+
+    def still_ended(self, run: RunRecord) -> Write:
+        return check(run.item_key, "#ended = :ended", ended=run.ended)
+
+    def close(self, run: RunRecord) -> Write:
+        return assign(run.item_key, _NOT_DUE, "#ended = :ended", ended=run.ended)
+
+    def reopen(self, run: RunRecord) -> Write:
+        fields = dict.fromkeys(("ended", "error", "failed_at", "closing"))
+        fresh = {"status": "queued", "epoch": run.retries + 1, "woken_at": now_millis(), "listing": _listing(run)}
+        due = _due(run, now_millis() + WATCHDOG, near=True)
+        return assign(
+            run.item_key, fields | fresh | due, "#ended = :ended AND attribute_not_exists(#expiring)", ended=run.ended
+        )
+
+    def postpone(self, run: RunRecord, due_at: int, *, checks: int | None = None, resends: int | None = None) -> Write:
+        """Move `due_at`, unless the run has moved since it was read."""
+        unchanged = to_stored(run, "status", "due_at", "lease", "parked_by")
+        when = " AND ".join(
+            f"attribute_not_exists(#{name})" if value is None else f"#{name} = :{name}"
+            for name, value in unchanged.items()
+        )
+        counts = {name: count for name, count in (("checks", checks), ("resends", resends)) if count is not None}
+        near = due_at <= now_millis() + WATCHDOG
+        return assign(run.item_key, _due(run, due_at, near=near) | counts, when, **unchanged)
+
+    def due(self, until: int = 2 * END_OF_TIME) -> Iterator[tuple[str, str]]:
+        """The id and workflow of runs that are due by then, soonest first. The index may lag."""
+        shards = (
+            self._table.query("#due_shard = :shard AND #due_at <= :until", index="due", shard=str(n), until=until)
+            for n in range(DUE_SHARDS)
+        )
+        for item in heapq.merge(*shards, key=lambda item: int(item["due_at"]["N"])):
+            yield item["pk"]["S"].removeprefix("run#"), item["workflow"]["S"]
+
+    def listed(
+        self,
+        workflows: Iterable[str],
+        *,
+        only_failed: bool = False,
+        after: str = "",
+        before: str | None = None,
+        descending: bool = True,
+    ) -> Iterator[str]:
+        """Run ids, newest first. The index may lag."""
+        if before is not None and f"{after}!" > before:
+            return
+        shards = ["failed", *(() if only_failed else range(LISTING_SHARDS))]
+        reads = (
+            self._table.query(
+                "#listing = :listing AND #pk BETWEEN :after AND :last",
+                index="listing",
+                descending=descending,
+                page=100,
+                listing=f"{workflow}#{shard}",
+                after=run_key(f"{after}!")[0],  # It sorts just above `after`.
+                last=run_key(before or "g")[0],
+            )
+            for workflow in workflows
+            for shard in shards
+        )
+        previous = {"S": run_key(before or "")[0]}  # BETWEEN includes it.
+        for item in heapq.merge(*reads, key=lambda item: item["pk"]["S"], reverse=descending):
+            if item["pk"] != previous:  # A run that has just failed can show in two places.
+                yield item["pk"]["S"].removeprefix("run#")
+            previous = item["pk"]

@@ -1,0 +1,141 @@
+"""A run's journal: one record a step, in the run's own partition.
+
+A record's *position* is its number within its branch, after the branch's own position: `0002.0007.0001` is the
+first step of branch 7 of the run's second step. So the journal sorts in order, and only its tail can change.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from crux_cloud._codec import Match
+from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis
+
+from .channels import Waiter
+from .events import EventRecord
+from .items import IS_NEW, ItemKey, Record, Write, assign, put, stored_as, to_stored
+from .table import Table
+from .values import Values
+
+# A larger payload would take the record past one write unit, for each run that the event wakes.
+_INLINE_PAYLOAD = 400
+
+
+@dataclass(frozen=True, slots=True)
+class StepRecord(Record):
+    """One entry of a run's journal."""
+
+    kind: ClassVar[str] = "step"
+
+    run: str = stored_as("run")
+    position: str = stored_as("position")
+    name: str = stored_as("name")
+    method: str = stored_as("method")
+    started_at: int = stored_as("started_at")
+    status: str = stored_as("status", absent="running")
+    """`running`, `waiting`, `retrying`, `completed` or `failed`."""
+    revision: int = stored_as("revision", absent=0)
+    """0 until it is stored."""
+    finished_at: int | None = stored_as("finished_at", absent=None)
+    attempts: int = stored_as("attempts", absent=0)
+    forgiven: int = stored_as("forgiven", absent=0)
+    """Attempts from before the run was retried."""
+    result: str | None = stored_as("result", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    wake_at: int | None = stored_as("wake_at", absent=None)
+    sources: str | None = stored_as("sources", absent=None)
+    """What a wait listens to: see `write_sources`."""
+    after: str = stored_as("after", absent="")
+    """Where a wait's window opens. For `run` and `now`, the step's own place among ids."""
+    cursor: str = stored_as("cursor", absent="")
+    event: str | None = stored_as("event", absent=None)
+    event_name: str | None = stored_as("event_name", absent=None)
+    child: str | None = stored_as("child", absent=None)
+    branches: int = stored_as("branches", absent=0)
+
+    @property
+    def item_key(self) -> ItemKey:
+        return _step_key(self.run, self.position)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.revision > 0
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("completed", "failed")
+
+    @staticmethod
+    def write_sources(sources: Iterable[tuple[str, Match]]) -> str:
+        return json.dumps([[name, match.conditions] for name, match in sources], separators=(",", ":"))
+
+    def read_sources(self) -> list[tuple[str, Match]]:
+        return [
+            (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
+            for name, conditions, *_ in json.loads(self.sources or "[]")
+        ]
+
+    def is_due(self, now: int) -> bool:
+        return self.wake_at is not None and self.wake_at <= now
+
+    def revised(self, **changes: Any) -> StepRecord:
+        """Its next revision, which is not stored yet."""
+        if changes.get("status") in ("completed", "failed"):
+            changes.setdefault("finished_at", now_millis())
+        return replace(self, revision=self.revision + 1, **changes)
+
+    def ended_by(self, event: EventRecord, now: int) -> StepRecord:
+        """A wait that has received `event`."""
+        is_small = len(event.payload.encode()) <= _INLINE_PAYLOAD and not Values.in_s3(event.payload)
+        payload = event.payload if is_small else None
+        return replace(self, status="completed", finished_at=now, event=event.id, event_name=event.name, result=payload)
+
+    def inline_event(self) -> EventRecord:
+        """The event that a wait received, where its payload was copied to `result`."""
+        return EventRecord(self.event or "", self.event_name or "", self.result or "null")
+
+    def waiters(self) -> list[Waiter]:
+        """The keys of the waiters that were armed with this record."""
+        if self.finished or not self.is_stored:
+            return []
+        channels = dict.fromkeys(match.channel(name) for name, match in self.read_sources())
+        return [Waiter(channel, self.run, self.position) for channel in channels]
+
+
+def _step_key(run_id: str, position: str) -> ItemKey:
+    return (f"run#{run_id}", f"s#{position}")
+
+
+def slot_of(position: str) -> int:
+    """A short stand-in for a position, in the run's item. A collision only costs a needless look."""
+    return zlib.crc32(position.encode()) % 100_000_000
+
+
+class Steps:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def read(self, run_id: str, start: str = "") -> Iterator[StepRecord]:
+        partition, low = _step_key(run_id, start)
+        items = self._table.query("#pk = :partition AND #sk >= :low", partition=partition, low=low)
+        return map(StepRecord.from_item, items)
+
+    def get_many(self, run_id: str, positions: Iterable[str]) -> Iterator[StepRecord]:
+        return self._table.load_many(StepRecord, (_step_key(run_id, position) for position in positions))
+
+    def save(self, record: StepRecord) -> Write:
+        """Store a record over the revision before it: the first writer wins."""
+        if Safeguard.FIRST_WRITER_WINS in SWITCHED_OFF:
+            return put(record.to_item())
+        previous = record.revision - 1
+        return put(record.to_item(), "#revision = :previous" if previous else IS_NEW, previous=previous)
+
+    def deliver(self, waiter: Waiter, event: EventRecord, now: int) -> Write:
+        """End a wait, unless its worker has ended it or armed it anew since `waiter` was read."""
+        wait = StepRecord(waiter.run, waiter.position, "", "", 0, revision=waiter.revision + 1).ended_by(event, now)
+        fields = to_stored(wait, "status", "finished_at", "event", "event_name", "result", "revision")
+        return assign(_step_key(waiter.run, waiter.position), fields, "#revision = :armed", armed=waiter.revision)

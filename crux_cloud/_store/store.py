@@ -1,0 +1,91 @@
+"""Finding a stack's table and bucket."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import NamedTuple, TypeGuard
+
+from crux_cloud._errors import ConfigError, CruxError
+from crux_cloud._services import aws_client, lambda_client, stack_output, stack_outputs
+
+from .api_keys import ApiKeys
+from .catalog import Catalog
+from .channels import Channels
+from .events import Events
+from .locks import Locks
+from .machines import Machines
+from .runs import Runs
+from .steps import Steps
+from .table import Table
+from .values import Placeholders, Values
+
+
+class Location(NamedTuple):
+    """Where an app's data is. With nothing set, the environment says."""
+
+    table: str | None = None
+    bucket: str | None = None
+    stack: str | None = None
+
+
+class Store:
+    def __init__(self, table: Table, values: Values) -> None:
+        self.table = table
+        self.values = values
+        self.events = Events(table, self.values)
+        self.channels = Channels(table)
+        self.runs = Runs(table)
+        self.steps = Steps(table)
+        self.machines = Machines(table)
+        self.locks = Locks(table)
+        self.api_keys = ApiKeys(table)
+        self.catalog = Catalog(table)
+
+    def caused(self, error: BaseException) -> TypeGuard[CruxError]:
+        """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""
+        return isinstance(error, CruxError) and error.resource in {self.table.name, self.values.bucket} - {None}
+
+    def is_outage(self, error: BaseException) -> TypeGuard[CruxError]:
+        """Whether it is such a fault, and will pass."""
+        return self.caused(error) and error.transient
+
+    def without_large_values(self) -> Store:
+        """For reading many items to show them, without fetching megabytes for each."""
+        return Store(self.table, Placeholders(None))
+
+    @classmethod
+    def at(cls, table: str, bucket: str | None) -> Store:
+        return cls(Table(table), Values(bucket))
+
+
+def connect(location: Location) -> Store:
+    # A function has its own stack's names in its environment, and its role may not ask CloudFormation.
+    if location.stack and location.stack != os.environ.get("CRUX_STACK_NAME"):
+        return _open_store(stack_output(location.stack, "TableName"), stack_output(location.stack, "BucketName"))
+    if location.table:
+        return _open_store(location.table, location.bucket)
+    if table := os.environ.get("CRUX_TABLE"):
+        return _open_store(table, location.bucket or os.environ.get("CRUX_BUCKET"))
+    raise ConfigError(
+        "No table is configured. Pass stack= or table= to App, set CRUX_TABLE, or in a test use "
+        "`with LocalCloud(app):` from crux_cloud.testing.",
+        code="no_table",
+    )
+
+
+def disconnect() -> None:
+    """Forget every client and all that was read through it."""
+    for cache in (_stores, stack_outputs, aws_client, lambda_client):
+        cache.cache_clear()
+
+
+_stores = functools.cache(Store.at)
+_open_store: Callable[[str, str | None], Store] = _stores
+
+
+def use_stores(open_store: Callable[[str, str | None], Store] = _stores) -> None:
+    """For a simulator, whose hosts must not share what they have read."""
+    global _open_store
+    _open_store = open_store

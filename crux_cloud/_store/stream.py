@@ -1,0 +1,22 @@
+"""Stream records as the engine's records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .channels import Waiter
+from .events import EventRecord
+from .items import Item, Record
+from .runs import RunRecord
+
+_RELAYED: dict[str, type[Record]] = {record.kind: record for record in (EventRecord, RunRecord, Waiter)}
+
+
+def changed_records(change: dict[str, Any]) -> tuple[Record | None, Record | None]:
+    """The item before and after. The stream's filters are only an economy, so other items give None."""
+    return _record(change.get("OldImage")), _record(change.get("NewImage"))
+
+
+def _record(item: Item | None) -> Record | None:
+    record = _RELAYED.get(item.get("kind", {}).get("S", "")) if item and "v" in item else None
+    return record.from_item(item) if record and item else None

@@ -1,0 +1,28 @@
+"""The boundary with users' functions: how they are called, and what may come out of them."""
+
+from .calling import call_body, call_step, call_user, check_function
+from .raised import (
+    STOPS,
+    Interruption,
+    NonRetryableError,
+    RetryAfterError,
+    as_raised,
+    decisive,
+    fault_of,
+    requested_delay,
+)
+
+__all__ = [
+    "STOPS",
+    "Interruption",
+    "NonRetryableError",
+    "RetryAfterError",
+    "as_raised",
+    "call_body",
+    "call_step",
+    "call_user",
+    "check_function",
+    "decisive",
+    "fault_of",
+    "requested_delay",
+]

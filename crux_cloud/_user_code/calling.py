@@ -1,0 +1,75 @@
+"""Every function that a user hands over is checked and called here.
+
+A call gets a copy of the caller's context variables, so what it sets reaches neither a later call nor a later replay.
+Whatever it raises comes out as an `Exception`, unless it was stopped from outside.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from crux_cloud._errors import ConfigError
+from crux_cloud._util import await_on_event_loop
+
+from .raised import STOPS, contained
+
+_NO_YIELD = "must not be a generator, whose code would never run. Use `return` in place of `yield`."
+_NO_ASYNC = "must be a plain function, not `async def`. Steps, subscribers and callbacks may be async."
+
+
+def check_function(fn: object, what: str, *, may_be_async: bool = True) -> None:
+    """Refuse what can be told from the function itself. A wrapper can hide its kind, so calls check the result."""
+    if not callable(fn):
+        raise ConfigError(f"{what} must be a function, not {type(fn).__name__}.")
+    forms = (fn, type(fn).__call__)
+    if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):
+        raise ConfigError(f"{what} {_NO_YIELD}")
+    if not may_be_async and any(map(inspect.iscoroutinefunction, forms)):
+        raise ConfigError(f"{what} {_NO_ASYNC}")
+
+
+def call_user(what: str, fn: Callable[..., Any], *args: Any) -> Any:
+    """Call a plain or async function that must have done its work when it returns."""
+    result = call_step(fn, *args)
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise ConfigError(f"{what} {_NO_YIELD}")
+    return result
+
+
+def call_body(what: str, fn: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that must run on this thread, as a workflow's body or a branch must to be unwound."""
+    result = _isolated(fn, *args)
+    if inspect.iscoroutine(result):
+        result.close()
+    if inspect.isawaitable(result):
+        raise ConfigError(f"{what} {_NO_ASYNC}")
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise ConfigError(f"{what} {_NO_YIELD}")
+    return result
+
+
+def call_step(fn: Callable[..., Any], *args: Any) -> Any:
+    """Whatever a plain or async function gives."""
+    return _isolated(_awaited, fn, *args)
+
+
+def _awaited(fn: Callable[..., Any], *args: Any) -> Any:
+    result = fn(*args)
+    while inspect.isawaitable(result):  # An async function may return another's coroutine.
+        result = await_on_event_loop(result)
+    return result
+
+
+def _isolated(fn: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return contextvars.copy_context().run(fn, *args)
+    except (Exception, *STOPS):
+        raise
+    except BaseException as error:
+        replacement = contained(error)
+        if replacement is error:
+            raise
+        raise replacement from None

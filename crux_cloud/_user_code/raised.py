@@ -1,0 +1,95 @@
+"""What a user's function raises, and what each kind of exception means for another try."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from crux_cloud._errors import ConfigError, CruxError, SignalError, StoreError
+from crux_cloud._util import to_millis
+
+
+class NonRetryableError(CruxError):
+    """Raise it in a step to fail that step now, whatever attempts are left."""
+
+    code = "non_retryable"
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(str(message))
+
+
+class RetryAfterError(CruxError):
+    """Raise it in a step to set the delay before the next attempt."""
+
+    code = "retry_after"
+    millis: int | None = None
+    """None in a subclass that has a constructor of its own: the usual delay then applies."""
+
+    def __init__(self, duration: timedelta | float | str, message: str = "") -> None:
+        super().__init__(message or f"retry after {duration}")
+        self.duration = duration
+        self.millis = to_millis(duration)
+
+
+class Interruption(BaseException):
+    """Stops a user's function from outside, so it is never that function's failure."""
+
+
+STOPS = (Interruption, KeyboardInterrupt)
+
+
+class EscapedError(Exception):
+    """Carries what `except Exception` would let pass, such as `SystemExit` or `asyncio.CancelledError`."""
+
+    def __init__(self, raised: BaseException) -> None:
+        super().__init__(type(raised).__name__)
+        self.raised = raised
+
+
+def contained(error: BaseException) -> BaseException:
+    """What to raise in place of something that isn't an `Exception`. Only Ctrl-C and interruptions stay as they are."""
+    stops = (each for each in _leaves(error) if isinstance(each, STOPS))
+    return next(stops, EscapedError(error))
+
+
+def as_raised(error: BaseException) -> BaseException:
+    return error.raised if isinstance(error, EscapedError) else error
+
+
+def decisive(error: BaseException) -> BaseException:
+    """The exception to report and act on. Of a group, it is the one that most restricts another try."""
+    return max(_leaves(as_raised(error)), key=_weight)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _leaves(member)
+    else:
+        yield error
+
+
+def _weight(error: BaseException) -> tuple[int, int]:
+    if isinstance(error, NonRetryableError):
+        return (4, 0)
+    if isinstance(error, RetryAfterError):
+        return (3, error.millis or 0)
+    if not isinstance(error, Exception):  # Usually a sibling task that was cancelled because of the real failure.
+        return (0, 0)
+    return (1 if isinstance(error, CruxError) and error.transient else 2, 0)
+
+
+def requested_delay(error: BaseException) -> int | None:
+    """The milliseconds that a `RetryAfterError` asks for."""
+    cause = decisive(error)
+    return cause.millis if isinstance(cause, RetryAfterError) else None
+
+
+def fault_of(error: BaseException) -> dict[str, Any]:
+    """An error for the log. Only the library's own messages are known to hold no payload."""
+    cause = decisive(error)
+    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(cause.__traceback__)]
+    is_own = type(cause) in (ConfigError, SignalError, StoreError)
+    return {"error": type(cause).__name__, "reason": str(cause) if is_own else None, "frames": frames[-10:]}

@@ -1,0 +1,72 @@
+"""The one place where the engine starts threads, so that a simulator can schedule them instead."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .event_loop import is_on_event_loop
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Runner = Callable[[Sequence[Callable[[], Any]], int], list[Any]]
+
+
+# Lambda allows 1,024 threads, nested branches multiply, and users' steps start their own.
+_spare_threads = threading.Semaphore(300)
+
+
+def _on_threads(tasks: Sequence[Callable[[], Any]], limit: int) -> list[Any]:
+    """The caller works too, so the tasks finish even if no thread is spare."""
+    context = contextvars.copy_context()
+    pending = deque(enumerate(tasks))
+    results: list[Any] = [None] * len(tasks)
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                number, task = pending.popleft()
+                try:
+                    results[number] = context.copy().run(task)
+                except BaseException as error:
+                    errors[number] = error
+                    if not isinstance(error, Exception):
+                        pending.clear()
+
+    with contextlib.ExitStack() as helpers:
+        for _ in range(min(limit, len(tasks)) - 1):
+            if _spare_threads.acquire(blocking=False):
+                helpers.callback(_spare_threads.release)
+                thread = threading.Thread(target=work)
+                thread.start()
+                helpers.callback(thread.join)
+        work()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+_runner: Runner = _on_threads
+
+
+def use_runner(runner: Runner = _on_threads) -> None:
+    global _runner
+    _runner = runner
+
+
+def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int = 16) -> list[Result]:
+    """`fn` of each item, at most `limit` at once. If any raises, the first in order is raised."""
+    # A thread that called an async callback would wait for the event loop, while that waited for the thread.
+    if limit == 1 or len(items) <= 1 or is_on_event_loop():
+        return [fn(item) for item in items]
+
+    def task(item: Item) -> Callable[[], Result]:
+        return lambda: fn(item)
+
+    return _runner([task(item) for item in items], limit)

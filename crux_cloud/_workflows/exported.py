@@ -1,0 +1,41 @@
+"""Replaying a stored run against the code at hand, with nothing executed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crux_cloud._errors import RunError
+from crux_cloud._store import RunRecord, open_export
+from crux_cloud._types import Status
+
+from .execution import replay_run
+from .journal import Journal
+from .lease import Lease
+from .outcomes import STATUS_OF, Failed, Suspended
+from .registry import Workflows
+from .unwinding import HasWork
+
+
+def replay_export(workflows: Workflows, export: dict[str, Any]) -> Status:
+    store, run, steps = open_export(export)
+    if run.workflow not in workflows.definitions:
+        raise RunError(f"The code has no workflow named {run.workflow!r}.", code="unknown_workflow", run_id=run.id)
+    journal = Journal(run.id)
+    journal.add_all(steps)
+    lease = Lease(store, run, journal, lambda: 0)
+    try:
+        outcome = replay_run(workflows.bus, lease, workflows.definitions[run.workflow], only_checking=True)
+    except HasWork:
+        return "running"
+    if isinstance(outcome, Suspended):
+        return "waiting"
+    if isinstance(outcome, Failed) and not _is_its_own_failure(run, outcome):
+        raise RunError(f"Run {run.id} would fail: {outcome.reason}", code=outcome.reason.code, run_id=run.id)
+    return STATUS_OF[type(outcome)]
+
+
+def _is_its_own_failure(run: RunRecord, failed: Failed) -> bool:
+    """A recorded failure that the body lets through is no sign of changed code."""
+    if failed.position is None:  # No recorded step raised it.
+        return False
+    return run.live or failed.position == run.failed_at

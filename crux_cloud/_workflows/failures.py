@@ -1,0 +1,134 @@
+"""Exceptions as records, and back again, so that every replay raises the same thing."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from crux_cloud._codec import compact_json
+from crux_cloud._errors import CruxError, Issue, RunError, SignalError, StepError, TransitionError, WriteError
+from crux_cloud._store import RunRecord, StepRecord
+from crux_cloud._types import Failure, from_fields
+from crux_cloud._user_code import as_raised, decisive
+
+_MESSAGE_CHARACTERS = 2000
+_TRACEBACK_CHARACTERS = 6000
+_RAISED_BY = "__crux_step__"
+
+# The errors that steps raise as they are, with the attributes to restore.
+_RESTORED: dict[str, tuple[type[CruxError], tuple[str, ...]]] = {
+    "RunError": (RunError, ("run_id",)),
+    "SignalError": (SignalError, ()),
+    "TransitionError": (TransitionError, ("state", "allowed")),
+    "WriteError": (WriteError, ("index",)),
+}
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} … [{len(text) - limit:,} characters cut] … {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe_failure(
+    error: BaseException, prefix: str, code: str, step: str | None = None, attempts: int = 0
+) -> Failure:
+    """The message is that of the decisive exception. The traceback has all of a group's."""
+    cause = decisive(error)
+    kind = type(cause).__name__
+    message = _cut(_text_from(_message, cause), _MESSAGE_CHARACTERS)
+    trace = _cut(_text_from(_traceback, as_raised(error)), _TRACEBACK_CHARACTERS)
+    return Failure(code, f"{prefix}: {kind}" + (message and f": {message}"), step, attempts, kind, message, trace)
+
+
+def _message(error: BaseException) -> str:
+    # A dataclass that was given its fields by name has no text of its own.
+    return str(error) or (repr(error) if dataclasses.is_dataclass(error) else "")
+
+
+def _traceback(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+def _text_from(make: Callable[[BaseException], str], error: BaseException) -> str:
+    try:
+        return make(error)
+    except Exception:  # It calls the exception's own methods.
+        return "(its message could not be made)"
+
+
+def write_failure(failure: Failure, restore: CruxError | None = None) -> str:
+    """With `restore`, a replay raises that error and not a `StepError`."""
+    fields: dict[str, Any] = dataclasses.asdict(failure)
+    if restore:
+        fields["restore"] = {name: getattr(restore, name) for name in _RESTORED[type(restore).__name__][1]}
+        fields["issues"] = [dataclasses.astuple(issue) for issue in getattr(restore, "issues", ())]
+    return compact_json(fields)
+
+
+def read_failure(text: str) -> Failure:
+    return from_fields(Failure, json.loads(text))
+
+
+def error_of(record: StepRecord) -> CruxError:
+    fields = json.loads(record.error or "{}")
+    failure = read_failure(record.error or "{}")
+    error: CruxError
+    if "restore" in fields and failure.cause_type in _RESTORED:
+        kind, attributes = _RESTORED[failure.cause_type]
+        error = kind(failure.cause_message, code=failure.code, **{name: fields["restore"][name] for name in attributes})
+        if isinstance(error, SignalError):
+            error.issues = tuple(Issue(path, reason) for path, reason, *_ in fields["issues"])
+    else:
+        error = StepError(
+            failure.message,
+            code=failure.code,
+            step=record.name,
+            attempts=failure.attempts,
+            cause_type=failure.cause_type,
+            cause_message=failure.cause_message,
+        )
+    blame(error, record.position, failure)
+    return error
+
+
+def blame(error: BaseException, position: str, failure: Failure) -> None:
+    decisive(error).__dict__[_RAISED_BY] = (position, failure)
+
+
+def trace_back(error: BaseException, prefix: str) -> tuple[str | None, Failure]:
+    """The failure that `error` amounts to, and the step that it came from, even by way of an `except`."""
+    cause = decisive(error)
+    if _RAISED_BY in cause.__dict__:
+        return cause.__dict__[_RAISED_BY]  # type: ignore[no-any-return]
+    failure = describe_failure(error, prefix, str(cause.code) if isinstance(cause, CruxError) else "workflow_failed")
+    earlier, seen = _before(cause), set()
+    while earlier is not None and id(earlier) not in seen:
+        if _RAISED_BY in earlier.__dict__:
+            return earlier.__dict__[_RAISED_BY][0], failure
+        seen.add(id(earlier))
+        earlier = _before(earlier)
+    return None, failure
+
+
+def _before(error: BaseException) -> BaseException | None:
+    return error.__context__ if error.__cause__ is None else error.__cause__
+
+
+def refused(record: StepRecord, error: CruxError) -> StepRecord:
+    """The step's next revision, with `error` as its outcome, to be raised as it is on every replay."""
+    attempts = record.attempts + 1
+    failure = describe_failure(error, f"Step {record.name!r} failed", error.code, record.name, attempts)
+    return record.revised(status="failed", error=write_failure(failure, restore=error), attempts=attempts)
+
+
+def error_for(run: RunRecord) -> RunError:
+    return no_output(run.id, run.workflow, run.status, read_failure(run.error) if run.error else None)
+
+
+def no_output(run_id: str, workflow: str, status: str, reason: Failure | None) -> RunError:
+    ending = "failed" if status == "failed" else f"was {status}"
+    return RunError(f"Run {run_id} of {workflow!r} {ending}: {reason}", code=f"run_{status}", run_id=run_id)

@@ -1,0 +1,39 @@
+"""The built-in workflow that notifies the waiters which one transaction had no room for."""
+
+from __future__ import annotations
+
+from itertools import count, islice
+from typing import Any
+
+from crux_cloud._codec import compact_json
+from crux_cloud._events import Bus, NewRun, Origin, Reconciler
+from crux_cloud._store import EventRecord, RunRecord, Store
+
+from .admission import new_run
+from .definition import Definition
+from .step import Step
+
+_NAME = "crux.fan-out"
+_PAGE = 500
+
+
+def fan_out_definition(bus: Bus) -> Definition:
+    def check_page(channel: str, after: list[str]) -> list[str]:
+        waiters = list(islice(bus.store.channels.waiters(channel, after, page=_PAGE), _PAGE))
+        Reconciler(bus.store).waiters(waiters)
+        return [waiters[-1].run, waiters[-1].position] if len(waiters) == _PAGE else []
+
+    def fan_out(step: Step, target: dict[str, Any]) -> None:
+        after: list[str] = []
+        for page in count(1):
+            after = step.run(f"page-{page}", check_page, target["channel"], after)
+            if not after:
+                return
+
+    # It must outlast any fault: its waiters would otherwise be left to their watchdogs.
+    return Definition(_NAME, fan_out, retries=1000)
+
+
+def fan_out_run(definition: Definition, store: Store, event: EventRecord, channel: str) -> NewRun:
+    run_id, target = RunRecord.derive_id(event.id, channel), compact_json({"channel": channel})
+    return new_run(store, definition, Origin(event.id), id=run_id, input_text=target)

@@ -1,0 +1,40 @@
+"""How a replay of a run comes out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from crux_cloud._types import Failure, Status
+
+
+class Completed(NamedTuple):
+    output: str
+
+
+class Failed(NamedTuple):
+    reason: Failure
+    position: str | None = None
+    """That of the step whose failure ended the run, where a retry goes on."""
+
+
+class Cancelled(NamedTuple):
+    reason: Failure
+
+
+class Skipped(NamedTuple):
+    reason: Failure
+
+
+class Suspended(NamedTuple):
+    wake_at: int | None
+    """Its earliest timer."""
+    open_from: str | None
+    """The position of its first step that an event or a child will wake."""
+    has_work_left: bool
+    """Some branch stopped short of work that it could have done."""
+
+
+Ended = Completed | Failed | Cancelled | Skipped
+Outcome = Ended | Suspended
+
+STATUS_OF: dict[type, Status] = {Completed: "completed", Failed: "failed", Cancelled: "cancelled", Skipped: "skipped"}

@@ -1,0 +1,123 @@
+"""A stored run, as users see it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from crux_cloud._codec import decode_input, decode_result
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._types import Run, Status, StepInfo, Wait
+from crux_cloud._util import now_millis, time_of, to_datetime
+
+from .definition import Definition, input_reader
+from .failures import read_failure
+from .steps import moment_of, read_transition
+
+
+def status_of(run: RunRecord) -> Status:
+    if run.live and run.leased(now_millis()):  # A wake-up marks it as queued even while a worker has it.
+        return "running"
+    has_lost_its_worker = run.status == "running"
+    is_delayed = run.status == "waiting" and run.not_before is not None and run.wake_at == run.not_before
+    return "queued" if has_lost_its_worker or is_delayed else run.status
+
+
+def output_of(store: Store, run: RunRecord, definition: Definition | None) -> Any:
+    text = store.values.read(run.output or "null")
+    try:
+        return decode_result(text, "The output", definition.output_type if definition else None)
+    except (SignalError, ConfigError):
+        return decode_result(text)  # A run stays readable after its types have changed.
+
+
+def report_run(
+    store: Store,
+    run: RunRecord,
+    definition: Definition | None,
+    steps: Iterable[StepRecord] | None = None,
+    input_text: str | None = None,
+) -> Run:
+    records = {record.position: record for record in (store.steps.read(run.id) if steps is None else steps)}
+    if run.event and store.events.find(run.event) is None:
+        input_text = "null"  # Retention has removed it. The run itself must stay readable.
+    given = input_reader(store, run)() if input_text is None else decode_input(input_text)
+    with contextlib.suppress(SignalError, ConfigError):
+        given = definition.typed_input(given) if definition else given
+    events = [record.event for record in records.values() if record.event and record.result is None]
+    large = {event.id: store.events.open(event) for event in store.events.get_many(events)}
+    return Run(
+        id=run.id,
+        workflow=run.workflow,
+        status=status_of(run),
+        input=given,
+        output=output_of(store, run, definition),
+        error=read_failure(run.error) if run.error else None,
+        steps=[
+            _step(run, record, _result(store, record, large), _branch(record, records))
+            for record in records.values()
+            if record.method != "cancel_on"
+        ],
+        waiting_on=[
+            wait for record in records.values() if run.live for wait in _waits(record, _branch(record, records))
+        ],
+        created_at=to_datetime(run.created_at),
+        finished_at=to_datetime(time_of(run.ended)) if run.ended else None,
+        version=run.version,
+        parent_id=run.parent,
+    )
+
+
+def _time(millis: int | None) -> datetime | None:
+    return None if millis is None else to_datetime(millis)
+
+
+def _branch(record: StepRecord, records: dict[str, StepRecord]) -> str:
+    parts = record.position.split(".")
+    parents = ((records.get(".".join(parts[:at])), int(parts[at], 16)) for at in range(1, len(parts) - 1, 2))
+    return ".".join(f"{parent.name}[{number}]" for parent, number in parents if parent)
+
+
+def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> Any:
+    if record.event:
+        return large_events.get(record.event) if record.result is None else store.events.open(record.inline_event())
+    if record.method == "now":
+        return moment_of(record)
+    if record.status != "completed" or record.result is None:
+        return None
+    if record.method == "emit":
+        return store.events.read_receipt(record.result)
+    if record.method == "send":
+        return read_transition(record.result)
+    return decode_result(store.values.read(record.result))
+
+
+def _step(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepInfo:
+    return StepInfo(
+        name=record.name,
+        kind=record.method,
+        status="cancelled" if run.status == "cancelled" and not record.finished else record.status,
+        attempts=record.attempts,
+        result=result,
+        error=read_failure(record.error) if record.error else None,
+        started_at=to_datetime(record.started_at),
+        finished_at=_time(record.finished_at),
+        branch=branch,
+        child_id=record.child,
+    )
+
+
+def _waits(record: StepRecord, branch: str) -> Iterator[Wait]:
+    if record.finished or record.method in ("all", "cancel_on", "emit", "send"):
+        return
+    deadline = _time(record.wake_at)
+    if record.method == "wait_for_event":
+        since = to_datetime(time_of(record.after))
+        for name, match in record.read_sources():
+            yield Wait(record.name, "event", name, match.as_json() or None, since, deadline, branch)
+    else:
+        kind = {"sleep": "timer", "invoke": "child"}.get(record.method, "retry")
+        yield Wait(record.name, kind, record.child, None, to_datetime(record.started_at), deadline, branch)

@@ -1,0 +1,76 @@
+"""Finding and following runs: `app.runs`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from crux_cloud._errors import RunError, quote
+from crux_cloud._events import Bus, refuse_in_body
+from crux_cloud._store import RunRecord, export_run
+from crux_cloud._types import Failure, Run
+from crux_cloud._util import Duration, check_label, is_id, observe_id
+
+from .ending import cancel_run
+from .failures import error_for
+from .listing import all_runs
+from .polling import await_end
+from .registry import Workflows
+from .report import output_of, report_run
+from .retry import retry_run
+
+
+class Runs:
+    def __init__(self, workflows: Workflows) -> None:
+        self._workflows = workflows
+        self._bus = workflows.bus
+
+    def get(self, id: str) -> Run | None:
+        record = _find_run(self._bus, id)
+        return self._report(record) if record else None
+
+    def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
+        """Newest first, read a page at a time as you iterate. A run can take a moment to appear."""
+        return map(self._report, all_runs(self._workflows, workflow, status))
+
+    def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
+        """The run's output. Raises `RunError` if it ends without one, or is still going at the timeout."""
+        run = await_end(lambda: require_run(self._bus, id), timeout)
+        if run.status != "completed":
+            raise error_for(run)
+        return output_of(self._bus.store, run, self._workflows.definitions.get(run.workflow))
+
+    def cancel(self, id: str) -> int:
+        """Cancel a run and its descendants, and return how many that was. A step that has begun may finish."""
+        refuse_in_body("Cancelling a run", "step.run(name, app.runs.cancel, id)")
+        return cancel_run(self._bus, require_run(self._bus, id), Failure("cancelled", "It was cancelled on request."))
+
+    def retry(self, id: str) -> Run:
+        """Have a failed run go on from the failure that ended it. Finished steps stay done."""
+        refuse_in_body("Retrying a run", "a step")
+        retry_run(self._bus.store, require_run(self._bus, id))
+        return self._report(require_run(self._bus, id))
+
+    def export(self, id: str) -> dict[str, Any]:
+        """All that `crux_cloud.testing.replay` needs, as JSON. It holds the run's data."""
+        return export_run(self._bus.store, require_run(self._bus, id))
+
+    def _report(self, run: RunRecord) -> Run:
+        return report_run(self._bus.store, run, self._workflows.definitions.get(run.workflow))
+
+
+def require_run(bus: Bus, run_id: str) -> RunRecord:
+    run = _find_run(bus, run_id)
+    if run is None:
+        raise RunError(f"There is no run {quote(run_id)}.", code="not_found", run_id=run_id)
+    return run
+
+
+def _find_run(bus: Bus, run_id: str) -> RunRecord | None:
+    check_label(run_id, "Run id", RunError)
+    runs = bus.store.runs
+    run = runs.get(run_id) if is_id(run_id) else None
+    if run is None or run.expiring:
+        return None
+    observe_id(run.ended)  # So that its key is free for the next run from here.
+    return run

@@ -1,0 +1,80 @@
+"""`step.emit` and `step.send`: exactly once, because the event commits with the step's record."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from crux_cloud._errors import SignalError, TransitionError, WriteError
+from crux_cloud._events import Bus, JointWrites, Writes
+from crux_cloud._machines import Machine, send_along
+from crux_cloud._store import RefusedError, StepRecord, Write
+from crux_cloud._types import Receipt, Transition
+from crux_cloud._util import observe_id, time_of, to_datetime
+from crux_cloud._workflows.branch import Branch
+from crux_cloud._workflows.failures import error_of, refused
+from crux_cloud._workflows.journal import save_step
+from crux_cloud._workflows.needs import Begin, Plan, Save, StoreWork
+from crux_cloud._workflows.unwinding import EngineFault
+
+Recorder = Callable[[str], list[Write]]
+"""Given the step's result, returns the write that records it."""
+
+
+def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, writes: Writes) -> Plan[Receipt]:
+    events = branch.store.events
+
+    def commit(record: Recorder) -> str:
+        joint = JointWrites(lambda receipt: record(events.write_receipt(receipt)))
+        return events.write_receipt(bus.commit(bus.draft(event, payload, None, writes), branch.lease.origin, joint))
+
+    receipt = events.read_receipt((yield from _once(branch, name, "emit", commit, has_users_writes=bool(writes))))
+    observe_id(receipt.id)  # A run's events keep their order, even if its next worker's clock is behind.
+    return receipt
+
+
+def plan_send(branch: Branch, name: str, machine: Machine, id: str, event: str) -> Plan[Transition]:
+    def commit(record: Recorder) -> str:
+        made = send_along(machine, id, event, branch.lease.origin, lambda made: record(_write_transition(made)))
+        return _write_transition(made)
+
+    transition = read_transition((yield from _once(branch, name, "send", commit, has_users_writes=False)))
+    observe_id(transition.event_id)
+    return transition
+
+
+def _once(
+    branch: Branch, name: str, method: str, commit: Callable[[Recorder], str], *, has_users_writes: bool
+) -> Plan[str]:
+    record = branch.reach(name, method)
+
+    def completed(result: str) -> StepRecord:
+        return record.revised(status="completed", result=result, attempts=record.attempts + 1)
+
+    while not record.finished:
+        yield Begin(has_effects=True)
+        try:
+            result = yield StoreWork(partial(commit, lambda result: [save_step(branch.store, completed(result))]))
+        except RefusedError as refusal:
+            record = branch.adopt(record, refusal.found(next(iter(refusal.failed)), StepRecord))
+        except (SignalError, WriteError, TransitionError) as error:
+            aws_refused_the_engines_writes = error.code == "publication_rejected" and not has_users_writes
+            if error.transient or aws_refused_the_engines_writes:
+                raise EngineFault(error) from None
+            record = yield Save(refused(record, error))
+        else:
+            record = branch.adopt(record, completed(result))
+    if record.status == "failed":
+        raise error_of(record)
+    return record.result or ""
+
+
+def _write_transition(transition: Transition) -> str:
+    return json.dumps([transition.from_state, transition.to_state, transition.event, transition.event_id])
+
+
+def read_transition(text: str) -> Transition:
+    from_state, to_state, event, event_id, *_ = json.loads(text)
+    return Transition(from_state, to_state, event, to_datetime(time_of(event_id)), event_id)

@@ -1,0 +1,62 @@
+"""`step.invoke`: start a child run, and wait for its end."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, cast
+
+from crux_cloud._errors import SignalError
+from crux_cloud._events import Bus, NewRun, check_depth
+from crux_cloud._store import RunRecord, StepRecord
+from crux_cloud._util import observe_id
+from crux_cloud._workflows.admission import new_run
+from crux_cloud._workflows.branch import Branch
+from crux_cloud._workflows.definition import Definition
+from crux_cloud._workflows.failures import error_for, refused
+from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWork
+
+from .run import recorded_result
+
+
+def plan_invoke(branch: Branch, bus: Bus, name: str, child: Definition, given: Any) -> Plan[Any]:
+    record, lease = branch.reach(name, "invoke"), branch.lease
+    while not record.finished:
+        if record.child is None:
+            record = yield from _start(branch, bus, record, child, given)
+        elif lease.is_woken(record.position):
+            record = yield from _ask(branch, record, record.child)
+        else:  # The child's end wakes this step in the same transaction, so until then there is nothing to ask.
+            yield Pause(record, until_woken=True)
+    return (yield from recorded_result(branch, record, child.output_type))
+
+
+def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition, given: Any) -> Plan[StepRecord]:
+    store, lease = branch.store, branch.lease
+    yield Begin(has_effects=True)
+    try:
+        text, _ = definition.accept_input(given, keyed=False)
+        yield StoreWork(partial(check_depth, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))
+    except SignalError as error:
+        return cast(StepRecord, (yield Save(refused(record, error))))
+    child: NewRun = yield StoreWork(partial(new_run, store, definition, lease.origin, input_text=text, parent=record))
+    # The lease is checked so that a run which has just been cancelled can't leave a child behind.
+    along = [*child.writes, store.runs.holds(lease.run)]
+    stored: StepRecord = yield Save(record.revised(status="waiting", child=child.record.id), along)
+    if stored.child != child.record.id:  # Another worker started one, which may have ended already.
+        lease.wake(record.position)
+    return stored
+
+
+def _ask(branch: Branch, record: StepRecord, child_id: str) -> Plan[StepRecord]:
+    yield Begin()
+    child: RunRecord = yield StoreWork(partial(branch.store.runs.require, child_id))
+    branch.lease.handled(record.position)
+    if child.live:
+        return record
+    observe_id(child.ended)
+    if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
+        output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
+        ended = record.revised(status="completed", result=(yield Keep(output)))
+    else:
+        ended = refused(record, error_for(child))
+    return cast(StepRecord, (yield Save(ended)))

@@ -1,0 +1,18 @@
+"""`step.sleep` and `step.sleep_until`."""
+
+from __future__ import annotations
+
+from crux_cloud._util import now_millis
+from crux_cloud._workflows.branch import Branch
+from crux_cloud._workflows.needs import Begin, Pause, Plan, Save
+
+
+def plan_sleep(branch: Branch, name: str, wake_at: int) -> Plan[None]:
+    record = branch.reach(name, "sleep")
+    while not record.finished:
+        if record.is_stored and not record.is_due(now_millis()):
+            yield Pause(record)
+        yield Begin()
+        is_over = record.is_stored or wake_at <= now_millis()
+        changes = {"status": "completed"} if is_over else {"status": "waiting", "wake_at": wake_at}
+        record = yield Save(record.revised(**changes))

@@ -1,0 +1,189 @@
+"""`step.wait_for_event`: take the oldest event in the window, time out, or arm a waiter."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from typing import Any, cast
+
+from crux_cloud._codec import Match
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._events import COMMIT_WINDOW, Consumers, Scan, Selector, as_seen_by, scan, wanted, window_end
+from crux_cloud._store import EventRecord, Role, StepRecord, Waiter
+from crux_cloud._types import Event
+from crux_cloud._util import SWITCHED_OFF, Safeguard, from_datetime, id_bound, new_id, now_millis, observe_id, time_of
+from crux_cloud._workflows.branch import Branch, Replay
+from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWork
+
+MAX_SOURCES = 20
+_READ_AHEAD = 50
+
+
+def window_start(replay: Replay, since: object) -> str:
+    """The id after which the wait's window opens."""
+    run = replay.lease.run
+    if since is None:
+        return run.event or run.id
+    if isinstance(since, Event):
+        return since.id
+    whole_millisecond = id_bound(from_datetime(since, "since, unless it is an Event,"))
+    if since is replay.started_at:  # It comes before every moment, even one of the same millisecond.
+        return whole_millisecond
+    # In UTC, because a time in the hour that daylight saving repeats equals none in another zone.
+    return replay.moments.get(cast(datetime, since).astimezone(UTC), whole_millisecond)
+
+
+class EventWait:
+    """One wait, in one replay. The wait of a `cancel_on` is the same, under another `method`."""
+
+    def __init__(
+        self, branch: Branch, consumers: Consumers, sources: object, match: object, method: str = "wait_for_event"
+    ) -> None:
+        self._branch = branch
+        self._store = branch.store
+        self._consumers = consumers
+        self._match = match
+        self._method = method
+        self._unnarrowed = consumers.wait_selectors(sources)
+        self._has_predicate = any(selector.predicate for selector in self._unnarrowed)
+        if len(self._unnarrowed) > MAX_SOURCES:
+            raise ConfigError(f"A wait takes {MAX_SOURCES} sources at most, not {len(self._unnarrowed)}.")
+
+    @cached_property
+    def _selectors(self) -> list[Selector]:
+        """Worked out only for a wait that is still open: a replay may pass thousands that aren't."""
+        return [self._consumers.narrowed(selector, self._match) for selector in self._unnarrowed]
+
+    @cached_property
+    def _channels(self) -> list[tuple[str, Match]]:
+        return list(dict.fromkeys((selector.pattern.text, selector.match) for selector in self._selectors))
+
+    def plan(self, name: str, after: str, timeout: int | None) -> Plan[Event[Any] | None]:
+        branch = self._branch
+        record = branch.reach(name, self._method)
+        if not record.is_stored:  # The window is fixed when the wait is first reached.
+            record = replace(record, after=after, wake_at=None if timeout is None else record.started_at + timeout)
+        try:
+            while not record.finished:
+                record = yield from self._advance(record)
+            if not self._has_predicate:
+                until = time_of(record.event) if record.event else record.wake_at or 0
+                branch.waited_until[record.sources, record.after] = until
+            if record.event is None:
+                return None
+            branch.received[record.event] = None
+            observe_id(record.event)  # What the run does next comes after it, even if this clock is behind.
+            return as_seen_by(self._unnarrowed, (yield StoreWork(partial(self._event_of, record))))
+        except (SignalError, ConfigError) as error:
+            branch.abort_for(error, record.name)
+
+    def _advance(self, record: StepRecord) -> Plan[StepRecord]:
+        """Returns the record once it has ended. Otherwise the branch is suspended."""
+        branch = self._branch
+        sources = StepRecord.write_sources(self._channels)
+        is_armed_as_asked = record.sources == sources
+        # Judged before the scan, which is then certain to find an event that was in time.
+        is_past_deadline = record.is_due(now_millis())
+        if is_armed_as_asked and not is_past_deadline and not branch.lease.is_woken(record.position):
+            yield Pause(record, until_woken=True)
+        yield Begin()
+        # Everything that had committed by an earlier wait's outcome has been received, and needn't be read again.
+        all_received_until = branch.waited_until.get((sources, record.after), 0) - COMMIT_WINDOW
+        cursor = max(record.after, id_bound(all_received_until), record.cursor if is_armed_as_asked else "")
+        if is_past_deadline and Safeguard.SCAN_BEFORE_TIMEOUT in SWITCHED_OFF:
+            found: EventRecord | Scan = Scan(cursor, seen={})
+        else:
+            found = yield StoreWork(partial(self._oldest, record, sources, cursor))
+
+        if isinstance(found, EventRecord):
+            ended = yield from self._received(record.revised(sources=sources), found)
+        elif is_past_deadline and found.is_complete:
+            ended = record.revised(sources=sources, status="completed")
+        else:
+            self._arm(record, record.revised(status="waiting", sources=sources, cursor=found.cursor), found)
+            yield Pause(record, until_woken=True)
+        return cast(StepRecord, (yield Save(ended, [*map(self._store.channels.disarm, record.waiters())])))
+
+    def _received(self, record: StepRecord, event: EventRecord) -> Plan[StepRecord]:
+        ended = record.ended_by(event, now_millis())
+        if event.id >= id_bound(self._branch.lease.run.created_at):
+            return ended
+        # Retention keeps what came since the run's creation, so an older event is copied.
+        payload = yield StoreWork(partial(self._store.values.read, event.payload))
+        return replace(ended, result=(yield Keep(payload)))
+
+    def _oldest(self, record: StepRecord, sources: str, cursor: str) -> EventRecord | Scan:
+        branch, events = self._branch, self._store.events
+        end, is_short_of_time = window_end(record.wake_at), branch.lease.is_short_of_time
+        # What one scan finds serves the next waits too. A predicate's rejections hold for its own wait alone.
+        backlog = deque[str]() if self._has_predicate else branch.backlogs.setdefault((sources, record.after), deque())
+        rejected: set[str] = set()
+
+        def passed_over(event_id: str) -> bool:
+            return event_id in branch.received or event_id in rejected
+
+        while True:
+            while backlog and (end is None or backlog[0] < end):
+                event_id = backlog.popleft()
+                if passed_over(event_id):
+                    continue
+                event = events.find(event_id, (backlog[at] for at in range(min(len(backlog), _READ_AHEAD))))
+                if event and (not self._has_predicate or wanted(self._selectors, events.open(event))):
+                    return event
+                rejected.add(event_id)
+                cursor = max(cursor, id_bound(time_of(event_id) - COMMIT_WINDOW))
+            if rejected and is_short_of_time():
+                return Scan(cursor)
+            found = scan(self._store, self._channels, cursor, record.wake_at, passed_over, is_short_of_time)
+            if not found.events:
+                return found
+            backlog.clear()
+            backlog.extend(found.events)
+
+    def _arm(self, old: StepRecord, record: StepRecord, found: Scan) -> None:
+        lease, channels = self._branch.lease, self._store.channels
+        armed = new_id()
+        waiters = {}
+        for name, match in self._channels:
+            channel = match.channel(name)
+            waiters[channel] = Waiter(
+                channel,
+                record.run,
+                record.position,
+                name=name,
+                shape=json.dumps(match.paths),
+                revision=record.revision,
+                cursor=found.cursor,
+                seen=(found.seen or {}).get(channel, ""),
+                armed=armed,
+                deadline=record.wake_at,
+                role=self._role(name, match),
+            )
+        outdated = [channels.disarm(waiter) for waiter in old.waiters() if waiter.channel not in waiters]
+        lease.arm_later(record, [*map(channels.arm, waiters.values()), *outdated])
+        if found.is_complete:
+            lease.handled(record.position)
+        else:  # The scan ran out of time, and goes on in the next invocation.
+            lease.wake(record.position)
+            self._branch.replay.has_work_left = True
+
+    def _role(self, name: str, match: Match) -> str:
+        on_channel = (each for each in self._selectors if (each.pattern.text, each.match) == (name, match))
+        if self._method == "cancel_on" or all(selector.predicate for selector in on_channel):
+            return Role.UNDECIDED
+        return Role.ONLY if len(self._channels) == 1 else Role.ONE_OF_SEVERAL
+
+    def _event_of(self, record: StepRecord) -> Event[Any]:
+        events = self._store.events
+        if record.result is not None:
+            return events.open(record.inline_event())
+        return events.open(events.require(record.event or "", self._next_large_events(record)))
+
+    def _next_large_events(self, record: StepRecord) -> Iterator[str]:
+        for later in self._branch.lease.journal.following(record.position, _READ_AHEAD):
+            if later.event and later.result is None:
+                yield later.event

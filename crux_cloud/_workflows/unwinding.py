@@ -1,0 +1,51 @@
+"""How the engine gets out of a workflow's body. None of these is an `Exception`, so user code lets them pass."""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+from crux_cloud._errors import CruxError, StoreError
+from crux_cloud._types import Failure
+from crux_cloud._user_code import Interruption
+
+
+class Unwind(Interruption):
+    pass
+
+
+class Suspend(Unwind):
+    """This branch can go no further for now."""
+
+
+class HasWork(Unwind):
+    """A branch that was only being checked has something to do."""
+
+
+class Restart(Unwind):
+    """Branches were checked to find their work. The body starts again, so that none of their code runs twice."""
+
+
+class Abort(Unwind):
+    """The run fails, and the body has no say in it."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class LeaseLost(Unwind):
+    """The run was cancelled, or another worker has it."""
+
+
+class EngineFault(Unwind):
+    """The engine's own store let the run down, so the run stalls and is tried again.
+
+    A fault crosses users' code only in this form, so that it can neither be caught there nor be taken for theirs.
+    """
+
+    def __init__(self, error: CruxError) -> None:
+        self.error = error
+
+
+def is_fault(error: BaseException) -> TypeGuard[CruxError]:
+    """Of an error in the engine's own code: whether AWS is the cause, and not what the user asked for."""
+    return isinstance(error, StoreError) or (isinstance(error, CruxError) and error.transient)

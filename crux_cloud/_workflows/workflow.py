@@ -1,0 +1,82 @@
+"""`Workflow`: what `@app.workflow` gives, and starting a run from outside."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from crux_cloud._errors import StoreError, unconfirmed
+from crux_cloud._events import (
+    Bus,
+    NewRun,
+    check_depth,
+    current_origin,
+    first_answer,
+    hash_idempotency_key,
+    refuse_in_body,
+)
+from crux_cloud._services import deadline
+from crux_cloud._store import IdempotencyRecord, RefusedError, RunRecord, Store
+from crux_cloud._types import Run
+from crux_cloud._util import Duration, to_millis
+
+from .admission import new_run
+from .definition import Definition
+from .report import report_run
+
+Output = TypeVar("Output")
+
+
+class Workflow(Generic[Output]):
+    def __init__(self, bus: Bus, definition: Definition) -> None:
+        self.name = definition.name
+        self._bus = bus
+        self._definition = definition
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r}>"
+
+    def trigger(self, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None) -> Run:
+        """Start a run. A repeated key gives the same run."""
+        return start_run(self._bus, self._definition, input, idempotency_key, delay, typed=True)[0]
+
+
+def definition_of(workflow: Workflow[Any]) -> Definition:
+    return workflow._definition  # noqa: SLF001
+
+
+def start_run(
+    bus: Bus, definition: Definition, given: Any, idempotency_key: str | None, delay: Duration | None, *, typed: bool
+) -> tuple[Run, bool]:
+    """The run, and whether this call started it. Unless `typed`, its values are given as they are stored."""
+    refuse_in_body("Triggering a workflow", "step.invoke(name, workflow, input)")
+    idempotency_hash = hash_idempotency_key(idempotency_key, "run", definition.name)
+    millis = 0 if delay is None else to_millis(delay)
+    text, digests = definition.accept_input(given, keyed=idempotency_hash is not None)
+    store, origin = bus.store, current_origin()
+    try:
+        with deadline():
+            store.table.calibrate()
+            check_depth(store, origin, bus.max_depth, f"workflow {definition.name}")
+            run = new_run(store, definition, origin, input_text=text, idempotency_hash=idempotency_hash, delay=millis)
+            existing = _commit(store, run, digests)
+    except StoreError as error:
+        raise unconfirmed(f"The start of {definition.name!r}", error, maybe_written=error.maybe_written) from error
+    if existing:
+        return report_run(store, existing, definition if typed else None), False
+    return report_run(store, run.record, definition if typed else None, steps=(), input_text=text), True
+
+
+def _commit(store: Store, new: NewRun, digests: frozenset[str]) -> RunRecord | None:
+    """Store the run, or return the one that its idempotency key has already started."""
+    run, put_key = new.record, None
+    if run.idempotency_hash:
+        put_key = store.events.add(IdempotencyRecord(run.idempotency_hash, run.id, digests))
+    try:
+        store.table.commit(*new.writes, *filter(None, [put_key]))
+    except RefusedError as refusal:
+        first = refusal.found(put_key, IdempotencyRecord) if put_key else None
+        if first is None or first.answer == run.id:  # An unanswered try of this very call stood in the way.
+            return None
+        store.values.discard(run.input)
+        return store.runs.require(first_answer(first, digests, f"workflow {run.workflow!r}"))
+    return None

@@ -1,0 +1,174 @@
+"""moto's expression parsers and executors, with each expression parsed once and its values bound late."""
+
+import copy
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from moto.dynamodb.comparisons import AttributeValue, ConditionExpressionParser
+from moto.dynamodb.models.dynamo_type import DynamoType
+from moto.dynamodb.parsing import ast_nodes as ast
+from moto.dynamodb.parsing import validators
+from moto.dynamodb.parsing.executors import UpdateExpressionExecutor
+from moto.dynamodb.parsing.expressions import UpdateExpressionParser
+from moto.dynamodb.parsing.key_condition_expression import parse_expression
+from moto.dynamodb.responses import ProjectionExpressionParser
+
+from crux_cloud.testing._cloudformation import Json
+
+from .limits import invalid
+
+_Names = tuple[tuple[str, str], ...]
+
+
+class _Subject(NamedTuple):
+    """Stands in for a moto item, and carries the request's values to the operands that need them."""
+
+    attrs: Json
+    values: Json
+
+
+def _names(params: Json) -> _Names:
+    return tuple(params.get("ExpressionAttributeNames", {}).items())
+
+
+def _placeholders(text: str) -> Json:
+    return {name: {"S": name} for name in re.findall(r":\w+", text)}
+
+
+@dataclass(frozen=True)
+class _LateValue:
+    name: str
+
+    def expr(self, subject: _Subject) -> Any:
+        return AttributeValue(subject.values[self.name]).expr(None)
+
+    def get_type(self, subject: _Subject | None) -> str | None:
+        return next(iter(subject.values[self.name])) if subject else None
+
+
+class _LateParser(ConditionExpressionParser):  # type: ignore[misc]
+    attributes: set[str]
+
+    def _make_operand(self, node: Any) -> Any:
+        if node.kind == self.Kind.EXPRESSION_ATTRIBUTE_VALUE:
+            return _LateValue(node.text)
+        if node.kind == self.Kind.PATH:
+            self.attributes.add(node.children[0].value)
+        return super()._make_operand(node)
+
+
+@lru_cache(maxsize=2048)
+def _parse_condition(text: str, names: _Names) -> tuple[Any, set[str]]:
+    parser = _LateParser(text, dict(names), _placeholders(text))
+    parser.attributes = set()
+    try:
+        return parser.parse(), parser.attributes
+    except (ValueError, KeyError, IndexError) as error:
+        raise invalid(f"Invalid expression {text!r}: {error}") from None
+
+
+def condition(params: Json, field: str, forbidden: tuple[str, ...] = ()) -> Callable[[Json], bool]:
+    """A test of an item's moto attributes. Without the field, everything passes."""
+    if field not in params:
+        return lambda attrs: True
+    tree, attributes = _parse_condition(params[field], _names(params))
+    if keys := attributes.intersection(forbidden):
+        raise invalid(f"Filter Expression can only contain non-primary key attributes: {sorted(keys)}")
+
+    def holds(attrs: Json) -> bool:
+        try:
+            return bool(tree.expr(_Subject(attrs, params.get("ExpressionAttributeValues", {}))))
+        except (TypeError, ValueError):  # Unlike types compared, or size() of nothing: false on AWS.
+            return False
+
+    return holds
+
+
+@lru_cache(maxsize=2048)
+def _parse_key_condition(text: str, names: _Names, keys: tuple[str, ...]) -> tuple[str, str, list[str]]:
+    schema = [{"AttributeName": k, "KeyType": t} for k, t in zip(keys, ("HASH", "RANGE"), strict=False)]
+    hashes, ranges, _ = parse_expression(
+        key_condition_expression=text,
+        expression_attribute_names=dict(names),
+        expression_attribute_values=_placeholders(text),
+        schema=schema,
+    )
+    _, operator, bounds = ranges[0] if ranges else ("", "", [])
+    return hashes[0][1]["S"], operator, [bound["S"] for bound in bounds]
+
+
+def key_condition(params: Json, keys: tuple[str, ...]) -> tuple[Json, str, list[Json]]:
+    """The partition's value, and the operator and bounds on the sort key."""
+    partition, operator, bounds = _parse_key_condition(params["KeyConditionExpression"], _names(params), keys)
+    values = params["ExpressionAttributeValues"]
+    return values[partition], operator, [values[bound] for bound in bounds]
+
+
+def projection(params: Json) -> list[list[str]]:
+    parser = ProjectionExpressionParser(params.get("ProjectionExpression"), dict(_names(params)))
+    return list(parser.parse())
+
+
+@lru_cache(maxsize=2048)
+def _parse_update(text: str, names: _Names) -> list[Any]:
+    tree = UpdateExpressionParser.make(text)
+    validators.ActionCountValidator().traverse(tree)
+    validators.OverlappingPathsValidator(dict(names)).traverse(tree)
+    for attribute in tree.find_clauses([ast.ExpressionAttribute]):
+        validators.ExpressionPathResolver.raise_exception_if_keyword(attribute.get_attribute_name())
+    tree.normalize()
+    return list(tree.children)
+
+
+class Update:
+    def __init__(self, params: Json) -> None:
+        self._names = params.get("ExpressionAttributeNames", {})
+        self._values = params.get("ExpressionAttributeValues", {})
+        self._paths = validators.ExpressionPathResolver(self._names)
+        text = params.get("UpdateExpression")
+        self._actions = _parse_update(text, _names(params)) if text else []
+        roots = [action.children[0].children[0].children[0] for action in self._actions]
+        self.touched: set[str] = {self._names.get(root, root) for root in roots}
+
+    def apply(self, attrs: Json) -> Json:
+        """The attributes afterwards. Every operand is read from the item as it was before."""
+        before = _Subject(attrs, self._values)
+        after = _Subject(attrs | {k: copy.deepcopy(attrs[k]) for k in self.touched if k in attrs}, {})
+        for action in self._actions:
+            path, *operands = action.children
+            target = self._paths.resolve_expression_path(before, path)
+            if isinstance(target, ast.NoneExistingPath) and not target.is_creatable():
+                raise invalid("The document path provided in the update expression is invalid for update")
+            values = [ast.DDBTypedValue(copy.deepcopy(self._value(node, before))) for node in operands]
+            UpdateExpressionExecutor(type(action)(children=[path, *values]), after, self._names).execute()
+        return after.attrs
+
+    def _value(self, node: Any, item: _Subject) -> Any:
+        if isinstance(node, ast.ExpressionAttributeValue):
+            return DynamoType(self._values[node.get_value_name()])
+        if isinstance(node, ast.UpdateExpressionPath):
+            found = self._paths.resolve_expression_path(item, node)
+            if isinstance(found, ast.NoneExistingPath):
+                raise invalid("The provided expression refers to an attribute that does not exist in the item")
+            return found.get_value()
+        match node.children:
+            case [only]:
+                return self._value(only, item)
+            case ["if_not_exists", path, default]:
+                absent = isinstance(self._paths.resolve_expression_path(item, path), ast.NoneExistingPath)
+                return self._value(default if absent else path, item)
+            case ["list_append", left, right]:
+                head, tail = self._typed("L", item, left, right)
+                return DynamoType({"L": head.value + tail.value})
+        left, operator, right = node.children
+        a, b = self._typed("N", item, left, right)
+        return a + b if operator.get_operator() == "+" else a - b
+
+    def _typed(self, kind: str, item: _Subject, *nodes: Any) -> list[Any]:
+        values = [self._value(node, item) for node in nodes]
+        if any(value.type != kind for value in values):
+            raise invalid("An operand in the update expression has an incorrect data type")
+        return values

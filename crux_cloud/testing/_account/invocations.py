@@ -1,0 +1,14 @@
+"""What a request must know of the function that makes it."""
+
+from contextvars import ContextVar
+
+from crux_cloud._user_code import Interruption
+
+running: ContextVar[str | None] = ContextVar("running_function", default=None)
+
+
+class Death(Interruption):
+    """An interceptor has ended the function's process, by raising something that isn't an `Exception`."""
+
+    def __init__(self, raised: BaseException) -> None:
+        self.raised = raised

@@ -1,1 +1,0 @@
-"""Plain values: names, JSON, durations, ids and errors. Nothing here does I/O."""

@@ -1,1 +1,0 @@
-"""The rules for workflows: starting a run, replaying it, parking it and ending it."""
