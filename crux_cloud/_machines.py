@@ -20,7 +20,7 @@ from crux_cloud._events import (
     hash_idempotency_key,
     refuse_in_body,
 )
-from crux_cloud._store import MachineRecord, RefusedError, TransitionRecord, Write, user_writes
+from crux_cloud._store import MachineRecord, RefusedError, TransitionRecord, Write, check_user_writes
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import check_label, check_name, new_token, observe_id, time_of, to_datetime
 
@@ -73,7 +73,7 @@ class Machine:
         refuse_in_body("Creating a machine", "step.run(name, machine.create, id)")
         record = MachineRecord(self.name, _check_id(id), self.initial, new_token(), 0)
         store = self._bus.store
-        create, own = store.machines.create(record), user_writes(writes)
+        create, own = store.machines.create(record), check_user_writes(writes)
         try:
             store.table.commit(create, *own)
         except RefusedError as refusal:
@@ -117,7 +117,7 @@ class Machine:
         check_label(event, "A machine's event", TransitionError)
         store = self._bus.store
         budget = store.table.budget()
-        base = Draft("", None, "", idempotency_hash, frozenset([digest(event)]), user_writes(writes))
+        base = Draft("", None, "", idempotency_hash, frozenset([digest(event)]), check_user_writes(writes))
         try:
             while True:
                 record = store.machines.get(self.name, id)

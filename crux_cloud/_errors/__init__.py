@@ -2,7 +2,7 @@
 
 from .base import CruxError, quote
 from .failures import RunError, StepError
-from .faults import StoreError, on_behalf_of, unconfirmed
+from .faults import StoreError, on_behalf_of, resource_of, unconfirmed
 from .refusals import ConfigError, Issue, SignalError, TransitionError, WriteError
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "WriteError",
     "on_behalf_of",
     "quote",
+    "resource_of",
     "unconfirmed",
 ]

@@ -12,8 +12,8 @@ class CruxError(Exception):
     code = "error"
     transient = False
     """True if the same call may succeed later."""
-    resource: str | None = None
-    """The table or bucket that caused it. By this an engine tells its own store's faults from any other error."""
+    _resource: str | None = None
+    """The table or bucket that caused it. It is private, since a user's subclass may have a `resource` of its own."""
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
@@ -24,7 +24,7 @@ class CruxError(Exception):
 def quote(text: object) -> str:
     """Users' text for a message: escaped, and cut so that the message stays readable."""
     is_long_number = isinstance(text, int) and text.bit_length() > 1000
-    has_parts = isinstance(text, Collection) or is_dataclass(text) or hasattr(text, "__pydantic_serializer__")
+    has_parts = isinstance(text, Collection) or is_dataclass(text) or hasattr(type(text), "__pydantic_serializer__")
     if not isinstance(text, str | bytes) and (is_long_number or has_parts):
         return f"<{type(text).__name__}>"  # Its repr has no bound on size or depth.
     shown = repr(text)

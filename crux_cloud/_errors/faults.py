@@ -29,7 +29,7 @@ class StoreError(CruxError):
         resource: str | None = None,
     ) -> None:
         super().__init__(message, code=code)
-        self.resource = resource
+        self._resource = resource
         self.transient = transient
         self.maybe_written = maybe_written
 
@@ -46,5 +46,9 @@ def unconfirmed(what: str, error: StoreError, *, maybe_written: bool) -> SignalE
 def on_behalf_of(cause: BaseException, error: Raisable) -> Raisable:
     """`error`, as passing as `cause` is, and from the same store."""
     if isinstance(cause, CruxError):
-        error.transient, error.resource = cause.transient, cause.resource
+        error.transient, error._resource = cause.transient, resource_of(cause)  # noqa: SLF001
     return error
+
+
+def resource_of(error: CruxError) -> str | None:
+    return error._resource  # noqa: SLF001

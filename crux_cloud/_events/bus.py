@@ -10,7 +10,7 @@ from typing import Any
 
 from crux_cloud._codec import checked_text, digest, normalize
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import IdempotencyRecord, Location, Store, connect, user_writes
+from crux_cloud._store import IdempotencyRecord, Location, Store, check_user_writes, connect
 from crux_cloud._types import Event, Receipt
 from crux_cloud._util import RESERVED, Cache, check_name, new_id, time_of, to_datetime
 
@@ -57,7 +57,8 @@ class Bus:
         else:
             value = normalize(payload, what)
             digests = frozenset([digest(value)] if idempotency_hash else ())
-        return Draft(name, value, checked_text(value, what), idempotency_hash, digests, user_writes(writes))
+        text = checked_text(value, what)
+        return Draft(name, value, text, idempotency_hash, digests, () if writes == () else check_user_writes(writes))
 
     def emit(self, name: str, payload: object, key: str | None, writes: Writes = ()) -> Receipt:
         refuse_in_body("Emitting", "step.emit(name, event, payload)")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import digest, log_channel
 from crux_cloud._errors import CruxError, SignalError, StoreError, WriteError, unconfirmed
-from crux_cloud._observer import EventDelivered, EventStored, telling
+from crux_cloud._observer import EventStored, telling
 from crux_cloud._services import RetryBudget, deadline
 from crux_cloud._store import (
     MAX_WRITES,
@@ -46,11 +46,12 @@ class Draft(NamedTuple):
     text: str
     idempotency_hash: str | None = None
     digests: frozenset[str] = frozenset()
-    """A repeat of the key is a replay if it shares one of these."""
+    """A repeat of the key is a duplicate if it shares one of these."""
     writes: Sequence[Write] = ()
     inert: bool = False
+    """It triggers no workflow."""
     redelivery: bool = False
-    """The key is a sender's id for this delivery, so a repeat is a replay whatever it holds."""
+    """The key is a sender's id for this delivery, so a repeat is a duplicate whatever it holds."""
 
 
 class JointWrites(NamedTuple):
@@ -102,7 +103,7 @@ class _Wakeups:
         self.delivered = 0
 
 
-class _Plan(NamedTuple):
+class _Transaction(NamedTuple):
     """One try's transaction, with the writes whose refusal has a meaning."""
 
     receipt: Receipt
@@ -135,26 +136,27 @@ class Emission:
         except StoreError as error:
             raise unconfirmed(f"Event {self.draft.name!r}", error, maybe_written=budget.maybe_written) from error
         finally:
-            is_unused = receipt.duplicate if receipt else not budget.maybe_written
-            if is_unused:
+            was_stored_before = receipt is not None and receipt.duplicate
+            was_never_stored = receipt is None and not budget.maybe_written
+            if was_stored_before or was_never_stored:
                 self.store.values.discard(stored)
         return receipt
 
     def _try(self, stored: str, budget: RetryBudget) -> Receipt | None:
         # Once a try may have been applied, or may yet be, all others use its id: then only one can commit.
         keep_id = budget.maybe_written and Safeguard.SAME_ID_RETRY not in SWITCHED_OFF
-        plan = self._plan(stored, keep_id=keep_id)
+        transaction = self._prepare(stored, keep_id=keep_id)
         budget.check("its reads took too long")
         try:
-            self.store.table.try_commit(plan.writes, budget)
+            self.store.table.try_commit(transaction.writes, budget)
         except RefusedError as refusal:
-            return self._after_refusal(plan, refusal, budget)
+            return self._after_refusal(transaction, refusal, budget)
         except BaseException as interruption:
             budget.maybe_written |= not isinstance(interruption, CruxError)
             raise
-        return plan.receipt
+        return transaction.receipt
 
-    def _plan(self, stored: str, *, keep_id: bool) -> _Plan:
+    def _prepare(self, stored: str, *, keep_id: bool) -> _Transaction:
         store, draft = self.store, self.draft
         shapes = store.channels.shapes(draft.name)
         channels = read_channels(store, shapes, draft.payload)
@@ -182,7 +184,8 @@ class Emission:
         receipt = Receipt(event.id, draft.name, to_datetime(time_of(event.id)), triggered=len(runs), run_ids=run_ids)
         event_and_key = 2 if draft.idempotency_hash else 1
         room = MAX_WRITES - event_and_key - len(fixed) - len(self.joint.writes(receipt))
-        wakeups = self._plan_wakeups(shapes, event, channels, room if self._races < _RACES else 0)
+        leaves_all_to_fan_outs = self._races >= _RACES
+        wakeups = self._choose_wakeups(shapes, event, channels, 0 if leaves_all_to_fan_outs else room)
         if len(wakeups.writes) > room:
             raise SignalError(
                 f"Event {draft.name!r} doesn't fit in one transaction of {MAX_WRITES} items: it triggers "
@@ -197,11 +200,13 @@ class Emission:
             put_key = store.events.add(IdempotencyRecord(draft.idempotency_hash, answer, draft.digests))
         joint = self.joint.writes(receipt)
         writes = [put_event, *filter(None, [put_key]), *fixed, *joint, *wakeups.writes]
-        return _Plan(receipt, put_event, put_key, joint, wakeups, writes)
+        return _Transaction(receipt, put_event, put_key, joint, wakeups, writes)
 
-    def _plan_wakeups(self, shapes: Shapes, event: EventRecord, channels: list[ChannelWaiters], room: int) -> _Wakeups:
+    def _choose_wakeups(
+        self, shapes: Shapes, event: EventRecord, channels: list[ChannelWaiters], room: int
+    ) -> _Wakeups:
         """`room` is how many writes the transaction has left. The writes exceed it only if fan-outs alone do."""
-        store, plan = self.store, _Wakeups()
+        store, wakeups = self.store, _Wakeups()
         room -= sum(bool(channel.read.waiters) for channel in channels)  # Each may need the one write of a fan-out.
         positions: dict[str, list[str]] = defaultdict(list)
         matched: set[tuple[str, str]] = set()
@@ -218,38 +223,38 @@ class Emission:
                     needs_fan_out = True
                     continue
                 room -= cost
-                plan.delivered += bool(delivery)
+                wakeups.delivered += bool(delivery)
                 positions[waiter.run].append(waiter.position)
-                plan.run_of.update(dict.fromkeys(delivery, waiter.run))
+                wakeups.run_of.update(dict.fromkeys(delivery, waiter.run))
             if needs_fan_out:
-                plan.writes += self.consumers.fan_out(store, event, channel.id).writes
+                wakeups.writes += self.consumers.fan_out(store, event, channel.id).writes
         for run_id, woken in positions.items():
             write = store.runs.wake(run_id, woken)
-            plan.run_of[write] = run_id
-            plan.wakes.add(write)
-        plan.writes += plan.run_of
-        plan.woken = min(len(matched), MAX_COUNTED)
-        return plan
+            wakeups.run_of[write] = run_id
+            wakeups.wakes.add(write)
+        wakeups.writes += wakeups.run_of
+        wakeups.woken = min(len(matched), MAX_COUNTED)
+        return wakeups
 
-    def _after_refusal(self, plan: _Plan, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
-        """The answer if the refusal gives one, or None to plan again."""
-        if receipt := self._earlier_commit(plan, refusal, budget):
+    def _after_refusal(self, transaction: _Transaction, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
+        """The answer if the refusal gives one, or None to try again."""
+        if receipt := self._earlier_commit(transaction, refusal, budget):
             return receipt
-        if failed := {write: refusal.failed[write] for write in plan.joint if write in refusal.failed}:
+        if failed := {write: refusal.failed[write] for write in transaction.joint if write in refusal.failed}:
             raise RefusedError(failed)
         check_own_writes(refusal, self.draft.writes)
-        run_of = plan.wakeups.run_of
-        self._ended_runs.update(run_of[write] for write in plan.wakeups.wakes if write in refusal.failed)
+        run_of = transaction.wakeups.run_of
+        self._ended_runs.update(run_of[write] for write in transaction.wakeups.wakes if write in refusal.failed)
         if any(write in run_of for write in (*refusal.failed, *refusal.contended)):
             self._races += 1
         return None
 
-    def _earlier_commit(self, plan: _Plan, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
+    def _earlier_commit(self, transaction: _Transaction, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
         """The receipt of an unanswered try of this emit, or of another emit with the same idempotency key."""
         events, draft = self.store.events, self.draft
-        event = refusal.found(plan.put_event, EventRecord)
-        first = refusal.found(plan.put_key, IdempotencyRecord) if plan.put_key else None
-        would_be_final = any(write in refusal.failed for write in (*plan.joint, *draft.writes))
+        event = refusal.found(transaction.put_event, EventRecord)
+        first = refusal.found(transaction.put_key, IdempotencyRecord) if transaction.put_key else None
+        would_be_final = any(write in refusal.failed for write in (*transaction.joint, *draft.writes))
         if would_be_final and not event and not first:
             # An earlier commit would make those conditions false too, and DynamoDB needn't have named it.
             event = events.get(self._event_id) if budget.maybe_written else None
@@ -271,12 +276,11 @@ def _latest_window_start(channels: Sequence[ChannelWaiters]) -> str:
 
 
 def _delivery(store: Store, waiter: Waiter, event: EventRecord) -> list[Write]:
-    deliver = store.steps.deliver(waiter, event, now_millis())
-    return [telling(EventDelivered(waiter, event), deliver), store.channels.disarm(waiter)]
+    return [store.steps.deliver(waiter, event, now_millis()), store.channels.disarm(waiter)]
 
 
 def _still_armed(store: Store, waiters: list[Waiter], deliverable: set[Waiter]) -> list[Waiter]:
-    """The event that puts a waiter in doubt may be the very one that has just released it, in a racing emit."""
+    """The event that puts a waiter in doubt may be the very one that has just disarmed it, in a racing emit."""
     doubted = [waiter for waiter in waiters if waiter.role == Role.ONLY and waiter not in deliverable]
-    released = {waiter.item_key for waiter in doubted} - {waiter.item_key for waiter in store.channels.current(doubted)}
-    return [waiter for waiter in waiters if waiter.item_key not in released]
+    disarmed = {waiter.item_key for waiter in doubted} - {waiter.item_key for waiter in store.channels.current(doubted)}
+    return [waiter for waiter in waiters if waiter.item_key not in disarmed]

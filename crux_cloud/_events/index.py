@@ -83,7 +83,7 @@ def _index_range(
     """Work back from `before`, and return how far it got."""
     unindexed = partial(store.channels.unindexed, log_channel(shapes.name), shapes.log_shards, shape, after, before)
     batch: list[LogEntry] = []
-    if should_stop is None:
+    if should_stop is None:  # The caller is an emit or a sweep, which has no time for more than a little.
         for entry in unindexed(page=_QUICK_PAGE):
             if entry is None or len(batch) == _QUICK_EVENTS:  # More than a page to read, or too many to index.
                 return before

@@ -3,7 +3,7 @@
 from .happenings import (
     AttemptFailed,
     CallbackFailed,
-    EventDelivered,
+    ChangeRelayed,
     EventStored,
     RunCreated,
     RunEnded,
@@ -14,13 +14,14 @@ from .happenings import (
     SubscriberFailed,
     SweepEnded,
     SweepFailed,
+    WaitFoundEnded,
 )
 from .listeners import listen, tell, telling
 
 __all__ = [
     "AttemptFailed",
     "CallbackFailed",
-    "EventDelivered",
+    "ChangeRelayed",
     "EventStored",
     "RunCreated",
     "RunEnded",
@@ -31,6 +32,7 @@ __all__ = [
     "SubscriberFailed",
     "SweepEnded",
     "SweepFailed",
+    "WaitFoundEnded",
     "listen",
     "tell",
     "telling",

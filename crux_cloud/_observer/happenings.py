@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
-from crux_cloud._store import EventRecord, RunRecord, StepRecord, Waiter
+from crux_cloud._store import EventRecord, RunRecord, StepRecord
 from crux_cloud._types import Event, Failure
 
 
@@ -41,11 +41,17 @@ class StepRecorded(NamedTuple):
     step: StepRecord
 
 
-class EventDelivered(NamedTuple):
-    """An emit has ended a wait in its own transaction."""
+class WaitFoundEnded(NamedTuple):
+    """A worker has come to a wait that an emit ended in its own transaction."""
 
-    waiter: Waiter
-    event: EventRecord
+    step: StepRecord
+
+
+class ChangeRelayed(NamedTuple):
+    """The relay has an item's change, whichever process wrote it. It may come more than once."""
+
+    old: object
+    new: object
 
 
 class AttemptFailed(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from crux_cloud._store import Write
 
-from .logs import LOGGED
+from .logs import LOGGED, logger
 
 Happening = TypeVar("Happening")
 
@@ -18,14 +18,17 @@ _listeners: dict[type, tuple[Callable[[Any], None], ...]] = {kind: (log,) for ki
 
 
 def listen(kind: type[Happening], listener: Callable[[Happening], None]) -> None:
-    """The listener must be quick, and must not raise. Adding it again changes nothing."""
+    """The listener must be quick. Adding it again changes nothing."""
     if listener not in (known := _listeners.get(kind, ())):
         _listeners[kind] = (*known, listener)
 
 
 def tell(happening: object) -> None:
     for listener in _listeners.get(type(happening), ()):
-        listener(happening)
+        try:
+            listener(happening)
+        except Exception:  # What it was told of has happened, so the engine must go on.
+            logger.exception("A listener of the observer failed")
 
 
 def telling(happening: object, write: Write) -> Write:

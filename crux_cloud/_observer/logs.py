@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from crux_cloud._user_code import as_raised, fault_of
+from crux_cloud._user_code import as_raised, loggable
 
 from .happenings import AttemptFailed, CallbackFailed, RunEnded, RunStalled, RunTakenAway, SubscriberFailed, SweepFailed
 
@@ -44,7 +44,7 @@ def _callback_failed(failed: CallbackFailed) -> None:
 
 def _subscriber_failed(failed: SubscriberFailed) -> None:
     context = {"subscriber": failed.subscriber, "event_id": failed.event_id, "attempt": failed.attempt}
-    logger.warning("A subscriber failed", extra=context | fault_of(failed.error))
+    logger.warning("A subscriber failed", extra=context | loggable(failed.error))
 
 
 def _sweep_failed(failed: SweepFailed) -> None:

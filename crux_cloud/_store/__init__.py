@@ -8,7 +8,7 @@ from .channels import LOG_SHARDS, ChannelRead, LogEntry, Role, Shape, Shapes, Wa
 from .dead_letters import DeadLetters
 from .events import EventRecord, IdempotencyRecord
 from .export import export_run, open_export
-from .items import Write, expressions, from_stored, stored_as, to_stored
+from .items import Write, from_stored, stored_as, to_stored
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
 from .removal import remove_event, remove_run
@@ -16,7 +16,8 @@ from .runs import WATCHDOG, RunRecord
 from .steps import StepRecord, slot_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
-from .table import MAX_WRITES, RefusedError, user_writes
+from .table import MAX_WRITES, RefusedError
+from .user_writes import check_user_writes
 from .values import INLINE_BYTES
 
 __all__ = [
@@ -44,10 +45,10 @@ __all__ = [
     "Waiter",
     "Write",
     "changed_records",
+    "check_user_writes",
     "connect",
     "disconnect",
     "export_run",
-    "expressions",
     "from_stored",
     "open_export",
     "remove_event",
@@ -56,5 +57,4 @@ __all__ = [
     "stored_as",
     "to_stored",
     "use_stores",
-    "user_writes",
 ]

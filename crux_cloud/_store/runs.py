@@ -1,7 +1,7 @@
 """A run's item, each conditional write that moves it, and the two indexes that find it.
 
 Index writes cost as much as table writes, so the two index keys change as seldom as they can: `listing` only
-when a run fails, and `due_at` only once it has passed or must come sooner.
+when a run fails or is retried, and `due_at` only once it has passed or must come sooner.
 """
 
 from __future__ import annotations
@@ -334,7 +334,7 @@ class Runs:
         before: str | None = None,
         descending: bool = True,
     ) -> Iterator[str]:
-        """Run ids, newest first. The index may lag."""
+        """Run ids, in order of their age. The index may lag."""
         if before is not None and f"{after}!" > before:
             return
         shards = ["failed", *(() if only_failed else range(LISTING_SHARDS))]

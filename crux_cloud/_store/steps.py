@@ -111,7 +111,7 @@ def _step_key(run_id: str, position: str) -> ItemKey:
 
 
 def slot_of(position: str) -> int:
-    """A short stand-in for a position, in the run's item. A collision only costs a needless look."""
+    """A short stand-in for a position, in the run's item. A collision only costs a needless scan."""
     return zlib.crc32(position.encode()) % 100_000_000
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, TypeGuard
 
-from crux_cloud._errors import ConfigError, CruxError
+from crux_cloud._errors import ConfigError, CruxError, resource_of
 from crux_cloud._services import aws_client, lambda_client, stack_output, stack_outputs
 
 from .api_keys import ApiKeys
@@ -45,7 +45,7 @@ class Store:
 
     def caused(self, error: BaseException) -> TypeGuard[CruxError]:
         """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""
-        return isinstance(error, CruxError) and error.resource in {self.table.name, self.values.bucket} - {None}
+        return isinstance(error, CruxError) and resource_of(error) in {self.table.name, self.values.bucket} - {None}
 
     def is_outage(self, error: BaseException) -> TypeGuard[CruxError]:
         """Whether it is such a fault, and will pass."""

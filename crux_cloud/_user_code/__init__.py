@@ -8,7 +8,7 @@ from .raised import (
     RetryAfterError,
     as_raised,
     decisive,
-    fault_of,
+    loggable,
     requested_delay,
 )
 
@@ -23,6 +23,6 @@ __all__ = [
     "call_user",
     "check_function",
     "decisive",
-    "fault_of",
+    "loggable",
     "requested_delay",
 ]

@@ -87,7 +87,7 @@ def requested_delay(error: BaseException) -> int | None:
     return cause.millis if isinstance(cause, RetryAfterError) else None
 
 
-def fault_of(error: BaseException) -> dict[str, Any]:
+def loggable(error: BaseException) -> dict[str, Any]:
     """An error for the log. Only the library's own messages are known to hold no payload."""
     cause = decisive(error)
     frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(cause.__traceback__)]

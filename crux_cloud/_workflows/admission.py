@@ -1,4 +1,4 @@
-"""Admission: the one constructor of runs, the one decision whether a run may start, and the release at its end.
+"""Admission: the one constructor of runs, the one decision whether a run may start, and whom its end wakes.
 
 A run is created in whatever transaction causes it, without users' code. A worker then asks `admit` before each replay.
 """
@@ -111,7 +111,7 @@ def readmit(store: Store, run: RunRecord) -> list[Write]:
     return take_key
 
 
-def release(store: Store, run: RunRecord) -> list[Write]:
+def wake_dependants(store: Store, run: RunRecord) -> list[Write]:
     """The writes that wake whatever waits for a run's end. A key needs none: it is free once its holder has ended."""
     return [store.runs.wake(run.parent, [run.parent_position])] if run.parent else []
 

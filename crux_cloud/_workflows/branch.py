@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
 from crux_cloud._errors import CruxError
+from crux_cloud._observer import WaitFoundEnded, tell
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
 from crux_cloud._user_code import decisive
@@ -33,7 +34,7 @@ class Raised(NamedTuple):
 
 
 class Replay:
-    """One execution of a run's body from the top."""
+    """One go at taking a run from the top of its body to an outcome. A `Restart` calls the body again within it."""
 
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
@@ -172,6 +173,7 @@ class Branch:
         if was_ended_from_outside:  # The code after it has never run.
             if self.only_checking:
                 raise HasWork
+            tell(WaitFoundEnded(record))
             self._go_on_from(record)
         return record
 

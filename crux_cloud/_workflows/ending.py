@@ -12,7 +12,7 @@ from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, Write
 from crux_cloud._types import Failure
 from crux_cloud._util import RESERVED, in_parallel, new_id
 
-from .admission import release
+from .admission import wake_dependants
 from .failures import write_failure
 from .journal import Journal
 from .outcomes import STATUS_OF, Cancelled, Completed, Ended, Failed
@@ -83,7 +83,7 @@ def _commit_end(
         ended=new_id(after=live.id),
         closing="yes" if closing else None,
     )
-    end, wakeups = store.runs.end(run, by_worker=by_worker), release(store, run)
+    end, wakeups = store.runs.end(run, by_worker=by_worker), wake_dependants(store, run)
     while True:
         try:
             if isinstance(outcome, Failed | Cancelled):

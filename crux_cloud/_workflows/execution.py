@@ -52,12 +52,13 @@ class Worker:
             close_run(self._bus, before)
         if before is None or not claimed:
             return
-        if before.wake_at == timer and 0 < timer - now_millis() <= _SKEW:
+        timer_came_early = before.wake_at == timer and 0 < timer - now_millis() <= _SKEW
+        if timer_came_early:
             # This clock is behind the sender's. Suspending again would bring the same message straight back.
             current_clock().pause((timer - now_millis()) / 1000)
         lease = Lease(store, replace(before, lease=token), self._journal_of(before), time_left)
         try:
-            lease.catch_up(before, token)
+            lease.refresh(before, token)
             last_worker_died = before.lease not in (None, token)
             if last_worker_died:
                 self._stall(lease, "Its worker stopped without a word: a timeout, a crash or too little memory.")
@@ -109,8 +110,9 @@ def replay_run(bus: Bus, lease: Lease, definition: Definition, *, only_checking:
     read_input = input_reader(lease.store, lease.run)
 
     def body(branch: Branch) -> Outcome:
-        is_first_start = not replay.was_restarted
-        if is_first_start and not only_checking and (outcome := _before_the_body(bus, replay, definition, read_input)):
+        needs_admission = not (replay.was_restarted or only_checking)
+        outcome = _before_the_body(bus, replay, definition, read_input) if needs_admission else None
+        if outcome:
             return outcome
         step, given = Step(branch, bus, definition.retries), definition.typed_input(read_input())
         output = call_body(f"Workflow {definition.name!r}", definition.body, step, given)

@@ -36,7 +36,7 @@ class Journal:
         self.run_id = run_id
         self.retries = retries
         self.complete_as_of: str | None = None
-        """The lease at whose end it had every record."""
+        """The lease token at whose end it had every record."""
         self.records: dict[str, StepRecord] = {}
         self.open: set[str] = set()
         self.inline_bytes = 0

@@ -38,14 +38,14 @@ class Lease:
         self._reserve = time_left() // 2
         self._has_worked = False
 
-    def catch_up(self, before: RunRecord, token: str, *, renewing: str | None = None) -> None:
+    def refresh(self, before: RunRecord, token: str, *, renewing: str | None = None) -> None:
         """After a claim under `token` has succeeded. `before` is the run as that claim found it."""
         journal = self.journal
-        previous = _lease_that_touched_follows(before, renewing)
+        previous = _token_that_touched_follows(before, renewing)
         if previous and previous == journal.complete_as_of:  # Only the steps that were woken can have changed.
             changed = journal.in_slots(before.touched) & journal.open
             journal.add_all(self.store.steps.get_many(self.run.id, sorted(changed)))
-        elif not before.is_fresh:
+        elif not before.is_fresh:  # A fresh run has no steps to read.
             journal.read_tail(self.store)
         self._woken |= journal.in_slots(before.touched)
         if previous is None:  # Any open step may have been woken.
@@ -59,7 +59,7 @@ class Lease:
     def woken_within(self, group: str) -> list[str]:
         return [position for position in self._woken.copy() if position.startswith(f"{group}.")]
 
-    def wake(self, position: str) -> None:
+    def mark_woken(self, position: str) -> None:
         """Have a replay, here or in the next worker, attend to this step."""
         self._woken.add(position)
 
@@ -144,15 +144,15 @@ class Lease:
         claimed, before = self.store.runs.claim(self.run.id, token, until, renewing=self.run.lease)
         if not claimed or before is None:
             raise LeaseLost
-        self.catch_up(before, token, renewing=self.run.lease)
+        self.refresh(before, token, renewing=self.run.lease)
 
 
 def new_lease_token() -> str:
     return new_token()[:16]
 
 
-def _lease_that_touched_follows(before: RunRecord, renewing: str | None) -> str | None:
-    """A claim empties `touched`, so that tells every wake-up since an earlier lease only in two cases."""
+def _token_that_touched_follows(before: RunRecord, renewing: str | None) -> str | None:
+    """A claim empties `touched`, so that tells every wake-up since an earlier claim only in two cases."""
     if before.released_by:  # The last worker let go in good order.
         return before.released_by
     if renewing and before.lease == renewing:  # This worker has held the run all along.

@@ -1,7 +1,7 @@
 """What a step primitive can ask for.
 
-A primitive is a generator that decides and does nothing: it yields what it needs next, is sent the answer, and returns
-the step's result. A driver meets the needs. So a driver for another way of running code needs no other primitives.
+A primitive is a generator that decides, and sends no request: it yields what it needs next, is sent the answer, and
+returns the step's result. A driver meets the needs, so another way of running code takes only another driver.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Begin(NamedTuple):
-    """Leave to do new work. It is asked for first, and the branch unwinds if it isn't given."""
+    """Permission to do new work. It is asked for first, and the branch unwinds if it isn't given."""
 
     has_effects: bool = False
     """The work reaches beyond the journal."""

@@ -31,7 +31,7 @@ class Runs:
 
     def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
         """Newest first, read a page at a time as you iterate. A run can take a moment to appear."""
-        return map(self._report, all_runs(self._workflows, workflow, status))
+        return (self._report(run) for run in all_runs(self._workflows, workflow, status))
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
         """The run's output. Raises `RunError` if it ends without one, or is still going at the timeout."""

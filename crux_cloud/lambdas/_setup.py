@@ -13,7 +13,7 @@ from aws_lambda_powertools.logging.utils import copy_config_to_registered_logger
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._store import Location
-from crux_cloud._user_code import fault_of
+from crux_cloud._user_code import loggable
 
 Json = dict[str, Any]
 
@@ -49,5 +49,5 @@ def structured_logs() -> Logger:
 def _without_messages_of_exceptions(record: logging.LogRecord) -> bool:
     """They may quote a payload. What users log themselves, through `step.log` too, stays as it is."""
     if record.name == "crux_cloud" and record.exc_info and record.exc_info[1] is not None:
-        vars(record).update(fault_of(record.exc_info[1]), exc_info=None)
+        vars(record).update(loggable(record.exc_info[1]), exc_info=None)
     return True

@@ -103,17 +103,21 @@ class LocalCloud:
             exits.enter_context(stack.requests.captured())
             exits.enter_context(_engine_reset(self._engine_clock_type()))
             self._locations = exits.enter_context(ExitStack())
+            self._raised: BaseException | None = None
             self.deploy(self._app)
             stack.sweep_if_due()  # Cron schedules begin when a sweep first sees them.
             if self._faults is not None:
                 self._simulator = Simulator(stack, self._faults)
                 exits.enter_context(self.intercept(self._simulator.network.carry))
-                exits.enter_context(self._simulator)
+                self._simulator.start()
+                exits.callback(lambda: self._simulation().stop(self._raised))
             self._exits = exits.pop_all()
         return self
 
-    def __exit__(self, *outcome: Any) -> None:
-        self._exits.__exit__(*(outcome or (None, None, None)))
+    def __exit__(self, _kind: object = None, raised: BaseException | None = None, _traceback: object = None) -> None:
+        # The exception isn't passed on: `contextmanager` assigns to it, and a user's may be frozen.
+        self._raised = raised
+        self._exits.close()
 
     @property
     def now(self) -> datetime:
@@ -245,7 +249,7 @@ class LocalCloud:
     @property
     def faults(self) -> Faults:
         """With `faults=`: the rates. Assign to it to change them from now on."""
-        return self._simulation().trace.faults
+        return self._simulation().trace.faults if self._simulator else Faults.only()
 
     @faults.setter
     def faults(self, faults: Faults) -> None:
@@ -253,7 +257,7 @@ class LocalCloud:
 
     @property
     def faults_injected(self) -> Counter[str]:
-        return Counter(self._simulation().trace.injected)
+        return Counter(self._simulator.trace.injected if self._simulator else ())
 
     def trace(self) -> str:
         """With `faults=`: the latest requests and faults, a line each."""

@@ -234,3 +234,30 @@ def test_a_validator_is_a_users_function_too(app, cloud):
     leaving = Annotated[int, AfterValidator(lambda _: sys.exit())]
     error = finished(app, cloud, lambda step, _: step.run("s", int, returns=leaving)).error
     assert (error.step, "raised SystemExit" in error.message) == ("s", True)
+
+
+def test_an_errors_own_resource_attribute_is_nothing_to_the_engine(app, cloud):
+    class Gone(NonRetryableError):
+        resource = ("any", ["value"])
+
+    def fetch():
+        raise Gone("gone")
+
+    run = app.workflow("w")(lambda step, _: step.run("fetch", fetch)).trigger()
+    cloud.drain()
+    assert app.runs.get(run.id).error.cause_type == "Gone"
+
+
+def test_a_refusal_by_the_engines_own_table_is_no_branchs_failure(app, cloud):
+    body = app.workflow("w")(lambda step, _: step.all("a", [lambda _: app.runs.get("0" * 32)], return_exceptions=True))
+    run = body.trigger()
+
+    def deny(request, send):
+        if request.operation == "GetItem" and "0" * 32 in str(request.params):
+            return request.fail("AccessDeniedException")
+        return send()
+
+    with cloud.intercept(deny), pytest.raises(StoreError):
+        cloud.drain()
+    cloud.advance("1m")
+    assert app.runs.wait(run.id) == [None]

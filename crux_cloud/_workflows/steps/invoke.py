@@ -43,7 +43,7 @@ def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition,
     along = [*child.writes, store.runs.holds(lease.run)]
     stored: StepRecord = yield Save(record.revised(status="waiting", child=child.record.id), along)
     if stored.child != child.record.id:  # Another worker started one, which may have ended already.
-        lease.wake(record.position)
+        lease.mark_woken(record.position)
     return stored
 
 

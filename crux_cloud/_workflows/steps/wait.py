@@ -91,7 +91,7 @@ class EventWait:
         if is_armed_as_asked and not is_past_deadline and not branch.lease.is_woken(record.position):
             yield Pause(record, until_woken=True)
         yield Begin()
-        # Everything that had committed by an earlier wait's outcome has been received, and needn't be read again.
+        # Everything that had committed by an earlier wait's end has been received, and needn't be read again.
         all_received_until = branch.waited_until.get((sources, record.after), 0) - COMMIT_WINDOW
         cursor = max(record.after, id_bound(all_received_until), record.cursor if is_armed_as_asked else "")
         if is_past_deadline and Safeguard.SCAN_BEFORE_TIMEOUT in SWITCHED_OFF:
@@ -168,7 +168,7 @@ class EventWait:
         if found.is_complete:
             lease.handled(record.position)
         else:  # The scan ran out of time, and goes on in the next invocation.
-            lease.wake(record.position)
+            lease.mark_woken(record.position)
             self._branch.replay.has_work_left = True
 
     def _role(self, name: str, match: Match) -> str:

@@ -1,7 +1,16 @@
 """What the engine does, told as lines. Payloads, inputs, results and match values are left out."""
 
-from crux_cloud._observer import EventDelivered, EventStored, RunCreated, RunEnded, RunRetried, StepRecorded, listen
-from crux_cloud._store import StepRecord
+from crux_cloud._observer import (
+    ChangeRelayed,
+    EventStored,
+    RunCreated,
+    RunEnded,
+    RunRetried,
+    StepRecorded,
+    WaitFoundEnded,
+    listen,
+)
+from crux_cloud._store import EventRecord, RunRecord, StepRecord
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import read_failure
 
@@ -11,23 +20,38 @@ from ._console import run_label, say
 class Narrator:
     def __init__(self) -> None:
         self._workflows: Cache[str] = Cache(100_000)
-        self._steps: Cache[StepRecord] = Cache(100_000)
-        """The last that was told of each open step."""
+        self._events: Cache[bool] = Cache(100_000)
+        self._steps: Cache[tuple[str, int]] = Cache(100_000)
+        """The status and attempts that were last told of each step."""
 
     def start(self) -> None:
-        listen(EventStored, lambda stored: say("event", f"{stored.event.name} {stored.event.id}"))
-        listen(RunCreated, self._run_created)
+        listen(EventStored, lambda stored: self._event(stored.event))
+        listen(RunCreated, lambda created: self._run(created.run))
         listen(RunRetried, lambda retried: say("run", f"{self._label(retried.run.id)} retried"))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
-        listen(EventDelivered, self._event_delivered)
+        listen(WaitFoundEnded, lambda found: self._step(found.step))
+        listen(ChangeRelayed, self._change_relayed)
 
     def _label(self, run_id: str) -> str:
         return run_label(self._workflows.get(run_id) or "run", run_id)
 
-    def _run_created(self, created: RunCreated) -> None:
-        self._workflows.put(created.run.id, created.run.workflow, 1)
-        say("run", f"{self._label(created.run.id)} created {created.run.id}")
+    def _change_relayed(self, change: ChangeRelayed) -> None:
+        """For what another process wrote, or this one without getting the answer."""
+        if isinstance(change.new, EventRecord):
+            self._event(change.new)
+        elif isinstance(change.new, RunRecord) and change.old is None:
+            self._run(change.new)
+
+    def _event(self, event: EventRecord) -> None:
+        if not self._events.get(event.id):
+            self._events.put(event.id, True, 1)
+            say("event", f"{event.name} {event.id}")
+
+    def _run(self, run: RunRecord) -> None:
+        if not self._workflows.get(run.id):
+            self._workflows.put(run.id, run.workflow, 1)
+            say("run", f"{self._label(run.id)} created {run.id}")
 
     def _run_ended(self, ended: RunEnded) -> None:
         run, reason = ended
@@ -38,15 +62,10 @@ class Narrator:
         else:
             say("run", f"{label} {run.status}")
 
-    def _event_delivered(self, delivered: EventDelivered) -> None:
-        if wait := self._steps.get(delivered.waiter.run + delivered.waiter.position):
-            self._step(wait.ended_by(delivered.event, now_millis()))
-
     def _step(self, step: StepRecord) -> None:
-        old = self._steps.pop(step.run + step.position)
-        if not step.finished:
-            self._steps.put(step.run + step.position, step, 1)
-        if old and (old.status, old.attempts) == (step.status, step.attempts):
+        old = self._steps.get(step.run + step.position)
+        self._steps.put(step.run + step.position, (step.status, step.attempts), 1)
+        if old == (step.status, step.attempts):
             return
         run = self._label(step.run)
         label = f"{run} {step.name}"

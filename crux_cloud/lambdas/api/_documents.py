@@ -15,7 +15,7 @@ from crux_cloud._codec import encode_result
 from crux_cloud._errors import CruxError, SignalError
 from crux_cloud._http import EXACT, as_json, to_problem
 from crux_cloud._types import Run
-from crux_cloud._user_code import fault_of
+from crux_cloud._user_code import loggable
 from crux_cloud.lambdas._setup import Json
 
 from ._request import Request
@@ -47,7 +47,7 @@ def _ever_smaller(run: Run) -> Iterator[Run]:
 def problem_of(error: Exception) -> Json:
     problem = to_problem(error if isinstance(error, CruxError) else CruxError("See the API's log.", code="internal"))
     if problem["status"] >= 500:
-        logger.error("A request failed", extra=fault_of(error))
+        logger.error("A request failed", extra=loggable(error))
     return problem
 
 

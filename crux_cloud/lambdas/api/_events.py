@@ -12,7 +12,7 @@ from crux_cloud._events import Delivery, Provenance
 from crux_cloud._http import as_json
 from crux_cloud._services import deadline
 from crux_cloud._types import Receipt
-from crux_cloud._user_code import fault_of
+from crux_cloud._user_code import loggable
 from crux_cloud._util import check_name
 from crux_cloud.lambdas._setup import Json
 
@@ -79,7 +79,7 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
         receipt = request.runtime.inbound.store(delivery) if delivery else None
     except (ConfigError, SignalError) as error:
         # Its sender may never try again, and tells nobody.
-        logger.error("A signed delivery was refused", extra={"webhook": name} | fault_of(error))
+        logger.error("A signed delivery was refused", extra={"webhook": name} | loggable(error))
         if isinstance(error, ConfigError):
             raise StoreError(str(error)) from None
         raise
@@ -91,7 +91,7 @@ def _rewritten(request: Request, webhook: str, delivery: Delivery) -> Delivery |
     try:
         return request.runtime.inbound.rewritten(delivery)
     except Exception as error:
-        logger.error("A signed delivery was refused", extra={"webhook": webhook} | fault_of(error))
+        logger.error("A signed delivery was refused", extra={"webhook": webhook} | loggable(error))
         raise StoreError("The function of its @app.source failed.") from None
 
 

@@ -1,4 +1,4 @@
-"""Routing."""
+"""Routing, and the checks that come before every route."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from crux_cloud._errors import CruxError
 from crux_cloud._events import Delivery
 from crux_cloud._store import DeadLetters
 from crux_cloud._types import Receipt
-from crux_cloud._user_code import RetryAfterError, decisive, fault_of
+from crux_cloud._user_code import RetryAfterError, decisive, loggable
 from crux_cloud.lambdas._setup import Json, setting, structured_logs
 
 from ._envelopes import records_of, source_of
@@ -94,7 +94,7 @@ class IngestHandler:
         return isinstance(cause, RetryAfterError) or self._runtime.store.is_outage(cause)
 
     def _give_up(self, event: Any, error: Exception, record_id: str | None) -> Json:
-        fault, cause = fault_of(error), decisive(error)
+        fault, cause = loggable(error), decisive(error)
         code = str(cause.code) if isinstance(cause, CruxError) else None
         why = {"error": fault["error"], "code": code, "reason": fault["reason"]}
         self._dead_letters.send(event, why)
@@ -113,6 +113,6 @@ def _processor(record: Json) -> BatchProcessor:
 
 def _for_retry(cause: Exception, record_id: str | None) -> CruxError:
     """An error to raise in place of the cause, whose text may hold the payload and would be logged."""
-    fault = fault_of(cause)
+    fault = loggable(cause)
     logger.warning("A record was not ingested", extra=fault | {"record_id": record_id})
     return CruxError(f"A record was not ingested: {fault['reason'] or fault['error']}", code="not_ingested")

@@ -45,12 +45,12 @@ class Simulator:
         self._held: dict[Stream, list[tuple[int, int, int, Json]]] = {stream: [] for stream in self._stack.streams}
         self._sweep_again_at: int | None = None
 
-    def __enter__(self) -> None:
+    def start(self) -> None:
         use_runner(self.scheduler.side_by_side)
         use_stores(self._store_of_this_host)
         self.scheduler.become(self.scheduler.main)
 
-    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+    def stop(self, raised: BaseException | None) -> None:
         error = self._fault if raised is None else raised
         if error is not None:
             error.add_note(self.report())

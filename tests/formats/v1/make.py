@@ -5,8 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from crux_cloud.events._api_keys import create_key
-from crux_cloud.store._items import FORMAT_VERSION
+from crux_cloud._app import runtime_of
+from crux_cloud._http import create_key
+from crux_cloud._store.items import FORMAT_VERSION
 from crux_cloud.testing import LocalCloud
 from tests.formats import dumps
 from tests.formats.v1.app import LARGE, build
@@ -79,7 +80,7 @@ def main():
             "plain": world.app.emit("noted", {"a": 1, "é": [None]}, idempotency_key="note-1").id,
             "typed": world.invoiced.publish({"id": "keyed", "total": "7.50"}, idempotency_key="invoice-1").id,
         }
-        _, api_key = create_key(world.app._bus.store, "partner", ["go"])
+        _, api_key = create_key(runtime_of(world.app).store, "partner", ["go"])
         interrupt_runs(world, cloud, runs)
         dumps.save(cloud, DUMP, {"runs": runs, "events": events, "api_key": api_key})
 
