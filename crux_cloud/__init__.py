@@ -1,7 +1,9 @@
 """Durable events and workflows on your own AWS account."""
 
+from typing import TYPE_CHECKING
+
 from ._app import App
-from ._client import Client
+from ._client import AsyncClient, Client
 from ._errors import (
     ConfigError,
     CruxError,
@@ -15,12 +17,34 @@ from ._errors import (
 )
 from ._events import Signal, View, to_eventbridge
 from ._machines import Machine
-from ._types import Event, Failure, InboundEvent, Receipt, Run, StepInfo, Transition, Wait
-from ._user_code import NonRetryableError, RetryAfterError
-from ._workflows import Step, Workflow
+from ._types import (
+    Answer,
+    AnswerReceipt,
+    Attempt,
+    Event,
+    Failure,
+    InboundEvent,
+    Receipt,
+    Run,
+    StepInfo,
+    Transition,
+    Wait,
+)
+from ._user_code import NonRetryableError, RetryAfterError, current_attempt
+from ._workflows import Question, Retry, Step, Workflow
+
+if TYPE_CHECKING:
+    from ._workflows import TypedAsyncStep as AsyncStep
+else:
+    from ._workflows import AsyncStep
 
 __all__ = [
+    "Answer",
+    "AnswerReceipt",
     "App",
+    "AsyncClient",
+    "AsyncStep",
+    "Attempt",
     "Client",
     "ConfigError",
     "CruxError",
@@ -30,7 +54,9 @@ __all__ = [
     "Issue",
     "Machine",
     "NonRetryableError",
+    "Question",
     "Receipt",
+    "Retry",
     "RetryAfterError",
     "Run",
     "RunError",
@@ -46,5 +72,6 @@ __all__ = [
     "Wait",
     "Workflow",
     "WriteError",
+    "current_attempt",
     "to_eventbridge",
 ]

@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar, overload
+from functools import partial
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._events import Callback, EventLog, Listener, On, Rewrite, Signal, Writes, selector_for
+from crux_cloud._events import Callback, EventLog, Listener, On, Rewrite, Signal, View, Writes, selector_for
 from crux_cloud._http import Webhook
 from crux_cloud._machines import Machine, States
 from crux_cloud._runtime import Runtime
 from crux_cloud._store import Location
-from crux_cloud._types import Receipt
-from crux_cloud._util import check_label, check_name
-from crux_cloud._workflows import Definition, Runs, Schedule, Step, Workflow
+from crux_cloud._types import AnswerReceipt, Event, Receipt
+from crux_cloud._util import Duration, check_label, check_name, to_millis
+from crux_cloud._workflows import (
+    DeclaresTriggeredWorkflow,
+    DeclaresWorkflow,
+    Definition,
+    Retry,
+    RunOptions,
+    Runs,
+    Schedule,
+    Workflow,
+    WorkflowOptions,
+    answer_question,
+    declare_step,
+    send_heartbeat,
+)
 
 Payload = TypeVar("Payload")
 Rewriter = TypeVar("Rewriter", bound=Rewrite)
 Output = TypeVar("Output")
+AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 Fn = TypeVar("Fn", bound=Callback)
 
 
@@ -67,7 +82,13 @@ class App:
         """Declare an event name with the type of its payload: anything that pydantic validates."""
         return Signal(self._bus, id, schema, durable=durable)
 
-    def subscriber(self, name: str, *, on: On | Sequence[On]) -> Callable[[Fn], Fn]:
+    @overload
+    def subscriber(
+        self, name: str, *, on: Signal[Payload] | View[Payload]
+    ) -> Callable[[Callable[[Event[Payload]], Output]], Callable[[Event[Payload]], Output]]: ...
+    @overload
+    def subscriber(self, name: str, *, on: str | Sequence[On]) -> Callable[[Fn], Fn]: ...
+    def subscriber(self, name: str, *, on: On | Sequence[On]) -> Any:
         """Declare `fn(event)` to be called at least once for each matching event, from any emitter."""
         check_name(name, "Subscriber name")
         selectors = self._bus.consumers.selectors(on)
@@ -118,31 +139,62 @@ class App:
 
         return register
 
+    @overload
+    def workflow(
+        self, name: str, *, on: Signal[Payload] | View[Payload], **options: Unpack[WorkflowOptions]
+    ) -> DeclaresTriggeredWorkflow[Payload]: ...
+    @overload
+    def workflow(
+        self, name: str, *, on: str | Sequence[On] | None = None, **options: Unpack[WorkflowOptions]
+    ) -> DeclaresWorkflow: ...
     def workflow(
         self,
         name: str,
         *,
         on: On | Sequence[On] | None = None,
-        retries: int = 2,
+        retries: int | Retry = 2,
         cron: str | None = None,
         timezone: str = "UTC",
-        cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None = None,
+        cancel_on: Callable[[Any], object] | None = None,
         key: Callable[[Any], str | Awaitable[str]] | None = None,
-        on_conflict: Literal["skip", "replace"] = "skip",
+        on_conflict: str = "skip",
         version: int = 1,
-    ) -> Callable[[Callable[[Step, Any], Output]], Workflow[Output]]:
-        """Declare `fn(step, input)` as a durable workflow."""
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Declare `fn(step, input)`, plain or async, as a durable workflow."""
         check_name(name, "Workflow name")
         selectors = () if on is None else self._bus.consumers.selectors(on)
         schedule = None if cron is None else Schedule(cron, timezone)
+        millis = None if timeout is None else to_millis(timeout)
 
-        def register(fn: Callable[[Step, Any], Output]) -> Workflow[Output]:
-            scope = _callers_names()
-            definition = Definition(name, fn, selectors, retries, version, schedule, cancel_on, key, on_conflict, scope)
+        def register(fn: Callable[[Any, Any], Any]) -> Workflow[Any]:
+            definition = Definition(
+                name, fn, selectors, retries, version, schedule, cancel_on, key, on_conflict, _callers_names(), millis
+            )
             self._runtime.workflows.add(definition)
             return Workflow(self._bus, definition)
 
         return register
+
+    @overload
+    def step(self, fn: AnyFunction, /) -> AnyFunction: ...
+    @overload
+    def step(
+        self, *, name: str | None = None, undo: Callable[[Any], object] | None = None, **options: Unpack[RunOptions]
+    ) -> Callable[[AnyFunction], AnyFunction]: ...
+    def step(self, fn: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Any) -> Any:
+        """Declare a function whose every call in a workflow's body is a step. It takes the options of `step.run`."""
+        if isinstance(fn, str):
+            raise ConfigError(f"Give a step's name as @app.step(name={fn!r}), or leave it to the function's own.")
+        return partial(declare_step, name=name, given=options) if fn is None else declare_step(fn, name, options)
+
+    def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
+        """Answer a question. The first answer counts. With `error`, its wait raises `StepError`."""
+        return answer_question(self._runtime.workflows, token, value, error)
+
+    def heartbeat(self, token: str) -> None:
+        """Say that the work which will answer a question is still going on."""
+        send_heartbeat(self._bus, token)
 
 
 def runtime_of(app: App) -> Runtime:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -98,15 +98,16 @@ class Failure:
 class StepInfo:
     name: str
     kind: str
-    """The method of `Step` that made it."""
+    """The method of `Step` that made it, or `undo`."""
     status: str
+    """`running`, `waiting`, `retrying`, `completed`, `failed`, `cancelled` or `uncertain`."""
     attempts: int
     result: Any
     error: Failure | None
     started_at: datetime
     finished_at: datetime | None
     branch: str = ""
-    """Where it is within `step.all`, such as `pages[3]`."""
+    """Where it is within `step.all`, `step.race` or asyncio's tasks, such as `pages[3]`."""
     child_id: str | None = None
 
 
@@ -116,9 +117,9 @@ class Wait:
 
     step: str
     kind: str
-    """`event`, `timer`, `retry` or `child`."""
+    """`event`, `timer`, `retry`, `child` or `answer`."""
     source: str | None
-    """The event's name, or the child's id."""
+    """The event's name, the child's id, or the question's name."""
     match: dict[str, Any] | None
     since: datetime
     deadline: datetime | None
@@ -144,4 +145,32 @@ class Run:
     version: int = 1
     parent_id: str | None = None
     omitted: tuple[str, ...] = ()
-    """Over HTTPS, the fields that were left out because of their size, or for want of a grant."""
+    """The fields that were left out: on request or, over HTTPS, because of their size or for want of a grant."""
+    continued_as: str | None = None
+    """The id of its successor."""
+    progress: Any = None
+    """What it last gave to `step.progress`."""
+
+
+class Attempt(NamedTuple):
+    """What `current_attempt()` gives."""
+
+    number: int
+    deadline: datetime | None
+    key: str
+    """For other services, as an idempotency key: the same for each attempt, and different for every other step."""
+
+
+@dataclass(frozen=True)
+class Answer(Generic[Payload_co]):
+    """What a question was answered with."""
+
+    value: Payload_co
+    at: datetime
+
+
+class AnswerReceipt(NamedTuple):
+    """Proof that an answer is stored."""
+
+    at: datetime
+    duplicate: bool = False

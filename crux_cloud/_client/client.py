@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,11 +12,13 @@ from typing import Any
 from crux_cloud._codec import checked_text, encode_input, normalize
 from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
 from crux_cloud._services import stack_output
-from crux_cloud._types import Receipt, Run, Transition
+from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
 from crux_cloud._util import Duration, check_label, check_name, to_millis
 from crux_cloud._workflows import await_end, no_output
 
 from .transport import Transport
+
+_MAY_BE_TOKEN = re.compile(r"[\w-]{1,200}", re.ASCII)
 
 
 class Client:
@@ -57,6 +60,26 @@ class Client:
         """Create `id` unless it exists, and return its state."""
         return str(self._transport.request("PUT", *_machine_path(machine, id))[0]["state"])
 
+    def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
+        """Answer a question. The token is the only credential. With `error`, its wait raises `StepError`."""
+        if error is None:
+            receipt = self._post_for(token, body=checked_text(normalize(value, "The answer"), "The answer"))
+        elif isinstance(error, str) and error and value is None:
+            receipt = self._post_for(token, "error", body=checked_text({"error": error}, "The error"))
+        else:
+            message = "Answer with either a value, or error= and a text that isn't empty."
+            raise SignalError(message, code="invalid_payload")
+        return AnswerReceipt(receipt["at"], receipt["duplicate"])
+
+    def heartbeat(self, token: str) -> None:
+        """Say that the work which will answer a question is still going on."""
+        self._post_for(token, "heartbeat")
+
+    def _post_for(self, token: str, *rest: str, body: str = "") -> Any:
+        if not (isinstance(token, str) and _MAY_BE_TOKEN.fullmatch(token.strip())):
+            raise SignalError("No question has this token. Check that it was copied whole.", code="not_found")
+        return self._transport.request("POST", "answers", token.strip(), *rest, body=body, anonymous=True)[0]
+
     def _post(self, body: str, key: str | None, *path: str, **query: str | None) -> Any:
         try:
             return self._transport.request(
@@ -70,9 +93,10 @@ class RemoteRuns:
     def __init__(self, connect: Callable[[], Transport]) -> None:
         self._connect = connect
 
-    def get(self, id: str) -> Run | None:
+    def get(self, id: str, *, steps: bool = True) -> Run | None:
+        """Without `steps`, it costs the same however long the run is, and has no `waiting_on` either."""
         try:
-            return self._require(id)
+            return self._require(id, steps=steps)
         except RunError as error:
             if error.code == "not_found":
                 return None
@@ -88,12 +112,12 @@ class RemoteRuns:
             query["before"] = page["next"]
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
-        run = await_end(lambda: self._require(id), timeout)
+        run = await_end(functools.partial(self._require, steps=False), id, timeout)
         if run.status != "completed":
             raise no_output(run.id, run.workflow, run.status, run.error)
         if "output" in run.omitted:
             raise RunError(
-                f"The output of run {id} is too large for HTTPS. Read it with App.", code="too_large", run_id=id
+                f"The output of run {run.id} is too large for HTTPS. Read it with App.", code="too_large", run_id=run.id
             )
         return run.output
 
@@ -105,13 +129,13 @@ class RemoteRuns:
         run: Run = self._request("POST", id, "retry", repeatable=False)[0]
         return run
 
-    def _require(self, id: str) -> Run:
-        run: Run = self._request("GET", id)[0]
+    def _require(self, id: str, *, steps: bool) -> Run:
+        run: Run = self._request("GET", id, steps=None if steps else "false")[0]
         return run
 
-    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True) -> Any:
+    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True, **query: str | None) -> Any:
         return self._connect().request(
-            method, "runs", check_label(id, "Run id", RunError), *rest, repeatable=repeatable
+            method, "runs", check_label(id, "Run id", RunError), *rest, query=query, repeatable=repeatable
         )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -21,10 +22,14 @@ from crux_cloud._services import RetryBudget
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _BUSY = (429, 500, 502, 503, 504)
+_CONNECTIONS = 32  # An event loop's default executor has at most as many threads.
+
+Send = Callable[[Any], Any]
+"""Takes botocore's prepared request, and gives a response with `status_code`, `headers` and `content`."""
 
 
 class Transport:
-    def __init__(self, url: str, api_key: str | None) -> None:
+    def __init__(self, url: str, api_key: str | None, send: Send | None = None) -> None:
         parts = urlsplit(url)
         self._is_local = parts.hostname in _LOOPBACK
         if not (parts.scheme == "https" or (parts.scheme == "http" and self._is_local)):
@@ -38,8 +43,11 @@ class Transport:
         labels = (parts.hostname or "").split(".")
         self._region = labels[2] if labels[1:2] == ["execute-api"] and len(labels) > 2 else None
         self._session: Any = None
+        self._finding_credentials = threading.Lock()  # A boto3 session isn't thread-safe.
+        proxies = None if self._is_local else get_environ_proxies(url)
         # It follows no redirect, so a key goes nowhere else.
-        self._http = URLLib3Session(timeout=(3, 31), proxies=None if self._is_local else get_environ_proxies(url))
+        self._http = URLLib3Session(timeout=(3, 31), proxies=proxies, max_pool_connections=_CONNECTIONS)
+        self._send = send
 
     def request(
         self,
@@ -49,8 +57,9 @@ class Transport:
         key: str | None = None,
         query: Mapping[str, str | None] | None = None,
         repeatable: bool = True,
+        anonymous: bool = False,
     ) -> tuple[Any, Mapping[str, str]]:
-        """The answer and its headers."""
+        """The answer and its headers. No error shows the path, which may hold a token."""
         # API Gateway decodes a path before it routes it, so these would reach another name or id.
         if any(not set(segment).isdisjoint("/?%") or segment in (".", "..") for segment in segments):
             raise ConfigError("A name or id with /, ? or %, or of dots alone, can't be in a URL.", code="invalid_name")
@@ -64,8 +73,11 @@ class Transport:
         url = "/".join([self._url, *(quote(segment, safe="") for segment in segments)]) + (given and f"?{given}")
         budget = RetryBudget()
         while True:
+            request = AWSRequest(method, url, dict(headers), body.encode())
             try:
-                response = self._http.send(self._signed(method, url, body, headers))
+                if not anonymous:
+                    self._sign(request)
+                response = (self._send or self._http.send)(request.prepare())
             except BotoCoreError as error:
                 cause, budget.maybe_written = type(error).__name__, True
             else:
@@ -78,19 +90,18 @@ class Transport:
             if not (repeatable and _pause(budget, cause)):
                 raise StoreError(f"The API stayed unavailable ({cause}).", maybe_written=budget.maybe_written)
 
-    def _signed(self, method: str, url: str, body: str, headers: Mapping[str, str]) -> Any:
-        request = AWSRequest(method, url, dict(headers), body.encode())
+    def _sign(self, request: AWSRequest) -> None:
         if self._api_key:
             request.headers["Authorization"] = f"Bearer {self._api_key}"
         elif not self._is_local:
-            self._session = self._session or boto3.DEFAULT_SESSION or boto3.Session()
-            credentials, region = self._session.get_credentials(), self._region or self._session.region_name
+            with self._finding_credentials:
+                self._session = self._session or boto3.DEFAULT_SESSION or boto3.Session()
+                credentials, region = self._session.get_credentials(), self._region or self._session.region_name
             if credentials is None or region is None:
                 raise ConfigError(
                     "There are no AWS credentials and region to sign with. Set them up, or pass api_key=."
                 )
             SigV4Auth(credentials.get_frozen_credentials(), "execute-api", region).add_auth(request)
-        return request.prepare()
 
 
 def _pause(budget: RetryBudget, cause: str) -> bool:

@@ -11,9 +11,10 @@ from .export import export_run, open_export
 from .items import Write, from_stored, stored_as, to_stored
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
+from .questions import QuestionRecord
 from .removal import remove_event, remove_run
 from .runs import WATCHDOG, RunRecord
-from .steps import StepRecord, slot_of
+from .steps import StepRecord, parse_sources, slot_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
@@ -34,6 +35,7 @@ __all__ = [
     "LockRecord",
     "LogEntry",
     "MachineRecord",
+    "QuestionRecord",
     "RefusedError",
     "Role",
     "RunRecord",
@@ -51,6 +53,7 @@ __all__ = [
     "export_run",
     "from_stored",
     "open_export",
+    "parse_sources",
     "remove_event",
     "remove_run",
     "slot_of",

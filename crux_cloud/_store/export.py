@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from crux_cloud._errors import ConfigError
@@ -16,11 +17,13 @@ from .values import Values
 
 
 def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
-    steps = list(store.steps.read(run.id))
+    steps = [replace(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
+    inputs = store.runs.input_records(run)
     event_ids = [run.event, *(step.event for step in steps if step.result is None)]
     events = list(store.events.get_many(filter(None, event_ids)))
-    items = [record.to_item() for record in (run, *steps, *events, *store.runs.input_records(run))]
+    items = [record.to_item() for record in (run, *steps, *events, *inputs)]
     stored = [store.runs.stored_input(run), *(step.result for step in steps), *(event.payload for event in events)]
+    stored += [record.inheritance for record in inputs]
     return {"items": items, "values": {each: store.values.read(each) for each in stored if store.values.in_s3(each)}}
 
 

@@ -23,8 +23,16 @@ def remove_run(store: Store, run: RunRecord) -> bool:
         return False
     steps = list(store.steps.read(run.id))
     inputs = store.runs.input_records(run, must_exist=False)
-    for stored in (run.input, run.output, *(record.input for record in inputs), *(step.result for step in steps)):
+    questions = [*filter(None, (store.questions.get(run.id, step.secret) for step in steps if step.secret))]
+    for stored in (
+        run.input,
+        run.output,
+        *(value for record in inputs for value in (record.input, record.inheritance)),
+        *(step.result for step in steps),
+        *(question.value for question in questions),
+    ):
         store.values.delete(stored)
+    store.table.write_many(delete(question.item_key) for question in questions)
     store.table.write_many(
         [*(delete(step.item_key) for step in steps), *(delete(record.item_key) for record in inputs)]
     )

@@ -47,6 +47,12 @@ class RunRecord(Record):
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
     key_lock: str | None = stored_as("lock", absent=None)
     """The hash of its `key=`, once it holds that."""
+    window_from: str | None = stored_as("window_from", absent=None)
+    """Where its waits' windows open, for a child or a successor."""
+    first: str | None = stored_as("first", absent=None)
+    """For a successor, the id of the run with which its chain began."""
+    deadline: int | None = stored_as("deadline", absent=None)
+    progress: str | None = stored_as("progress", absent=None)
 
     touched: frozenset[int] = stored_as("touched", absent=frozenset())
     """The slots of the steps for which it was woken since the last claim."""
@@ -69,12 +75,17 @@ class RunRecord(Record):
     stall_reason: str | None = stored_as("stall_reason", absent=None)
     retries: int = stored_as("epoch", absent=0)
     """How often it was retried."""
+    stopping: str | None = stored_as("stopping", absent=None)
+    """How it will end, once its steps and children have stopped and its undos are done."""
+    replaced_by: str | None = stored_as("replaced_by", absent=None)
+    """The run that waits for its key meanwhile."""
 
     ended: str | None = stored_as("ended", absent=None)
     output: str | None = stored_as("output", absent=None)
     error: str | None = stored_as("error", absent=None)
     failed_at: str | None = stored_as("failed_at", absent=None)
     """The position of the step whose failure ended it."""
+    continued_as: str | None = stored_as("continued_as", absent=None)
     closing: str | None = stored_as("closing", absent=None)
     """Set on a run that has ended but may still have waiters or children."""
     expiring: bool = stored_as("expiring", absent=False)
@@ -91,6 +102,14 @@ class RunRecord(Record):
     @property
     def created_at(self) -> int:
         return time_of(self.id)
+
+    @property
+    def window_start(self) -> str:
+        """The id after which a wait's window opens by default."""
+        return self.window_from or self.event or self.id
+
+    def is_past_deadline(self, now: int) -> bool:
+        return self.deadline is not None and self.deadline <= now
 
     @property
     def is_fresh(self) -> bool:
@@ -129,9 +148,13 @@ class InputRecord(Record):
     input: str = stored_as("input")
     exact: bool = stored_as("exact", absent=False)
     """It has types that JSON lacks."""
+    inheritance: str | None = stored_as("inheritance", absent=None)
+    """What a successor must know of the events that its predecessors received."""
 
     @property
     def format_version(self) -> int:
+        if self.inheritance:
+            return 3
         return 2 if self.exact else 1
 
     @property
@@ -157,6 +180,7 @@ _INPUT_APART = "apart"
 
 _IS_LIVE = "attribute_not_exists(#ended)"
 _HOLDS_LEASE = "#lease = :lease"
+_FIRST_REASON = "#stopping = if_not_exists(#stopping, :stopping)"
 _NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason"))
 _RELEASED = dict.fromkeys(
     ("lease", "lease_until", "woken_at", "wake_at", "checks", "resends", "open_from", "parked_by")
@@ -170,6 +194,22 @@ def _listing(run: RunRecord, *, failed: bool = False) -> str:
 
 def _due(run: RunRecord, at: int, *, near: bool) -> dict[str, Any]:
     return {"due_shard": str(shard_of(run.id, DUE_SHARDS)), "due_at": at, "watchdog": at if near else None}
+
+
+def _wake(run_id: str, positions: Iterable[str], also: str = "", **values: Any) -> Write:
+    """`due_at` moves only if it was far off."""
+    return update(
+        run_key(run_id),
+        "SET #status = :queued, #due_at = if_not_exists(#watchdog, :soon), "
+        f"#watchdog = if_not_exists(#watchdog, :soon), #woken_at = if_not_exists(#woken_at, :now){also} "
+        "ADD #touched :slots",
+        f"attribute_exists(#pk) AND {_IS_LIVE}",
+        queued="queued",
+        now=now_millis(),
+        soon=now_millis() + WATCHDOG,
+        slots={slot_of(position) for position in positions},
+        **values,
+    )
 
 
 class Runs:
@@ -186,6 +226,12 @@ class Runs:
     def get_many(self, run_ids: Iterable[str]) -> Iterator[RunRecord]:
         return self._table.load_many(RunRecord, map(run_key, run_ids))
 
+    def latest(self, run: RunRecord) -> RunRecord:
+        """The run itself, or the last of its successors."""
+        while run.continued_as:
+            run = self.require(run.continued_as)
+        return run
+
     def input_records(self, run: RunRecord, *, must_exist: bool = True) -> list[InputRecord]:
         read = self._table.require if must_exist else self._table.load
         record = read(InputRecord, input_key(run.id)) if run.input == _INPUT_APART else None
@@ -194,30 +240,38 @@ class Runs:
     def stored_input(self, run: RunRecord) -> str | None:
         return next((record.input for record in self.input_records(run)), run.input)
 
-    def create(self, run: RunRecord, *, exact_input: bool = False) -> list[Write]:
+    def create(self, run: RunRecord, *, exact_input: bool = False, inheritance: str | None = None) -> list[Write]:
         """The run's own write comes first."""
         watchdog = now_millis() + WATCHDOG
         due_at = max(run.wake_at or 0, watchdog)
         item = run.to_item(listing=_listing(run), **_due(run, due_at, near=due_at == watchdog))
-        # An exact input is of a newer format. In the run's item it would stop an older sweeper, after a rollback.
-        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not exact_input):
+        # An exact input or an inheritance is of a newer format. In the run's item it would
+        # stop an older sweeper, after a rollback.
+        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not (exact_input or inheritance)):
             return [put(item, IS_NEW)]
-        apart = InputRecord(run.id, run.input, exact_input).to_item()
+        apart = InputRecord(run.id, run.input, exact_input, inheritance).to_item()
         return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart)]
 
     def wake(self, run_id: str, positions: Iterable[str]) -> Write:
-        """Queue a live run, on account of these steps. `due_at` moves only if it was far off."""
-        return update(
-            run_key(run_id),
-            "SET #status = :queued, #due_at = if_not_exists(#watchdog, :soon), "
-            "#watchdog = if_not_exists(#watchdog, :soon), #woken_at = if_not_exists(#woken_at, :now) "
-            "ADD #touched :slots",
-            f"attribute_exists(#pk) AND {_IS_LIVE}",
-            queued="queued",
-            now=now_millis(),
-            soon=now_millis() + WATCHDOG,
-            slots={slot_of(position) for position in positions},
-        )
+        """Queue a live run, on account of these steps."""
+        return _wake(run_id, positions)
+
+    def stop(self, run_id: str, stopping: str, replaced_by: str | None = None) -> RunRecord | None:
+        """Wake a live run to stop it. The first reason stays. Returns the run as it stood before, live or not."""
+        also = f", {_FIRST_REASON}" + (", #replaced_by = :replaced_by" if replaced_by else "")
+        write = _wake(run_id, [""], also, stopping=stopping, replaced_by=replaced_by)
+        try:
+            return RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_OLD")["Attributes"])
+        except RefusedError as refusal:
+            return refusal.found(write, RunRecord)
+
+    def stop_held(self, run: RunRecord, stopping: str) -> RunRecord:
+        """The same, by its worker. Returns the run as it now stands, or raises `RefusedError` for a lost lease."""
+        write = update(run.item_key, f"SET {_FIRST_REASON}", _HOLDS_LEASE, stopping=stopping, lease=run.lease)
+        return RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_NEW")["Attributes"])
+
+    def note_progress(self, run: RunRecord, progress: str) -> Write:
+        return assign(run.item_key, {"progress": progress}, _HOLDS_LEASE, lease=run.lease)
 
     def claim(
         self, run_id: str, lease: str, until: int, *, timer: int = 0, renewing: str | None = None
@@ -281,15 +335,16 @@ class Runs:
 
     def end(self, run: RunRecord, *, by_worker: bool) -> Write:
         """Store the outcome that `run` holds. A run that is `closing` stays due until `close`."""
-        outcome = ("status", "ended", "output", "error", "failed_at")
+        outcome = ("status", "ended", "output", "error", "failed_at", "continued_as")
         fields = _RELEASED | _NOT_STALLED | _NOT_DUE | to_stored(run, *outcome)
-        fields["touched"] = None
+        fields |= dict.fromkeys(("touched", "stopping", "replaced_by"))
         if run.closing:
             fields |= _due(run, now_millis() + WATCHDOG, near=True) | {"closing": run.closing}
         if run.status == "failed":
             fields["listing"] = _listing(run, failed=True)
-        when = _HOLDS_LEASE if by_worker else f"attribute_exists(#pk) AND {_IS_LIVE}"
-        return assign(run.item_key, fields, when, lease=run.lease)
+        same_reason = "#stopping = :stopping" if run.stopping else "attribute_not_exists(#stopping)"
+        when = f"{_HOLDS_LEASE} AND {same_reason}" if by_worker else same_reason
+        return assign(run.item_key, fields, when, lease=run.lease, stopping=run.stopping)
 
     def still_ended(self, run: RunRecord) -> Write:
         return check(run.item_key, "#ended = :ended", ended=run.ended)

@@ -6,6 +6,7 @@ first step of branch 7 of the run's second step. So the journal sorts in order, 
 
 from __future__ import annotations
 
+import functools
 import json
 import zlib
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ from .values import Values
 
 # A larger payload would take the record past one write unit, for each run that the event wakes.
 _INLINE_PAYLOAD = 400
+_FINISHED = ("completed", "failed", "cancelled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class StepRecord(Record):
     method: str = stored_as("method")
     started_at: int = stored_as("started_at")
     status: str = stored_as("status", absent="running")
-    """`running`, `waiting`, `retrying`, `completed` or `failed`."""
+    """`running`, `waiting`, `retrying`, `completed`, `failed` or `cancelled`."""
     revision: int = stored_as("revision", absent=0)
     """0 until it is stored."""
     finished_at: int | None = stored_as("finished_at", absent=None)
@@ -50,12 +52,29 @@ class StepRecord(Record):
     sources: str | None = stored_as("sources", absent=None)
     """What a wait listens to: see `write_sources`."""
     after: str = stored_as("after", absent="")
-    """Where a wait's window opens. For `run` and `now`, the step's own place among ids."""
+    """Where a wait's window opens. For other steps, the place of their end among ids."""
     cursor: str = stored_as("cursor", absent="")
     event: str | None = stored_as("event", absent=None)
     event_name: str | None = stored_as("event_name", absent=None)
     child: str | None = stored_as("child", absent=None)
     branches: int = stored_as("branches", absent=0)
+    labels: str | None = stored_as("labels", absent=None)
+    """The names of a race's branches, as JSON."""
+    winner: int | None = stored_as("winner", absent=None)
+    """The branch whose end has stopped the others."""
+    order: int = stored_as("order", absent=0)
+    """Where its end comes among those of the steps that other tasks took at the same time."""
+    can_undo: bool = stored_as("can_undo", absent=False)
+    begun: str | None = stored_as("begun", absent=None)
+    """A token of the attempt that is under way. Only steps with `undo=` or `at_most_once=` spend a write on it."""
+    in_doubt: bool = stored_as("in_doubt", absent=False)
+    """An attempt that can be undone may have taken effect, though no result came of it."""
+    secret: str | None = stored_as("secret", absent=None)
+    """That of a question's token."""
+    question: str | None = stored_as("question", absent=None)
+    """The position of the question that it waits on."""
+    deadline: int | None = stored_as("deadline", absent=None)
+    """That of a wait for an answer, whose `wake_at` moves with the heartbeats."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -67,26 +86,32 @@ class StepRecord(Record):
 
     @property
     def finished(self) -> bool:
-        return self.status in ("completed", "failed")
+        return self.status in _FINISHED
 
     @staticmethod
     def write_sources(sources: Iterable[tuple[str, Match]]) -> str:
         return json.dumps([[name, match.conditions] for name, match in sources], separators=(",", ":"))
 
     def read_sources(self) -> list[tuple[str, Match]]:
-        return [
-            (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
-            for name, conditions, *_ in json.loads(self.sources or "[]")
-        ]
+        return list(parse_sources(self.sources or "[]"))
 
     def is_due(self, now: int) -> bool:
         return self.wake_at is not None and self.wake_at <= now
 
     def revised(self, **changes: Any) -> StepRecord:
         """Its next revision, which is not stored yet."""
-        if changes.get("status") in ("completed", "failed"):
+        if changes.get("status") in _FINISHED:
             changes.setdefault("finished_at", now_millis())
         return replace(self, revision=self.revision + 1, **changes)
+
+    def cancelled(self) -> StepRecord:
+        """Its next revision, for a step that is no longer wanted."""
+        in_doubt = self.can_undo and (self.in_doubt or self.begun is not None)
+        return self.revised(status="cancelled", sources=None, begun=None, in_doubt=in_doubt)
+
+    @property
+    def is_uncertain(self) -> bool:
+        return self.in_doubt and self.status in ("failed", "cancelled")
 
     def ended_by(self, event: EventRecord, now: int) -> StepRecord:
         """A wait that has received `event`."""
@@ -104,6 +129,14 @@ class StepRecord(Record):
             return []
         channels = dict.fromkeys(match.channel(name) for name, match in self.read_sources())
         return [Waiter(channel, self.run, self.position) for channel in channels]
+
+
+@functools.lru_cache(maxsize=256)
+def parse_sources(sources: str) -> tuple[tuple[str, Match], ...]:
+    return tuple(
+        (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
+        for name, conditions, *_ in json.loads(sources)
+    )
 
 
 def _step_key(run_id: str, position: str) -> ItemKey:

@@ -16,6 +16,7 @@ from .channels import Channels
 from .events import Events
 from .locks import Locks
 from .machines import Machines
+from .questions import Questions
 from .runs import Runs
 from .steps import Steps
 from .table import Table
@@ -38,6 +39,7 @@ class Store:
         self.channels = Channels(table)
         self.runs = Runs(table)
         self.steps = Steps(table)
+        self.questions = Questions(table)
         self.machines = Machines(table)
         self.locks = Locks(table)
         self.api_keys = ApiKeys(table)

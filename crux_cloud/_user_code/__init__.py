@@ -1,6 +1,7 @@
 """The boundary with users' functions: how they are called, and what may come out of them."""
 
-from .calling import call_body, call_step, call_user, check_function
+from .attempts import attempt_for_plain_call, attempt_key, attempting, current_attempt
+from .calling import call_body, call_step, call_user, check_function, is_async
 from .raised import (
     STOPS,
     Interruption,
@@ -18,11 +19,16 @@ __all__ = [
     "NonRetryableError",
     "RetryAfterError",
     "as_raised",
+    "attempt_for_plain_call",
+    "attempt_key",
+    "attempting",
     "call_body",
     "call_step",
     "call_user",
     "check_function",
+    "current_attempt",
     "decisive",
+    "is_async",
     "loggable",
     "requested_delay",
 ]

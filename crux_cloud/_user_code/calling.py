@@ -17,7 +17,7 @@ from crux_cloud._util import await_on_event_loop
 from .raised import STOPS, contained
 
 _NO_YIELD = "must not be a generator, whose code would never run. Use `return` in place of `yield`."
-_NO_ASYNC = "must be a plain function, not `async def`. Steps, subscribers and callbacks may be async."
+_NO_ASYNC = "must be a plain function here, not `async def`. Only a workflow that is itself `async def` can await."
 
 
 def check_function(fn: object, what: str, *, may_be_async: bool = True) -> None:
@@ -27,7 +27,7 @@ def check_function(fn: object, what: str, *, may_be_async: bool = True) -> None:
     forms = (fn, type(fn).__call__)
     if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):
         raise ConfigError(f"{what} {_NO_YIELD}")
-    if not may_be_async and any(map(inspect.iscoroutinefunction, forms)):
+    if not may_be_async and is_async(fn):
         raise ConfigError(f"{what} {_NO_ASYNC}")
 
 
@@ -51,15 +51,19 @@ def call_body(what: str, fn: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
-def call_step(fn: Callable[..., Any], *args: Any) -> Any:
-    """Whatever a plain or async function gives."""
-    return _isolated(_awaited, fn, *args)
+def call_step(fn: Callable[..., Any], *args: Any, cancel_after: float | None = None) -> Any:
+    """Whatever a plain or async function gives. An async one is cancelled after that many seconds."""
+    return _isolated(_awaited, cancel_after, fn, *args)
 
 
-def _awaited(fn: Callable[..., Any], *args: Any) -> Any:
+def is_async(fn: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+
+
+def _awaited(cancel_after: float | None, fn: Callable[..., Any], *args: Any) -> Any:
     result = fn(*args)
     while inspect.isawaitable(result):  # An async function may return another's coroutine.
-        result = await_on_event_loop(result)
+        result = await_on_event_loop(result, cancel_after)
     return result
 
 

@@ -34,7 +34,7 @@ def is_on_event_loop() -> bool:
     return threading.current_thread().name == _THREAD_NAME
 
 
-def await_on_event_loop(awaitable: Awaitable[Any]) -> Any:
+def await_on_event_loop(awaitable: Awaitable[Any], cancel_after: float | None = None) -> Any:
     """Await it on the loop, with a copy of the caller's context variables, and return or raise as it does.
 
     If it fails, the tasks that it has started are cancelled: the rest of a `gather` would otherwise run on, beside
@@ -45,7 +45,8 @@ def await_on_event_loop(awaitable: Awaitable[Any]) -> Any:
     async def outcome() -> tuple[Any, BaseException | None]:
         _started.set(tasks := set[Any]())
         try:
-            return await awaitable, None
+            async with asyncio.timeout(cancel_after):
+                return await awaitable, None
         except BaseException as error:  # A future would lose the traceback of a cancellation.
             await asyncio.gather(*(task for task in tasks.copy() if task.cancel()), return_exceptions=True)
             return None, error

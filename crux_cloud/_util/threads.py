@@ -70,3 +70,24 @@ def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int 
         return lambda: fn(item)
 
     return _runner([task(item) for item in items], limit)
+
+
+def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
+    """`fn`'s result in a list, or an empty one if it took too long. Its thread can't be killed, and is left behind."""
+    if _runner is not _on_threads:  # A simulator's time passes only at its own requests.
+        return [fn()]
+    results: list[Result] = []
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            results.append(fn())
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if errors:
+        raise errors[0]
+    return results.copy()

@@ -1,31 +1,52 @@
 """The rules for runs: how one is admitted, executed and ended."""
 
+from typing import TYPE_CHECKING
+
 from .admission import lock_of, new_run
+from .answers import answer_question, send_heartbeat
+from .async_step import AsyncStep
+from .decorators import DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
 from .definition import Definition
 from .execution import Worker
 from .exported import replay_export
 from .failures import no_output, read_failure
 from .journal import branch_of
 from .listing import page_of_runs
+from .options import Retry
 from .polling import await_end
 from .registry import Workflows
 from .report import report_run, status_of
 from .retry import retry_run
 from .runs import Runs, require_run
 from .schedule import Schedule
-from .step import Step
+from .step import RunOptions, Step
+from .step_functions import declare_step
+from .steps import Question
 from .workflow import Workflow, start_run
 
+if TYPE_CHECKING:
+    from .async_signatures import TypedAsyncStep
+
 __all__ = [
+    "AsyncStep",
+    "DeclaresTriggeredWorkflow",
+    "DeclaresWorkflow",
     "Definition",
+    "Question",
+    "Retry",
+    "RunOptions",
     "Runs",
     "Schedule",
     "Step",
+    "TypedAsyncStep",
     "Worker",
     "Workflow",
+    "WorkflowOptions",
     "Workflows",
+    "answer_question",
     "await_end",
     "branch_of",
+    "declare_step",
     "lock_of",
     "new_run",
     "no_output",
@@ -35,6 +56,7 @@ __all__ = [
     "report_run",
     "require_run",
     "retry_run",
+    "send_heartbeat",
     "start_run",
     "status_of",
 ]

@@ -16,12 +16,15 @@ from crux_cloud._observer import RunCreated, telling
 from crux_cloud._store import EventRecord, LockRecord, RefusedError, RunRecord, StepRecord, Store, Write
 from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
-from crux_cloud._util import new_id, now_millis
+from crux_cloud._util import SECOND, new_id, now_millis
 
 from .definition import Definition
 from .lease import Lease
-from .outcomes import Cancelled, Skipped
+from .outcomes import Cancelled, Continued, Failed, Skipped, timed_out
 from .unwinding import EngineFault, LeaseLost, is_fault
+
+# Only the latest of several runs that wait for a key is woken when it is free.
+_ASK_FOR_THE_KEY_AGAIN = 30 * SECOND
 
 
 def new_run(
@@ -37,9 +40,14 @@ def new_run(
     parent: StepRecord | None = None,
     idempotency_hash: str | None = None,
     delay: int = 0,
+    window_from: str | None = None,
+    succeeds: tuple[RunRecord, str] | None = None,
 ) -> NewRun:
-    """Its input is one of `input_text`, `event` and `tick`. `parent` is the step that invokes it."""
-    stored_input = input_text and store.values.keep(input_text)
+    """Its input is one of `input_text`, `event` and `tick`. `parent` is the step that invokes it.
+
+    `succeeds` is the run that continues as this one, with the inheritance that it leaves.
+    """
+    stored_input, inheritance = input_text and store.values.keep(input_text), None
     run = RunRecord(
         id=id or new_id(),
         workflow=definition.name,
@@ -54,14 +62,41 @@ def new_run(
         depth=origin.depth,
         cause=origin.cause,
         idempotency_hash=idempotency_hash,
+        window_from=window_from,
     )
+    if definition.timeout:
+        run = replace(run, deadline=run.created_at + delay + definition.timeout)
+    if succeeds:
+        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1])
     if delay:
         run = replace(run, not_before=run.created_at + delay)
         needs_worker_now = definition.key or definition.cancel_on  # Those two hold from the run's creation.
         if not needs_worker_now:
             run = replace(run, status="waiting", wake_at=run.not_before)
-    put_run, *others = store.runs.create(run, exact_input=is_exact(input_text or ""))
+    put_run, *others = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
     return NewRun(run, [telling(RunCreated(run), put_run), *others])
+
+
+def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
+    return replace(
+        run,
+        first=predecessor.first or predecessor.id,
+        window_from=predecessor.window_start,
+        deadline=predecessor.deadline,
+        key_lock=predecessor.key_lock,
+        parent=predecessor.parent,
+        parent_position=predecessor.parent_position,
+    )
+
+
+def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
+    """Its writes must commit with the end of `run`."""
+    origin, succeeds = Origin(run.cause, run.depth), (run, outcome.inheritance)
+    successor = new_run(
+        store, outcome.definition, origin, id=new_id(after=run.id), input_text=outcome.input, succeeds=succeeds
+    )
+    hand_over = [store.locks.take(store.locks.get(run.key_lock), successor.record.id)] if run.key_lock else []
+    return NewRun(successor.record, [*successor.writes, *hand_over])
 
 
 def triggered_run(definition: Definition, store: Store, event: EventRecord, needs_predicate: bool) -> NewRun:
@@ -75,16 +110,18 @@ class Start:
 
 class Hold(NamedTuple):
     until: int
+    has_its_key: bool = True
 
 
-Admission = Start | Hold | Skipped | Cancelled
+Admission = Start | Hold | Skipped | Cancelled | Failed
+Replace = Callable[[RunRecord, Failure, str], object]
+"""Cancels a run, for a reason, in favour of the run with this id."""
 
 
-def admit(
-    lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Callable[[RunRecord, Failure], object]
-) -> Admission:
-    """`cancel` ends a run that this one replaces."""
+def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace) -> Admission:
     run = lease.run
+    if run.is_past_deadline(now_millis()):
+        return timed_out(run)
     was_admitted = bool(lease.journal.records or run.key_lock)
     if not was_admitted:
         if run.needs_predicate and not wanted(definition.selectors, read_input()):
@@ -112,8 +149,11 @@ def readmit(store: Store, run: RunRecord) -> list[Write]:
 
 
 def wake_dependants(store: Store, run: RunRecord) -> list[Write]:
-    """The writes that wake whatever waits for a run's end. A key needs none: it is free once its holder has ended."""
-    return [store.runs.wake(run.parent, [run.parent_position])] if run.parent else []
+    """The writes that wake whatever waits for a run's end."""
+    parent = [store.runs.wake(run.parent, [run.parent_position])] if run.parent else []
+    return parent + (
+        [store.runs.wake(run.replaced_by, [""])] if run.replaced_by and run.replaced_by != run.parent else []
+    )
 
 
 def lock_of(workflow: str, key: object) -> str:
@@ -122,18 +162,19 @@ def lock_of(workflow: str, key: object) -> str:
     return digest([workflow, key])[:32]
 
 
-def _take_key(
-    lease: Lease, lock: str, on_conflict: str, cancel: Callable[[RunRecord, Failure], object]
-) -> Skipped | Cancelled | None:
-    """Give the run its key, or return how it ends for want of it."""
+def _take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skipped | Cancelled | Hold | None:
+    """Give the run its key, or return what becomes of it for want of that."""
     store, run, budget = lease.store, lease.run, lease.store.table.budget()
     while True:
         held = store.locks.get(lock)
         holder = _other_holder(store, held, run)
         if holder and on_conflict == "replace":
-            if holder.id > run.id:
+            if (holder.first or holder.id) > run.id:
                 return Cancelled(_replaced_by(holder))
-            cancel(holder, _replaced_by(run))
+            if holder.live or holder.continued_as:
+                cancel(holder, _replaced_by(run), run.id)
+                if store.runs.latest(store.runs.require(holder.id)).live:  # Its end wakes this run.
+                    return Hold(until=now_millis() + _ASK_FOR_THE_KEY_AGAIN, has_its_key=False)
         elif holder and _was_live_when_created(holder, run):
             return Skipped(Failure("key_held", f"Run {holder.id} had the same key."))
         note = store.runs.note_lock(run, lock)

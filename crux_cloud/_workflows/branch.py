@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, deque
+import threading
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
+from crux_cloud._codec import TypeSource
 from crux_cloud._errors import CruxError
 from crux_cloud._observer import WaitFoundEnded, tell
 from crux_cloud._store import StepRecord
@@ -15,9 +18,12 @@ from crux_cloud._user_code import decisive
 from crux_cloud._util import check_label, now_millis, to_datetime
 
 from .failures import describe_failure
-from .journal import MAIN
+from .inbox import Inbox
+from .journal import MAIN, all_tasks_below
 from .lease import Lease
+from .options import StepOptions
 from .outcomes import Suspended
+from .standings import Gate, Standing
 from .unwinding import Abort, EngineFault, HasWork, LeaseLost, Suspend, Unwind, is_fault
 
 MAX_STEPS = 10_000
@@ -33,6 +39,18 @@ class Raised(NamedTuple):
     error: Exception
 
 
+class _Paused(NamedTuple):
+    wake_at: int | None
+    until_woken: bool
+
+
+class Undo(NamedTuple):
+    """What only the body knows of a step that can be undone."""
+
+    options: StepOptions
+    result_type: TypeSource
+
+
 class Replay:
     """One go at taking a run from the top of its body to an outcome. A `Restart` calls the body again within it."""
 
@@ -42,21 +60,51 @@ class Replay:
         self.moments: dict[datetime, str] = {}
         """Each time that `step.now` has given, with that moment's place among ids."""
         self.timers: list[int] = []
-        self.awaiting_wakeups: list[str] = []
-        """The positions of the waits and children on which branches are suspended."""
+        """The run's own, such as its deadline."""
+        self.paused: dict[str, _Paused] = {}
+        """By position, the steps on which branches are suspended."""
         self.has_work_left = False
         self.halted: Unwind | None = None
         """Why every branch must stop."""
         self.was_restarted = False
         self.moving: dict[str, set[int]] = {}
         """For each `step.all`, by its position, the branches that were found to have work before the restart."""
+        self.is_survey = False
+        """It goes through every branch that has records, only to fill the next two."""
+        self.undos: dict[str, Undo] = {}
+        self.answer_types: dict[str, Any] = {}
+        self._last_order = 0
+        self._ordering = threading.Lock()
+
+    def next_order(self) -> int:
+        with self._ordering:
+            self._last_order = max(self._last_order, self.lease.journal.highest_order) + 1
+            return self._last_order
+
+    def paused_under(self, prefix: str) -> dict[str, _Paused]:
+        return {position: each for position, each in self.paused.copy().items() if position.startswith(prefix)}
+
+    def forget(self, prefix: str) -> None:
+        """The steps whose positions begin so are no longer wanted."""
+        self.lease.forget(prefix)
+        for position in self.paused_under(prefix):
+            del self.paused[position]
 
     def suspended(self) -> Suspended:
-        return Suspended(min(self.timers, default=None), min(self.awaiting_wakeups, default=None), self.has_work_left)
+        timers = [*self.timers, *(each.wake_at for each in self.paused.values() if each.wake_at is not None)]
+        open_from = min((position for position, each in self.paused.items() if each.until_woken), default=None)
+        return Suspended(min(timers, default=None), open_from, self.has_work_left)
+
+
+class _Tense:
+    """Whether the code now running has run before. A body's tasks share one, as they move through the past together."""
+
+    def __init__(self, *, is_past: bool) -> None:
+        self.is_past = is_past
 
 
 class Branch:
-    """The body itself, or a branch of `step.all`.
+    """The body itself, a branch of a group, or one of asyncio's tasks.
 
     It is a context manager around the engine's part of each step, which keeps the store's faults from users' code.
     """
@@ -69,6 +117,8 @@ class Branch:
         *,
         only_checking: bool = False,
         has_ended: bool = False,
+        gate: Gate | None = None,
+        is_task: bool = False,
     ) -> None:
         self.replay = replay
         self.lease = lease = replay.lease
@@ -76,42 +126,57 @@ class Branch:
         self.path = path
         self.only_checking = only_checking
         """It is being held against the journal, and raises `HasWork` in place of doing any."""
-        self.received: ChainMap[str, None] = (
-            parent.received.new_child() if parent else ChainMap({lease.run.event or "": None})
-        )
-        """The ids of the events that it has had, its trigger included."""
-        self.waited_until: dict[tuple[str | None, str], int] = dict(parent.waited_until) if parent else {}
-        """For each set of channels and window, the time up to which its waits have got."""
-        self.backlogs: dict[tuple[str | None, str], deque[str]] = {}
-        """For the same, the events that a scan has found and no wait has taken yet."""
-        self.step_name: str | None = None
-        """The last that it has reached."""
-        self._has_ended = has_ended
-        self._last_unreached = lease.journal.last(path)
-        self._is_in_the_past: bool = self._last_unreached is not None or bool(parent and parent._is_in_the_past)  # noqa: SLF001
+        self.has_ended = has_ended
+        """Its group has, so it can have no new step."""
+        self.inbox: Inbox = parent.inbox.fork(parent_goes_on=is_task) if parent else Inbox.at_the_start(lease.run)
+        self.standing: Standing = parent.standing if parent else Standing(lease.run.created_at, lease.run.window_start)
+        self.gates: tuple[Gate, ...] = (*(parent.gates if parent else ()), *([gate] if gate else ()))
+        self.record: StepRecord | None = None
+        """That of the last step that it has reached."""
+        self.steps_reached: int = parent.steps_reached if parent else 0
+        self.is_ordered = False
+        """Other tasks are in steps too, so the record of this one must say in which order they ended."""
+        self.is_in_step = False
+        self.unreached = lease.journal.last(path)
+        """Its last record, until it gets there."""
+        has_records = self.unreached is not None or lease.journal.has_steps_under(all_tasks_below(path))
+        own_tense = _Tense(is_past=has_records or bool(parent and parent.tense.is_past))
+        self.tense: _Tense = parent.tense if parent and is_task else own_tense
+        self._order = 0
         self._unwinding: Unwind | None = None
-        self._names: set[str] = set()
-        self._in_step = False
+        self._uses: Counter[str] = Counter()
 
     @property
     def is_repeating(self) -> bool:
         """Whether the code now running has run before, or is being abandoned."""
-        return self._is_in_the_past or self.only_checking or self._unwinding is not None
+        return self.tense.is_past or self.only_checking or self._unwinding is not None
+
+    def join(self, child: Branch) -> None:
+        """Go on from where a branch or task of its own has ended."""
+        self.inbox.join(child.inbox)
+        self.standing = self.standing.joined(child.standing)
+
+    def woke(self, cause: str) -> None:
+        if cause:
+            self.standing = self.standing.after_waking(cause)
 
     def __enter__(self) -> Branch:
         if self._unwinding:  # A `finally` or a bare `except` must not get to run steps.
             raise self._unwinding
-        if self._in_step:
-            self.abort(
-                "nested_step",
-                "A step was started inside another. A step's function can't use `step`, and a branch of "
-                "step.all must use the `step` that it is given.",
-            )
-        self._in_step = True
+        if self.is_in_step:
+            self.refuse_nested_step()
+        self.is_in_step = True
         return self
 
+    def refuse_nested_step(self) -> NoReturn:
+        self.abort(
+            "nested_step",
+            "A step was started inside another. A step's function can't use `step`, and a branch of "
+            "step.all or step.race must use the `step` that it is given.",
+        )
+
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._in_step = False
+        self.is_in_step = False
         if isinstance(error, Unwind):
             self.unwind(error)
         if error is not None and is_fault(error):
@@ -139,6 +204,10 @@ class Branch:
             self.replay.halted = self.replay.halted or reason
         raise reason
 
+    def resume(self) -> None:
+        """For a task: its step is suspended, but its code is not unwound, and may be cancelled and go on."""
+        self._unwinding = None
+
     def abort(self, code: str, message: str, step: str | None = None) -> NoReturn:
         self.unwind(Abort(Failure(code, message, step)))
 
@@ -157,49 +226,68 @@ class Branch:
 
     def reach(self, name: str, method: str) -> StepRecord:
         """The step's record, or a new one that isn't stored yet."""
-        record = self.lease.journal.find(self.path, check_label(name, "Step name"))
-        if name in self._names:
-            message = f"The step name {name!r} is used twice. Give each step its own, such as f'{name}-{{n}}'."
-            self.abort("duplicate_step", message, name)
-        self._names.add(name)
-        self.step_name = name
-        if record is None:
-            return self._new_record(name, method)
+        name = self._numbered(check_label(name, "Step name"))
+        record = self.record = self.lease.journal.find(self.path, name) or self._new_record(name, method)
+        self.steps_reached, self._order = self.steps_reached + 1, 0
         if record.method != method:
             self.code_changed(name, f"step {name!r} is now step.{method}, but was recorded as step.{record.method}")
-        if self._last_unreached and record.position == self._last_unreached.position:
-            self._last_unreached = None
+        if self.unreached and record.position == self.unreached.position:
+            self.unreached = None
+        if record.status == "cancelled":  # Whatever cancelled it will do so again.
+            raise Suspend
         was_ended_from_outside = record.finished and self.lease.is_woken(record.position)
         if was_ended_from_outside:  # The code after it has never run.
             if self.only_checking:
                 raise HasWork
-            tell(WaitFoundEnded(record))
-            self._go_on_from(record)
+            if not record.order:
+                tell(WaitFoundEnded(record))
+                self._go_on_from(record)
+            self.lease.handled(record.position)
         return record
 
-    def _new_record(self, name: str, method: str) -> StepRecord:
-        if self._last_unreached:
-            self.code_changed(
-                name, f"the new step {name!r} comes before the recorded step {self._last_unreached.name!r}"
-            )
-        if self._has_ended:
-            self.code_changed(name, f"the new step {name!r} comes before steps already recorded")
-        if self.lease.step_count >= MAX_STEPS:
-            message = f"Step {name!r} is refused: a run holds {MAX_STEPS:,} steps. Go on in a new run or a child."
-            self.abort("too_many_steps", message, name)
-        return StepRecord(self.lease.run.id, self.lease.journal.next_position(self.path), name, method, now_millis())
+    def _numbered(self, name: str) -> str:
+        """`page`, then `page#2`. A number is passed over if the code has used that very name."""
+        self._uses[name] += 1
+        if self._uses[name] == 1:
+            return name
+        while self._uses[numbered := f"{name}#{self._uses[name]}"]:
+            self._uses[name] += 1
+        self._uses[numbered] = 1
+        return numbered
 
-    def begin(self, *, has_effects: bool) -> None:
+    def _new_record(self, name: str, method: str) -> StepRecord:
+        if self.unreached:
+            self.code_changed(name, f"the new step {name!r} comes before the recorded step {self.unreached.name!r}")
+        if self.has_ended:
+            self.code_changed(name, f"the new step {name!r} comes before steps already recorded")
+        if self.lease.step_count >= MAX_STEPS and not self.lease.run.stopping:
+            message = f"Step {name!r} is refused: a run holds {MAX_STEPS:,} steps. Go on with step.continue_as_new."
+            self.abort("too_many_steps", message, name)
+        position = self.lease.journal.next_position(self.path, after=self.record.position if self.record else "")
+        return StepRecord(self.lease.run.id, position, name, method, now_millis())
+
+    def begin(self, *, has_effects: bool, may_take: int = 0) -> None:
         """Unwind, unless this branch may do new work."""
         if self.only_checking:
             raise HasWork
         if self.replay.halted:
             raise self.replay.halted
-        if not self.lease.may_begin(has_effects=has_effects):
+        # Every gate is asked, since each must learn that this branch has work.
+        if has_effects and not all([gate.admits(self.standing) for gate in self.gates]):  # noqa: C419
+            raise Suspend
+        if not self.lease.may_begin(has_effects=has_effects, may_take=may_take):
             self.replay.has_work_left = True
             raise Suspend
         if has_effects:
-            self._is_in_the_past = False  # What a step's own function logs is never a repeat.
+            self.tense.is_past = False  # What a step's own function logs is never a repeat.
+
+    def in_order(self, record: StepRecord) -> StepRecord:
+        """A record as it is to be stored."""
+        ends_this_step = record.finished and self.record is not None and record.position == self.record.position
+        if not (self.is_ordered and ends_this_step):
+            return record
+        self._order = self._order or self.replay.next_order()
+        return replace(record, order=self._order)
 
     def adopt(self, mine: StepRecord, stored: StepRecord | None) -> StepRecord:
         """Go on with the record that is stored in this one's place, whoever wrote it."""
@@ -209,12 +297,9 @@ class Branch:
         return self.lease.journal.add(stored)
 
     def suspend(self, record: StepRecord, *, until_woken: bool) -> NoReturn:
-        if record.wake_at is not None:
-            self.replay.timers.append(record.wake_at)
-        if until_woken:
-            self.replay.awaiting_wakeups.append(record.position)
+        self.replay.paused[record.position] = _Paused(record.wake_at, until_woken)
         raise Suspend
 
     def _go_on_from(self, record: StepRecord) -> None:
         self.lease.handled(record.position)
-        self._is_in_the_past = self._last_unreached is not None
+        self.tense.is_past = self.unreached is not None

@@ -25,19 +25,14 @@ from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import PayloadType, Selector, as_seen_by
 from crux_cloud._store import RunRecord, Store
 from crux_cloud._types import Event
-from crux_cloud._user_code import check_function
+from crux_cloud._user_code import check_function, is_async
 from crux_cloud._util import to_datetime
 
+from .options import Retry, check_retries
 from .schedule import Schedule
 
 if TYPE_CHECKING:
     from crux_cloud._codec import Schema
-
-
-def check_retries(retries: object) -> int:
-    if type(retries) is not int or retries < 0:
-        raise ConfigError(f"retries must be a whole number, 0 or more, not {retries!r}.")
-    return retries
 
 
 def input_reader(store: Store, run: RunRecord) -> Callable[[], Any]:
@@ -56,7 +51,7 @@ class Definition:
     name: str
     body: Callable[[Any, Any], Any]
     selectors: Sequence[Selector] = ()
-    retries: int = 2
+    retries: int | Retry = 2
     version: int = 1
     schedule: Schedule | None = None
     cancel_on: Callable[[Any], object] | None = None
@@ -64,9 +59,13 @@ class Definition:
     on_conflict: str = "skip"
     scope: Mapping[str, Any] | None = None
     """The local names where it was declared, which its annotations may use."""
+    timeout: int | None = None
 
     def __post_init__(self) -> None:
-        check_retries(self.retries)
+        self.is_async = is_async(self.body)
+        self.retry = check_retries(self.retries)
+        if self.timeout == 0:
+            raise ConfigError(f"Workflow {self.name!r} needs a timeout of more than zero.")
         if type(self.version) is not int or not 0 <= self.version < 2**63:
             raise ConfigError(f"The version of workflow {self.name!r} must be a whole number, 0 or more.")
         if self.on_conflict not in ("skip", "replace"):
@@ -74,7 +73,7 @@ class Definition:
         for option, fn in (("key=", self.key), ("cancel_on=", self.cancel_on)):
             if fn is not None:
                 check_function(fn, f"The {option} of workflow {self.name!r}")
-        check_function(self.body, f"Workflow {self.name!r}", may_be_async=False)
+        check_function(self.body, f"Workflow {self.name!r}")
         try:
             inspect.signature(self.body).bind("step", "input")
         except TypeError:

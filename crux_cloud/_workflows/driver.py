@@ -1,60 +1,83 @@
-"""Meeting a primitive's needs on the thread that asked, for a plain workflow's `Step`."""
+"""Meeting a primitive's needs, on the thread that asks."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from crux_cloud._errors import CruxError
 from crux_cloud._events import acting_as
 from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
-from crux_cloud._user_code import call_step, decisive
-from crux_cloud._util import in_parallel
+from crux_cloud._types import Attempt
+from crux_cloud._user_code import attempting, call_step, decisive
+from crux_cloud._util import call_within, in_parallel, now_millis
 
 from .branch import Branch, Raised, Returned
 from .journal import save_step
-from .needs import Attempt, Begin, Follow, Keep, Need, Pause, Plan, Save, StoreWork
-from .unwinding import EngineFault, Unwind
+from .needs import Begin, Call, Follow, Keep, Need, Pause, Plan, Save, StoreWork
+from .unwinding import EngineFault
 
 T = TypeVar("T")
 
 # Past this much, results go to S3 even if small, so that no journal outgrows a worker's memory.
 _INLINE_PER_RUN = 16 * 1024 * 1024
 _ALWAYS_INLINE = 1024
+_SECONDS_TO_CLEAN_UP = 0.25  # For an async function that has been cancelled.
 
 
-def drive(branch: Branch, plan: Plan[T]) -> T:
+def drive(branch: Branch, plan: Plan[T | Raised]) -> T:
     with branch:
-        try:
+        ending = meet_needs(branch, plan)
+    result: T = result_of(cast(Returned, ending))
+    return result
+
+
+def meet_needs(
+    branch: Branch, plan: Plan[Any], need: Need | None = None, until: Callable[[Need], bool] = lambda _: False
+) -> Returned | Need:
+    """Go on from `need`, or from the start, to the plan's end or to the first need for which `until` is true."""
+    try:
+        if need is None:
             need = next(plan)
-            while True:
-                try:
-                    answer = _meet(branch, need)
-                except (CruxError, RefusedError) as error:
-                    need = plan.throw(error)
-                else:
-                    need = plan.send(answer)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+        while not until(need):
+            try:
+                answer = _meet(branch, need)
+            except (CruxError, RefusedError) as error:
+                need = plan.throw(error)
+            else:
+                need = plan.send(answer)
+    except StopIteration as end:
+        return Returned(end.value)
+    return need
+
+
+def result_of(ending: Returned | Raised) -> Any:
+    """A user's exception is raised only here, outside the branch, so that it can't pass for a fault of the engine's."""
+    result = ending.value if isinstance(ending, Returned) else ending
+    if isinstance(result, Raised):
+        raise result.error
+    return result
 
 
 def _meet(branch: Branch, need: Need) -> Any:
     match need:
         case StoreWork(work):
             return work()
-        case Begin(has_effects):
-            return branch.begin(has_effects=has_effects)
+        case Begin(has_effects, may_take):
+            return branch.begin(has_effects=has_effects, may_take=may_take)
         case Save(record, along):
-            return _save(branch, record, along)
+            return _save(branch, branch.in_order(record), along)
         case Keep(text):
             is_full = branch.lease.journal.inline_bytes > _INLINE_PER_RUN
             return branch.store.values.keep(text, _ALWAYS_INLINE if is_full else INLINE_BYTES)
-        case Attempt(fn, args):
-            return _attempt(branch, fn, args)
+        case Call(fn, attempt, None):
+            return _call(branch, fn, attempt)
+        case Call(fn, attempt, int(limit)):
+            return _call_with_limit(branch, fn, attempt, limit)
         case Follow(branches, limit):
-            return in_parallel(_follow, branches, limit)
+            return in_parallel(lambda follow: follow(), branches, limit)
         case Pause(record, until_woken):
             branch.suspend(record, until_woken=until_woken)
 
@@ -72,16 +95,19 @@ def _save(branch: Branch, record: StepRecord, along: Sequence[Write]) -> StepRec
     return branch.adopt(record, record)
 
 
-def _attempt(branch: Branch, fn: Callable[..., Any], args: Sequence[Any]) -> Returned | Raised:
+def _call(branch: Branch, fn: Callable[[], Any], attempt: Attempt, seconds: float | None = None) -> Returned | Raised:
     try:
-        with acting_as(branch.lease.origin):
-            return Returned(call_step(fn, *args))
+        with acting_as(branch.lease.origin), attempting(attempt):
+            return Returned(call_step(fn, cancel_after=seconds))
     except Exception as error:
         if branch.store.is_outage(cause := decisive(error)):
             raise EngineFault(cause) from None
         return Raised(error)
 
 
-def _follow(branch_and_body: tuple[Branch, Callable[[Branch], Any]]) -> Returned | Raised | Unwind:
-    branch, body = branch_and_body
-    return branch.follow(partial(body, branch))
+def _call_with_limit(branch: Branch, fn: Callable[[], Any], attempt: Attempt, limit: int) -> Returned | Raised | None:
+    seconds, began, began_on_the_clock = limit / 1000, time.monotonic(), now_millis()
+    endings = call_within(seconds + _SECONDS_TO_CLEAN_UP, partial(_call, branch, fn, attempt, seconds))
+    # A local cloud's clock moves apart from real time, and a timeout holds by either.
+    was_in_time = time.monotonic() - began < seconds and now_millis() - began_on_the_clock <= limit
+    return endings[0] if endings and was_in_time else None

@@ -1,33 +1,24 @@
-"""Taking a run as far as it can go in one invocation: claim it, replay it, and act on the outcome."""
+"""The worker: it claims a run, takes it as far as it can go, and puts it off if it gets nowhere."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
 
 from crux_cloud._errors import SignalError, StoreError
-from crux_cloud._events import Bus, acting_as
 from crux_cloud._observer import RunStalled, RunTakenAway, tell
 from crux_cloud._store import RunRecord, connect
-from crux_cloud._types import Event, Failure
-from crux_cloud._user_code import call_body, call_user
-from crux_cloud._util import HOUR, MINUTE, SECOND, Backoff, Cache, current_clock, now_millis, observe_id
+from crux_cloud._types import Failure
+from crux_cloud._util import HOUR, MINUTE, SECOND, Backoff, Cache, current_clock, now_millis
 
-from .admission import Hold, admit
-from .branch import Branch, Raised, Replay, Returned
-from .definition import Definition, input_reader
-from .driver import drive
-from .ending import cancel_run, close_run, end_run
-from .failures import trace_back
-from .journal import CANCEL_ON, Journal
-from .lease import Lease, new_lease_token
-from .outcomes import Cancelled, Completed, Failed, Outcome, Skipped, Suspended
+from .ending import close_run, end_run
+from .journal import Journal
+from .lease import WORKER_DIED, Lease, new_lease_token
+from .outcomes import Ended, Failed, Suspended, read_stop
 from .registry import Workflows
-from .step import Step
-from .steps import EventWait, window_start
-from .unwinding import Abort, EngineFault, LeaseLost, Restart, Suspend, Unwind
+from .replaying import replay_run
+from .stopping import must_stop_first, stop_run
+from .unwinding import EngineFault, LeaseLost
 
 # A run that gets nowhere fails only after both, so that a bad deploy can be rolled back first.
 _MAX_STALLS = 8
@@ -61,7 +52,7 @@ class Worker:
             lease.refresh(before, token)
             last_worker_died = before.lease not in (None, token)
             if last_worker_died:
-                self._stall(lease, "Its worker stopped without a word: a timeout, a crash or too little memory.")
+                self._stall(lease, WORKER_DIED)
             else:
                 self._execute(lease)
         except LeaseLost:
@@ -79,14 +70,30 @@ class Worker:
 
     def _execute(self, lease: Lease) -> None:
         definition = self._definitions.get(lease.run.workflow)
-        if definition is None:
-            self._stall(lease, f"The deployed code has no workflow named {lease.run.workflow!r}.")
-            return
-        while isinstance(outcome := replay_run(self._bus, lease, definition), Suspended):
-            if lease.let_go(outcome):
-                self._journals.put(lease.run.id, lease.journal, lease.journal.memory)
+        while True:
+            if lease.run.stopping:
+                outcome = stop_run(self._bus, lease, definition, read_stop(lease.run.stopping))
+            elif definition:
+                outcome = replay_run(self._bus, lease, definition)
+            else:
+                self._stall(lease, f"The deployed code has no workflow named {lease.run.workflow!r}.")
                 return
-        end_run(self._bus, lease.run, outcome, lease.journal)
+            if isinstance(outcome, Suspended):
+                if lease.let_go(outcome):
+                    self._journals.put(lease.run.id, lease.journal, lease.journal.memory)
+                    return
+            elif not lease.run.stopping and must_stop_first(outcome, lease.journal):
+                lease.begin_to_stop(outcome)
+            elif self._end(lease, outcome):
+                return
+
+    def _end(self, lease: Lease, outcome: Ended) -> bool:
+        """False if the run was cancelled at the last moment, and is still this worker's to stop."""
+        found = end_run(self._bus, lease.run, outcome, lease.journal)
+        if found is None or found.lease != lease.run.lease or not found.live:
+            return True
+        lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
+        return False
 
     def _stall(self, lease: Lease, reason: str, *, may_fail: bool = True) -> None:
         run, now, progress = lease.run, now_millis(), lease.journal.progress
@@ -98,70 +105,6 @@ class Worker:
         is_hopeless = run.stalls >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
         if may_fail and is_hopeless:
             message = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."
-            end_run(self._bus, run, Failed(Failure("stalled", message)), lease.journal)
-        else:
-            lease.store.table.commit_if(lease.store.runs.stall(run, now + int(_BETWEEN_STALLS.delay(run.stalls))))
-
-
-def replay_run(bus: Bus, lease: Lease, definition: Definition, *, only_checking: bool = False) -> Outcome:
-    """With `only_checking`, nothing is done, and `HasWork` is raised where something would be."""
-    replay = Replay(lease)
-    observe_id(lease.run.event or lease.run.id)  # What it does comes after its cause, even if this clock is behind.
-    read_input = input_reader(lease.store, lease.run)
-
-    def body(branch: Branch) -> Outcome:
-        needs_admission = not (replay.was_restarted or only_checking)
-        outcome = _before_the_body(bus, replay, definition, read_input) if needs_admission else None
-        if outcome:
-            return outcome
-        step, given = Step(branch, bus, definition.retries), definition.typed_input(read_input())
-        output = call_body(f"Workflow {definition.name!r}", definition.body, step, given)
-        return Completed(definition.output_text(output))
-
-    while True:
-        branch = Branch(replay, only_checking=only_checking)
-        with acting_as(lease.origin._replace(in_body=True)):
-            ending = branch.follow(partial(body, branch))
-        match ending:
-            case Returned(outcome):
-                return cast(Outcome, outcome)
-            case Raised(error):
-                position, failure = trace_back(error, f"Workflow {definition.name!r} failed")
-                return Failed(failure, position)
-            case Abort():
-                return Failed(ending.failure)
-            case Suspend():
-                return replay.suspended()
-            case Restart():
-                replay.halted, replay.was_restarted = None, True
-            case Unwind():
-                raise ending
-
-
-def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_input: Callable[[], Any]) -> Outcome | None:
-    admission = admit(replay.lease, definition, read_input, partial(cancel_run, bus))
-    if isinstance(admission, Skipped | Cancelled):
-        return admission
-    if definition.cancel_on:  # It holds while the run is held back too.
-        given = definition.typed_input(read_input(), definition.cancel_on)
-        if event := _cancelling_event(bus, replay, call_user("cancel_on=", definition.cancel_on, given)):
-            return Cancelled(Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it."))
-    if isinstance(admission, Hold):
-        replay.timers.append(admission.until)
-        return replay.suspended()
-    return None
-
-
-def _cancelling_event(bus: Bus, replay: Replay, sources: object) -> Event[Any] | None:
-    """`cancel_on` is a wait in a branch of its own, which lasts the whole run."""
-    branch = Branch(replay, CANCEL_ON)
-    wait = EventWait(branch, bus.consumers, sources, None, "cancel_on")
-    try:
-        return drive(branch, wait.plan("cancel_on", window_start(replay, None), None))
-    except Suspend:
-        if replay.has_work_left:
-            raise
-    # Armed before any step runs, so that an event can stop the run between two of them.
-    replay.lease.arm()
-    replay.lease.interrupt_on(replay.awaiting_wakeups[-1])
-    return None
+            if self._end(lease, read_stop(run.stopping) if run.stopping else Failed(Failure("stalled", message))):
+                return
+        lease.store.table.commit_if(lease.store.runs.stall(run, now + int(_BETWEEN_STALLS.delay(run.stalls))))

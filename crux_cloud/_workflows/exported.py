@@ -8,11 +8,11 @@ from crux_cloud._errors import RunError
 from crux_cloud._store import RunRecord, open_export
 from crux_cloud._types import Status
 
-from .execution import replay_run
 from .journal import Journal
 from .lease import Lease
 from .outcomes import STATUS_OF, Failed, Suspended
 from .registry import Workflows
+from .replaying import replay_run
 from .unwinding import HasWork
 
 

@@ -10,6 +10,8 @@ from crux_cloud._store import StepRecord, Store, Waiter, Write, slot_of
 
 MAIN = ""
 CANCEL_ON = "z."  # A branch that sorts after every step, so that it is always in the tail.
+_UNDO = "y"
+_TASKS = "t"  # In the place of a group's position: starting a task is no step, and has no record.
 _DIGITS = 4
 _RECORD_OVERHEAD = 1000  # Bytes of memory, roughly.
 
@@ -20,6 +22,23 @@ def branch_of(position: str) -> str:
 
 def branch_below(position: str, number: int) -> str:
     return f"{position}.{number:0{_DIGITS}x}."
+
+
+def task_below(branch: str, number: int) -> str:
+    return branch_below(branch + _TASKS, number)
+
+
+def all_tasks_below(branch: str) -> str:
+    return f"{branch}{_TASKS}."
+
+
+def undo_branch(position: str) -> str:
+    """Each undo is a branch of its own, so that its place doesn't depend on the others."""
+    return f"{_UNDO}.{position.replace('.', '-')}."
+
+
+def is_undo(position: str) -> bool:
+    return position.startswith(f"{_UNDO}.")
 
 
 def branch_number(group: str, position: str) -> int:
@@ -42,6 +61,8 @@ class Journal:
         self.inline_bytes = 0
         self._by_name: dict[str, dict[str, str]] = defaultdict(dict)
         self._last: dict[str, str] = {}
+        self._prefixes: set[str] = set()
+        self.highest_order = 0
 
     def add(self, record: StepRecord) -> StepRecord:
         """Take in a stored record, and return the newest that is known for its position."""
@@ -51,6 +72,9 @@ class Journal:
         self.records[record.position] = record
         self.inline_bytes += _size(record) - (_size(known) if known else 0)
         branch = branch_of(record.position)
+        if branch not in self._last:
+            self._prefixes.update(branch[: at + 1] for at, character in enumerate(branch) if character == ".")
+        self.highest_order = max(self.highest_order, record.order)
         self._by_name[branch][record.name] = record.position
         self._last[branch] = max(self._last.get(branch, ""), record.position)
         if record.finished:
@@ -76,8 +100,14 @@ class Journal:
         position = self._last.get(branch)
         return self.records[position] if position else None
 
-    def next_position(self, branch: str) -> str:
-        last = self._last.get(branch)
+    def has_steps_under(self, prefix: str) -> bool:
+        return prefix in self._prefixes
+
+    def open_under(self, prefix: str) -> list[StepRecord]:
+        return [self.records[position] for position in sorted(self.open.copy()) if position.startswith(prefix)]
+
+    def next_position(self, branch: str, after: str = "") -> str:
+        last = max(self._last.get(branch, ""), after)
         return _position(branch, int(last[-_DIGITS:], 16) + 1 if last else 1)
 
     def following(self, position: str, count: int) -> list[StepRecord]:
@@ -88,13 +118,24 @@ class Journal:
 
     def in_slots(self, slots: Collection[int]) -> set[str]:
         """Only an open step, or one that was open until just now, can be woken."""
-        return {position for position in {*self.open, *self._last.values()} if slot_of(position) in slots}
+        woken = {position for position in {*self.open, *self._last.values()} if slot_of(position) in slots}
+        # An answer wakes its run by the question's position, since it may come before any wait for it.
+        questions = ((position, self.records[position].question) for position in self.open)
+        return woken | {position for position, question in questions if question and slot_of(question) in slots}
+
+    def undoable(self) -> list[StepRecord]:
+        """The steps with `undo=` that have completed, or whose attempt is unaccounted for. The last is first."""
+        records = (
+            each for each in self.records.values() if each.can_undo and (each.status == "completed" or each.begun)
+        )
+        return sorted(records, key=lambda record: (record.after, record.position), reverse=True)
 
     def waiters(self) -> list[Waiter]:
         return [waiter for position in sorted(self.open) for waiter in self.records[position].waiters()]
 
-    def children(self) -> list[str]:
-        return [child for position in sorted(self.open) if (child := self.records[position].child)]
+    def children(self) -> dict[str, str]:
+        """The ids of those that it waits for, by position."""
+        return {position: child for position in sorted(self.open) if (child := self.records[position].child)}
 
     @property
     def progress(self) -> int:

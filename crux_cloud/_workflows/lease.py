@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from crux_cloud._events import Origin
 from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store, Write, slot_of
-from crux_cloud._util import new_token, now_millis
+from crux_cloud._util import SECOND, new_token, now_millis
 
 from .journal import Journal, save_step
-from .outcomes import Suspended
+from .outcomes import Cancelled, Failed, Suspended, write_stop
+from .standings import Race
 from .unwinding import LeaseLost
+
+WORKER_DIED = "Its worker stopped without a word: a timeout, a crash or too little memory."
+_TIME_TO_RECORD = 5 * SECOND
 
 
 class _Arming(NamedTuple):
@@ -33,10 +37,13 @@ class Lease:
         self.origin = Origin(run.id, run.depth + 1)
         self._woken: set[str] = set()
         self._urgent_slots: set[int] = set()
-        self._arming: list[_Arming] = []
+        self._arming: dict[str, _Arming] = {}
         self._time_left = time_left
         self._reserve = time_left() // 2
         self._has_worked = False
+        self._needs_new_invocation = False
+        self.races: dict[str, Race] = {}
+        """What one replay has found out about each undecided race, for the next."""
 
     def refresh(self, before: RunRecord, token: str, *, renewing: str | None = None) -> None:
         """After a claim under `token` has succeeded. `before` is the run as that claim found it."""
@@ -72,17 +79,25 @@ class Lease:
 
     def is_short_of_time(self) -> bool:
         """Half the invocation is kept for the last step to finish in. Every lease gets something done."""
-        return self._has_worked and self._time_left() < self._reserve
+        return self._needs_new_invocation or (self._has_worked and self._time_left() < self._reserve)
 
-    def may_begin(self, *, has_effects: bool) -> bool:
-        """Whether there is time for more work. Before any effect outside the journal, the run is read again."""
+    def time_for_an_attempt(self) -> int:
+        """What is left, less the time to record that the attempt didn't finish."""
+        return max(self._time_left() - min(_TIME_TO_RECORD, self._reserve // 5), 1)
+
+    def may_begin(self, *, has_effects: bool, may_take: int = 0) -> bool:
+        """Whether more work may start. Before any effect outside the journal, the run is read again."""
+        if may_take and self._has_worked and self.time_for_an_attempt() < may_take:
+            self._needs_new_invocation = True
         if self.is_short_of_time():
             return False
         if has_effects:
             run = self.store.runs.get(self.run.id)
             if run is None or run.lease != self.run.lease:
                 raise LeaseLost
-            if not self._urgent_slots.isdisjoint(run.touched):
+            is_told_to_stop = run.stopping is not None or run.is_past_deadline(now_millis())
+            is_interrupted = is_told_to_stop or not self._urgent_slots.isdisjoint(run.touched)
+            if is_interrupted and not self.run.stopping:  # Once it is stopping, its only steps are undos.
                 return False
         self._has_worked = True
         return True
@@ -92,7 +107,19 @@ class Lease:
         return len(self.journal.records) + len(self._arming)
 
     def arm_later(self, record: StepRecord, waiters: list[Write]) -> None:
-        self._arming.append(_Arming(record, save_step(self.store, record), waiters))
+        self._arming[record.position] = _Arming(record, save_step(self.store, record), waiters)
+
+    def forget(self, prefix: str) -> None:
+        """The steps whose positions begin so are no longer wanted."""
+        for position in [each for each in self._arming.copy() if each.startswith(prefix)]:
+            del self._arming[position]
+
+    def begin_to_stop(self, outcome: Failed | Cancelled) -> None:
+        try:
+            stored = self.store.runs.stop_held(self.run, write_stop(outcome))
+        except RefusedError:
+            raise LeaseLost from None
+        self.run = replace(self.run, stopping=stored.stopping, replaced_by=stored.replaced_by)
 
     def let_go(self, suspended: Suspended) -> bool:
         """Arm the waits and release the run. Returns False if the lease was renewed, for another replay."""
@@ -110,7 +137,7 @@ class Lease:
 
     def arm(self, suspend: Write | None = None) -> bool:
         """Store the waits in as few transactions as they fit. Returns whether the last one suspended the run too."""
-        pending, self._arming = sorted(self._arming, key=lambda each: each.record.position), []
+        pending, self._arming = sorted(self._arming.values(), key=lambda each: each.record.position), {}
         while pending or suspend:
             batch = _first_transaction(pending)
             is_last = len(batch) == len(pending)

@@ -1,7 +1,8 @@
 """What a step primitive can ask for.
 
 A primitive is a generator that decides, and sends no request: it yields what it needs next, is sent the answer, and
-returns the step's result. A driver meets the needs, so another way of running code takes only another driver.
+returns the step's result, or `Raised` for an exception of a user's. A driver meets the needs, so plain and async
+workflows share every primitive.
 """
 
 from __future__ import annotations
@@ -10,8 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from crux_cloud._store import StepRecord, Write
-
-from .branch import Branch
+from crux_cloud._types import Attempt
 
 T = TypeVar("T")
 
@@ -21,6 +21,8 @@ class Begin(NamedTuple):
 
     has_effects: bool = False
     """The work reaches beyond the journal."""
+    may_take: int = 0
+    """The milliseconds that the invocation should have left for it."""
 
 
 class Save(NamedTuple):
@@ -42,18 +44,21 @@ class StoreWork(NamedTuple):
     work: Callable[[], Any]
 
 
-class Attempt(NamedTuple):
-    """Call a user's function. The answer is `Returned` or `Raised`."""
+class Call(NamedTuple):
+    """Call a step's function. The answer is `Returned`, `Raised`, or None if it outlasted `limit` milliseconds."""
 
-    fn: Callable[..., Any]
-    args: Sequence[Any]
+    fn: Callable[[], Any]
+    attempt: Attempt
+    limit: int | None
 
 
 class Follow(NamedTuple):
-    """Run each branch's body, `limit` at once. The answer is how each ended, as `Branch.follow` gives it."""
+    """Follow some branches of a group, each by a function, `limit` at once. The answer is a list of their results."""
 
-    branches: Sequence[tuple[Branch, Callable[[Branch], Any]]]
+    branches: Sequence[Callable[[], Any]]
     limit: int
+    may_work: bool
+    """False if they can only repeat what is recorded."""
 
 
 class Pause(NamedTuple):
@@ -63,5 +68,5 @@ class Pause(NamedTuple):
     until_woken: bool = False
 
 
-Need = Begin | Save | Keep | StoreWork | Attempt | Follow | Pause
+Need = Begin | Save | Keep | StoreWork | Call | Follow | Pause
 Plan = Generator[Need, Any, T]

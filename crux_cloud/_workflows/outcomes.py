@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import json
 from typing import NamedTuple
 
+from crux_cloud._store import RunRecord
 from crux_cloud._types import Failure, Status
+from crux_cloud._util import new_token
+
+from .definition import Definition
+from .failures import read_failure, write_failure
 
 
 class Completed(NamedTuple):
     output: str
+
+
+class Continued(NamedTuple):
+    """It completes, and its successor is created."""
+
+    definition: Definition
+    input: str
+    inheritance: str
 
 
 class Failed(NamedTuple):
@@ -34,7 +48,28 @@ class Suspended(NamedTuple):
     """Some branch stopped short of work that it could have done."""
 
 
-Ended = Completed | Failed | Cancelled | Skipped
+Ended = Completed | Continued | Failed | Cancelled | Skipped
 Outcome = Ended | Suspended
 
-STATUS_OF: dict[type, Status] = {Completed: "completed", Failed: "failed", Cancelled: "cancelled", Skipped: "skipped"}
+STATUS_OF: dict[type, Status] = {
+    Completed: "completed",
+    Continued: "completed",
+    Failed: "failed",
+    Cancelled: "cancelled",
+    Skipped: "skipped",
+}
+
+
+def write_stop(outcome: Failed | Cancelled) -> str:
+    """For a run's `stopping`. The token lets its writer know its own write."""
+    position = outcome.position if isinstance(outcome, Failed) else None
+    return json.dumps([STATUS_OF[type(outcome)], write_failure(outcome.reason), position, new_token()[:8]])
+
+
+def read_stop(stopping: str) -> Failed | Cancelled:
+    status, reason, position, *_ = json.loads(stopping)
+    return Failed(read_failure(reason), position) if status == "failed" else Cancelled(read_failure(reason))
+
+
+def timed_out(run: RunRecord) -> Failed:
+    return Failed(Failure("timed_out", f"The run outlasted the timeout= of workflow {run.workflow!r}."))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -14,11 +16,15 @@ from crux_cloud._types import Run, Status, StepInfo, Wait
 from crux_cloud._util import now_millis, time_of, to_datetime
 
 from .definition import Definition, input_reader
+from .ending import reason_of
 from .failures import read_failure
+from .journal import is_undo
 from .steps import moment_of, read_transition
 
 
 def status_of(run: RunRecord) -> Status:
+    if run.stopping and reason_of(run):
+        return "cancelled"
     if run.live and run.leased(now_millis()):  # A wake-up marks it as queued even while a worker has it.
         return "running"
     has_lost_its_worker = run.status == "running"
@@ -55,20 +61,30 @@ def report_run(
         status=status_of(run),
         input=given,
         output=output_of(store, run, definition),
-        error=read_failure(run.error) if run.error else None,
+        error=reason_of(run),
         steps=[
             _step(run, record, _result(store, record, large), _branch(record, records))
             for record in records.values()
             if record.method != "cancel_on"
         ],
         waiting_on=[
-            wait for record in records.values() if run.live for wait in _waits(record, _branch(record, records))
+            wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)
         ],
         created_at=to_datetime(run.created_at),
         finished_at=to_datetime(time_of(run.ended)) if run.ended else None,
         version=run.version,
         parent_id=run.parent,
+        continued_as=run.continued_as,
+        progress=json.loads(run.progress or "null"),
     )
+
+
+def report_without_steps(store: Store, run: RunRecord, definition: Definition | None) -> Run:
+    return replace(report_run(store, run, definition, steps=()), omitted=("steps", "waiting_on"))
+
+
+def _can_be_waiting(run: RunRecord, record: StepRecord) -> bool:
+    return run.live and (run.stopping is None or is_undo(record.position) or record.child is not None)
 
 
 def _time(millis: int | None) -> datetime | None:
@@ -76,14 +92,21 @@ def _time(millis: int | None) -> datetime | None:
 
 
 def _branch(record: StepRecord, records: dict[str, StepRecord]) -> str:
-    parts = record.position.split(".")
-    parents = ((records.get(".".join(parts[:at])), int(parts[at], 16)) for at in range(1, len(parts) - 1, 2))
-    return ".".join(f"{parent.name}[{number}]" for parent, number in parents if parent)
+    if is_undo(record.position):
+        return ""
+    parts, labels = record.position.split("."), []
+    for at in range(1, len(parts) - 1, 2):
+        group, number = records.get(".".join(parts[:at])), int(parts[at], 16)
+        label = json.loads(group.labels)[number] if group and group.labels else number
+        labels.append(f"{group.name if group else 'task'}[{label}]")
+    return ".".join(labels)
 
 
 def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> Any:
     if record.event:
         return large_events.get(record.event) if record.result is None else store.events.open(record.inline_event())
+    if record.method == "race" and record.winner is not None:
+        return json.loads(record.labels or "[]")[record.winner]
     if record.method == "now":
         return moment_of(record)
     if record.status != "completed" or record.result is None:
@@ -92,14 +115,23 @@ def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> A
         return store.events.read_receipt(record.result)
     if record.method == "send":
         return read_transition(record.result)
+    if record.method == "wait_for_answer":
+        return json.loads(store.values.read(record.result))
     return decode_result(store.values.read(record.result))
+
+
+def _status_of_step(run: RunRecord, record: StepRecord) -> str:
+    if record.is_uncertain:
+        return "uncertain"
+    was_cut_off = run.status == "cancelled" or (not run.live and run.is_past_deadline(time_of(run.ended or run.id)))
+    return "cancelled" if was_cut_off and not record.finished else record.status
 
 
 def _step(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepInfo:
     return StepInfo(
         name=record.name,
         kind=record.method,
-        status="cancelled" if run.status == "cancelled" and not record.finished else record.status,
+        status=_status_of_step(run, record),
         attempts=record.attempts,
         result=result,
         error=read_failure(record.error) if record.error else None,
@@ -110,11 +142,16 @@ def _step(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepI
     )
 
 
-def _waits(record: StepRecord, branch: str) -> Iterator[Wait]:
-    if record.finished or record.method in ("all", "cancel_on", "emit", "send"):
+def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]:
+    if record.finished or record.begun or record.method in ("all", "race", "cancel_on", "emit", "send"):
         return
-    deadline = _time(record.wake_at)
-    if record.method == "wait_for_event":
+    deadline, branch = _time(record.wake_at), _branch(record, records)
+    if record.question:
+        asked = records[record.question]
+        yield Wait(
+            record.name, "answer", asked.name, None, to_datetime(asked.started_at), _time(record.deadline), branch
+        )
+    elif record.method == "wait_for_event":
         since = to_datetime(time_of(record.after))
         for name, match in record.read_sources():
             yield Wait(record.name, "event", name, match.as_json() or None, since, deadline, branch)

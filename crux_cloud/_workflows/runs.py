@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from crux_cloud._errors import RunError, quote
@@ -16,7 +17,7 @@ from .failures import error_for
 from .listing import all_runs
 from .polling import await_end
 from .registry import Workflows
-from .report import output_of, report_run
+from .report import output_of, report_run, report_without_steps
 from .retry import retry_run
 
 
@@ -25,23 +26,32 @@ class Runs:
         self._workflows = workflows
         self._bus = workflows.bus
 
-    def get(self, id: str) -> Run | None:
-        record = _find_run(self._bus, id)
-        return self._report(record) if record else None
+    def get(self, id: str, *, steps: bool = True) -> Run | None:
+        """Without `steps`, it costs the same however long the run is, and has no `waiting_on` either."""
+        if (run := find_run(self._bus, id)) is None:
+            return None
+        report = report_run if steps else report_without_steps
+        return report(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
     def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
         """Newest first, read a page at a time as you iterate. A run can take a moment to appear."""
         return (self._report(run) for run in all_runs(self._workflows, workflow, status))
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
-        """The run's output. Raises `RunError` if it ends without one, or is still going at the timeout."""
-        run = await_end(lambda: require_run(self._bus, id), timeout)
+        """The output of the run, or of its last successor.
+
+        Raises `RunError` if it ends without one, or is still going at the timeout.
+        """
+        run = await_end(partial(require_run, self._bus), id, timeout)
         if run.status != "completed":
             raise error_for(run)
         return output_of(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
     def cancel(self, id: str) -> int:
-        """Cancel a run and its descendants, and return how many that was. A step that has begun may finish."""
+        """Cancel a run and its descendants, and return how many that was.
+
+        A step that has begun finishes, and any undos follow, before the run ends.
+        """
         refuse_in_body("Cancelling a run", "step.run(name, app.runs.cancel, id)")
         return cancel_run(self._bus, require_run(self._bus, id), Failure("cancelled", "It was cancelled on request."))
 
@@ -60,13 +70,13 @@ class Runs:
 
 
 def require_run(bus: Bus, run_id: str) -> RunRecord:
-    run = _find_run(bus, run_id)
+    run = find_run(bus, run_id)
     if run is None:
         raise RunError(f"There is no run {quote(run_id)}.", code="not_found", run_id=run_id)
     return run
 
 
-def _find_run(bus: Bus, run_id: str) -> RunRecord | None:
+def find_run(bus: Bus, run_id: str) -> RunRecord | None:
     check_label(run_id, "Run id", RunError)
     runs = bus.store.runs
     run = runs.get(run_id) if is_id(run_id) else None

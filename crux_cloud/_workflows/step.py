@@ -1,63 +1,66 @@
 """`Step`: all that a workflow's body can do durably."""
 
+# Each method returns what `_take` gives, which is a coroutine in `AsyncStep`.
+# mypy: disable-error-code="no-any-return"
+
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
-from typing import Any, Literal, TypeVar, TypeVarTuple, overload
+from typing import Any, Literal, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._events import Bus, On, Signal, View, Writes
+from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
 from crux_cloud._machines import Machine
-from crux_cloud._types import Event, Receipt, Transition
+from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
-from crux_cloud._util import Duration, from_datetime, now_millis, to_millis
+from crux_cloud._util import Duration, check_label, from_datetime, now_millis, to_millis
 
-from .branch import Branch, Raised, Returned
-from .definition import check_retries
+from .branch import Branch
+from .definition import Definition
 from .driver import drive
+from .needs import Plan
+from .options import Exceptions, Retry, step_options
+from .run_log import RunLog
 from .steps import (
-    BRANCH,
     MAX_BRANCHES,
     EventWait,
+    Group,
+    Question,
     check_group,
     plan_all,
+    plan_answer,
+    plan_continue,
     plan_emit,
     plan_invoke,
     plan_now,
+    plan_progress,
+    plan_question,
+    plan_race,
     plan_run,
     plan_send,
     plan_sleep,
-    window_start,
 )
 from .workflow import Workflow, definition_of
 
 T = TypeVar("T")
+Input = TypeVar("Input")
 Args = TypeVarTuple("Args")
 Since = datetime | Event[Any] | None
 
+_current: ContextVar[Step | None] = ContextVar("step", default=None)
 
-class _RunLog(logging.LoggerAdapter):  # type: ignore[type-arg]
-    def __init__(self, branch: Branch) -> None:
-        super().__init__(logging.getLogger("crux_cloud.run"))
-        self._branch = branch
 
-    def isEnabledFor(self, level: int) -> bool:  # noqa: N802
-        return not self._branch.is_repeating and super().isEnabledFor(level)
-
-    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
-        run = self._branch.lease.run
-        return msg, {
-            **kwargs,
-            "extra": {
-                "run_id": run.id,
-                "workflow": run.workflow,
-                "step": self._branch.step_name,
-                **kwargs.get("extra", {}),
-            },
-        }
+class RunOptions(TypedDict, total=False):
+    retries: int | Retry | None
+    timeout: Duration | None
+    raises: Exceptions
+    at_most_once: bool
+    returns: Any
 
 
 def _span(duration: Duration) -> int:
@@ -65,13 +68,13 @@ def _span(duration: Duration) -> int:
     return to_millis(max(duration, timedelta(0)) if isinstance(duration, timedelta) else duration)
 
 
-class Step:
-    """The body is replayed from the top on each wake-up, and a step that has a record returns it."""
+class BaseStep:
+    """What `Step` and `AsyncStep` have that isn't a step."""
 
-    def __init__(self, branch: Branch, bus: Bus, retries: int) -> None:
+    def __init__(self, branch: Branch, bus: Bus, definition: Definition) -> None:
         self._branch = branch
         self._bus = bus
-        self._retries = retries
+        self._definition = definition
 
     @property
     def run_id(self) -> str:
@@ -90,7 +93,15 @@ class Step:
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger that adds the run's id, and is silent while the body is only being replayed."""
-        return _RunLog(self._branch)
+        return RunLog(self._branch)
+
+
+class Step(BaseStep):
+    """The body is replayed from the top on each wake-up, and a step that has a record returns it."""
+
+    def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
+        """The one thing that `AsyncStep` does otherwise."""
+        return drive(self._branch, plan_for(self._branch))
 
     @overload
     def run(
@@ -98,35 +109,38 @@ class Step:
         name: str,
         fn: Callable[[*Args], Awaitable[T]],
         *args: *Args,
-        retries: int | None = None,
-        returns: Any = None,
+        undo: Callable[[T], object] | None = None,
+        **options: Unpack[RunOptions],
     ) -> T: ...
     @overload
     def run(
-        self, name: str, fn: Callable[[*Args], T], *args: *Args, retries: int | None = None, returns: Any = None
+        self,
+        name: str,
+        fn: Callable[[*Args], T],
+        *args: *Args,
+        undo: Callable[[T], object] | None = None,
+        **options: Unpack[RunOptions],
     ) -> T: ...
-    def run(
-        self, name: str, fn: Callable[[*Args], Any], *args: *Args, retries: int | None = None, returns: Any = None
-    ) -> Any:
+    def run(self, name: str, fn: Callable[[*Args], Any], *args: *Args, **options: Any) -> Any:
         """Call `fn(*args)` at least once, and never again once its result is recorded.
 
         Raises `StepError` when the attempts run out.
         """
         if not callable(fn):
             raise ConfigError(f"Step {name!r} needs a function, and not the result of calling one.")
-        allowed = self._retries if retries is None else check_retries(retries)
-        return drive(self._branch, plan_run(self._branch, name, fn, args, allowed, returns))
+        checked, call = step_options(f"Step {name!r}", options, fn), partial(fn, *args)
+        return self._take(lambda branch: plan_run(branch, name, call, checked, self._definition.retry))
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Go on after `duration`. No compute is held meanwhile."""
-        drive(self._branch, plan_sleep(self._branch, name, now_millis() + _span(duration)))
+        return self._take(lambda branch: plan_sleep(branch, name, now_millis() + _span(duration)))
 
     def sleep_until(self, name: str, when: datetime) -> None:
-        drive(self._branch, plan_sleep(self._branch, name, from_datetime(when, "The time to sleep until")))
+        return self._take(lambda branch: plan_sleep(branch, name, from_datetime(when, "The time to sleep until")))
 
     def now(self, name: str) -> datetime:
         """The time, recorded, so that it is the same on every replay."""
-        return drive(self._branch, plan_now(self._branch, name))
+        return self._take(lambda branch: plan_now(branch, name))
 
     @overload
     def wait_for_event(
@@ -181,16 +195,46 @@ class Step:
 
         The wait sees every event from the run's creation, or from `since`, until its deadline.
         """
-        wait = EventWait(self._branch, self._bus.consumers, source, match)
-        after, millis = window_start(self._branch.replay, since), None if timeout is None else _span(timeout)
-        return drive(self._branch, wait.plan(name, after, millis))
+        millis, consumers = None if timeout is None else _span(timeout), self._bus.consumers
+        return self._take(lambda branch: EventWait(branch, consumers, source, match).plan(name, since, millis))
 
-    def invoke(self, name: str, workflow: Workflow[T], input: Any = None) -> T:
+    @overload
+    def question(self, name: str, *, returns: type[T]) -> Question[T]: ...
+    @overload
+    def question(self, name: str, *, returns: Any = None) -> Question[Any]: ...
+    def question(self, name: str, *, returns: Any = None) -> Question[Any]:
+        """A question with a `token` and a `url` of its own, to send to whoever should answer it."""
+        return self._take(lambda branch: plan_question(branch, name, returns))
+
+    @overload
+    def wait_for_answer(
+        self, name: str, question: Question[T], *, timeout: None = None, heartbeat: Duration | None = None
+    ) -> Answer[T]: ...
+    @overload
+    def wait_for_answer(
+        self, name: str, question: Question[T], *, timeout: Duration | None, heartbeat: Duration | None = None
+    ) -> Answer[T] | None: ...
+    def wait_for_answer(
+        self, name: str, question: Question[Any], *, timeout: Duration | None = None, heartbeat: Duration | None = None
+    ) -> Answer[Any] | None:
+        """The question's answer, or None at the timeout.
+
+        Raises `StepError` if it is answered with an error, or if as long as `heartbeat` passes without one.
+        """
+        if not isinstance(question, Question):
+            raise ConfigError(f"Step {name!r} needs a question, as step.question returns it.")
+        limits = None if timeout is None else _span(timeout), None if heartbeat is None else to_millis(heartbeat)
+        return self._take(lambda branch: plan_answer(branch, name, question, *limits))
+
+    @overload
+    def invoke(self, name: str, workflow: Workflow[T, None]) -> T: ...
+    @overload
+    def invoke(self, name: str, workflow: Workflow[T, Input], input: Input) -> T: ...
+    def invoke(self, name: str, workflow: Workflow[Any], input: Any = None) -> Any:
         """Run a child workflow and return its output. Raises `RunError` if it ends without one."""
         if not isinstance(workflow, Workflow):
             raise ConfigError(f"Step {name!r} needs a workflow, as @app.workflow returns it.")
-        output: T = drive(self._branch, plan_invoke(self._branch, self._bus, name, definition_of(workflow), input))
-        return output
+        return self._take(lambda branch: plan_invoke(branch, self._bus, name, definition_of(workflow), input))
 
     @overload
     def all(
@@ -199,39 +243,100 @@ class Step:
         branches: Iterable[Callable[[Step], T]],
         *,
         limit: int = 32,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
         return_exceptions: Literal[False] = False,
     ) -> list[T]: ...
     @overload
     def all(
-        self, name: str, branches: Iterable[Callable[[Step], T]], *, limit: int = 32, return_exceptions: bool
+        self,
+        name: str,
+        branches: Iterable[Callable[[Step], T]],
+        *,
+        limit: int = 32,
+        concurrency: int | None = None,
+        return_exceptions: bool,
     ) -> list[T | Exception]: ...
     def all(
-        self, name: str, branches: Iterable[Callable[[Step], Any]], *, limit: int = 32, return_exceptions: bool = False
+        self,
+        name: str,
+        branches: Iterable[Callable[[Step], Any]],
+        *,
+        limit: int = 32,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: bool = False,
     ) -> list[Any]:
-        """Run each `branch(step)` to its end, `limit` at a time, and return their results in order.
+        """Run each `branch(step)` to its end, and return their results in order.
 
-        A branch that waits holds no slot. If any fails, the first failure in order is raised at the end.
+        At most `limit` compute at once, and at most `concurrency` are begun and unfinished. The first failure in
+        order is raised at the end or, with `fail_fast`, the first in time stops the others.
         """
+        for option, number in (("limit", limit), ("concurrency", 1 if concurrency is None else concurrency)):
+            if type(number) is not int or number < 1:
+                raise ConfigError(f"The {option} of step.all must be a whole number, 1 or more, not {number!r}.")
+        if fail_fast and return_exceptions:
+            raise ConfigError("step.all takes either fail_fast= or return_exceptions=, but not both.")
+        group = self._group("all", branches)
+        return self._take(
+            lambda branch: plan_all(
+                group(branch), name, limit, concurrency, return_exceptions=return_exceptions, fail_fast=fail_fast
+            )
+        )
+
+    def race(self, name: str, branches: Mapping[str, Callable[[Step], T]]) -> tuple[str, T]:
+        """The label and result of the first branch to end. The others start no further step."""
+        if not isinstance(branches, Mapping) or not branches:
+            raise ConfigError(f"Step {name!r} needs a dict of one or more labels, each with its branch.")
+        group, labels = self._group("race", branches.values()), [check_label(each, "Label") for each in branches]
+        return self._take(lambda branch: plan_race(group(branch), name, labels))
+
+    def _group(self, method: str, branches: Iterable[Callable[[Step], Any]]) -> Callable[[Branch], Group]:
         listed = list(islice(branches, MAX_BRANCHES + 1))
-        check_group(self._branch, listed, limit)
+        check_group(self._branch, method, listed, may_be_async=self._definition.is_async)
 
-        def with_own_step(body: Callable[[Step], Any]) -> Callable[[Branch], Any]:
-            return lambda branch: call_body(BRANCH, body, Step(branch, self._bus, self._retries))
+        def follow(body: Callable[[Step], Any], branch: Branch) -> Any:
+            return self._call(branch, self._bus, self._definition, f"A branch of step.{method}", body)
 
-        plan = plan_all(self._branch, name, [*map(with_own_step, listed)], limit, return_exceptions=return_exceptions)
-        match drive(self._branch, plan):
-            case Raised(error):
-                raise error
-            case Returned(results):
-                return list(results)
+        return lambda parent: Group(parent, self._bus, [partial(follow, body) for body in listed])
 
+    @overload
+    def emit(self, name: str, event: Signal[T], payload: T | None = None, *, writes: Writes = ()) -> Receipt: ...
+    @overload
+    def emit(self, name: str, event: str, payload: Any = None, *, writes: Writes = ()) -> Receipt: ...
     def emit(self, name: str, event: str | Signal[Any], payload: Any = None, *, writes: Writes = ()) -> Receipt:
         """Emit exactly once: the event commits with this step's record."""
         event_name = event.name if isinstance(event, Signal) else event
-        return drive(self._branch, plan_emit(self._branch, self._bus, name, event_name, payload, writes))
+        return self._take(lambda branch: plan_emit(branch, self._bus, name, event_name, payload, writes))
 
     def send(self, name: str, machine: Machine, id: str, event: str) -> Transition:
         """Make a machine's transition exactly once. A `TransitionError` is recorded too."""
         if not isinstance(machine, Machine):
             raise ConfigError(f"Step {name!r} needs a machine, as app.machine returns it.")
-        return drive(self._branch, plan_send(self._branch, name, machine, id, event))
+        return self._take(lambda branch: plan_send(branch, name, machine, id, event))
+
+    def progress(self, value: Any) -> None:
+        """Set `Run.progress`, unless this code has run before."""
+        return self._take(lambda branch: plan_progress(branch, value))
+
+    def continue_as_new(self, input: Any = None) -> Any:
+        """Complete this run, and go on in a successor with an empty journal. It doesn't return."""
+        return self._take(lambda branch: plan_continue(branch, self._definition, input))
+
+    @classmethod
+    def _call(
+        cls, branch: Branch, bus: Bus, definition: Definition, what: str, fn: Callable[..., Any], *args: Any
+    ) -> Any:
+        """Call a body, or a branch of a group, with a step of its own."""
+        return call_body(what, with_step, cls(branch, bus, definition), fn, *args)
+
+
+def with_step(step: Step, fn: Callable[..., Any], *args: Any) -> Any:
+    _current.set(step)  # In the call's own copy of the context.
+    return fn(step, *args)
+
+
+def current_step() -> Step | None:
+    """That of the body or branch whose own code is running, outside any step."""
+    step = _current.get()
+    return step if step and current_origin().in_body and not step._branch.is_in_step else None  # noqa: SLF001

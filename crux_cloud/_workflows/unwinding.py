@@ -32,8 +32,15 @@ class Abort(Unwind):
         self.failure = failure
 
 
+class Continue(Unwind):
+    """The body has called `step.continue_as_new`."""
+
+    def __init__(self, input: str) -> None:
+        self.input = input
+
+
 class LeaseLost(Unwind):
-    """The run was cancelled, or another worker has it."""
+    """Another worker has the run, or it was ended once this one's time was up."""
 
 
 class EngineFault(Unwind):

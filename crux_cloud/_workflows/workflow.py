@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from crux_cloud._errors import StoreError, unconfirmed
 from crux_cloud._events import (
@@ -23,10 +24,22 @@ from .admission import new_run
 from .definition import Definition
 from .report import report_run
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Input_contra = TypeVar("Input_contra", contravariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    Input_contra = TypeVar("Input_contra", contravariant=True)
+
 Output = TypeVar("Output")
 
 
-class Workflow(Generic[Output]):
+class Workflow(Generic[Output, Input_contra]):
+    # `Workflow[Output]` may leave the input out, which `Generic` allows only from Python 3.13.
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
     def __init__(self, bus: Bus, definition: Definition) -> None:
         self.name = definition.name
         self._bus = bus
@@ -35,6 +48,14 @@ class Workflow(Generic[Output]):
     def __repr__(self) -> str:
         return f"<Workflow {self.name!r}>"
 
+    @overload
+    def trigger(
+        self: Workflow[Any, None], *, idempotency_key: str | None = None, delay: Duration | None = None
+    ) -> Run: ...
+    @overload
+    def trigger(
+        self, input: Input_contra, *, idempotency_key: str | None = None, delay: Duration | None = None
+    ) -> Run: ...
     def trigger(self, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None) -> Run:
         """Start a run. A repeated key gives the same run."""
         return start_run(self._bus, self._definition, input, idempotency_key, delay, typed=True)[0]

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter, defaultdict
-from datetime import timedelta
-from itertools import pairwise
+from datetime import UTC, datetime, timedelta
+from itertools import combinations, pairwise
 
-from tests.soak.world import accepted
+from tests.soak.interpreter import accepted
+from tests.soak.world import TIMEOUT
 
 # Two hosts, each of which may stay two seconds off after correcting its clock.
 SKEW = timedelta(seconds=5)
@@ -39,6 +40,22 @@ class Checker:
         names = {item["name"] for item in self.items("event")}
         self.events = {event.id: event for name in sorted(names) for event in app.events.list(name)}
         self.steps = {(run.id, step.branch, step.name): step for run in self.runs.values() for step in run.steps}
+        self.predecessors = {run.continued_as: run for run in self.runs.values() if run.continued_as}
+
+    def chain_to(self, run):
+        """The run and those that it has succeeded, the first first."""
+        return [*self.chain_to(self.predecessors[run.id]), run] if run.id in self.predecessors else [run]
+
+    def window_start(self, run):
+        first = self.chain_to(run)[0]
+        if first.parent_id is None:
+            return first.created_at
+        opens = datetime.fromtimestamp(0, UTC) + timedelta(
+            milliseconds=int(self.table[f"run#{first.id}|run"]["window_from"][:12], 16)
+        )
+        in_bounds = self.window_start(self.runs[first.parent_id]) <= opens <= first.created_at + SKEW
+        require(in_bounds, "a child's window opens at what last woke its parent", first.id)
+        return opens
 
     def items(self, kind):
         return [item for item in self.table.values() if item.get("kind") == kind]
@@ -51,6 +68,9 @@ class Checker:
         for where, reached in self.notes.waits.items():
             self.wait_is_right(where, reached)
         self.recorded_steps_stay_done()
+        self.questions_get_their_first_answer()
+        self.stopped_runs_are_undone()
+        self.losers_leave_nothing()
         self.runs_end_as_they_should()
         self.one_live_run_a_key()
         self.machine_has_no_gaps()
@@ -90,15 +110,17 @@ class Checker:
     def wait_is_right(self, where, reached):
         step, run, spec = self.steps.get(where), self.runs[where[0]], reached.spec
         if step is None:
-            require(
-                run.status in ("cancelled", "failed"), "every run finishes", where, "was reached and never recorded"
-            )
+            was_dropped = reached.may_be_dropped or run.status in ("cancelled", "failed")
+            require(was_dropped, "every run finishes", where, "was reached and never recorded")
             return
+        if step.status == "cancelled" and reached.may_be_dropped:
+            return
+        start = reached.since or self.window_start(run)
         deadline = None if spec["timeout"] is None else step.started_at + timedelta(seconds=spec["timeout"])
         due = [
             event
             for event in self.events.values()
-            if matches(spec, event) and event.id not in reached.had and event.emitted_at > reached.start
+            if matches(spec, event) and event.id not in reached.had and event.emitted_at > start
             if deadline is None or self.committed(event).at < deadline - SKEW
         ]
         got = step.result
@@ -108,7 +130,7 @@ class Checker:
             require(not due, "no false timeout", where, due)
             require(step.finished_at >= deadline, "no false timeout", where, "ended early")
         else:
-            in_window = reached.start <= got.emitted_at <= (deadline or got.emitted_at)
+            in_window = start <= got.emitted_at <= (deadline or got.emitted_at)
             require(matches(spec, got) and in_window, "a wait gets only its own events", where, got)
             require(got.id not in reached.had, "an event is received once", where, got)
             skipped = [
@@ -120,7 +142,8 @@ class Checker:
                 if event.payload["uid"] not in self.notes.began or self.notes.receipts.get(event.payload["uid"])
             ]
             require(not skipped, "one producer's events come in order", where, got, skipped)
-        if self.is_prompt and step.status == "completed":
+        was_held_until_a_retry = reached.may_be_dropped and run.id in self.world.mended
+        if self.is_prompt and step.status == "completed" and not was_held_until_a_retry:
             could_end = max(step.started_at, self.committed(got).at if got else deadline)
             require(
                 self.notes.resumed.get(where, step.finished_at) <= could_end + PROMPT,
@@ -136,16 +159,24 @@ class Checker:
         recorded = {}
         for commit in self.notes.commits:
             if commit.old.get("kind") == "step" and commit.old.get("status") == "completed":
+                changed = {name for name in commit.old | commit.new if commit.old.get(name) != commit.new.get(name)}
                 require(
-                    commit.old["method"] == "all", "all replays see the same results", commit.old["sk"], "was rewritten"
+                    commit.old["method"] == "all" or changed == {"order", "revision"},
+                    "all replays see the same results",
+                    commit.old["sk"],
+                    "was rewritten",
                 )
             if commit.new.get("method") == "run" and commit.new.get("status") == "completed":
                 recorded[commit.new["run"], commit.new["result"]] = commit.turn
         ended = {
             c.new["id"]: c.turn
-            for c in self.notes.commits
-            if c.new.get("status") == "cancelled" and not c.old.get("ended")
+            for c in reversed(self.notes.commits)
+            if c.new.get("kind") == "run" and ("stopping" in c.new or c.new["status"] == "cancelled")
         }
+        for where, times in Counter((e.run, e.branch, e.name) for e in self.notes.executions).items():
+            require(times == 1 or "at_most_once" not in self.notes.runs[where], promise, where, "ran more than once")
+        keys = [key for where, (key, *_) in self.notes.seen.items() if where[3:] == ("key",)]
+        require(len(keys) == len(set(keys)), "each step has a key of its own")
         for execution in self.notes.executions:
             where = (execution.run, execution.branch, execution.name)
             step = self.steps.get(where)
@@ -157,45 +188,137 @@ class Checker:
             require(execution.invoked_in_turn <= ended.get(execution.run, 1e9), "a cancelled run starts no step", where)
         emits = Counter(event.payload.get("producer") for event in self.events.values())
         recorded_emits = Counter(
-            f"{run}:{branch}" for (run, branch, _), step in self.steps.items() if step.kind == "emit"
+            f"{run}:{branch}"
+            for (run, branch, _), step in self.steps.items()
+            if (step.kind, step.status) == ("emit", "completed")
         )
         require(
             all(emits[each] == recorded_emits[each] for each in emits | recorded_emits if each and ":" in each),
             promise,
             "emit",
         )
-        children = Counter(run.parent_id for run in self.runs.values() if run.parent_id)
-        require(children == Counter(where[0] for where, step in self.steps.items() if step.child_id), promise, "invoke")
+        invoked = Counter(
+            self.chain_to(self.runs[step.child_id])[0].id for step in self.steps.values() if step.child_id
+        )
+        # A retry starts anew a child that `fail_fast` had cancelled.
+        given_up = {
+            c.new["child"] for c in self.notes.commits if c.new.get("status") == "cancelled" and "child" in c.new
+        }
+        invoked.update({self.chain_to(self.runs[child])[0].id for child in given_up} - invoked.keys())
+        children = Counter(run.id for run in self.runs.values() if run.parent_id and run.id not in self.predecessors)
+        require(children == invoked, promise, "invoke")
+
+    def questions_get_their_first_answer(self):
+        promise = "a question has one answer"
+        for where, spec in self.notes.asked.items():
+            accepted_at, step = self.notes.answers[where], self.steps.get(where)
+            require(len(accepted_at) <= 1, promise, where, accepted_at)
+            if step is None or step.status not in ("completed", "failed"):
+                continue
+            got = step.error.cause_message if step.error and step.error.code == "step_failed" else step.result
+            limit = step.started_at + timedelta(seconds=min(spec["timeout"], spec["heartbeat"] or 1e9))
+            if got is None:
+                require(all(at >= limit - SKEW for at in accepted_at.values()), "no false timeout", where)
+                require(step.finished_at >= limit, "no false timeout", where, "ended early")
+            else:
+                require(accepted_at.keys() == {got}, promise, where, got)
+            latest = step.started_at + timedelta(seconds=spec["timeout"])
+            could_end = max(step.started_at, min([latest, *accepted_at.values()]))
+            if self.is_prompt and where[0] not in self.world.mended:
+                require(step.finished_at <= could_end + PROMPT, "no lost wake-up", where, "was left to its watchdog")
+
+    def stopped_runs_are_undone(self):
+        promise = "each completed step is undone"
+        for run in self.runs.values():
+            mine = {where: step for where, step in self.steps.items() if where[0] == run.id}
+            undoable = {
+                w: s for w, s in mine.items() if s.status == "completed" and "undo" in self.notes.runs.get(w, ())
+            }
+            due = undoable if run.status in ("failed", "cancelled") else {}
+            undone = list(dict.fromkeys(each for each in self.notes.undone if each[0][0] == run.id))
+            require(set(undone) == {(where, step.result) for where, step in due.items()}, promise, run.id, undone)
+            require([s.status for s in run.steps if s.kind == "undo"] == ["completed"] * len(due), promise, run.id)
+            for (later, _), (earlier, _) in combinations(undone, 2):
+                require(later[1] != earlier[1] or later[2] > earlier[2], promise, "the last first", later, earlier)
+            for execution in self.notes.executions if run.status in ("failed", "cancelled") else ():
+                where = (execution.run, execution.branch, execution.name)
+                if where[0] == run.id and "undo" in self.notes.runs[where]:
+                    require(mine[where].status != "running", promise, where, "is neither undone nor uncertain")
+        ends = {
+            c.new["id"]: c.turn
+            for c in self.notes.commits
+            if c.new.get("kind") == "run" and "ended" in c.new and "ended" not in c.old
+        }
+        for commit in self.notes.commits:
+            step, run = commit.new, self.runs.get(commit.new.get("run"))
+            is_held_to_it = step.get("method") == "undo" or (step.get("method") == "run" and self.is_prompt)
+            if is_held_to_it and run and run.status == "cancelled":
+                require(commit.turn < ends[run.id], "a run's end comes after its last step", run.id, step["sk"])
+
+    def losers_leave_nothing(self):
+        promise = "a loser leaves nothing"
+        decided = {}
+        for commit in self.notes.commits:
+            if commit.new.get("method") == "race" and "winner" in commit.new:
+                decided.setdefault((commit.new["run"], commit.new["position"]), commit)
+        for (run_id, position), commit in decided.items():
+            race = self.table[f"run#{run_id}|s#{position}"]
+            require(race["winner"] == commit.new["winner"], "a race has one winner", run_id, position)
+            # A worker that has lost its lease may yet record a step, which nothing will wait for.
+            for step in self.items("step") if race.get("status") == "completed" and self.is_prompt else ():
+                if step["run"] == run_id and step["position"].startswith(f"{position}."):
+                    require(step.get("status") in ("completed", "failed", "cancelled"), promise, run_id, step["sk"])
 
     def runs_end_as_they_should(self):
         promise = "every run finishes"
         stops = [event for event in self.events.values() if event.name == "stop"]
         for run in self.runs.values():
             parent = self.runs.get(run.parent_id)
-            if run.status == "failed":
+            chain = self.chain_to(run)
+            began = chain[0].created_at
+            require((run.finished_at is None) == (run.status == "waiting"), promise, run.id, "is still", run.status)
+            if run.workflow == "timed" and run.status != "failed":
+                require(
+                    run.finished_at
+                    and (run.status == "cancelled" or run.finished_at <= began + TIMEOUT + timedelta(minutes=10)),
+                    promise,
+                    run.id,
+                    "outlasted its timeout",
+                )
+            if run.status == "failed" and run.error.code == "timed_out":
+                require(run.workflow == "timed" and run.finished_at >= began + TIMEOUT - SKEW, promise, run.id)
+            elif run.status == "failed":
                 require(run.error.cause_message == "boom", "no step fails because of the store", run.id, run.error)
             elif run.status == "cancelled":
-                stopped = run.workflow == "stoppable" and any(stop.emitted_at >= run.created_at for stop in stops)
-                by_parent = parent and parent.status == "cancelled"
+                stopped = run.workflow == "stoppable" and any(stop.emitted_at >= began for stop in stops)
+                by_parent = parent and (
+                    parent.status in ("cancelled", "failed") or "no longer waits" in run.error.message
+                )
+                was_asked = any(each.id in self.notes.cancel_asked for each in chain)
                 require(
-                    stopped or by_parent or run.id in self.notes.cancel_asked or run.workflow == "replace",
+                    stopped or by_parent or was_asked or run.workflow == "replace",
                     promise,
                     run.id,
                 )
             elif run.status == "skipped":
                 require(run.workflow == "skip" or not accepted(run.input.payload), promise, run.id, "was skipped")
             elif run.status == "completed":
-                require(run.workflow != "picky" or accepted(run.input.payload), promise, run.id, "should be skipped")
+                require(
+                    run.workflow != "picky" or accepted(chain[0].input.payload), promise, run.id, "should be skipped"
+                )
             else:
                 require(run.status == "waiting" and run.waiting_on, promise, run.id, "is", run.status, "on nothing")
                 for wait in run.waiting_on:
                     on_live_child = wait.kind == "child" and self.runs[wait.source].status == "waiting"
                     require(on_live_child or (wait.kind, wait.deadline) == ("event", None), promise, run.id, wait)
-                require(not (parent and parent.status == "cancelled"), promise, run.id, "outlived its cancelled parent")
+                require(
+                    not parent or parent.status not in ("cancelled", "completed"),
+                    promise,
+                    run.id,
+                    "outlived its parent",
+                )
                 if run.workflow == "stoppable":
-                    require(
-                        all(stop.emitted_at <= run.created_at for stop in stops), "no lost wake-up", run.id, "cancel_on"
-                    )
+                    require(all(stop.emitted_at <= began for stop in stops), "no lost wake-up", run.id, "cancel_on")
 
     def one_live_run_a_key(self):
         holders = defaultdict(set)
@@ -210,7 +333,9 @@ class Checker:
         require(all(a.to_state == b.from_state for a, b in pairwise(history)), promise, "the history has a gap")
         ids = {transition.event_id for transition in history}
         require(ids == {id for id, event in self.events.items() if event.name.startswith("m.")}, promise)
-        by_steps = {step.result.event_id for step in self.steps.values() if step.kind == "send"}
+        by_steps = {
+            step.result.event_id for step in self.steps.values() if (step.kind, step.status) == ("send", "completed")
+        }
         require(
             ids == by_steps | {transition.event_id for transition in self.notes.sent}, promise, "one was made twice"
         )
@@ -227,7 +352,7 @@ class Checker:
         require(all(operation != "Scan" for operation, _ in self.requests), promise, "something scanned")
         for _, (payload, waiters) in (request for request in self.requests if request[1]):
             for waiter in waiters:
-                sources = json.loads(self.table[f"run#{waiter['run']['S']}|s#{waiter['position']['S']}"]["sources"])
+                sources = json.loads(self.born[f"run#{waiter['run']['S']}|s#{waiter['position']['S']}"].new["sources"])
                 conditions = next(each for name, each in sources if name == waiter["name"]["S"])
                 matched = all(payload[path[0]] == json.loads(value) for path, value in conditions)
                 require(matched, promise, "an emit read a waiter that it doesn't match")

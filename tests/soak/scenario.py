@@ -13,6 +13,7 @@ SLOW_TO_RECOVER = ("crash_before", "crash_after", "freeze", "late_write", "lost_
 class Scenario:
     faults: Faults
     producers: list[list[dict]]
+    is_async: bool = False
 
     @property
     def is_prompt(self):
@@ -29,7 +30,7 @@ def generate(seed):
     if chance.random() < 0.35:
         rates |= dict.fromkeys(SLOW_TO_RECOVER, 0)
     names = NAMES[: chance.choice([1, 1, 2])]
-    maker = Maker(chance, names)
+    maker = Maker(chance, names, is_async=seed % 3 == 1)
     producers = [
         [maker.start(), *(maker.action() for _ in range(chance.randint(1, 4)))] for _ in range(chance.randint(1, 2))
     ]
@@ -39,13 +40,14 @@ def generate(seed):
         # Its waits take hundreds of requests to arm. At the usual rates every worker would die first, and the run
         # would rightly fail as stalled.
         rates |= {name: rates[name] / 10 for name in ("crash_before", "crash_after", "freeze")}
-    return Scenario(Faults(**rates | {"seed": seed}), producers)
+    return Scenario(Faults(**rates | {"seed": seed}), producers, maker.is_async)
 
 
 @dataclass
 class Maker:
     chance: random.Random
     names: list[str]
+    is_async: bool
 
     def pick(self, **weights):
         return getattr(self, self.chance.choices(list(weights), list(weights.values()))[0])
@@ -61,8 +63,10 @@ class Maker:
         return {"do": "emit", "name": self.chance.choice(self.names), "keyed": self.chance.random() < 0.6, **fields}
 
     def start(self):
-        how = self.chance.choice(["plain", "plain", "plain", "on", "on", "picky", "stoppable", "skip", "replace"])
-        return {"do": "start", "how": how, "n": self.chance.randrange(4), "program": self.program(0)}
+        how = self.chance.choice(
+            ["plain", "plain", "plain", "on", "on", "picky", "stoppable", "skip", "replace", "timed"]
+        )
+        return {"do": "start", "how": how, "n": self.chance.randrange(4), "program": self.chain(0)}
 
     def crowd(self):
         """More waiters than a transaction holds, and events for them."""
@@ -84,6 +88,13 @@ class Maker:
     def retry(self):
         return {"do": "retry"}
 
+    def chain(self, depth):
+        """A run's whole program, which may end by continuing as another."""
+        program = self.program(depth)
+        return (
+            [*program, {"do": "continue", "program": self.chain(depth + 1)}] if self.chance.random() < 0.12 else program
+        )
+
     def program(self, depth):
         nested = 2 if depth < 2 else 0
         weights = {
@@ -95,9 +106,15 @@ class Maker:
             "all": 2 * nested,
             "invoke": nested,
             "boom": 0.5,
+            "race": 1.5 * nested,
+            "gather": nested * self.is_async,
+            "ask": 2,
+            "progress": 0.5,
         }
         makers = [self.pick(**weights) for _ in range(self.chance.randint(1, 3 - min(depth, 1)))]
-        return [make(depth + 1) if make in (self.all, self.invoke) else make() for make in makers]
+        return [
+            make(depth + 1) if make in (self.all, self.race, self.gather, self.invoke) else make() for make in makers
+        ]
 
     def wait(self):
         chance = self.chance
@@ -115,7 +132,24 @@ class Maker:
         }
 
     def run(self):
-        return {"do": "run", "failures": self.chance.choice([0, 0, 0, 1, 2])}
+        options = [name for name in ("at_most_once", "timeout", "raises", "declared") if self.chance.random() < 0.15]
+        options += ["undo"] * (self.chance.random() < 0.5)
+        return {"do": "run", "failures": self.chance.choice([0, 0, 0, 1, 2]), "options": options}
+
+    def ask(self):
+        chance = self.chance
+        replies = [chance.choice(["answer", "answer", "error", "heartbeat"]) for _ in range(chance.randint(0, 2))]
+        timeout = chance.choice([0, 5, 30, 3600])
+        return {
+            "do": "ask",
+            "timeout": timeout,
+            "heartbeat": chance.choice([None, None, 20]),
+            "typed": chance.random() < 0.3,
+            "replies": [(reply, chance.choice([0, 0, 1, 15, timeout])) for reply in replies],
+        }
+
+    def progress(self):
+        return {"do": "progress"}
 
     def boom(self):
         return {"do": "boom"}
@@ -124,7 +158,21 @@ class Maker:
         return {"do": "sleep", "seconds": self.chance.choice([1, 5, 70, 1000])}
 
     def all(self, depth):
-        return {"do": "all", "branches": [self.program(depth) for _ in range(2)], "limit": self.chance.choice([1, 32])}
+        options = self.chance.choice([{}, {}, {}, {"concurrency": 1}, {"fail_fast": True}])
+        return {"do": "all", "branches": self.branches(depth), "limit": self.chance.choice([1, 32]), "options": options}
+
+    def race(self, depth):
+        return {"do": "race", "branches": self.branches(depth)}
+
+    def gather(self, depth):
+        return {
+            "do": "gather",
+            "branches": self.branches(depth),
+            "how": self.chance.choice(["gather", "group", "first"]),
+        }
+
+    def branches(self, depth):
+        return [self.program(depth) for _ in range(2)]
 
     def invoke(self, depth):
-        return {"do": "invoke", "program": self.program(depth)}
+        return {"do": "invoke", "program": self.chain(depth)}

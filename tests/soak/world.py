@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import partial
 
-import boto3
-from botocore.config import Config
+from crux_cloud import App, CruxError, RunError, SignalError
+from tests.soak.interpreter import Interpreter, accepted, payload_of
 
-from crux_cloud import App, CruxError, NonRetryableError, RunError, TransitionError
+TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass
@@ -17,23 +17,6 @@ class Commit:
     at: datetime
     old: dict
     new: dict
-
-
-@dataclass
-class Reached:
-    """A wait, as a body met it."""
-
-    spec: dict
-    start: datetime
-    had: frozenset
-
-
-@dataclass
-class Execution:
-    run: str
-    branch: str
-    name: str
-    invoked_in_turn: int
 
 
 @dataclass
@@ -47,6 +30,10 @@ class Notes:
     began: dict = field(default_factory=dict)
     started: dict = field(default_factory=lambda: defaultdict(set))
     sent: list = field(default_factory=list)
+    undone: list = field(default_factory=list)
+    runs: dict = field(default_factory=dict)
+    asked: dict = field(default_factory=dict)
+    answers: dict = field(default_factory=lambda: defaultdict(dict))
     cancel_asked: set = field(default_factory=set)
 
 
@@ -54,17 +41,8 @@ def flat(item):
     return {name: next(iter(value.values())) for name, value in (item or {}).items()}
 
 
-def payload_of(action, producer, number):
-    fields = {"key": action["key"], "n": action["n"], "even": action["n"] % 2 == 0}
-    return {"producer": producer, "number": number, "uid": f"{producer}/{number}", **fields}
-
-
-def accepted(payload):
-    return payload["n"] > 0
-
-
 class World:
-    def __init__(self):
+    def __init__(self, is_async=False):
         self.notes = Notes()
         self.app = app = App("soak")
         self.cloud = None
@@ -74,20 +52,17 @@ class World:
         self.mended = set()
         self.emitting = {}
 
-        def by_input(step, program):
-            return self.perform(step, program, "", set())
-
-        def by_event(step, event):
-            return by_input(step, event.payload["program"])
+        body = Interpreter(self, is_async).body()
 
         self.workflows = {
-            "plain": app.workflow("plain")(by_input),
-            "stoppable": app.workflow("stoppable", cancel_on=lambda _: self.signals["stop"])(by_input),
-            "skip": app.workflow("skip", key=lambda _: "k")(by_input),
-            "replace": app.workflow("replace", key=lambda _: "k", on_conflict="replace")(by_input),
+            "plain": app.workflow("plain")(body),
+            "stoppable": app.workflow("stoppable", cancel_on=lambda _: self.signals["stop"])(body),
+            "skip": app.workflow("skip", key=lambda _: "k")(body),
+            "replace": app.workflow("replace", key=lambda _: "k", on_conflict="replace")(body),
+            "timed": app.workflow("timed", timeout=TIMEOUT)(body),
         }
-        app.workflow("on", on="on")(by_event)
-        app.workflow("picky", on=self.signals["picky"].when(accepted))(by_event)
+        app.workflow("on", on="on")(body)
+        app.workflow("picky", on=self.signals["picky"].when(accepted))(body)
 
     def play(self, cloud, scenario):
         self.cloud, self.scheduler = cloud, cloud._simulator.scheduler
@@ -151,80 +126,18 @@ class World:
                     app.runs.retry(latest)
                 except RunError as refusal:
                     assert refusal.code == "not_retryable"
+            case "reply":
+                self.reply(action, uid)
 
-    def perform(self, step, program, branch, had):
-        return [self.perform_one(step, action, branch, f"s{number}", had) for number, action in enumerate(program)]
-
-    def perform_one(self, step, action, branch, name, had):
-        where = (step.run_id, branch, name)
-        match action["do"]:
-            case "run" | "boom":
-                result = step.run(name, self.execute, where, action)
-            case "sleep":
-                result = step.sleep(name, action["seconds"])
-            case "emit":
-                result = step.emit(
-                    name, action["name"], payload_of(action, f"{step.run_id}:{branch}", int(name[1:]))
-                ).id
-            case "send":
-                try:
-                    result = step.send(name, self.machine, "1", "FLIP").event_id
-                except TransitionError as error:
-                    raise AssertionError("the machine always takes FLIP") from error
-            case "invoke":
-                try:
-                    result = step.invoke(name, self.workflows["plain"], action["program"])
-                except RunError as error:
-                    result = error.code
-            case "all":
-                own = [set(had) for _ in action["branches"]]
-                prefix = f"{branch}." if branch else ""
-
-                def follow(number, step):
-                    own[number] = set(had)  # A branch may be replayed twice in one replay.
-                    return self.perform(step, action["branches"][number], f"{prefix}{name}[{number}]", own[number])
-
-                result = step.all(name, [partial(follow, number) for number in range(len(own))], limit=action["limit"])
-                had.update(*own)
-            case "wait":
-                result = [self.wait(step, action, branch, f"{name}-{turn}", had) for turn in range(action["times"])]
-        self.notes.seen[where].add(repr(result))
-        return result
-
-    def execute(self, where, action):
-        self.notes.executions.append(Execution(*where, self.scheduler.current.invocation.began))
-        self.tries[where] += 1
-        if action["do"] == "boom" and where[0] not in self.mended:
-            raise NonRetryableError("boom")
-        if self.tries[where] <= action.get("failures", 0):
-            raise ValueError("try again")
-        # A read of its own that needn't be consistent, as users' steps make.
-        boto3_client().get_item(TableName=self.cloud.table_name, Key={"pk": {"S": "row"}, "sk": {"S": "p0/1"}})
-        return len(self.notes.executions)
-
-    def wait(self, step, spec, branch, name, had):
-        since = {
-            None: lambda: None,
-            "now": lambda: step.now(f"{name}-since"),
-            "past": lambda: step.started_at - timedelta(hours=1),
-        }[spec["since"]]()
-        sources = [self.signals[each].when(accepted) if spec["predicate"] else each for each in spec["names"]]
-        where = (step.run_id, branch, name)
-        if where not in self.notes.waits and name.endswith("-0"):
-            pause = {"do": "pause", "seconds": spec["ambush_at_deadline"] and (spec["timeout"] or 0)}
-            actions = [pause] * bool(pause["seconds"]) + spec["ambush"]
-            self.cloud.spawn(partial(self.produce, f"ambush{len(self.notes.waits)}", actions, [0]))
-        start = since or step.started_at
-        start -= timedelta(microseconds=start.microsecond % 1000)  # Events are stamped in whole milliseconds.
-        self.notes.waits[where] = Reached(spec, start, frozenset(had))
-        event = step.wait_for_event(name, sources, match=spec["match"], timeout=spec["timeout"], since=since)
-        self.notes.seen[where].add(repr(event and event.id))
-        self.notes.resumed.setdefault(where, self.cloud.now)
-        had.update([event.id] if event else [])
-        return event and event.id
-
-
-@cache
-def boto3_client():
-    """One for the process: making it takes longer than most steps."""
-    return boto3.client("dynamodb", config=Config(retries={"mode": "legacy", "max_attempts": 50}))
+    def reply(self, action, uid):
+        token = action["token"]
+        try:
+            if action["how"] == "heartbeat":
+                self.app.heartbeat(token)
+                return
+            self.app.answer(token, uid) if action["how"] == "answer" else self.app.answer(token, error=uid)
+        except SignalError as refusal:
+            if refusal.code not in ("idempotency_conflict", "run_ended"):
+                raise
+        else:
+            self.notes.answers[action["where"]].setdefault(uid, self.cloud.now)

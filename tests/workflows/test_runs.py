@@ -108,7 +108,8 @@ def test_bad_arguments_are_refused(app, cloud):
 
 
 def test_bad_declarations_are_refused(app):
-    async def coroutine(step, _): ...
+    async def generator(step, _):
+        yield
 
     app.workflow("w")(lambda step, _: None)
     for name, options, fn, cause in [
@@ -117,7 +118,7 @@ def test_bad_declarations_are_refused(app):
         ("x", {"retries": "2"}, lambda step, _: None, "retries"),
         ("x", {"on": []}, lambda step, _: None, "empty"),
         ("x", {}, lambda step: None, r"\(step, input\)"),
-        ("x", {}, coroutine, "plain function"),
+        ("x", {}, generator, "generator"),
     ]:
         with pytest.raises(ConfigError, match=cause):
             app.workflow(name, **options)(fn)

@@ -143,7 +143,6 @@ def test_no_handler_or_finally_gets_past_a_suspension(app, cloud):
 @pytest.mark.parametrize(
     ("body", "code"),
     [
-        (lambda step, _: [step.run("same", int), step.run("same", int)], "duplicate_step"),
         (lambda step, _: step.run("", int), "invalid_name"),
         (lambda step, _: step.run("outer", lambda: step.run("inner", int)), "nested_step"),
         (lambda step, _: step.run("s", 5), "invalid_config"),

@@ -1,26 +1,38 @@
 """One file for each primitive of `Step`. Each decides what its step needs next, as `needs.py` describes."""
 
-from .all import BRANCH, MAX_BRANCHES, check_group, plan_all
+from .all import plan_all
+from .continue_as_new import plan_continue
 from .emit import plan_emit, plan_send, read_transition
+from .groups import MAX_BRANCHES, MAX_NESTING, Group, check_group, plan_cancel
 from .invoke import plan_invoke
 from .now import moment_of, plan_now
+from .progress import plan_progress
+from .question import Question, plan_answer, plan_question
+from .race import plan_race
 from .run import plan_run
 from .sleep import plan_sleep
-from .wait import EventWait, window_start
+from .wait import EventWait
 
 __all__ = [
-    "BRANCH",
     "MAX_BRANCHES",
+    "MAX_NESTING",
     "EventWait",
+    "Group",
+    "Question",
     "check_group",
     "moment_of",
     "plan_all",
+    "plan_answer",
+    "plan_cancel",
+    "plan_continue",
     "plan_emit",
     "plan_invoke",
     "plan_now",
+    "plan_progress",
+    "plan_question",
+    "plan_race",
     "plan_run",
     "plan_send",
     "plan_sleep",
     "read_transition",
-    "window_start",
 ]

@@ -1,130 +1,121 @@
-"""`step.all`: branches that run side by side, each with its own steps."""
+"""`step.all`: branches that run side by side, each to its end."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Sequence
+import contextlib
+from collections import deque
+from functools import partial
 from typing import Any
 
-from crux_cloud._errors import ConfigError
-from crux_cloud._store import StepRecord
-from crux_cloud._user_code import check_function
-from crux_cloud._workflows.branch import Branch, Raised, Returned
-from crux_cloud._workflows.failures import blame, trace_back, write_failure
-from crux_cloud._workflows.journal import branch_below, branch_number
-from crux_cloud._workflows.needs import Begin, Follow, Plan, Save
+from crux_cloud._workflows.branch import Raised, Returned
+from crux_cloud._workflows.journal import branch_number
+from crux_cloud._workflows.needs import Plan
+from crux_cloud._workflows.standings import Gate
 from crux_cloud._workflows.unwinding import HasWork, Restart, Suspend, Unwind
 
-MAX_BRANCHES = 1000
-MAX_NESTING = 16
-BRANCH = "A branch of step.all"
-
-Body = Callable[[Branch], Any]
-Ending = Returned | Raised | Unwind
-
-
-def check_group(branch: Branch, bodies: Sequence[object], limit: object) -> None:
-    for body in bodies:
-        check_function(body, BRANCH, may_be_async=False)
-    if type(limit) is not int or limit < 1:
-        raise ConfigError(f"The limit of step.all must be a whole number, 1 or more, not {limit!r}.")
-    nesting = branch.path.count(".") // 2
-    if len(bodies) > MAX_BRANCHES or nesting >= MAX_NESTING:
-        raise ConfigError(
-            f"step.all takes {MAX_BRANCHES:,} branches and nests {MAX_NESTING} deep at most. Work in batches.",
-            code="too_many_branches",
-        )
+from .groups import Ending, Group
 
 
 def plan_all(
-    parent: Branch, name: str, bodies: Sequence[Body], limit: int, *, return_exceptions: bool
-) -> Plan[Returned | Raised]:
-    """A branch's exception is returned, and not raised, so that it can't pass for a fault of the engine's."""
-    record = parent.reach(name, "all")
-    is_new = not record.is_stored
-    if is_new:
-        yield Begin()
-        record = yield Save(record.revised(branches=len(bodies)))
-    if record.branches != len(bodies):
-        parent.code_changed(name, f"step {name!r} has {len(bodies)} branches, but was recorded with {record.branches}")
-
-    group = _Group(parent, record, bodies)
-    endings = yield from group.follow(limit, is_new=is_new)
-    ended = [ending for ending in endings if not isinstance(ending, Unwind)]
-    if len(ended) < len(endings):
+    group: Group, name: str, limit: int, concurrency: int | None, *, return_exceptions: bool, fail_fast: bool
+) -> Plan[list[Any] | Raised]:
+    is_new = yield from group.open(name, "all")
+    if group.record.winner is not None:  # Its failure stopped the others. A retry takes that back.
+        ending = yield from group.follow_the_winner(group.record.winner)
+        if isinstance(ending, Returned):
+            group.parent.code_changed(name, f"the branch whose failure ended {name!r} no longer fails")
+        return (yield from group.fail([ending.error]))
+    schedule = _Schedule(group, limit, fail_fast=fail_fast)
+    endings = yield from schedule.follow(concurrency, is_new=is_new)
+    if schedule.failures and not group.record.finished:
+        number, error = schedule.failures[0]
+        yield from group.decide(number)
+        return (yield from group.fail([error]))
+    ended = [ending for _, ending in sorted(endings.items()) if not isinstance(ending, Unwind)]
+    if len(ended) < len(group.numbers):
         raise Suspend
-    for branch in group.branches.values():
-        parent.received.update(branch.received.maps[0])
+    for number in group.numbers:
+        group.parent.join(group.branches[number])
     errors = [ending.error for ending in ended if isinstance(ending, Raised)]
     if errors and not return_exceptions:
-        return (yield from _fail(record, errors))
-    if not record.finished:
-        yield Begin()
-        yield Save(record.revised(status="completed"))
-    return Returned([ending.error if isinstance(ending, Raised) else ending.value for ending in ended])
+        return (yield from group.fail(errors))
+    yield from group.complete()
+    return [ending.error if isinstance(ending, Raised) else ending.value for ending in ended]
 
 
-def _fail(record: StepRecord, errors: list[Exception]) -> Plan[Raised]:
-    traced = [trace_back(error, f"A branch of {record.name!r} failed") for error in errors]
-    position, failure = traced[0]
-    if not record.finished:
-        yield Begin()
-        culprits = json.dumps([at for at, _ in traced if at and at.startswith(f"{record.position}.")])
-        yield Save(record.revised(status="failed", result=culprits, error=write_failure(failure)))
-    blame(errors[0], position or record.position, failure)
-    return Raised(errors[0])
-
-
-class _Group:
+class _Schedule:
     """Every branch is checked against the journal before any does work, so that changed code is noticed first.
 
-    No branch's code may run twice in one execution of the body, since it may change what it shares with the body. So
-    if the check finds work, the body is restarted, and then the branches that can move get a thread each.
+    No branch's code may run twice in one call of the body, since it may change what it shares with the body. So if
+    the check finds work, the body is restarted, and then the branches that can move get a thread each.
     """
 
-    def __init__(self, parent: Branch, record: StepRecord, bodies: Sequence[Body]) -> None:
-        self.branches: dict[int, Branch] = {}
-        self._parent = parent
-        self._replay = parent.replay
-        self._record = record
-        self._bodies = bodies
+    def __init__(self, group: Group, limit: int, *, fail_fast: bool) -> None:
+        self.failures: list[tuple[int, Exception]] = []
+        """With `fail_fast`, in the order of their coming."""
+        self._group = group
+        self._parent = group.parent
+        self._replay = group.parent.replay
+        self._position = group.record.position
+        self._limit = limit
+        self._gate = Gate(lambda _: not self.failures) if fail_fast else None
 
-    def follow(self, limit: int, *, is_new: bool) -> Plan[list[Ending]]:
-        numbers = set(range(len(self._bodies)))
-        moving = numbers if is_new else self._expected_to_move()
-        endings = yield from self._follow(numbers - moving, only_checking=True)
+    def follow(self, concurrency: int | None, *, is_new: bool) -> Plan[dict[int, Ending]]:
+        group, journal = self._group, self._parent.lease.journal
+        is_limited = concurrency is not None and not group.record.finished
+        begun = {number for number in group.numbers if not is_limited or journal.has_steps_under(group.path(number))}
+        moving = begun if is_new else self._expected_to_move() & begun
+        endings = yield from self._check(begun - moving)
         if unexpected := {number for number, ending in endings.items() if isinstance(ending, HasWork)}:
             yield from self._make_way_for(unexpected, moving)
-        self._replay.moving[self._record.position] = moving  # A group inside one of them may yet restart the body.
-        endings |= yield from self._follow(moving, only_checking=False, limit=limit)
-        return [endings[number] for number in sorted(numbers)]
+        self._replay.moving[self._position] = moving  # A group inside one of them may yet restart the body.
+        endings |= yield from group.follow(moving, partial(self._follow_one, only_checking=False), self._limit)
+        while concurrency and len(endings) < len(group.numbers) and not self.failures:
+            free = concurrency - sum(isinstance(ending, Unwind) for ending in endings.values())
+            if free <= 0:
+                break
+            endings |= yield from self._begin([number for number in group.numbers if number not in endings], free)
+        return endings
+
+    def _follow_one(self, number: int, *, only_checking: bool) -> Ending:
+        ending = self._group.follow_one(number, only_checking=only_checking, gate=self._gate)
+        if self._gate and isinstance(ending, Raised):
+            self.failures.append((number, ending.error))
+        return ending
+
+    def _check(self, numbers: set[int]) -> Plan[dict[int, Ending]]:
+        return self._group.follow(numbers, partial(self._follow_one, only_checking=True))
+
+    def _begin(self, numbers: list[int], free: int) -> Plan[dict[int, Ending]]:
+        """Begin branches in order while there is room. One that ends gives its place to the next."""
+        waiting, endings = deque(numbers), dict[int, Ending]()
+
+        def fill_one_place(_place: int) -> None:
+            with contextlib.suppress(IndexError):
+                while not self.failures:
+                    number = waiting.popleft()
+                    endings[number] = self._follow_one(number, only_checking=self._parent.only_checking)
+                    if isinstance(endings[number], Unwind):
+                        return
+
+        yield from self._group.follow(range(min(free, len(numbers))), fill_one_place, self._limit)
+        if any(isinstance(ending, HasWork) for ending in endings.values()):
+            raise HasWork
+        return endings
 
     def _expected_to_move(self) -> set[int]:
-        position = self._record.position
         if self._parent.only_checking:
             return set()
         if self._replay.was_restarted:
-            return self._replay.moving.get(position, set())
+            return self._replay.moving.get(self._position, set())
         # A single branch needs no check beforehand: it goes last, and meets a change before it does anything.
-        woken = {branch_number(position, each) for each in self._parent.lease.woken_within(position)}
+        woken = {branch_number(self._position, each) for each in self._parent.lease.woken_within(self._position)}
         return woken if len(woken) == 1 else set()
 
     def _make_way_for(self, unexpected: set[int], expected: set[int]) -> Plan[None]:
         if self._replay.was_restarted and not self._parent.only_checking:
             self._replay.has_work_left = True  # A timer has just come due. Restarting for each could never end.
             return
-        yield from self._follow(expected, only_checking=True)
-        self._replay.moving[self._record.position] = expected | unexpected
+        yield from self._check(expected)
+        self._replay.moving[self._position] = expected | unexpected
         raise HasWork if self._parent.only_checking else Restart
-
-    def _follow(self, numbers: set[int], *, only_checking: bool, limit: int = 1) -> Plan[dict[int, Ending]]:
-        order, record = sorted(numbers), self._record
-        for number in order:
-            path = branch_below(record.position, number)
-            self.branches[number] = Branch(
-                self._replay, path, self._parent, only_checking=only_checking, has_ended=record.finished
-            )
-        endings = yield Follow([(self.branches[number], self._bodies[number]) for number in order], limit)
-        if self._replay.halted:
-            raise self._replay.halted
-        return dict(zip(order, endings, strict=True))

@@ -51,7 +51,7 @@ def _once(
     record = branch.reach(name, method)
 
     def completed(result: str) -> StepRecord:
-        return record.revised(status="completed", result=result, attempts=record.attempts + 1)
+        return branch.in_order(record.revised(status="completed", result=result, attempts=record.attempts + 1))
 
     while not record.finished:
         yield Begin(has_effects=True)

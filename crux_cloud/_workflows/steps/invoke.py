@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -27,6 +28,7 @@ def plan_invoke(branch: Branch, bus: Bus, name: str, child: Definition, given: A
             record = yield from _ask(branch, record, record.child)
         else:  # The child's end wakes this step in the same transaction, so until then there is nothing to ask.
             yield Pause(record, until_woken=True)
+    branch.woke(record.after)
     return (yield from recorded_result(branch, record, child.output_type))
 
 
@@ -38,7 +40,11 @@ def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition,
         yield StoreWork(partial(check_depth, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))
     except SignalError as error:
         return cast(StepRecord, (yield Save(refused(record, error))))
-    child: NewRun = yield StoreWork(partial(new_run, store, definition, lease.origin, input_text=text, parent=record))
+    child: NewRun = yield StoreWork(
+        partial(
+            new_run, store, definition, lease.origin, input_text=text, parent=record, window_from=branch.standing.woken
+        )
+    )
     # The lease is checked so that a run which has just been cancelled can't leave a child behind.
     along = [*child.writes, store.runs.holds(lease.run)]
     stored: StepRecord = yield Save(record.revised(status="waiting", child=child.record.id), along)
@@ -53,10 +59,14 @@ def _ask(branch: Branch, record: StepRecord, child_id: str) -> Plan[StepRecord]:
     branch.lease.handled(record.position)
     if child.live:
         return record
+    if child.continued_as:
+        followed: StepRecord = yield Save(record.revised(child=child.continued_as))
+        branch.lease.mark_woken(record.position)  # The successor may have ended already.
+        return followed
     observe_id(child.ended)
     if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
         output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
         ended = record.revised(status="completed", result=(yield Keep(output)))
     else:
         ended = refused(record, error_for(child))
-    return cast(StepRecord, (yield Save(ended)))
+    return cast(StepRecord, (yield Save(replace(ended, after=child.ended or ""))))

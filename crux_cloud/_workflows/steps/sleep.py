@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crux_cloud._util import now_millis
+from crux_cloud._util import id_bound, now_millis
 from crux_cloud._workflows.branch import Branch
 from crux_cloud._workflows.needs import Begin, Pause, Plan, Save
 
@@ -16,3 +16,5 @@ def plan_sleep(branch: Branch, name: str, wake_at: int) -> Plan[None]:
         is_over = record.is_stored or wake_at <= now_millis()
         changes = {"status": "completed"} if is_over else {"status": "waiting", "wake_at": wake_at}
         record = yield Save(record.revised(**changes))
+    if record.wake_at is not None:
+        branch.woke(id_bound(record.wake_at))

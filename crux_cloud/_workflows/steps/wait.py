@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 from crux_cloud._codec import Match
@@ -21,13 +21,18 @@ from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWor
 
 MAX_SOURCES = 20
 _READ_AHEAD = 50
+_AMBIGUOUS = (
+    "The wait {second!r} is for the same events as the wait {first!r}, with a step between them, so an event from "
+    "before that step might or might not count. Give both one name, to take every event in order; or give "
+    "{second!r} since=, to say from when; or ask with step.question. Then retry the run."
+)
 
 
 def window_start(replay: Replay, since: object) -> str:
     """The id after which the wait's window opens."""
     run = replay.lease.run
     if since is None:
-        return run.event or run.id
+        return run.window_start
     if isinstance(since, Event):
         return since.id
     whole_millisecond = id_bound(from_datetime(since, "since, unless it is an Event,"))
@@ -62,9 +67,13 @@ class EventWait:
     def _channels(self) -> list[tuple[str, Match]]:
         return list(dict.fromkeys((selector.pattern.text, selector.match) for selector in self._selectors))
 
-    def plan(self, name: str, after: str, timeout: int | None) -> Plan[Event[Any] | None]:
-        branch = self._branch
+    def plan(self, name: str, since: object, timeout: int | None) -> Plan[Event[Any] | None]:
+        branch, after = self._branch, window_start(self._branch.replay, since)
         record = branch.reach(name, self._method)
+        channels = record.read_sources() if record.finished else self._channels
+        rival = branch.inbox.note_wait(name, channels, branch.steps_reached, has_predicate=self._has_predicate)
+        if rival and since is None and not record.is_stored:
+            branch.abort("ambiguous_wait", _AMBIGUOUS.format(first=rival, second=name), record.name)
         if not record.is_stored:  # The window is fixed when the wait is first reached.
             record = replace(record, after=after, wake_at=None if timeout is None else record.started_at + timeout)
         try:
@@ -72,10 +81,14 @@ class EventWait:
                 record = yield from self._advance(record)
             if not self._has_predicate:
                 until = time_of(record.event) if record.event else record.wake_at or 0
-                branch.waited_until[record.sources, record.after] = until
+                branch.inbox.waited_until[record.sources, record.after] = until
             if record.event is None:
+                had_to_wait = record.wake_at is not None and record.wake_at > record.started_at
+                branch.woke(id_bound(record.wake_at or 0) if had_to_wait else "")
                 return None
-            branch.received[record.event] = None
+            is_in_order = not self._has_predicate and record.after == branch.lease.run.window_start
+            branch.inbox.events[record.event] = (record.sources or "") if is_in_order else ""
+            branch.woke(record.event)
             observe_id(record.event)  # What the run does next comes after it, even if this clock is behind.
             return as_seen_by(self._unnarrowed, (yield StoreWork(partial(self._event_of, record))))
         except (SignalError, ConfigError) as error:
@@ -92,7 +105,7 @@ class EventWait:
             yield Pause(record, until_woken=True)
         yield Begin()
         # Everything that had committed by an earlier wait's end has been received, and needn't be read again.
-        all_received_until = branch.waited_until.get((sources, record.after), 0) - COMMIT_WINDOW
+        all_received_until = branch.inbox.waited_until.get((sources, record.after), 0) - COMMIT_WINDOW
         cursor = max(record.after, id_bound(all_received_until), record.cursor if is_armed_as_asked else "")
         if is_past_deadline and Safeguard.SCAN_BEFORE_TIMEOUT in SWITCHED_OFF:
             found: EventRecord | Scan = Scan(cursor, seen={})
@@ -120,11 +133,13 @@ class EventWait:
         branch, events = self._branch, self._store.events
         end, is_short_of_time = window_end(record.wake_at), branch.lease.is_short_of_time
         # What one scan finds serves the next waits too. A predicate's rejections hold for its own wait alone.
-        backlog = deque[str]() if self._has_predicate else branch.backlogs.setdefault((sources, record.after), deque())
+        backlog = (
+            deque[str]() if self._has_predicate else branch.inbox.backlogs.setdefault((sources, record.after), deque())
+        )
         rejected: set[str] = set()
 
         def passed_over(event_id: str) -> bool:
-            return event_id in branch.received or event_id in rejected
+            return event_id in branch.inbox.events or event_id in rejected
 
         while True:
             while backlog and (end is None or backlog[0] < end):
@@ -132,7 +147,7 @@ class EventWait:
                 if passed_over(event_id):
                     continue
                 event = events.find(event_id, (backlog[at] for at in range(min(len(backlog), _READ_AHEAD))))
-                if event and (not self._has_predicate or wanted(self._selectors, events.open(event))):
+                if event and self._takes(event):
                     return event
                 rejected.add(event_id)
                 cursor = max(cursor, id_bound(time_of(event_id) - COMMIT_WINDOW))
@@ -143,6 +158,12 @@ class EventWait:
                 return found
             backlog.clear()
             backlog.extend(found.events)
+
+    def _takes(self, event: EventRecord) -> bool:
+        events, inheritance = self._store.events, self._branch.inbox.inheritance
+        if inheritance and inheritance.covers(event, cache(partial(events.payload, event))):
+            return False
+        return not self._has_predicate or wanted(self._selectors, events.open(event))
 
     def _arm(self, old: StepRecord, record: StepRecord, found: Scan) -> None:
         lease, channels = self._branch.lease, self._store.channels
@@ -175,7 +196,8 @@ class EventWait:
         on_channel = (each for each in self._selectors if (each.pattern.text, each.match) == (name, match))
         if self._method == "cancel_on" or all(selector.predicate for selector in on_channel):
             return Role.UNDECIDED
-        return Role.ONLY if len(self._channels) == 1 else Role.ONE_OF_SEVERAL
+        # An emit can't tell where the wait's end comes among those of other tasks.
+        return Role.ONLY if len(self._channels) == 1 and not self._branch.is_ordered else Role.ONE_OF_SEVERAL
 
     def _event_of(self, record: StepRecord) -> Event[Any]:
         events = self._store.events

@@ -1,0 +1,90 @@
+"""`AsyncClient`: each call of a `Client`, made on a thread. asyncio is imported on first use, for the cold start."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any, ParamSpec, TypeVar
+
+from crux_cloud._errors import RunError
+from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
+from crux_cloud._util import SECOND, Backoff, Duration, to_millis
+
+from .client import Client, RemoteRuns
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
+
+
+class AsyncClient:
+    """`Client` for an event loop, which it never blocks. A call that is cancelled may still take effect."""
+
+    def __init__(self, *, stack: str | None = None, url: str | None = None, api_key: str | None = None) -> None:
+        self._client = Client(stack=stack, url=url, api_key=api_key)
+        self.runs = AsyncRemoteRuns(self._client.runs)
+
+    async def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
+        return await _on_thread(self._client.emit, name, payload, idempotency_key=idempotency_key)
+
+    async def trigger(
+        self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
+    ) -> Run:
+        return await _on_thread(self._client.trigger, workflow, input, idempotency_key=idempotency_key, delay=delay)
+
+    async def send(self, machine: str, id: str, event: str, *, idempotency_key: str | None = None) -> Transition:
+        return await _on_thread(self._client.send, machine, id, event, idempotency_key=idempotency_key)
+
+    async def create(self, machine: str, id: str) -> str:
+        """Create `id` unless it exists, and return its state."""
+        return await _on_thread(self._client.create, machine, id)
+
+    async def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
+        """Answer a question. The token is the only credential."""
+        return await _on_thread(self._client.answer, token, value, error=error)
+
+    async def heartbeat(self, token: str) -> None:
+        """Say that the work which will answer a question is still going on."""
+        await _on_thread(self._client.heartbeat, token)
+
+
+class AsyncRemoteRuns:
+    def __init__(self, runs: RemoteRuns) -> None:
+        self._runs = runs
+
+    async def get(self, id: str, *, steps: bool = True) -> Run | None:
+        return await _on_thread(self._runs.get, id, steps=steps)
+
+    async def list(self, workflow: str | None = None, status: str | None = None) -> AsyncIterator[Run]:
+        runs = self._runs.list(workflow, status)
+        while run := await _on_thread(lambda: next(runs, None)):
+            yield run
+
+    async def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
+        """It holds no thread between polls, and cancelling it ends them."""
+        import asyncio
+
+        give_up = float("inf") if timeout is None else time.monotonic() + to_millis(timeout) / 1000
+        polls = 0
+        while True:
+            try:
+                return await _on_thread(self._runs.wait, id, 0)
+            except RunError as error:
+                if error.code != "timeout" or time.monotonic() >= give_up:
+                    raise
+                id = error.run_id or id  # The latest successor, so that no poll walks the chain again.
+            polls += 1
+            await asyncio.sleep(min(_BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()))
+
+    async def cancel(self, id: str) -> int:
+        return await _on_thread(self._runs.cancel, id)
+
+    async def retry(self, id: str) -> Run:
+        return await _on_thread(self._runs.retry, id)
+
+
+async def _on_thread(fn: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    import asyncio
+
+    return await asyncio.to_thread(fn, *args, **kwargs)

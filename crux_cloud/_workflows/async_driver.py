@@ -1,0 +1,297 @@
+"""The driver for an async body. Each of its tasks is a branch, numbered in the order of its creation.
+
+The tasks run until all are waiting for steps. Steps that have ended are then handed back one at a time, in the order
+that their records give, so that all which depends on that order is the same on every replay. Only when none is left do
+the others do their work, side by side.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import heapq
+import inspect
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from functools import partial
+from itertools import count
+from typing import Any, NoReturn
+
+from crux_cloud._events import Bus
+from crux_cloud._store import StepRecord
+from crux_cloud._user_code import Interruption
+from crux_cloud._util import in_parallel
+
+from .body_loop import BodyLoop, BodyTask
+from .branch import Branch, Raised, Returned
+from .driver import drive, meet_needs, result_of
+from .journal import task_below
+from .needs import Begin, Follow, Need, Plan, Save
+from .steps import MAX_NESTING, plan_cancel
+from .unwinding import Continue, HasWork, Suspend, Unwind
+
+_AT_ONCE = 32
+# Code that swallows an unwinding gets it again at its next await.
+_MOST_THROWS = 1000
+MAX_TASKS = 50_000
+
+
+class _Taking:
+    """One step, which a task awaits."""
+
+    def __init__(self, branch: Branch, plan_for: Callable[[Branch], Plan[Any]], future: asyncio.Future[Any]) -> None:
+        self.branch = branch
+        self.plan_for = plan_for
+        self.future = future
+        self.plan: Plan[Any] | None = None
+        self.need: Need | None = None
+        """The first that takes work."""
+        self.record: StepRecord | None = None
+
+
+class AsyncDriver:
+    def __init__(self, root: Branch, bus: Bus) -> None:
+        self._root = root
+        self._bus = bus
+        self._replay = root.replay
+        self._loop = BodyLoop(partial(root.abort, "not_durable"), self._adopt)  # type: ignore[abstract]
+        self._branches: dict[Any, Branch] = {}
+        """By task, until it ends."""
+        self._tasks_started: Counter[str] = Counter()
+        self._unawaited: dict[object, Coroutine[Any, Any, Any]] = {}
+        self._awaited: dict[_Taking, None] = {}
+        self._new: list[_Taking] = []
+        self._ended: list[tuple[int, str, int, _Taking, Returned | Raised]] = []
+        """A heap, by their order."""
+        self._with_work: list[_Taking] = []
+        self._cancelled: list[_Taking] = []
+        self._arrivals = count()
+        self._last_handed_back = (0, "")
+        self._has_worked = False
+        self._has_found_work = False
+        self._interruption: BaseException | None = None
+
+    def run(self, body: Callable[[], Any]) -> Any:
+        async def main() -> Returned | Raised:
+            try:
+                result = body()
+                while inspect.isawaitable(result):
+                    result = await result
+            except Exception as error:  # asyncio would assign to it, and it may be frozen.
+                return Raised(error)
+            return Returned(result)
+
+        task = self._loop.create_task(main())
+        try:
+            self._run_until_done(task)
+            ending = task.result()
+            if isinstance(ending, Returned):
+                self._leave_nothing_open()
+            return result_of(ending)
+        except Continue:
+            self._replay.halted = None
+            self._root.resume()
+            self._leave_nothing_open()
+            raise
+        finally:
+            self._abandon_tasks()
+
+    def current_branch(self) -> Branch | None:
+        is_here = asyncio._get_running_loop() is self._loop  # noqa: SLF001
+        return self._branches.get(asyncio.current_task()) if is_here else None
+
+    def take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Coroutine[Any, Any, Any]:
+        async def step() -> Any:
+            del self._unawaited[key]
+            if self._interruption or self._replay.halted:
+                raise self._interruption or self._replay.halted or Suspend
+            branch = self.current_branch() or self._root.refuse_nested_step()
+            taking = _Taking(branch, plan_for, self._loop.create_future())
+            self._new.append(taking)
+            self._awaited[taking] = None
+            try:
+                return result_of(await taking.future)
+            except asyncio.CancelledError:
+                self._cancelled.append(taking)
+                raise
+            finally:
+                del self._awaited[taking]
+
+        key = object()
+        self._unawaited[key] = step()
+        return self._unawaited[key]
+
+    def _adopt(self, task: BodyTask) -> None:
+        if task.number == 0:
+            self._branches[task] = self._root
+        else:
+            parent = self.current_branch() or self._root
+            path = task_below(parent.path, self._tasks_started[parent.path])
+            if self._tasks_started[parent.path] >= MAX_TASKS or path.count(".") // 2 > MAX_NESTING:
+                limits = f"A task can start {MAX_TASKS:,} others, and they nest {MAX_NESTING} deep at most."
+                self._root.abort(
+                    "too_many_branches", f"{limits} Work in batches, in children or with step.continue_as_new."
+                )
+            self._tasks_started[parent.path] += 1
+            flags = {"only_checking": parent.only_checking, "has_ended": parent.has_ended}
+            self._branches[task] = Branch(self._replay, path, parent, gate=None, is_task=True, **flags)
+            task.add_done_callback(partial(self._task_ended, parent))
+
+    def _task_ended(self, parent: Branch, task: BodyTask) -> None:
+        branch = self._branches.pop(task)
+        if not task.cancelled():
+            parent.join(branch)
+            if isinstance(error := task.exception(), Interruption):
+                self._interruption = self._interruption or error
+
+    def _run_until_done(self, main: BodyTask) -> None:
+        while True:
+            self._loop.run_until_idle(lambda: self._replay.halted or self._interruption)
+            if stop := self._replay.halted or self._interruption:
+                raise stop
+            if main.done():
+                return
+            new, self._new = self._new, []
+            for taking in new:
+                if not taking.future.done():
+                    taking.branch.is_ordered = len(self._awaited) > 1
+                    self._note(taking, self._advance(taking, until=_takes_work))
+            if not (self._hand_back_one() or self._work()):
+                self._suspend()
+
+    def _advance(self, taking: _Taking, until: Callable[[Need], bool] = lambda _: False) -> Returned | Raised | Unwind:
+        branch = taking.branch
+
+        def go_on() -> Returned | Need:
+            reached = branch.steps_reached
+            try:
+                with branch:
+                    taking.plan = taking.plan or taking.plan_for(branch)
+                    return meet_needs(branch, taking.plan, taking.need, until)
+            finally:
+                if branch.steps_reached != reached:
+                    taking.record = branch.record
+
+        ending = branch.follow(go_on)
+        branch.resume()
+        return ending
+
+    def _note(self, taking: _Taking, ending: Returned | Raised | Unwind) -> None:
+        match ending:
+            case Returned(Returned() as result) | (Raised() as result):
+                record = self._stored(taking)
+                order = (record.order, record.position) if record else (0, "")
+                heapq.heappush(self._ended, (*order, next(self._arrivals), taking, result))
+            case Returned() if self._root.only_checking:
+                self._has_found_work = True
+            case Returned(need):
+                taking.need = need
+                self._with_work.append(taking)
+            case HasWork():
+                self._has_found_work = True
+            case Suspend():
+                pass
+            case Unwind():
+                raise ending
+
+    def _stored(self, taking: _Taking) -> StepRecord | None:
+        return taking.record and self._root.lease.journal.records.get(taking.record.position)
+
+    def _hand_back_one(self) -> bool:
+        while self._ended:
+            order, position, _, taking, result = heapq.heappop(self._ended)
+            if not taking.future.done():
+                self._last_handed_back = max(self._last_handed_back, (order, position))
+                taking.future.set_result(result)
+                return True
+        return False
+
+    def _work(self) -> bool:
+        batch, self._with_work = [each for each in self._with_work if not each.future.done()], []
+        if not batch:
+            return False
+        if not self._has_worked:
+            self._check_that_all_was_reached(batch[0])
+            self._has_worked = True
+        self._record_cancellations()
+        for taking, ending in zip(batch, in_parallel(self._advance, batch, _AT_ONCE), strict=True):
+            self._keep_in_order(taking)
+            self._note(taking, ending)
+        return True
+
+    def _check_that_all_was_reached(self, new: _Taking) -> None:
+        """All that is recorded has been replayed by now, unless the code has changed."""
+        name, journal = new.record.name if new.record else "", self._root.lease.journal
+        for branch in self._branches.values():
+            if branch.unreached:
+                self._root.code_changed(name, f"the recorded step {branch.unreached.name!r} is no longer reached")
+            if journal.has_steps_under(task_below(branch.path, self._tasks_started[branch.path])):
+                self._root.code_changed(name, "a task that has recorded steps is no longer started")
+
+    def _keep_in_order(self, taking: _Taking) -> None:
+        """A worker that had lost the run may have recorded this step, in a place that this one has gone past."""
+
+        def plan() -> Plan[None]:
+            while (record := self._stored(taking)) and record.finished:
+                if not (record.order > 0 and (record.order, record.position) < self._last_handed_back):
+                    return
+                yield Save(record.revised(order=self._replay.next_order()))
+
+        self._drive_for_all(plan())
+
+    def _record_cancellations(self) -> None:
+        """Before anything else is recorded, so that each task's journal has no gap."""
+        cancelled, self._cancelled = self._cancelled, []
+        for taking in cancelled:
+            if taking.record:
+                was_open = not (stored := self._stored(taking)) or not stored.finished
+                self._drive_for_all(self._plan_cancellation(taking, taking.record))
+                if was_open:
+                    self._keep_in_order(taking)
+
+    def _plan_cancellation(self, taking: _Taking, record: StepRecord) -> Plan[None]:
+        yield from plan_cancel(self._root, self._bus, record.position)
+        if self._stored(taking) is None:
+            yield Begin()
+            yield Save(record.cancelled())
+
+    def _drive_for_all(self, plan: Plan[None]) -> None:
+        """For the driver's own writes, which belong to no task's step."""
+        root = self._root
+        drive(Branch(self._replay, root.path, only_checking=root.only_checking), plan)
+
+    def _suspend(self) -> NoReturn:
+        if self._has_found_work:
+            raise HasWork
+        if not self._awaited:
+            self._root.abort("not_durable", "The body waits for something that no step will bring. Use a step.")
+        stored = [self._stored(taking) for taking in self._awaited]
+        if all(record and record.status == "cancelled" for record in stored) and not self._root.only_checking:
+            self._root.code_changed(stored[0].name if stored[0] else "", "a step that was cancelled is now awaited")
+        self._record_cancellations()
+        raise Suspend
+
+    def _leave_nothing_open(self) -> None:
+        """Tasks that outlive the body are cancelled, as `asyncio.run` cancels them."""
+        if any(inspect.getcoroutinestate(each) == inspect.CORO_CREATED for each in self._unawaited.values()):
+            self._root.abort("not_awaited", "A step was called and never awaited, so it didn't run. Add `await`.")
+        self._cancelled += self._awaited
+        self._record_cancellations()
+
+    def _abandon_tasks(self) -> None:
+        """Unwind each as a plain body is unwound. Cancelling them would run their code for cancellations."""
+        self._interruption = Suspend()
+        was_past, self._root.tense.is_past = self._root.tense.is_past, True  # It keeps `step.log` silent meanwhile.
+        with self._loop.as_running_loop():
+            for task, context in reversed(self._loop.contexts.copy().items()):
+                coroutine = task.get_coro()
+                with contextlib.suppress(BaseException):
+                    for _ in range(_MOST_THROWS):
+                        context.run(coroutine.throw, Suspend())
+        for coroutine in self._unawaited.values():
+            coroutine.close()
+        self._root.tense.is_past = was_past
+
+
+def _takes_work(need: Need) -> bool:
+    return isinstance(need, Begin) or (isinstance(need, Follow) and need.may_work)

@@ -1,0 +1,81 @@
+"""What one branch has received, and by which waits."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap, deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from crux_cloud._codec import Match
+from crux_cloud._store import RunRecord
+
+from .inheritance import Inheritance
+
+_DIGITS = re.compile(r"\d+")
+
+
+class _LastWait(NamedTuple):
+    name: str
+    stems: frozenset[str]
+    """Its name without digits. After a group there is one for each branch that waited."""
+    step_number: int
+    has_predicate: bool
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.events: ChainMap[str, str] = ChainMap()
+        """By id, its trigger included. Each has the `sources` of its wait, if that took events strictly in order."""
+        self.waited_until: dict[tuple[str | None, str], int] = {}
+        """For each set of channels and window, the time up to which its waits have got."""
+        self.backlogs: dict[tuple[str | None, str], deque[str]] = {}
+        """For the same, the events that a scan has found and no wait has taken yet."""
+        self.inheritance: Inheritance | None = None
+        self._last_waits: ChainMap[tuple[str, Match], _LastWait] = ChainMap()
+
+    @classmethod
+    def at_the_start(cls, run: RunRecord, inheritance: Inheritance | None = None) -> Inbox:
+        inbox = cls()
+        if run.event:
+            inbox.events[run.event] = ""
+        if inheritance:
+            inbox.inheritance = inheritance
+            inbox.events.update(inheritance.received)
+            inbox.waited_until = {(each, run.window_start): at for each, at in inheritance.waited_until.items()}
+        return inbox
+
+    def fork(self, *, parent_goes_on: bool) -> Inbox:
+        """For a branch, which receives events independently of the others."""
+        fork = Inbox()
+        fork.events = ChainMap({}, dict(self.events)) if parent_goes_on else self.events.new_child()
+        fork._last_waits = ChainMap({}, dict(self._last_waits)) if parent_goes_on else self._last_waits.new_child()
+        fork.waited_until, fork.inheritance = dict(self.waited_until), self.inheritance
+        return fork
+
+    def join(self, fork: Inbox) -> None:
+        self.events.update(fork.events.maps[0])
+        for key, until in fork.waited_until.items():
+            self.waited_until[key] = max(until, self.waited_until.get(key, 0))
+        for channel, wait in fork._last_waits.maps[0].items():
+            known = self._last_waits.get(channel)
+            siblings = known.stems if known and known.step_number < 0 else frozenset()
+            self._last_waits[channel] = wait._replace(stems=wait.stems | siblings, step_number=-1)
+
+    def bequeath(self, run: RunRecord, woken: str) -> Inheritance:
+        in_order = {each: at for (each, after), at in self.waited_until.items() if each and after == run.window_start}
+        return Inheritance(woken, in_order, dict(self.events))
+
+    def note_wait(
+        self, name: str, channels: Iterable[tuple[str, Match]], step_number: int, *, has_predicate: bool
+    ) -> str | None:
+        """Returns the name of an earlier wait for the same events, if it is unclear whether the two are one stream."""
+        this, rival = _LastWait(name, frozenset([_DIGITS.sub("", name)]), step_number, has_predicate), None
+        for channel in channels:
+            last, self._last_waits[channel] = self._last_waits.get(channel), this
+            if last is None or last.has_predicate or has_predicate:
+                continue
+            has_step_between = last.step_number != step_number - 1
+            if has_step_between and this.stems.isdisjoint(last.stems):
+                rival = last.name
+        return rival

@@ -1,0 +1,122 @@
+"""One replay: admission, then the body from the top, to an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from crux_cloud._events import Bus, acting_as
+from crux_cloud._store import RunRecord, Store
+from crux_cloud._types import Event, Failure
+from crux_cloud._user_code import call_user
+from crux_cloud._util import now_millis, observe_id
+
+from .admission import Hold, Start, admit
+from .async_step import AsyncStep
+from .branch import Branch, Raised, Replay, Returned
+from .definition import Definition, input_reader
+from .driver import drive
+from .ending import cancel_run
+from .failures import trace_back
+from .inbox import Inbox
+from .inheritance import Inheritance
+from .journal import CANCEL_ON, Journal
+from .lease import Lease
+from .outcomes import Cancelled, Completed, Continued, Failed, Outcome, Skipped, timed_out
+from .standings import Standing
+from .step import Step
+from .steps import EventWait
+from .unwinding import Abort, Continue, HasWork, Restart, Suspend, Unwind
+
+
+def replay_run(bus: Bus, lease: Lease, definition: Definition, *, only_checking: bool = False) -> Outcome:
+    """With `only_checking`, nothing is done, and `HasWork` is raised where something would be."""
+    return _replay(bus, Replay(lease), definition, only_checking=only_checking)
+
+
+def survey_run(bus: Bus, store: Store, run: RunRecord, journal: Journal, definition: Definition) -> Replay:
+    """Go through what is recorded, doing nothing, for what only the code knows: undos, and the types of answers."""
+    replay = Replay(Lease(store, run, journal, lambda: 0))
+    replay.is_survey = True
+    with contextlib.suppress(HasWork):
+        _replay(bus, replay, definition, only_checking=True)
+    return replay
+
+
+def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: bool) -> Outcome:
+    lease = replay.lease
+    observe_id(lease.run.event or lease.run.id)  # What it does comes after its cause, even if this clock is behind.
+    read_input, inheritance = input_reader(lease.store, lease.run), Inheritance.read(lease.store, lease.run)
+
+    def body(branch: Branch) -> Outcome:
+        needs_admission = not (replay.was_restarted or only_checking)
+        outcome = _before_the_body(bus, replay, definition, read_input) if needs_admission else None
+        if outcome:
+            return outcome
+        given = definition.typed_input(read_input())
+        kind = AsyncStep if definition.is_async else Step
+        output = kind._call(branch, bus, definition, f"Workflow {definition.name!r}", definition.body, given)  # noqa: SLF001
+        return Completed(definition.output_text(output))
+
+    while True:
+        branch = Branch(replay, only_checking=only_checking)
+        if inheritance:
+            branch.inbox = Inbox.at_the_start(lease.run, inheritance)
+            branch.standing = Standing(lease.run.created_at, inheritance.woken)
+        with acting_as(lease.origin._replace(in_body=True)):
+            ending = branch.follow(partial(body, branch))
+        is_late = not only_checking and lease.run.is_past_deadline(now_millis())
+        match ending:
+            case Returned(Completed()) | Continue() if is_late:
+                return timed_out(lease.run)
+            case Returned(outcome):
+                return cast(Outcome, outcome)
+            case Continue():
+                return Continued(
+                    definition, ending.input, branch.inbox.bequeath(lease.run, branch.standing.woken).write()
+                )
+            case Raised(error):
+                position, failure = trace_back(error, f"Workflow {definition.name!r} failed")
+                return Failed(failure, position)
+            case Abort():
+                return Failed(ending.failure)
+            case Suspend():
+                return replay.suspended()
+            case Restart():
+                replay.halted, replay.was_restarted = None, True
+            case Unwind():
+                raise ending
+
+
+def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_input: Callable[[], Any]) -> Outcome | None:
+    admission = admit(replay.lease, definition, read_input, partial(cancel_run, bus))
+    if isinstance(admission, Skipped | Cancelled | Failed):
+        return admission
+    replay.timers += filter(None, [replay.lease.run.deadline])
+    # It holds while the run is held back too. Its record would make a run that lacks its key seem admitted.
+    if definition.cancel_on and (isinstance(admission, Start) or admission.has_its_key):
+        given = definition.typed_input(read_input(), definition.cancel_on)
+        if event := _cancelling_event(bus, replay, call_user("cancel_on=", definition.cancel_on, given)):
+            return Cancelled(Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it."))
+    if isinstance(admission, Hold):
+        replay.timers.append(admission.until)
+        return replay.suspended()
+    return None
+
+
+def _cancelling_event(bus: Bus, replay: Replay, sources: object) -> Event[Any] | None:
+    """`cancel_on` is a wait in a branch of its own, which lasts the whole run."""
+    branch = Branch(replay, CANCEL_ON)
+    wait = EventWait(branch, bus.consumers, sources, None, "cancel_on")
+    try:
+        return drive(branch, wait.plan("cancel_on", None, None))
+    except Suspend:
+        if replay.has_work_left:
+            raise
+    # Armed before any step runs, so that an event can stop the run between two of them.
+    replay.lease.arm()
+    for position in replay.paused_under(CANCEL_ON):
+        replay.lease.interrupt_on(position)
+    return None

@@ -1,0 +1,136 @@
+"""What `step.all` and `step.race` share: a record for the group, and branches that each have their own steps."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from crux_cloud._errors import ConfigError
+from crux_cloud._events import Bus
+from crux_cloud._store import StepRecord
+from crux_cloud._types import Failure
+from crux_cloud._user_code import check_function
+from crux_cloud._workflows.branch import Branch, Raised, Returned
+from crux_cloud._workflows.ending import cancel_child
+from crux_cloud._workflows.failures import blame, trace_back, write_failure
+from crux_cloud._workflows.journal import branch_below
+from crux_cloud._workflows.needs import Begin, Follow, Plan, Save, StoreWork
+from crux_cloud._workflows.standings import Gate
+from crux_cloud._workflows.unwinding import Suspend, Unwind
+
+MAX_BRANCHES = 1000
+MAX_NESTING = 16
+BRANCH = "A branch"
+
+T = TypeVar("T")
+Body = Callable[[Branch], Any]
+Ending = Returned | Raised | Unwind
+
+
+def check_group(branch: Branch, method: str, bodies: Sequence[object], *, may_be_async: bool) -> None:
+    for body in bodies:
+        check_function(body, f"{BRANCH} of step.{method}", may_be_async=may_be_async)
+    nesting = branch.path.count(".") // 2
+    if len(bodies) > MAX_BRANCHES or nesting >= MAX_NESTING:
+        raise ConfigError(
+            f"step.{method} takes {MAX_BRANCHES:,} branches and nests {MAX_NESTING} deep at most. Work in batches.",
+            code="too_many_branches",
+        )
+
+
+class Group:
+    def __init__(self, parent: Branch, bus: Bus, bodies: Sequence[Body]) -> None:
+        self.parent = parent
+        self.numbers = range(len(bodies))
+        self.branches: dict[int, Branch] = {}
+        self.record: StepRecord
+        self._bus = bus
+        self._bodies = bodies
+
+    def open(self, name: str, method: str, labels: str | None = None) -> Plan[bool]:
+        """Returns whether the group is new."""
+        count, parent = len(self._bodies), self.parent
+        self.record = record = parent.reach(name, method)
+        if not record.is_stored:
+            yield Begin()
+            self.record = yield Save(record.revised(branches=count, labels=labels))
+        if (self.record.branches, self.record.labels) != (count, labels):
+            now, then = labels or count, self.record.labels or self.record.branches
+            parent.code_changed(name, f"step {name!r} has {now} branches, but was recorded with {then}")
+        return not record.is_stored
+
+    def path(self, number: int) -> str:
+        return branch_below(self.record.position, number)
+
+    def follow_one(self, number: int, *, only_checking: bool, gate: Gate | None = None) -> Ending:
+        parent = self.parent
+        has_ended = self.record.finished and self.record.winner in (None, number)
+        self.branches[number] = branch = Branch(
+            parent.replay, self.path(number), parent, only_checking=only_checking, has_ended=has_ended, gate=gate
+        )
+        return branch.follow(partial(self._bodies[number], branch))
+
+    def follow(self, numbers: Iterable[int], one: Callable[[int], T], limit: int = 1) -> Plan[dict[int, T]]:
+        order, may_work = sorted(numbers), not (self.record.finished or self.parent.only_checking)
+        endings = yield Follow([partial(one, number) for number in order], limit, may_work)
+        if self.parent.replay.halted:
+            raise self.parent.replay.halted
+        return dict(zip(order, endings, strict=True))
+
+    def follow_the_winner(self, winner: int) -> Plan[Returned | Raised]:
+        """For a group that an earlier replay has decided."""
+        numbers = self.numbers if self.parent.replay.is_survey else [winner]
+        ending = (yield from self.follow(numbers, partial(self.follow_one, only_checking=self.parent.only_checking)))[
+            winner
+        ]
+        yield from self._stop_all_but(winner)
+        if isinstance(ending, Unwind):
+            raise ending
+        return ending
+
+    def decide(self, winner: int) -> Plan[None]:
+        yield Begin()
+        self.record = yield Save(self.record.revised(winner=winner))
+        if self.record.winner != winner:  # Another worker was first, so the branches must be followed anew.
+            self.parent.replay.has_work_left = True
+            raise Suspend
+        yield from self._stop_all_but(winner)
+
+    def _stop_all_but(self, winner: int) -> Plan[None]:
+        if not self.record.finished:
+            for number in self.numbers:
+                if number != winner:
+                    yield from plan_cancel(self.parent, self._bus, self.path(number))
+
+    def complete(self) -> Plan[None]:
+        while not self.record.finished:
+            yield Begin()
+            self.record = yield Save(self.record.revised(status="completed"))
+
+    def fail(self, errors: list[Exception]) -> Plan[Raised]:
+        record = self.record
+        traced = [trace_back(error, f"A branch of {record.name!r} failed") for error in errors]
+        position, failure = traced[0]
+        if not record.finished:
+            yield Begin()
+            culprits = json.dumps([at for at, _ in traced if at and at.startswith(f"{record.position}.")])
+            yield Save(record.revised(status="failed", result=culprits, error=write_failure(failure)))
+        blame(errors[0], position or record.position, failure)
+        return Raised(errors[0])
+
+
+def plan_cancel(branch: Branch, bus: Bus, prefix: str) -> Plan[None]:
+    """Cancel the open steps whose positions begin so, with their timers, waiters and children."""
+    store, reason = (
+        branch.store,
+        Failure("cancelled", f"Its parent, run {branch.lease.run.id}, no longer waits for it."),
+    )
+    branch.replay.forget(prefix)
+    for record in branch.lease.journal.open_under(prefix):
+        while not record.finished:
+            yield Begin()
+            if record.child:
+                yield StoreWork(partial(cancel_child, bus, reason, record.child))
+            record = yield Save(record.cancelled(), [*map(store.channels.disarm, record.waiters())])

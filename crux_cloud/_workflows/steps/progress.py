@@ -1,0 +1,23 @@
+"""`step.progress`, which is kept in the run's own item and has no record."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from crux_cloud._codec import compact_json, normalize
+from crux_cloud._errors import SignalError
+from crux_cloud._workflows.branch import Branch
+from crux_cloud._workflows.needs import Plan, StoreWork
+
+# The run's item is rewritten at every wake-up, and each kilobyte of it costs a write unit.
+MAX_PROGRESS_BYTES = 1024
+
+
+def plan_progress(branch: Branch, value: Any) -> Plan[None]:
+    text = compact_json(normalize(value, "The progress"))
+    if len(text.encode()) > MAX_PROGRESS_BYTES:
+        message = f"The progress can have {MAX_PROGRESS_BYTES:,} bytes of JSON at most. Give counts or a short text."
+        raise SignalError(message, code="too_large")
+    if not branch.is_repeating:
+        yield StoreWork(partial(branch.store.table.commit_if, branch.store.runs.note_progress(branch.lease.run, text)))

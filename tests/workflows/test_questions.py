@@ -1,0 +1,165 @@
+"""Questions, and two waits for the same events."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from pydantic import BaseModel
+
+from crux_cloud import SignalError, StepError
+from tests.support import before_request, items
+
+
+class Decision(BaseModel):
+    yes: bool
+
+
+@pytest.fixture
+def tokens():
+    return []
+
+
+@pytest.fixture
+def ask(app, cloud, tokens):
+    def ask(times=1, returns=Decision, **options):
+        @app.workflow("w")
+        def body(step, _):
+            question = step.question("approve", returns=returns)
+            step.run("mail", lambda: tokens.append(question.token))
+            for _ in range(times):
+                try:
+                    if answer := step.wait_for_answer("answer", question, **options):
+                        return repr(answer.value)
+                except StepError as error:
+                    return [error.code, error.cause_message]
+
+        run = body.trigger()
+        cloud.drain()
+        return run.id
+
+    return ask
+
+
+def refusal(call, *args, **options):
+    with pytest.raises(SignalError) as raised:
+        call(*args, **options)
+    return raised.value.code
+
+
+def test_the_first_valid_answer_counts(app, cloud, ask, tokens):
+    run, (token,) = ask(), tokens
+    assert [(wait.kind, wait.source) for wait in app.runs.get(run).waiting_on] == [("answer", "approve")]
+    assert token.partition("-")[2] not in repr(app.runs.get(run)) + json.dumps(app.runs.export(run))
+    assert refusal(app.answer, token, {"yes": "perhaps"}) == "invalid_payload"
+    assert {refusal(app.answer, wrong, {"yes": True}) for wrong in (token[:-1], f"{run}-{'0' * 32}")} == {"not_found"}
+    assert not app.answer(token, {"yes": True}).duplicate
+    cloud.drain()
+    assert app.answer(token, Decision(yes=True)).duplicate
+    assert refusal(app.answer, token, {"yes": False}) == "idempotency_conflict"
+    assert app.runs.wait(run) == "Decision(yes=True)"
+
+
+def test_an_ended_run_takes_no_answer(app, ask, tokens):
+    app.runs.cancel(ask())
+    assert refusal(app.answer, tokens[0], {"yes": True}) == refusal(app.heartbeat, tokens[0]) == "run_ended"
+
+
+def test_an_answer_is_for_its_own_question_even_before_the_wait(app, cloud, tokens):
+    @app.workflow("w")
+    def body(step, _):
+        first, second = step.question("q"), step.question("q")
+        step.run("answer", lambda: app.answer(first.token, "yes") and None)
+        return step.wait_for_answer("a", second, timeout=5), step.wait_for_answer("a", first).value
+
+    run = body.trigger()
+    cloud.advance("1m")
+    assert app.runs.wait(run.id) == (None, "yes")
+
+
+def test_an_answer_after_the_deadline_is_for_the_next_wait(app, cloud, ask, tokens):
+    run = ask(times=2, returns=None, timeout="1h")
+    cloud.skip("61m")
+    app.answer(tokens[0], 5)
+    cloud.drain()
+    assert [step.result for step in app.runs.get(run).steps[2:]] == [None, 5]
+
+
+@pytest.mark.parametrize("number", range(7))
+def test_an_answer_that_crosses_the_wait_is_never_lost(app, cloud, tokens, number):
+    @app.workflow("w")
+    def body(step, _):
+        tokens.append((question := step.question("q")).token)
+        step.sleep("nap", 1)
+        return step.wait_for_answer("a", question).value
+
+    run = body.trigger()
+    cloud.drain()
+    with before_request(cloud, number, "worker", lambda: app.answer(tokens[0], 5)):
+        cloud.advance("2s")
+    app.answer(tokens[0], 5)
+    cloud.drain()
+    assert app.runs.wait(run.id, timeout=0) == 5
+
+
+def test_an_error_is_raised_in_the_body(app, cloud, ask, tokens):
+    run = ask()
+    app.answer(tokens[0], error="out of memory")
+    cloud.drain()
+    assert app.runs.wait(run) == ["step_failed", "out of memory"]
+
+
+@pytest.mark.parametrize(("beats", "minutes", "output"), [(2, 13, "heartbeat_timeout"), (4, 20, None)])
+def test_heartbeats_keep_a_wait_alive_but_never_past_its_timeout(app, cloud, ask, tokens, beats, minutes, output):
+    run = ask(timeout="20m", heartbeat="5m")
+    for _ in range(beats):
+        cloud.advance("4m")
+        app.heartbeat(tokens[0])
+    cloud.advance("1h")
+    run = app.runs.get(run)
+    assert (run.output and run.output[0]) == output
+    assert abs(run.finished_at - run.created_at - timedelta(minutes=minutes)) < timedelta(seconds=2)
+
+
+def test_retention_removes_a_question_with_its_run(app, local_cloud):
+    cloud = local_cloud(app, parameters={"RetentionDays": "1"})
+    app.workflow("w")(lambda step, _: step.question("q").name).trigger()
+    cloud.drain()
+    assert len(items(cloud, "question")) == 1
+    cloud.advance("3d")
+    cloud.invoke("sweeper", {})
+    assert items(cloud, "question") == []
+
+
+@pytest.mark.parametrize(
+    ("second", "is_ambiguous"),
+    [
+        (lambda step, _: step.wait_for_event("approval-1", "yes"), False),
+        (lambda step, _: step.wait_for_event("approval-22", "yes"), False),
+        (lambda step, _: step.wait_for_event("again", "yes", since=step.started_at), False),
+        (lambda step, yes: step.wait_for_event("again", yes.when(lambda _: True)), False),
+        (lambda step, _: step.wait_for_event("again", "yes", match={"a": 1}), False),
+        (lambda step, _: step.wait_for_event("again", "yes"), True),
+        (lambda step, _: step.all("a", [lambda step: step.wait_for_event("again", "yes")]), True),
+    ],
+)
+def test_a_second_wait_must_say_whether_older_events_count(app, cloud, second, is_ambiguous):
+    yes, seconds = app.signal("yes"), [second]
+
+    @app.workflow("w")
+    def body(step, _):
+        step.wait_for_event("approval-1", "yes")
+        step.run("edit", int)
+        seconds[-1](step, yes)
+
+    run = body.trigger()
+    app.emit("yes")
+    cloud.drain()
+    run = app.runs.get(run.id)
+    assert run.status == ("failed" if is_ambiguous else "waiting")
+    if is_ambiguous:
+        assert run.error.code == "ambiguous_wait"
+        assert all(word in run.error.message for word in ("'approval-1'", "'again'", "since=", "step.question"))
+        seconds.append(lambda step, _: None)
+        app.runs.retry(run.id)
+        cloud.drain()
+        assert app.runs.get(run.id).status == "completed"

@@ -1,0 +1,138 @@
+"""`step.race`, and the options of `step.all` that hold branches back."""
+
+import threading
+
+import pytest
+
+from crux_cloud import NonRetryableError
+from tests.support import items
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def payment(app, log):
+    child = app.workflow("child")(lambda step, _: step.sleep("nap", "30d"))
+
+    @app.workflow("w")
+    def body(step, _):
+        def paid(step):
+            event = step.wait_for_event("paid", "paid")
+            return step.run("ship", lambda: [log.append("ship"), event.payload][1])
+
+        def gave_up(step):
+            step.sleep("patience", "10m")
+            step.run("mail", log.append, "mail")
+
+        result = step.race("r", {"gave-up": gave_up, "paid": paid, "child": lambda step: step.invoke("c", child)})
+        step.wait_for_event("done", "done")
+        return result
+
+    return body
+
+
+def test_the_losers_leave_no_timer_waiter_or_child(app, cloud, payment, log):
+    run = payment.trigger()
+    cloud.drain()
+    app.emit("paid", 5)
+    cloud.drain()
+    assert [wait.step for wait in app.runs.get(run.id).waiting_on] == ["done"]
+    assert [waiter["name"]["S"] for waiter in items(cloud, "waiter")] == ["done"]
+    assert [each.status for each in app.runs.list("child")] == ["cancelled"]
+    assert not any("wake_at" in each for each in items(cloud, "run"))
+    cloud.advance("1h")
+    app.emit("done")
+    cloud.drain()
+    assert (app.runs.wait(run.id), log) == (("paid", 5), ["ship"])
+
+
+@pytest.mark.parametrize(("paid_after", "winner", "done"), [("9m", "paid", "ship"), ("11m", "gave-up", "mail")])
+def test_with_the_workers_down_what_came_first_wins(app, cloud, payment, log, paid_after, winner, done):
+    run = payment.trigger()
+    cloud.drain()
+    cloud.skip(paid_after)
+    app.emit("paid", 5)
+    cloud.skip("5m")
+    app.emit("done")
+    cloud.drain()
+    assert (app.runs.wait(run.id)[0], log) == (winner, [done])
+
+
+def test_the_quicker_step_wins_and_the_other_branch_starts_no_more(app, cloud, log):
+    has_begun, has_won = threading.Event(), threading.Event()
+
+    def slow(step):
+        step.run("slow", lambda: [has_begun.set(), has_won.wait(5), threading.Event().wait(0.1)])
+        step.run("more", log.append, "more")
+
+    def quick(step):
+        step.run("quick", has_begun.wait, 5)
+        has_won.set()
+        return "here"
+
+    run = app.workflow("w")(lambda step, _: step.race("r", {"slow": slow, "quick": quick})).trigger()
+    cloud.drain()
+    assert (app.runs.wait(run.id), log) == (("quick", "here"), [])
+
+
+def test_an_event_that_a_loser_took_is_left_for_a_later_wait(app, cloud):
+    def wait(name):
+        return lambda step: step.wait_for_event(name, name).payload
+
+    @app.workflow("w")
+    def body(step, _):
+        return [step.race("r", {"a": wait("a"), "b": wait("b")}) for _ in range(3)]
+
+    run = body.trigger()
+    for n, name in enumerate("bab"):
+        app.emit(name, n)
+    cloud.drain()
+    assert app.runs.wait(run.id) == [("b", 0), ("a", 1), ("b", 2)]
+
+
+def test_a_branch_that_fails_first_wins_and_can_be_retried(app, cloud):
+    values = ["7", "x"]
+    branches = {"parse": lambda step: step.run("p", lambda: int(values.pop())), "nap": lambda step: step.sleep("n", 9)}
+    run = app.workflow("w", retries=0)(lambda step, _: step.race("r", branches)).trigger()
+    cloud.advance("1m")
+    assert app.runs.get(run.id).error.cause_type == "ValueError"
+    app.runs.retry(run.id)
+    cloud.drain()
+    assert app.runs.wait(run.id) == ("parse", 7)
+
+
+def test_concurrency_counts_branches_that_wait(app, cloud, log):
+    def branch(n):
+        return lambda step: [step.run("begin", log.append, n), step.wait_for_event("go", "go", match={"n": n})] and n
+
+    run = app.workflow("w")(lambda step, _: step.all("a", map(branch, range(5)), concurrency=2)).trigger()
+    for n, begun in [(1, 2), (0, 3), (3, 4), (4, 5), (2, 5)]:
+        cloud.drain()
+        assert sorted(log) == list(range(begun))
+        app.emit("go", {"n": n})
+    cloud.drain()
+    assert app.runs.wait(run.id) == list(range(5))
+
+
+def test_fail_fast_stops_the_others_until_a_retry(app, cloud, log):
+    is_broken = [True]
+
+    def check():
+        if is_broken:
+            raise NonRetryableError("broken")
+
+    branches = [
+        lambda step: [step.wait_for_event("go", "go", timeout="1d"), step.run("on", log.append, "on")][1],
+        lambda step: [step.sleep("nap", 5), step.run("check", check)] and 1,
+    ]
+    run = app.workflow("w")(lambda step, _: step.all("a", branches, fail_fast=True)).trigger()
+    cloud.advance("1m")
+    assert (app.runs.get(run.id).error.step, items(cloud, "waiter")) == ("check", [])
+    app.emit("go")
+    is_broken.clear()
+    app.runs.retry(run.id)
+    cloud.drain()
+    assert (app.runs.wait(run.id), log) == ([None, 1], ["on"])
