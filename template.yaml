@@ -330,6 +330,31 @@ Resources:
       AuthorizationType: NONE # The handler checks the sender's signature.
       Target: !Sub integrations/${ApiIntegration}
 
+  # A question's token is the only credential of these three. An access log must leave out their paths.
+  AnswerRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref HttpApi
+      RouteKey: POST /answers/{token}
+      AuthorizationType: NONE
+      Target: !Sub integrations/${ApiIntegration}
+
+  AnswerErrorRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref HttpApi
+      RouteKey: POST /answers/{token}/error
+      AuthorizationType: NONE
+      Target: !Sub integrations/${ApiIntegration}
+
+  HeartbeatRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref HttpApi
+      RouteKey: POST /answers/{token}/heartbeat
+      AuthorizationType: NONE
+      Target: !Sub integrations/${ApiIntegration}
+
   # For the roles of services that emit. It is attached to nothing here.
   EmitterPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -586,6 +611,9 @@ Resources:
       Role: !GetAtt WorkerRole.Arn
       LoggingConfig:
         LogGroup: !Ref WorkerLogs
+      Environment:
+        Variables:
+          CRUX_API_URL: !Sub https://${HttpApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
       Events:
         Runs:
           Type: SQS

@@ -12,6 +12,11 @@ def test_every_granted_action_is_used(app, cloud):
     app.workflow("picky", on=app.signal("big").when(n=0))(lambda step, event: None)
     waiter = app.workflow("waiter")(lambda step, name: step.wait_for_event("w", name, match={"n": 1}))
 
+    @app.workflow("crowded")
+    def crowded(step, _):
+        """It has more waiters than fit in its end, so whoever cancels it removes them on a condition."""
+        step.all("all", [lambda step, n=n: step.wait_for_event("w", "never", match={"n": n}) for n in range(26)])
+
     def arm_across_an_emit(name):
         """Leaves a waiter, and a large event that is in the log but not in the waiter's channel."""
         run = waiter.trigger(name)
@@ -50,7 +55,7 @@ def test_every_granted_action_is_used(app, cloud):
             "subscribers": lambda *given: app.emit("go.subscribers", given),
             "worker": lambda *given: in_a_step.trigger(given),
         }.items():
-            doomed = waiter.trigger("never").id
+            doomed = crowded.trigger().id
             cloud.drain()
             arm_across_an_emit(name)
             cloud.take_records()

@@ -5,7 +5,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from socket import socket
 from typing import NoReturn
@@ -67,7 +67,9 @@ def command(app: str | None, port: int, localstack: bool, secrets: dict[str, str
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     capture_logs()
-    with suppress(KeyboardInterrupt), listen(port) as listener, cloud:
+    with suppress(KeyboardInterrupt), listen(port) as listener, ExitStack() as opened:
+        cloud.serve_at("http://{}:{}".format(*listener.getsockname()))
+        opened.enter_context(cloud)
         status = 1
         try:
             _serve(cloud, project, listener, secrets)

@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from json import dumps
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar, Self
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import boto3
 
 from crux_cloud._app import App, runtime_of
+from crux_cloud._client import AsyncClient, Client, async_client_over, client_over
 from crux_cloud._errors import ConfigError, CruxError
 from crux_cloud._release import stack_root
 from crux_cloud._store import Location, disconnect
@@ -179,8 +182,14 @@ class LocalCloud:
         headers: Mapping[str, str] | None = None,
         signed: bool = True,
     ) -> Response:
-        """Call the API through its gateway. `signed=False` is a caller with no IAM identity."""
+        """Call the API through its gateway. `signed=False` is a caller with no IAM identity.
+
+        `path` may begin with the API's URL, as a question's `url` does.
+        """
         self._check_open()
+        for url in filter(None, (self._template.api_url, self.outputs.get("ApiUrl"))):
+            if path.startswith(base := url.rstrip("/") + "/"):
+                path = "/" + path.removeprefix(base)
         if json is not None:
             if body is not None:
                 raise ConfigError("Give json= or body=, not both", code="invalid_request")
@@ -188,6 +197,20 @@ class LocalCloud:
         content = body.encode() if isinstance(body, str) else body or b""
         self._stack.meter.add("HTTP requests")
         return self._stack.gateway.request(method.upper(), path, content, headers or {}, signed, self.now)
+
+    def client(self, *, api_key: str | None = None) -> Client:
+        """A `Client` that calls the API through its gateway: with an IAM identity, unless there is an `api_key`."""
+        return client_over(partial(self._carry, signed=api_key is None), api_key)
+
+    def async_client(self, *, api_key: str | None = None) -> AsyncClient:
+        """As `client`, for an event loop."""
+        return async_client_over(partial(self._carry, signed=api_key is None), api_key)
+
+    def _carry(self, request: Any, *, signed: bool) -> SimpleNamespace:
+        url = urlsplit(request.url)
+        target = f"{url.path}?{url.query}"
+        answer = self.http(request.method, target, body=request.body, headers=request.headers, signed=signed)
+        return SimpleNamespace(status_code=answer.status_code, headers=answer.headers, content=answer.text.encode())
 
     def webhook(self, name: str, payload: Any, *, type: str | None = None, id: str | None = None) -> Response:  # noqa: A002
         """Send a correctly signed delivery. If the webhook's secret isn't in SSM yet, one is put there."""

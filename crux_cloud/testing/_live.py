@@ -65,6 +65,10 @@ class LiveCloud(LocalCloud):
         """Hold it to invoke a function by hand: the clock doesn't jump meanwhile."""
         return self._stack.gateway.one_at_a_time
 
+    def serve_at(self, url: str) -> None:
+        """Before the cloud is opened: say where a server passes requests on to it, for the URLs of questions."""
+        self._template = self._template.with_api_url(url)
+
     @staticmethod
     def parameter_defaults(template: Path) -> dict[str, str]:
         return parameter_defaults(template)

@@ -119,6 +119,17 @@ def test_a_cap_that_was_set_in_a_function_moves_to_the_settings(cap):
     assert LocalCloud(App("shop"), template=TEMPLATE).outputs["MaximumConcurrency"] == "4,100,50"
 
 
+@pytest.mark.parametrize("variables", [" {MODE: fast}", "\n          MODE: fast"])
+def test_questions_get_their_routes_and_their_url_beside_the_workers_own_variables(variables):
+    anchor = "      Handler: handlers.worker.handler\n"
+    edit({anchor: f"{anchor}      Environment:\n        Variables:{variables}\n"})
+    assert upgrade().exit_code == 0
+    resources = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Resources"]
+    assert resources["WorkerFunction"]["Properties"]["Environment"]["Variables"].keys() == {"MODE", "CRUX_API_URL"}
+    assert {"AnswerRoute", "AnswerErrorRoute", "HeartbeatRoute"} <= resources.keys()
+    assert upgrade("--check").exit_code == 0
+
+
 def test_a_list_in_brackets_gets_the_additions_of_both():
     edit({"[!Ref DataAccess]": "[!Ref DataAccess, arn:aws:iam::aws:policy/Ours] # Tracing."})
     assert upgrade().exit_code == 0

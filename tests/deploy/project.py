@@ -43,6 +43,20 @@ def audit_order(event):
 def file(step, event):
     step.sleep("pause", "1s")
     return event.payload
+
+import asyncio
+
+async def double(number):
+    await asyncio.sleep(0)
+    return 2 * number
+
+@app.workflow("approve", on="refund.asked")
+async def approve(step, event):
+    doubled = await asyncio.gather(*(step.run(f"double {n}", double, n) for n in event.payload))
+    question = await step.question("approve", returns=bool)
+    await step.run("mail", str, question.url)
+    answer = await step.wait_for_answer("answer", question, timeout="1h")
+    return [doubled, answer.value]
 """,
     "requirements.txt": "idna\n",
     ".env": "TOKEN=private\n",

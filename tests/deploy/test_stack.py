@@ -50,6 +50,22 @@ def test_a_run_is_triggered_waits_and_completes_and_a_subscriber_is_called(stack
     eventually(lambda: ["A1", "audited", "xn--bcher-kva.example"] in filed(), "the subscriber's event")
 
 
+def approve_without_credentials(stack, authorization):
+    (run_id,) = stack.http("POST", "/events/refund.asked", [1, 2], authorization=authorization)[1]["run_ids"]
+    steps = reaches(stack, authorization, run_id, "waiting")["steps"]
+    (url,) = (step["result"] for step in steps if step["name"] == "mail")
+    assert url.startswith(stack.outputs["ApiUrl"] + "/answers/")
+    path = url.removeprefix(stack.outputs["ApiUrl"])
+
+    assert stack.http("POST", f"{path}/heartbeat")[0] == 200
+    assert [stack.http("POST", path, value)[0] for value in ("perhaps", True, True, False)] == [422, 202, 200, 409]
+    assert reaches(stack, authorization, run_id, "completed")["output"] == [[2, 4], True]
+
+
+def test_an_async_workflow_is_answered_without_credentials(stack, bearer):
+    approve_without_credentials(stack, bearer)
+
+
 def test_a_request_without_a_valid_key_is_refused(stack, bearer):
     for authorization in (None, bearer[:-4] + "0000"):
         assert stack.http("POST", "/events/order.placed", {"order": "B1"}, authorization=authorization)[0] == 401
@@ -83,6 +99,7 @@ def test_by_default_a_caller_needs_an_iam_identity(project, ministack):
     request = AWSRequest("GET", ministack.url)
     SigV4Auth(Credentials(key["AccessKeyId"], key["SecretAccessKey"]), "execute-api", "us-east-1").add_auth(request)
     pay_for(stack, request.headers["Authorization"], "D1")
+    approve_without_credentials(stack, request.headers["Authorization"])
 
 
 def test_what_was_uploaded_is_compiled_and_has_no_local_tools(stack, ministack):

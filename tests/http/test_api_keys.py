@@ -27,7 +27,7 @@ def test_every_route_refuses_a_caller_with_neither_key_nor_identity(cloud):
     real = keys("create", "--name", "real", "--allow", "**")
     for route in cloud._template.of_type("ApiGatewayV2::Route"):
         method, path = route.properties["RouteKey"].split()
-        if not path.startswith("/webhooks"):
+        if not path.startswith(("/webhooks", "/answers")):
             assert cloud.http(method, path).status_code == 401
             assert status(cloud, f"{method} {path}", real[:-1] + ("0" if real[-1] != "0" else "1")) == 401
 
@@ -64,8 +64,11 @@ def test_a_key_only_emits_its_names_unless_granted_more(app, cloud, order, colle
 
 
 def test_a_key_that_only_starts_runs_cannot_read_one_by_repeating_its_start(app, cloud):
-    app.workflow("w")(lambda step, _: step.run("s", str, "private")).trigger(idempotency_key="k")
+    app.workflow("w")(lambda step, _: step.progress("private") or step.run("s", str, "private")).trigger(
+        idempotency_key="k"
+    )
     cloud.drain()
     key = keys("create", "--name", "starter", "--allow", "w", "--grant", "trigger")
     response = cloud.http("POST", "/workflows/w/runs", headers={"X-Api-Key": key, "Idempotency-Key": "k"})
     assert (response.status_code, response.json()["status"], "private" in response.text) == (200, "completed", False)
+    assert "progress" in response.json()["omitted"]

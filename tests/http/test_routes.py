@@ -124,3 +124,27 @@ def test_openapi_is_valid_and_has_every_route_and_schema(app, cloud):
     routed = {route.properties["RouteKey"] for route in cloud._template.of_type("ApiGatewayV2::Route")}
     assert described - {"POST /events/order.placed"} == routed == set(ROUTES)
     assert description["components"]["schemas"]["Order"]["required"] == ["total"]
+    assert {"continued_as", "progress"} <= description["components"]["schemas"]["Run"]["properties"].keys()
+    assert description["paths"]["/answers/{token}"]["post"]["security"] == []
+
+
+def test_a_run_is_read_without_its_steps_and_shows_its_progress_and_successor(app, cloud):
+    @app.workflow("w")
+    def body(step, n):
+        step.progress({"page": n})
+        step.sleep("nap", "1h")
+        return step.continue_as_new(n + 1)
+
+    run = body.trigger(1)
+    cloud.drain()
+    with cloud.record() as requests:
+        brief = cloud.http("GET", f"/runs/{run.id}?steps=false").json()
+    assert "Query" not in [request.operation for request in requests]
+    assert (brief["steps"], brief["omitted"], brief["progress"]) == ([], ["steps", "waiting_on"], {"page": 1})
+    assert cloud.http("GET", f"/runs/{run.id}?steps=true").json()["waiting_on"][0]["step"] == "nap"
+    assert cloud.http("GET", f"/runs/{run.id}?steps=no").status_code == 400
+
+    cloud.advance("1h")
+    successor = cloud.http("GET", f"/runs/{run.id}").json()["continued_as"]
+    assert cloud.client().runs.get(successor).progress == {"page": 2}
+    assert cloud.client().runs.get(run.id, steps=False) == app.runs.get(run.id, steps=False)

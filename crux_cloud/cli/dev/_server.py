@@ -1,5 +1,6 @@
 """What `crux dev` serves: the stack's API, and beside it the tools under /_crux/."""
 
+import re
 import traceback
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +20,9 @@ from crux_cloud.testing import LiveCloud
 
 from ._console import say
 from ._project import Project
+
+# What stands in a token's place, and what looks like a token in a path that was mistyped.
+_TOKEN = re.compile(r"(?<=/answers/)[^/]+|[0-9a-f]{32}-[0-9a-f]+", re.IGNORECASE)
 
 
 class DevServer:
@@ -76,7 +80,7 @@ class DevServer:
             say("error", "The api function failed", traceback.format_exc())
             response = problem(500, "internal", "See the log of `crux dev`.")
         if response.status_code >= 400:
-            say("http", f"{request.method} {request.path[:200]} {response.status_code}")
+            say("http", f"{request.method} {_TOKEN.sub('***', request.path)[:200]} {response.status_code}")
         return response(environ, start_response)
 
     def _answer(self, request: Request) -> Response:

@@ -40,8 +40,9 @@ def _ever_smaller(run: Run) -> Iterator[Run]:
     yield run
     nothing: dict[str, Any] = {"steps": [], "input": None, "waiting_on": [], "output": None}
     for name, empty in nothing.items():
-        run = dataclasses.replace(run, omitted=(*run.omitted, name), **{name: empty})
-        yield run
+        if name not in run.omitted:
+            run = dataclasses.replace(run, omitted=(*run.omitted, name), **{name: empty})
+            yield run
 
 
 def problem_of(error: Exception) -> Json:

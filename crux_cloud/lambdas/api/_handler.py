@@ -13,7 +13,7 @@ from crux_cloud._errors import CruxError
 from crux_cloud._services import Secrets
 from crux_cloud.lambdas._setup import Json, structured_logs
 
-from . import _events, _machines, _runs
+from . import _answers, _events, _machines, _runs
 from ._documents import problem_of, refusal
 from ._request import Request
 
@@ -30,6 +30,9 @@ ROUTES: dict[str, Route] = {
     "POST /events/{name}": _events.emit,
     "POST /events": _events.emit_many,
     "POST /webhooks/{name}": _events.receive_webhook,
+    "POST /answers/{token}": _answers.answer,
+    "POST /answers/{token}/error": _answers.answer_with_error,
+    "POST /answers/{token}/heartbeat": _answers.heartbeat,
     "POST /workflows/{name}/runs": _runs.trigger,
     "GET /runs": _runs.list_runs,
     "GET /runs/{id}": _runs.get_run,
@@ -43,7 +46,10 @@ ROUTES: dict[str, Route] = {
 _PARAMETERS: dict[Route, tuple[str, ...]] = {
     _runs.trigger: ("delay",),
     _runs.list_runs: ("workflow", "status", "before"),
+    _runs.get_run: ("steps",),
 }
+# Each checks a credential of its own: a signature, or a token.
+_OPEN: set[Route] = {_events.receive_webhook, _answers.answer, _answers.answer_with_error, _answers.heartbeat}
 
 
 class ApiHandler:
@@ -51,7 +57,8 @@ class ApiHandler:
         self._runtime = runtime_of(app)
         self._secrets = Secrets()
         self._logger = structured_logs()
-        self._resolver = resolver = APIGatewayHttpResolver()
+        # With POWERTOOLS_DEV set it would otherwise print each request, with its token or key.
+        self._resolver = resolver = APIGatewayHttpResolver(debug=False)
         for key, route in ROUTES.items():
             self._add(*key.split(), route=route)
         resolver.not_found(lambda _: refusal(problem_of(CruxError("There is no such route.", code="not_found"))))
@@ -69,8 +76,9 @@ class ApiHandler:
             request = Request(self._runtime, self._secrets, event.raw_event, context.get_remaining_time_in_millis)
             arguments = re.match(rule, event.path)
             try:
-                if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
+                if route not in _OPEN:
                     _ = request.caller  # Before anything else is read or revealed.
+                if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
                     request.check_parameters(_PARAMETERS.get(route, ()))
                 return route(request, *(arguments.groups() if arguments else ()))
             except Exception as error:

@@ -46,6 +46,7 @@ _PROBLEM = _object(
 _ENTRY = _object({"name": _DOTTED}, payload={}, idempotency_key={"anyOf": [_KEY, {"type": "null"}]}) | _CLOSED
 _CLOUDEVENT = _object({"specversion": {"const": "1.0"}, "id": _KEY, "source": _KEY, "type": _DOTTED}, data={})
 _STATE = _object({"machine": _TEXT, "id": _TEXT, "state": _TEXT})
+_ANSWERED = _object({"at": {"type": "string", "format": "date-time"}, "duplicate": {"type": "boolean"}})
 _RUNS = _object(
     {
         "runs": _list(_object({"id": _TEXT, "workflow": _TEXT, "status": {"enum": list(STATUSES)}})),
@@ -71,6 +72,7 @@ def describe(request: Request) -> Response[str]:
     schemas = {key: schema for (key, _), schema in found.items()}
     receipt, run = schemas[Receipt], schemas[Run]
     accepted = {202: receipt, 200: receipt}
+    answered = {202: _ANSWERED, 200: _ANSWERED}
     results = _list({"anyOf": [receipt, _PROBLEM]})
     batch = {"anyOf": [_list({"anyOf": [_ENTRY, _CLOUDEVENT]}, maxItems=MAX_BATCH), _CLOUDEVENT]}
     filters = _query(
@@ -103,7 +105,7 @@ def describe(request: Request) -> Response[str]:
             [_KEY_HEADER, *_query(delay=_DURATION)],
         ),
         ("get /runs", "List runs, newest first", {200: _RUNS}, None, filters),
-        ("get /runs/{id}", "Read a run", {200: run}, None, []),
+        ("get /runs/{id}", "Read a run", {200: run}, None, _query(steps={"type": "boolean", "default": True})),
         ("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}, None, []),
         ("post /runs/{id}/retry", "Retry a failed run", {200: run}, None, []),
         ("put /machines/{name}/{id}", "Create a machine", {201: _STATE, 200: _STATE}, None, []),
@@ -116,6 +118,15 @@ def describe(request: Request) -> Response[str]:
             [_KEY_HEADER],
         ),
         ("post /webhooks/{name}", "Take a signed delivery", {202: {"type": "object"}, 200: receipt}, {}, []),
+        ("post /answers/{token}", "Answer a question", answered, {}, []),
+        (
+            "post /answers/{token}/error",
+            "Answer a question with an error",
+            answered,
+            _object({"error": {**_TEXT, "minLength": 1}}) | _CLOSED,
+            [],
+        ),
+        ("post /answers/{token}/heartbeat", "Say that an answer is being worked on", {200: _object({})}, None, []),
         ("get /openapi.json", "This document", {200: {"type": "object"}}, None, []),
     ]
     paths: dict[str, Json] = {}
@@ -153,5 +164,5 @@ def _operation(path: str, summary: str, answers: dict[int, Json], body: Json | N
             else {"requestBody": {"required": bool(body), "content": {"application/json": {"schema": body}}}}
         ),
         "responses": responses | {"default": {"description": "Refused", "content": refusals}},
-        **({"security": []} if path.startswith("/webhooks") else {}),
+        **({"security": []} if path.startswith(("/webhooks", "/answers")) else {}),
     }

@@ -8,7 +8,7 @@ from typing import Any
 from aws_lambda_powertools.event_handler import Response
 
 from crux_cloud._codec import normalize, parse_input
-from crux_cloud._errors import RunError, quote
+from crux_cloud._errors import RunError, SignalError, quote
 from crux_cloud._http import EXACT
 from crux_cloud._store import RunRecord
 from crux_cloud._util import RESERVED
@@ -39,7 +39,7 @@ def trigger(request: Request, name: str) -> Response[str]:
         request.runtime.bus, workflow, given, request.idempotency_key, request.query.get("delay"), typed=False
     )
     if not (is_new or request.caller.may("runs", name)):  # Guessing a key must not reveal what a run has done.
-        hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None}
+        hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
         run = replace(run, omitted=tuple(hidden), **hidden)
     return document(request, 202 if is_new else 200, run, {"Location": f"/runs/{run.id}"})
 
@@ -63,7 +63,13 @@ def list_runs(request: Request) -> Response[str]:
 
 
 def get_run(request: Request, id: str) -> Response[str]:
-    return _answer(request, _allowed(request, id))
+    steps = request.query.get("steps", "true")
+    if steps not in ("true", "false"):
+        raise SignalError("The query parameter 'steps' must be true or false.", code="malformed")
+    if steps == "true":
+        return _answer(request, _allowed(request, id))
+    run = report_run(request.runtime.store, _allowed(request, id), None, steps=())
+    return document(request, 200, replace(run, omitted=("steps", "waiting_on")))
 
 
 def cancel(request: Request, id: str) -> Response[str]:

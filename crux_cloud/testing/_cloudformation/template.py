@@ -1,6 +1,7 @@
 """Read template.yaml as CloudFormation would, leaving out what only CloudFormation could tell."""
 
 import re
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -69,6 +70,18 @@ class Template:
             found[1]: each for each in functions if (found := _HANDLER.fullmatch(each.properties.get("Handler", "")))
         }
 
+    @property
+    def api_url(self) -> str | None:
+        """What the worker begins a question's URL with."""
+        return _worker_variables(self).get("CRUX_API_URL")
+
+    def with_api_url(self, url: str) -> "Template":
+        """A template that doesn't tell the worker of its API stays so, as it would when deployed."""
+        changed = deepcopy(self)
+        if self.api_url is not None:
+            _worker_variables(changed)["CRUX_API_URL"] = url
+        return changed
+
     def triggers(self, function: Resource, *types: str) -> list[Json]:
         """A function's events of these types, without those whose queue or stream is outside the stack."""
         found = []
@@ -86,6 +99,11 @@ class Template:
             if isinstance(each.properties.get(setting), dict)
         ]
         return [queue for queue in self.of_type("SQS::Queue") if queue.arn in arns]
+
+
+def _worker_variables(template: Template) -> dict[str, str]:
+    found: dict[str, str] = template.functions()["worker"].properties.get("Environment", {}).get("Variables", {})
+    return found
 
 
 def load_template(path: Path, parameters: tuple[tuple[str, str], ...] = (), place: Place | None = None) -> Template:
