@@ -180,7 +180,13 @@ class App:
     def step(self, fn: AnyFunction, /) -> AnyFunction: ...
     @overload
     def step(
-        self, *, name: str | None = None, undo: Callable[[Any], object] | None = None, **options: Unpack[RunOptions]
+        self,
+        fn: None = None,
+        /,
+        *,
+        name: str | None = None,
+        undo: Callable[[Any], object] | None = None,
+        **options: Unpack[RunOptions],
     ) -> Callable[[AnyFunction], AnyFunction]: ...
     def step(self, fn: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Any) -> Any:
         """Declare a function whose every call in a workflow's body is a step. It takes the options of `step.run`."""

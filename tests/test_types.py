@@ -1,36 +1,199 @@
-"""What a user's editor sees."""
+"""What a user's editor sees, with mypy and with pyright."""
 
+import inspect
+import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_overloads
 
+import pytest
+
+from crux_cloud import Step
+from crux_cloud._workflows.async_signatures import TypedAsyncStep
+
+ROOT = Path(__file__).parents[1]
+PLANTED = "# wrong"
+
+# With `async` and `await` taken out, it is the plain program.
 PROGRAM = """
-from typing import assert_type
+from typing import Any, assert_type
 from pydantic import BaseModel
-from crux_cloud import App, Event, Step
+from crux_cloud import Answer, App, AsyncStep, Event, Question, Receipt, Run, Workflow
 
 class Order(BaseModel):
     total: int
 
+class Refund(BaseModel):
+    reason: str
+
 def count(text: str) -> int: return 0
-async def fetch() -> Order: return Order(total=0)
+def forget(number: int) -> None: ...
+ASYNC def fetch() -> Order: return Order(total=0)
 
 app = App("a")
+order, refund = Order(total=1), Refund(reason="")
 orders = app.signal("order", Order)
 orders.subscribe(lambda event: assert_type(event.payload, Order))
 
+@app.step
+async def price(order: Order, discount: int = 0) -> int: return 0
+
+@app.step(retries=3, timeout="1m", undo=forget)
+async def charge(order: Order, *, amount: int) -> int: return 0
+
+@app.workflow("child")
+async def child(step: AsyncStep, order: Order) -> str: return ""
+
+@app.workflow("idle")
+async def idle(step: AsyncStep, _: None) -> int: return 0
+
+@app.workflow("either")
+async def either(step: AsyncStep, order: Order | None) -> int: return 0
+
+@app.workflow("anything")
+async def anything(step: AsyncStep, given: Any) -> int: return 0
+
+@app.workflow("listed")
+async def listed(step: AsyncStep, names: list[str]) -> int: return 0
+
+async def branch(step: AsyncStep) -> int: return 0
+
+any_input: Workflow[str] = child
+assert_type(child, Workflow[str, Order])
+assert_type(child.trigger(order, delay="1h"), Run)
+idle.trigger()
+either.trigger()
+either.trigger(order)
+anything.trigger()
+anything.trigger(5)
+listed.trigger([])
+child.trigger(refund)  # wrong
+child.trigger("order")  # wrong
+child.trigger()  # wrong
+listed.trigger([1])  # wrong
+
 @app.workflow("w", on=orders.when(lambda order: assert_type(order, Order)))
-def body(step: Step, event: Event[Order]) -> None:
-    assert_type(step.run("a", count, "text"), int)
-    assert_type(step.run("b", fetch), Order)
-    assert_type(step.wait_for_event("c", orders).payload, Order)
-    assert_type(step.wait_for_event("d", orders.when(total=1), timeout="1h"), Event[Order] | None)
-    step.run("e", count, 5)  # type: ignore[arg-type]
+async def body(step: AsyncStep, event: Event[Order]) -> None:
+    assert_type(await step.run("a", count, "text", undo=forget), int)
+    assert_type(await step.run("a", fetch), Order)
+    await step.run("a", count, 5)  # wrong
+    await step.run("a", count, "text", retry=1)  # wrong
+
+    assert_type(await price(order, discount=1), int)
+    assert_type(await charge(order, amount=1), int)
+    await price(refund)  # wrong
+    await price(order, rebate=1)  # wrong
+    await charge(order, amount="1")  # wrong
+    await charge(order)  # wrong
+
+    assert_type((await step.wait_for_event("b", orders)).payload, Order)
+    assert_type(await step.wait_for_event("b", orders.when(total=1), timeout="1h"), Event[Order] | None)
+
+    assert_type(await step.invoke("c", child, order), str)
+    assert_type(await step.invoke("c", idle), int)
+    assert_type(await step.invoke("c", either), int)
+    assert_type(await step.invoke("c", either, order), int)
+    assert_type(await step.invoke("c", anything), int)
+    assert_type(await step.invoke("c", anything, 5), int)
+    assert_type(await step.invoke("c", listed, []), int)
+    await step.invoke("c", child, refund)  # wrong
+    await step.invoke("c", child, "order")  # wrong
+    await step.invoke("c", child)  # wrong
+
+    assert_type(await step.emit("d", orders, order), Receipt)
+    await step.emit("d", "undeclared", refund)
+    await step.emit("d", orders, refund)  # wrong
+    await step.emit("d", orders, 5)  # wrong
+
+    assert_type(await step.all("e", [branch, branch], concurrency=1), list[int])
+    assert_type(await step.race("e", {"one": branch, "other": branch}), tuple[str, int])
+    won = await step.race("e", {"one": lambda step: step.run("a", count, "text")})
+    assert_type(won, tuple[str, int])  # type: ignore[assert-type]  # mypy can't infer a lambda in a dict. pyright can.
+    await step.race("e", {"one": lambda step: step.sleep("a", 1), "other": lambda step: step.now("a")})
+
+    question = await step.question("f", returns=Refund)
+    assert_type(question, Question[Refund])
+    assert_type(await step.wait_for_answer("f", question), Answer[Refund])
+    assert_type(await step.wait_for_answer("f", question, timeout="1d"), Answer[Refund] | None)
+
+@app.workflow("loose", on=orders)
+async def loose(step: AsyncStep, event: Event) -> None: ...
+
+@app.workflow("named", on="refund.*")
+async def named(step: AsyncStep, event: Event[Refund]) -> None: ...
+
+@app.workflow("unfit", on=orders)  # wrong
+async def unfit(step: AsyncStep, event: Event[Refund]) -> None: ...
+
+@app.workflow("unfit-view", on=orders.when(total=1))  # wrong
+async def unfit_view(step: AsyncStep, event: Event[Refund]) -> None: ...
+
+@app.workflow("bare", on=orders)  # wrong
+async def bare(step: AsyncStep, event: Order) -> None: ...
+
+@app.subscriber("fit", on=orders)
+async def fit_subscriber(event: Event[Order]) -> None: ...
+
+@app.subscriber("unfit", on=orders)  # wrong
+async def unfit_subscriber(event: Event[Refund]) -> None: ...
 """
+PROGRAMS = {
+    "in_async.py": PROGRAM.replace("ASYNC", "async"),
+    "in_plain.py": re.sub("async |await |Async", "", PROGRAM).replace("ASYNC", "async"),
+}
 
 
-def test_types_flow_to_the_user(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
-    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+def output_of(*arguments, cwd):
+    # Without the variable, pyright's wrapper asks PyPI for its latest version.
+    variables = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    result = subprocess.run([sys.executable, "-m", *arguments], cwd=cwd, env=variables, capture_output=True, text=True)
+    assert result.returncode in (0, 1), result.stdout + result.stderr
+    return result.stdout
+
+
+def mypy(folder):
+    lines = output_of("mypy", "--output=json", *(folder / name for name in PROGRAMS), cwd=ROOT).splitlines()
+    found = [json.loads(line) for line in lines if line]
+    return {(Path(each["file"]).name, each["line"]): each["message"] for each in found if each["severity"] == "error"}
+
+
+def pyright(folder):
+    (folder / "pyrightconfig.json").write_text(
+        json.dumps({"extraPaths": [str(ROOT)], "enableTypeIgnoreComments": False})
+    )
+    report = json.loads(output_of("pyright", "--outputjson", "--pythonpath", sys.executable, cwd=folder))
+    return {
+        (Path(each["file"]).name, each["range"]["start"]["line"] + 1): each["message"]
+        for each in report["generalDiagnostics"]
+    }
+
+
+@pytest.mark.parametrize("checker", [mypy, pyright])
+def test_each_planted_error_is_caught_and_nothing_else(checker, tmp_path):
+    planted = {}
+    for name, program in PROGRAMS.items():
+        (tmp_path / name).write_text(program)
+        planted |= {(name, at): line for at, line in enumerate(program.splitlines(), 1) if line.endswith(PLANTED)}
+    found = checker(tmp_path)
+
+    missed = [f"{place}: {line}" for place, line in planted.items() if place not in found]
+    unexpected = [f"{place}: {message}" for place, message in found.items() if place not in planted]
+    assert not missed + unexpected, "\n".join(missed + unexpected)
+
+
+def public_members(kind):
+    def parameters(fn):
+        return [(each.name, each.kind, each.default) for each in inspect.signature(fn).parameters.values()]
+
+    return {
+        name: list(map(parameters, get_overloads(member) or [member])) if inspect.isfunction(member) else "property"
+        for name, member in inspect.getmembers(kind)
+        if not name.startswith("_")
+    }
+
+
+def test_the_async_signatures_are_those_of_step():
+    assert public_members(TypedAsyncStep) == public_members(Step)
