@@ -47,6 +47,15 @@ def slow(step, mark):
 def greet(step, _):
     return greeting.TEXT
 
+@app.workflow("saga")
+def saga(step, file):
+    step.race("first", {"soon": lambda step: step.sleep("a", "200ms"), "late": lambda step: step.sleep("b", "1d")})
+    step.run("reserve", int, undo=str)
+    question = step.question("ok")
+    step.run("mail", Path(file).write_text, question.token)
+    step.wait_for_answer("reply", question, timeout="1d")
+    step.continue_as_new(file)
+
 @app.subscriber("audit", on="audit.me")
 def audit(event):
     raise ValueError("no ledger")
@@ -86,6 +95,21 @@ def test_a_run_is_served_and_told_without_its_data(dev):
     assert dev.output.count(r"asking \x1b[2J\nagain") == 1
     assert "private" not in dev.output
     assert "\x1b" not in dev.output
+
+
+def test_races_questions_successors_and_undos_are_told_without_the_token(dev, tmp_path):
+    run = dev.trigger("saga", str(tmp_path / "token"))
+    dev.says(r"reply: waits for an answer, up to (1d|23h)")
+    token = (tmp_path / "token").read_text()
+    assert dev.request("POST", f"/answers/{token}", "private")[0] < 300
+    successor = dev.says(rf"saga\[{run[-6:]}\] continued as saga\[(\w+)\]")[1]
+    dev.says(rf"{successor}\] reply: waits")
+    dev.request("POST", f"/runs/{run}/cancel")
+    dev.says(rf"(?s){successor}\] is stopping.*undo reserve: done.*{successor}\] cancelled")
+    for line in ("first: races soon, late", "b: cancelled", "first: won by soon", "ok: asked", "reply: answered"):
+        assert line in dev.output
+    assert token.partition("-")[2] not in dev.output
+    assert "private" not in dev.output
 
 
 def test_failures_are_shown_with_their_tracebacks(dev):

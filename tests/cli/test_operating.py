@@ -1,6 +1,7 @@
 """The commands that operate a stack, with the local cloud answering as a deployed one."""
 
 import json
+import re
 
 import pytest
 from botocore.exceptions import NoCredentialsError
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 
 from crux_cloud._util.clock import current_clock, new_id
 from crux_cloud.cli._main import crux as main
-from tests.support import as_deployed, failing
+from tests.support import Crash, as_deployed, failing, kill_worker
 
 
 @pytest.fixture
@@ -248,3 +249,66 @@ def test_missing_credentials_are_an_outage(cloud):
     with failing(cloud, "DescribeStacks", lambda *_: NoCredentialsError()):
         result = CliRunner().invoke(main, ["runs", "list", "--stack", "shop"], catch_exceptions=False)
     assert (result.exit_code, "Unable to locate credentials" in result.stderr) == (4, True)
+
+
+def test_questions_races_and_progress_are_shown_without_the_token(app, cloud, crux):
+    tokens = []
+
+    @app.workflow("approve")
+    def approve(step, again):
+        step.race("first", {"soon": lambda step: step.sleep("a", "1m"), "late": lambda step: step.sleep("b", "1d")})
+        step.progress({"asked": 1})
+        question = step.question("ok")
+        tokens.append(question.token)
+        step.wait_for_answer("early", question, timeout="1m")
+        step.wait_for_answer("reply", question)
+        step.continue_as_new()
+
+    run = approve.trigger()
+    cloud.advance("1h")
+    shown = crux("runs", "show", run.id)
+    for line in (
+        r"first +race +completed +won by soon",
+        r"first\[late\]\.b +sleep +cancelled",
+        r"ok +question +completed\n",
+        r"early +wait_for_answer +completed +timed out",
+        "Step reply waits for an answer to question ok",
+        'Progress  {"asked":1}',
+    ):
+        assert re.search(line, shown), shown
+    assert tokens[0].partition("-")[2] not in shown + json.dumps(crux("runs", "show", run.id, "--json"))
+
+    app.answer(tokens[0], None)
+    cloud.drain()
+    shown = crux("runs", "show", run.id)
+    assert re.search(r"reply +wait_for_answer +completed +null", shown)
+    assert f"Continued as run {app.runs.get(run.id).continued_as}" in shown
+
+
+def test_a_run_shows_that_it_is_stopping_and_what_was_not_undone(app, cloud, crux):
+    @app.workflow("order")
+    def order(step, _):
+        step.run("reserve", int, undo=lambda _: 1 / 0)
+        step.run("charge", kill_worker, undo=print)
+
+    run = order.trigger()
+    with pytest.raises(Crash):
+        cloud.drain()
+    crux("runs", "cancel", run.id)
+    assert "cancelled (stopping)" in crux("runs", "list")
+    assert "It is stopping" in crux("runs", "show", run.id)
+
+    cloud.advance("1h")
+    shown = crux("runs", "show", run.id)
+    assert "is stopping" not in shown
+    assert re.search(r"charge +run +uncertain", shown), shown
+    assert "Step charge may have taken effect" in shown
+    assert "step_failed: Step 'undo reserve' failed" in shown
+
+
+def test_no_retry_is_suggested_for_a_run_that_was_undone(app, cloud, crux):
+    run = app.workflow("order")(lambda step, _: step.run("reserve", int, undo=str) / 0).trigger()
+    cloud.drain()
+    shown = crux("runs", "show", run.id)
+    assert "It can't be retried: some of its steps have been undone." in shown
+    assert "crux runs retry" not in shown

@@ -1,11 +1,13 @@
 """The dashboard, in a real browser."""
 
+import asyncio
 import json
 import re
 
 from playwright.sync_api import expect
 from pydantic import BaseModel
 
+from crux_cloud import RetryAfterError
 from crux_cloud.cli._serving import listen, serving
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.operations import Operator, deployed
@@ -228,3 +230,55 @@ def test_a_huge_run_draws_few_rows_and_shows_the_branch_that_failed(app, page, v
     expect(page.locator(".step")).to_have_count(rows + 100)
     page.get_by_label("Filter steps").fill("step-5432")
     expect(page.locator(".step")).to_have_count(1)
+
+
+def test_a_race_a_question_and_a_successor_are_shown_without_the_token(app, page, visit):
+    tokens = []
+
+    @app.workflow("approve")
+    async def approve(step, _):
+        await asyncio.gather(step.run("left", int), step.run("right", int))
+        await step.progress({"asked": 1})
+        question = await step.question("ok")
+        tokens.append(question.token)
+        branches = {
+            "yes": lambda step: step.wait_for_answer("reply", question, timeout="2d"),
+            "late": lambda step: step.sleep("patience", "1d"),
+        }
+        await step.race("first", branches)
+        await step.continue_as_new()
+
+    run = approve.trigger()
+    visit(f"run?id={run.id}")
+    expect(page.locator(".waits")).to_contain_text("An answer to ok")
+    expect(page.locator("[data-key=Progress] pre")).to_contain_text('"asked": 1')
+    expect(page.get_by_role("button", name="task[1] right")).to_be_visible()
+    expect(page.locator(".branches").get_by_role("button", name="[late] patience")).to_be_visible()
+    page.get_by_role("button", name="ok question").click()
+    assert tokens[0].partition("-")[2] not in page.content()
+
+    app.answer(tokens[0], True)
+    has_status(page, "completed")
+    expect(page.get_by_text("won by yes")).to_be_visible()
+    page.locator(".facts").get_by_role("link", name="approve").click()
+    expect(page.locator("code.whole")).to_have_text(app.runs.get(run.id).continued_as)
+
+
+def test_a_cancelled_run_is_followed_until_its_undos_are_over(app, live, page, visit):
+    def release(_):
+        raise RetryAfterError("1h")
+
+    @app.workflow("order")
+    def order(step, _):
+        step.run("reserve", int, undo=release)
+        step.sleep("pause", "7d")
+
+    visit(f"run?id={order.trigger().id}")
+    press(page, "Cancel run")
+    confirm(page, "Cancel run")
+    has_status(page, "cancelled")
+    expect(page.locator(".notice")).to_contain_text("Stopping")
+    expect(page.get_by_role("button", name="Cancel run")).to_have_count(0)
+
+    live.advance("1d")
+    expect(page.locator(".notice")).to_have_text("Some effects may remainundo reserve failed.")

@@ -1,4 +1,6 @@
-"""What the engine does, told as lines. Payloads, inputs, results and match values are left out."""
+"""What the engine does, told as lines. Payloads, inputs, results, answers, tokens and match values are left out."""
+
+import json
 
 from crux_cloud._observer import (
     ChangeRelayed,
@@ -23,11 +25,13 @@ class Narrator:
         self._events: Cache[bool] = Cache(100_000)
         self._steps: Cache[tuple[str, int]] = Cache(100_000)
         """The status and attempts that were last told of each step."""
+        self._stopped: Cache[bool] = Cache(100_000)
+        """The runs that were told to be stopping, or to have ended."""
 
     def start(self) -> None:
         listen(EventStored, lambda stored: self._event(stored.event))
         listen(RunCreated, lambda created: self._run(created.run))
-        listen(RunRetried, lambda retried: say("run", f"{self._label(retried.run.id)} retried"))
+        listen(RunRetried, lambda retried: self._retried(retried.run.id))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
@@ -42,6 +46,13 @@ class Narrator:
             self._event(change.new)
         elif isinstance(change.new, RunRecord) and change.old is None:
             self._run(change.new)
+        elif isinstance(change.new, RunRecord) and change.new.stopping:
+            self._stopping(change.new.id)
+
+    def _stopping(self, run_id: str) -> None:
+        if not self._stopped.get(run_id):
+            self._stopped.put(run_id, True, 1)
+            say("run", f"{self._label(run_id)} is stopping")
 
     def _event(self, event: EventRecord) -> None:
         if not self._events.get(event.id):
@@ -53,12 +64,19 @@ class Narrator:
             self._workflows.put(run.id, run.workflow, 1)
             say("run", f"{self._label(run.id)} created {run.id}")
 
+    def _retried(self, run_id: str) -> None:
+        self._stopped.put(run_id, False, 1)
+        say("run", f"{self._label(run_id)} retried")
+
     def _run_ended(self, ended: RunEnded) -> None:
         run, reason = ended
         label = run_label(run.workflow, run.id)
+        self._stopped.put(run.id, True, 1)
         if run.status == "failed" and reason:
             # A step's traceback was shown with the step.
             say("failed", f"{label} failed: {reason}", "" if reason.step else reason.traceback)
+        elif run.continued_as:
+            say("run", f"{label} continued as {run_label(run.workflow, run.continued_as)}")
         else:
             say("run", f"{label} {run.status}")
 
@@ -67,11 +85,15 @@ class Narrator:
         self._steps.put(step.run + step.position, (step.status, step.attempts), 1)
         if old == (step.status, step.attempts):
             return
+        if step.method == "undo":
+            self._stopping(step.run)
         run = self._label(step.run)
         label = f"{run} {step.name}"
         failure = read_failure(step.error) if step.error else None
         if step.status == "failed" and failure:
             say("failed", f"{run} {failure}", failure.traceback)
+        elif step.status == "cancelled":
+            say("step", f"{label}: cancelled")
         elif step.status == "retrying" and failure and step.wake_at:
             cause = f"{failure.cause_type}: {failure.cause_message}"
             text = f"{label}: attempt {step.attempts} failed, again in {_until(step.wake_at)}: {cause}"
@@ -80,17 +102,29 @@ class Narrator:
             say("step", f"{label}: {_outcome(step)}")
         elif awaited := _awaited(step):
             say("wait", f"{label}: {awaited}")
+        if step.is_uncertain:
+            say("warning", f"{label}: uncertain. It may have taken effect, and no undo covers it.")
 
 
 def _outcome(step: StepRecord) -> str:
     if step.method == "wait_for_event":
         return f"got {step.event_name}" if step.event else "timed out"
+    if step.method == "wait_for_answer":
+        return "timed out" if step.result is None else "answered"
+    if step.method == "question":
+        return "asked"
+    if step.method == "race" and step.winner is not None:
+        return f"won by {json.loads(step.labels or '[]')[step.winner]}"
     return f"done on attempt {step.attempts}" if step.attempts > 1 else "done"
 
 
 def _awaited(step: StepRecord) -> str | None:
     if names := dict.fromkeys(name for name, _ in step.read_sources()):
         return f"waits for {' or '.join(names)}" + (f", up to {_until(step.wake_at)}" if step.wake_at else "")
+    if step.question:
+        return "waits for an answer" + (f", up to {_until(step.deadline)}" if step.deadline else "")
+    if step.labels:
+        return f"races {', '.join(json.loads(step.labels))}"
     if step.child:
         return f"waits for {run_label('run', step.child)}"
     if step.branches:

@@ -18,7 +18,14 @@ limit_option = click.option(
     "--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N", help="How many to show at most."
 )
 
-_COLOURS = {"completed": "green", "ok": "green", "failed": "red", "waiting": "yellow", "running": "cyan"}
+_COLOURS = {
+    "completed": "green",
+    "ok": "green",
+    "failed": "red",
+    "uncertain": "red",
+    "waiting": "yellow",
+    "running": "cyan",
+}
 _NARROWEST_LAST_COLUMN = 30
 _UNLIMITED = 100_000
 
@@ -84,8 +91,12 @@ def brief(value: Any, length: int = 200) -> str:
     return text if len(text) <= length else f"{text[:length]}…"
 
 
+def run_status(run: dict[str, Any]) -> str:
+    return f"{run['status']} (stopping)" if run["stopping"] else str(run["status"])
+
+
 def run_table(runs: Iterable[dict[str, Any]], empty: str = "") -> None:
-    rows = ([run["id"], run["workflow"], run["status"], moment(run["created_at"]), run["reason"]] for run in runs)
+    rows = ([run["id"], run["workflow"], run_status(run), moment(run["created_at"]), run["reason"]] for run in runs)
     table(["RUN", "WORKFLOW", "STATUS", "CREATED", "REASON"], rows, empty)
 
 

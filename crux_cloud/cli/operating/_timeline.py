@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from ._connection import Json
-from ._output import brief, cause, facts, heading, moment, say, table
+from ._output import brief, cause, facts, heading, moment, run_status, say, table
 
 
 def show_run(run: Json) -> None:
-    say(f"Run {run['id']} of {run['workflow']}: {run['status']}", bold=True)
+    say(f"Run {run['id']} of {run['workflow']}: {run_status(run)}", bold=True)
     facts(
         {
             "Created": moment(run["created_at"]),
@@ -17,12 +17,16 @@ def show_run(run: Json) -> None:
             "Parent": run["parent_id"],
             "Retries": run["retries"] or None,
             "Input": brief(run["input"]),
-            "Output": brief(run["output"]) if run["status"] == "completed" else None,
+            "Progress": None if run["progress"] is None else brief(run["progress"]),
+            "Output": brief(run["output"]) if run["status"] == "completed" and not run["continued_as"] else None,
+            "Continued": run["continued_as"] and f"as run {run['continued_as']}",
         }
     )
     if run["steps"]:
         say()
         table(["STARTED", "STEP", "KIND", "STATUS", "ATTEMPTS", "RESULT"], map(_step, run["steps"]))
+    if run["stopping"]:
+        heading("It is stopping, and ends once its steps and children have stopped and its undos are over.")
     for wait in run["waiting_on"]:
         heading(f"Step {_name(wait['branch'], wait['step'])} waits for {_awaited(wait)}")
         say(f"  Since {moment(wait['since'])}, until {moment(wait['deadline']) or 'it comes'}")
@@ -36,11 +40,14 @@ def show_run(run: Json) -> None:
         heading(f"Due for a worker since {moment(run['needs_worker_since'])}. If that is long ago, run `crux doctor`.")
     if error := run["error"]:
         _failure(error)
-    else:
-        for step in run["steps"]:
-            if step["error"] and not step["finished_at"]:
-                _failure(step["error"])
-    if run["status"] == "failed":
+    for step in run["steps"]:
+        if step["status"] == "uncertain":
+            heading(f"Step {_name(step['branch'], step['name'])} may have taken effect, and no undo covers it.")
+        elif step["error"] and (step["kind"] == "undo" or not (error or step["finished_at"])):
+            _failure(step["error"])
+    if why := run["no_retry_because"]:
+        heading(f"It can't be retried: {why}.")
+    elif run["status"] == "failed":
         heading(f"Once the cause is mended: crux runs retry {run['id']}")
 
 
@@ -54,12 +61,22 @@ def _step(step: Json) -> list[object]:
     elif step["error"] and step["status"] != "completed":
         result = step["error"]["message"][:200]
     else:
-        result = brief(step["result"], 120) if step["status"] == "completed" else ""
+        result = _result(step) if step["status"] == "completed" else ""
     name = _name(step["branch"], step["name"])
     return [moment(step["started_at"]), name, step["kind"], step["status"], step["attempts"] or None, result]
 
 
+def _result(step: Json) -> str:
+    if step["kind"] in ("question", "undo"):
+        return ""
+    if step["kind"] == "race":
+        return f"won by {step['result']}"
+    return "timed out" if step["unanswered"] else brief(step["result"], 120)
+
+
 def _awaited(wait: Json) -> str:
+    if wait["kind"] == "answer":
+        return f"an answer to question {wait['source']}"
     if wait["kind"] == "event":
         return _event(wait)
     return {"timer": "its timer", "retry": "its next attempt"}.get(wait["kind"], f"run {wait['source']}")

@@ -14,7 +14,7 @@ import { source, waits } from "../parts/waits.js";
 
 const IN_S3 = "(a large value, kept in S3)";
 const LATE = 60_000;
-const isLive = (run) => ["queued", "running", "waiting"].includes(run.status);
+const isLive = (run) => run.stopping || ["queued", "running", "waiting"].includes(run.status);
 
 export default {
   title: "Run",
@@ -36,14 +36,19 @@ export default {
       h("code.whole", run.id),
       isLive(run) && live(),
       run.hasLargeValues && button("Load large values", () => loadLargeValues(view)),
-      isLive(run) && button("Cancel run", () => cancel(run, view)),
-      run.status === "failed" && button("Retry run", () => retry(run, view), { class: "primary" }),
+      isLive(run) && !run.stopping && button("Cancel run", () => cancel(run, view)),
+      run.status === "failed" &&
+        !run.no_retry_because &&
+        button("Retry run", () => retry(run, view), { class: "primary" }),
     ),
     summary(run),
     trouble(run),
+    run.stopping &&
+      notice("warning", "Stopping", "It ends once its steps and children have stopped and its undos are over."),
+    leftBehind(run),
     run.error &&
       card(
-        run.status === "failed" ? "Why it failed" : "Why it ended",
+        run.status === "failed" ? "Why it failed" : run.stopping ? "Why it is stopping" : "Why it ended",
         errorReport(run.error),
         h("code.muted", run.error.code),
       ),
@@ -52,7 +57,8 @@ export default {
     h(
       "div.columns",
       card("Input", json(view, "input", run.input)),
-      run.status === "completed" && card("Output", json(view, "output", run.output)),
+      run.progress !== null && card("Progress", json(view, "progress", run.progress)),
+      run.status === "completed" && !run.continued_as && card("Output", json(view, "output", run.output)),
     ),
   ],
 };
@@ -65,10 +71,20 @@ const summary = (run) =>
     Took: run.finished_at && elapsed(run.created_at, run.finished_at),
     "Started by": run.cause && run.cause.id !== run.parent_id && causeLink(run.cause),
     Parent: run.parent_id && link("run", run.parent_id, run.cause?.id === run.parent_id ? run.cause.name : null),
+    "Continued as": run.continued_as && link("run", run.continued_as, run.workflow),
+    "No retry": run.no_retry_because,
     Version: String(run.version),
     Retried: run.retries > 0 && count(run.retries, "time"),
     "Cancels on": run.cancel_on.length > 0 && run.cancel_on.map((each) => h("div", source(each.source, each.match))),
   });
+
+function leftBehind({ steps }) {
+  const lines = steps.flatMap(({ name, kind, status }) => {
+    if (status === "uncertain") return [h("p", h("code", name), " may have taken effect, and no undo covers it.")];
+    return kind === "undo" && status === "failed" ? [h("p", h("code", name), " failed.")] : [];
+  });
+  return lines.length > 0 && notice("warning", "Some effects may remain", lines);
+}
 
 function trouble({ stall, needs_worker_since: since }) {
   if (stall) {
@@ -100,7 +116,7 @@ function loadLargeValues(view) {
 const cancel = (run, view) =>
   ask(view, {
     title: `Cancel this run of ${run.workflow}?`,
-    body: h("p", "It takes no more steps, and can't be resumed. What its steps have done stays done."),
+    body: h("p", "It takes no more steps, and can't be resumed. Steps with an undo are undone; the others stay done."),
     verb: "Cancel run",
     isDangerous: true,
     act: async () =>

@@ -61,7 +61,7 @@ export const runTable = (runs) =>
     runs.map((run) => [
       run.id,
       link("run", run.id, run.workflow),
-      badge(run.status),
+      [badge(run.status), run.stopping && h("span.muted", " stopping")],
       h("span", { title: run.reason }, run.reason),
       relative(run.created_at),
       elapsed(run.created_at, run.finished_at),

@@ -1,4 +1,4 @@
-// A run's steps in order, with each `step.all` as a tree. Only what is open is drawn.
+// A run's steps in order, with each `step.all` and `step.race` as a tree. Only what is open is drawn.
 
 import { h } from "../lib/dom.js";
 import { count, elapsed, number, utc } from "../lib/format.js";
@@ -7,9 +7,10 @@ import { abridged, input } from "./controls.js";
 import { badge, card, errorReport, facts, json, link } from "./data.js";
 import { empty } from "./states.js";
 
-const WORST_FIRST = ["failed", "retrying", "running", "waiting", "cancelled"];
+const WORST_FIRST = ["failed", "uncertain", "retrying", "running", "waiting", "cancelled"];
 const isNotable = (item) => WORST_FIRST.includes(item.status);
 const urgency = (item) => (isNotable(item) ? WORST_FIRST.length - WORST_FIRST.indexOf(item.status) : 0);
+const isGroup = (step) => step.kind === "all" || step.kind === "race";
 const pathOf = (step) => (step.branch ? `${step.branch}.${step.name}` : step.name);
 
 export function timeline(run, view) {
@@ -35,19 +36,28 @@ export function timeline(run, view) {
 
 /** The main branch's steps, and for each group's path its branches. */
 function grouped(steps) {
-  const groups = new Map(steps.filter((step) => step.kind === "all").map((step) => [pathOf(step), new Map()]));
+  const groups = new Map(steps.filter(isGroup).map((step) => [pathOf(step), new Map()]));
   const top = [];
   for (const step of steps) {
-    const [, group, index] = /^(.*)\[(\d+)\]$/s.exec(step.branch) ?? [];
-    const branches = groups.get(group);
-    if (branches && !branches.has(index)) branches.set(index, { index, path: step.branch, steps: [] });
-    (branches ? branches.get(index).steps : top).push(step);
+    const { branches, index, path, task } = placeOf(step.branch, groups);
+    if (branches && !branches.has(index)) branches.set(index, { index, path, steps: [] });
+    (branches ? branches.get(index).steps : top).push({ ...step, task });
   }
   return { top, groups };
 }
 
+/** An asyncio task has no step of its own, so its steps go in the nearest branch, and `task` is the rest of the path. */
+function placeOf(branch, groups) {
+  for (let path = branch; path; ) {
+    const [, group = "", index] = /^(.*)\[(.*)\]$/s.exec(path) ?? [];
+    if (groups.has(group)) return { branches: groups.get(group), index, path, task: branch.slice(path.length + 1) };
+    path = group.endsWith(".task") ? group.slice(0, -".task".length) : "";
+  }
+  return { task: branch };
+}
+
 function stepList(context, key, steps) {
-  const render = (step) => stepRow(context, step, context.isFlat && step.branch);
+  const render = (step) => stepRow(context, step, context.isFlat ? step.branch : step.task);
   return h("ol.steps", abridged(context.view, key, steps, render, { urgency }));
 }
 
@@ -59,10 +69,12 @@ function stepRow(context, step, prefix) {
     h("strong", step.name),
     h("span.kind", step.kind.replaceAll("_", " ")),
     step.attempts > 1 && h("span.attempts", `${step.attempts} attempts`),
+    step.kind === "race" && step.result !== null && h("span.muted", `won by ${step.result}`),
+    step.unanswered && step.status === "completed" && h("span.muted", "timed out"),
     branches.length > 0 && h("span.muted", tally(branches)),
   ];
   // In a branch there may be a thousand alike.
-  const startsOpen = !step.branch && (step.kind === "all" ? isNotable(step) : step.status === "retrying");
+  const startsOpen = !step.branch && (isGroup(step) ? isNotable(step) : step.status === "retrying");
   const body = () => (branches.length && !context.isFlat ? group(context, step, branches) : details(context, step));
   const child = step.child_id && link("run", step.child_id, step.child?.workflow);
   return row(context, `step ${path}`, step, label, body, startsOpen, child);
@@ -83,7 +95,7 @@ function tally(branches) {
 function group(context, step, branches) {
   const render = (branch) => {
     const name = `[${branch.index}]`;
-    if (branch.steps.length === 1) return stepRow(context, branch.steps[0], name);
+    if (branch.steps.length === 1) return stepRow(context, branch.steps[0], `${name} ${branch.steps[0].task}`.trim());
     const label = [
       h("span.muted", name),
       h("strong", branch.steps.at(-1).name),

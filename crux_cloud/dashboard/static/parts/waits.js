@@ -9,7 +9,13 @@ import { abridged, button } from "./controls.js";
 import { card, link, table } from "./data.js";
 import { notice } from "./states.js";
 
-const DEADLINES = { event: "times out", timer: "wakes", retry: "next attempt", child: "times out" };
+const DEADLINES = {
+  event: "times out",
+  answer: "times out",
+  timer: "wakes",
+  retry: "next attempt",
+  child: "times out",
+};
 
 export const eventsNamed = (name) => h("a", { href: to("events", { pattern: name }) }, h("code", name));
 export const source = (name, match) => [eventsNamed(name), match && [" matching ", h("code.chip", stringify(match))]];
@@ -28,6 +34,7 @@ function row(wait, view) {
   const what = {
     event: () => source(wait.source, wait.match),
     child: () => (wait.source ? ["Child run ", link("run", wait.source)] : "A child run"),
+    answer: () => ["An answer to ", h("code", wait.source)],
     timer: () => "A timer",
     retry: () => "An attempt",
   }[wait.kind]();
