@@ -53,6 +53,7 @@ class StepRecord(Record):
     """What a wait listens to: see `write_sources`."""
     after: str = stored_as("after", absent="")
     """Where a wait's window opens. For other steps, the place of their end among ids."""
+    has_predicate: bool = stored_as("has_predicate", absent=False)
     cursor: str = stored_as("cursor", absent="")
     event: str | None = stored_as("event", absent=None)
     event_name: str | None = stored_as("event_name", absent=None)
@@ -108,6 +109,13 @@ class StepRecord(Record):
         """Its next revision, for a step that is no longer wanted."""
         in_doubt = self.can_undo and (self.in_doubt or self.begun is not None)
         return self.revised(status="cancelled", sources=None, begun=None, in_doubt=in_doubt)
+
+    @property
+    def has_acted(self) -> bool:
+        """Whether it has had, or may have had, an effect outside the journal."""
+        return self.method in ("run", "emit", "send", "invoke") and bool(
+            self.attempts or self.child or self.in_doubt or self.begun
+        )
 
     @property
     def is_uncertain(self) -> bool:

@@ -114,8 +114,8 @@ class Hold(NamedTuple):
 
 
 Admission = Start | Hold | Skipped | Cancelled | Failed
-Replace = Callable[[RunRecord, Failure, str], object]
-"""Cancels a run, for a reason, in favour of the run with this id."""
+Replace = Callable[[RunRecord, Failure, str], bool]
+"""Cancels a run, for a reason, in favour of the run with this id. Returns whether it has ended."""
 
 
 def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace) -> Admission:
@@ -171,10 +171,8 @@ def _take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Ski
         if holder and on_conflict == "replace":
             if (holder.first or holder.id) > run.id:
                 return Cancelled(_replaced_by(holder))
-            if holder.live or holder.continued_as:
-                cancel(holder, _replaced_by(run), run.id)
-                if store.runs.latest(store.runs.require(holder.id)).live:  # Its end wakes this run.
-                    return Hold(until=now_millis() + _ASK_FOR_THE_KEY_AGAIN, has_its_key=False)
+            if not cancel(holder, _replaced_by(run), run.id):  # Its end will wake this run.
+                return Hold(until=now_millis() + _ASK_FOR_THE_KEY_AGAIN, has_its_key=False)
         elif holder and _was_live_when_created(holder, run):
             return Skipped(Failure("key_held", f"Run {holder.id} had the same key."))
         note = store.runs.note_lock(run, lock)

@@ -47,6 +47,7 @@ class _Taking:
         self.need: Need | None = None
         """The first that takes work."""
         self.record: StepRecord | None = None
+        self.give_back: Callable[[], None] | None = None
 
 
 class AsyncDriver:
@@ -57,6 +58,8 @@ class AsyncDriver:
         self._loop = BodyLoop(partial(root.abort, "not_durable"), self._adopt)  # type: ignore[abstract]
         self._branches: dict[Any, Branch] = {}
         """By task, until it ends."""
+        self._parents: dict[Branch, Branch] = {}
+        self._joined: set[Branch] = set()
         self._tasks_started: Counter[str] = Counter()
         self._unawaited: dict[object, Coroutine[Any, Any, Any]] = {}
         self._awaited: dict[_Taking, None] = {}
@@ -112,7 +115,7 @@ class AsyncDriver:
             try:
                 return result_of(await taking.future)
             except asyncio.CancelledError:
-                self._cancelled.append(taking)
+                self._drop(taking)
                 raise
             finally:
                 del self._awaited[taking]
@@ -135,14 +138,31 @@ class AsyncDriver:
             self._tasks_started[parent.path] += 1
             flags = {"only_checking": parent.only_checking, "has_ended": parent.has_ended}
             self._branches[task] = Branch(self._replay, path, parent, gate=None, is_task=True, **flags)
-            task.add_done_callback(partial(self._task_ended, parent))
+            self._parents[self._branches[task]] = parent
+            task.add_done_callback(self._task_ended)
 
-    def _task_ended(self, parent: Branch, task: BodyTask) -> None:
-        branch = self._branches.pop(task)
-        if not task.cancelled():
+    def _task_ended(self, task: BodyTask) -> None:
+        self._join_its_parent(self._branches.pop(task))
+        if not task.cancelled() and isinstance(error := task.exception(), Interruption):
+            self._interruption = self._interruption or error
+
+    def _join_its_parent(self, branch: Branch) -> None:
+        """So that no event which a task was given comes again. One that outlives its parent joins the next above."""
+        parent = self._parents.get(branch)
+        while parent in self._joined:
+            parent = self._parents[parent]
+        if parent:
             parent.join(branch)
-            if isinstance(error := task.exception(), Interruption):
-                self._interruption = self._interruption or error
+            self._joined.add(branch)
+
+    def _drop(self, taking: _Taking) -> None:
+        """Its task will never see its result."""
+        self._cancelled.append(taking)
+        if taking.give_back:
+            taking.give_back()
+        if taking.record:
+            lease = self._root.lease
+            taking.branch.inbox.keep_what_was_acted_on(lease.run, lease.journal.under(f"{taking.record.position}."))
 
     def _run_until_done(self, main: BodyTask) -> None:
         while True:
@@ -155,6 +175,8 @@ class AsyncDriver:
             for taking in new:
                 if not taking.future.done():
                     taking.branch.is_ordered = len(self._awaited) > 1
+                    if taking.branch.is_ordered:  # Only then can another task cancel it.
+                        taking.give_back = taking.branch.inbox.savepoint()
                     self._note(taking, self._advance(taking, until=_takes_work))
             if not (self._hand_back_one() or self._work()):
                 self._suspend()
@@ -275,7 +297,10 @@ class AsyncDriver:
         """Tasks that outlive the body are cancelled, as `asyncio.run` cancels them."""
         if any(inspect.getcoroutinestate(each) == inspect.CORO_CREATED for each in self._unawaited.values()):
             self._root.abort("not_awaited", "A step was called and never awaited, so it didn't run. Add `await`.")
-        self._cancelled += self._awaited
+        for taking in self._awaited:
+            self._drop(taking)
+        for branch in reversed(self._branches.values()):
+            self._join_its_parent(branch)
         self._record_cancellations()
 
     def _abandon_tasks(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from crux_cloud._codec import compact_json
 from crux_cloud._errors import StoreError
@@ -26,6 +26,12 @@ _NAMES_TOLD = 100
 _HANDLER_GENERATIONS = 3
 
 
+class Cancellation(NamedTuple):
+    runs: int
+    """How many were told to stop, descendants included."""
+    has_ended: bool
+
+
 def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, *, by_worker: bool = True) -> RunRecord | None:
     """Returns the run as it then stands. That is still live if it has been told to stop meanwhile, or taken away."""
     waiters = journal.waiters()
@@ -37,22 +43,24 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, *, by_wo
     return found
 
 
-def cancel_run(bus: Bus, run: RunRecord, reason: Failure, replaced_by: str | None = None) -> int:
-    """Tell a run, or its last successor, and its descendants to stop. Returns how many that was.
+def cancel_run(bus: Bus, run: RunRecord, reason: Failure, replaced_by: str | None = None) -> Cancellation:
+    """Tell a run, or its last successor, and its descendants to stop.
 
     One with nothing left to wait for or to undo is ended at once. Any other is ended by a worker.
     """
     store, stopping = bus.store, write_stop(Cancelled(reason))
     before = _tell_to_stop(store, run, stopping, replaced_by)
-    # It may have been stopping on account of an unanswered try of this very call.
-    if before is None or before.stopping not in (None, stopping):
-        return 0
+    if before is None:
+        return Cancellation(runs=0, has_ended=True)
+    if before.stopping not in (None, stopping):  # The second is from an unanswered try of this very call.
+        return Cancellation(runs=0, has_ended=False)
     journal = Journal(before.id)
     journal.read_tail(store)
     count, live_children = cancel_children(bus, journal)
-    if not (before.leased(now_millis()) or live_children or journal.undoable()):
+    can_end = not (before.leased(now_millis()) or live_children or journal.undoable())
+    if can_end:
         end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, by_worker=False)
-    return 1 + count
+    return Cancellation(1 + count, has_ended=can_end)
 
 
 def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str | None) -> RunRecord | None:
@@ -67,23 +75,24 @@ def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str 
 
 def cancel_children(bus: Bus, journal: Journal) -> tuple[int, list[str]]:
     """Returns how many runs that cancelled, and the positions of the children that haven't ended yet."""
-    children, runs = journal.children(), bus.store.runs
+    children = journal.children()
     reason = Failure("cancelled", f"Its parent, run {journal.run_id}, was cancelled.")
-    count = sum(in_parallel(partial(cancel_child, bus, reason), list(children.values())))
-    return count, [position for position, child in children.items() if runs.latest(runs.require(child)).live]
+    cancelled = in_parallel(partial(cancel_child, bus, reason), list(children.values()))
+    live = [position for position, each in zip(children, cancelled, strict=True) if not each.has_ended]
+    return sum(each.runs for each in cancelled), live
 
 
-def cancel_child(bus: Bus, reason: Failure, child_id: str) -> int:
+def cancel_child(bus: Bus, reason: Failure, child_id: str) -> Cancellation:
     runs = bus.store.runs
-    if count := cancel_run(bus, runs.require(child_id), reason):
-        return count
+    if (cancellation := cancel_run(bus, runs.require(child_id), reason)).runs:
+        return cancellation
     # A worker that is stopping the same parent may have been quicker. The child counts all the same.
     child = runs.latest(runs.require(child_id))
     if reason_of(child) != reason:
-        return 0
+        return cancellation
     journal = Journal(child.id)
     journal.read_tail(bus.store)
-    return 1 + cancel_children(bus, journal)[0]
+    return Cancellation(1 + cancel_children(bus, journal)[0], has_ended=not child.live)
 
 
 def reason_of(run: RunRecord) -> Failure | None:

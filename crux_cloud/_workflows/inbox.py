@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from crux_cloud._codec import Match
-from crux_cloud._store import RunRecord
+from crux_cloud._store import RunRecord, StepRecord
+from crux_cloud._util import time_of
 
 from .inheritance import Inheritance
 
@@ -44,6 +45,34 @@ class Inbox:
             inbox.events.update(inheritance.received)
             inbox.waited_until = {(each, run.window_start): at for each, at in inheritance.waited_until.items()}
         return inbox
+
+    def receive(self, run: RunRecord, wait: StepRecord, *, has_predicate: bool) -> None:
+        """Take in a wait that has ended."""
+        if not has_predicate:
+            window, until = (wait.sources, wait.after), time_of(wait.event) if wait.event else wait.wake_at or 0
+            self.waited_until[window] = until
+        if wait.event:
+            is_in_order = not has_predicate and wait.after == run.window_start
+            self.events[wait.event] = (wait.sources or "") if is_in_order else ""
+
+    def keep_what_was_acted_on(self, run: RunRecord, records: list[StepRecord]) -> None:
+        """Of a branch that was stopped. Any event that it got after its last effect is left for later waits."""
+        last_effect = max((record.position for record in records if record.has_acted), default="")
+        for record in records:
+            if record.event and record.position < last_effect:
+                self.receive(run, record, has_predicate=record.has_predicate)
+
+    def savepoint(self) -> Callable[[], None]:
+        """Returns the function that gives back whatever is received from now on."""
+        own, count, waited_until = self.events.maps[0], len(self.events.maps[0]), dict(self.waited_until)
+
+        def give_back() -> None:
+            while len(own) > count:
+                own.popitem()
+            self.waited_until = waited_until
+            self.backlogs.clear()
+
+        return give_back
 
     def fork(self, *, parent_goes_on: bool) -> Inbox:
         """For a branch, which receives events independently of the others."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -61,7 +63,9 @@ class Journal:
         self.inline_bytes = 0
         self._by_name: dict[str, dict[str, str]] = defaultdict(dict)
         self._last: dict[str, str] = {}
-        self._prefixes: set[str] = set()
+        self._positions: list[str] = []
+        """Sorted."""
+        self._adding = threading.Lock()
         self.highest_order = 0
 
     def add(self, record: StepRecord) -> StepRecord:
@@ -72,8 +76,9 @@ class Journal:
         self.records[record.position] = record
         self.inline_bytes += _size(record) - (_size(known) if known else 0)
         branch = branch_of(record.position)
-        if branch not in self._last:
-            self._prefixes.update(branch[: at + 1] for at, character in enumerate(branch) if character == ".")
+        if known is None:
+            with self._adding:
+                bisect.insort(self._positions, record.position)
         self.highest_order = max(self.highest_order, record.order)
         self._by_name[branch][record.name] = record.position
         self._last[branch] = max(self._last.get(branch, ""), record.position)
@@ -100,11 +105,15 @@ class Journal:
         position = self._last.get(branch)
         return self.records[position] if position else None
 
-    def has_steps_under(self, prefix: str) -> bool:
-        return prefix in self._prefixes
+    def under(self, prefix: str, limit: int | None = None) -> list[StepRecord]:
+        """The records whose positions begin so, in order."""
+        with self._adding:
+            start, end = (bisect.bisect_left(self._positions, bound) for bound in (prefix, f"{prefix}~"))
+            positions = self._positions[start : end if limit is None else min(end, start + limit)]
+        return [self.records[position] for position in positions]
 
-    def open_under(self, prefix: str) -> list[StepRecord]:
-        return [self.records[position] for position in sorted(self.open.copy()) if position.startswith(prefix)]
+    def has_steps_under(self, prefix: str) -> bool:
+        return bool(self.under(prefix, limit=1))
 
     def next_position(self, branch: str, after: str = "") -> str:
         last = max(self._last.get(branch, ""), after)

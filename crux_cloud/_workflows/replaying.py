@@ -91,7 +91,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
 
 
 def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_input: Callable[[], Any]) -> Outcome | None:
-    admission = admit(replay.lease, definition, read_input, partial(cancel_run, bus))
+    admission = admit(replay.lease, definition, read_input, lambda *whom: cancel_run(bus, *whom).has_ended)
     if isinstance(admission, Skipped | Cancelled | Failed):
         return admission
     replay.timers += filter(None, [replay.lease.run.deadline])

@@ -53,7 +53,9 @@ class Runs:
         A step that has begun finishes, and any undos follow, before the run ends.
         """
         refuse_in_body("Cancelling a run", "step.run(name, app.runs.cancel, id)")
-        return cancel_run(self._bus, require_run(self._bus, id), Failure("cancelled", "It was cancelled on request."))
+        return cancel_run(
+            self._bus, require_run(self._bus, id), Failure("cancelled", "It was cancelled on request.")
+        ).runs
 
     def retry(self, id: str) -> Run:
         """Have a failed run go on from the failure that ended it. Finished steps stay done."""

@@ -14,7 +14,7 @@ def save(cloud, path, facts):
     """`facts` is what a user would have kept outside the table: ids, receipts and keys."""
     s3 = boto3.client("s3")
     objects = {}
-    for each in s3.list_objects_v2(Bucket=cloud.bucket_name)["Contents"]:
+    for each in s3.list_objects_v2(Bucket=cloud.bucket_name).get("Contents", ()):
         body = s3.get_object(Bucket=cloud.bucket_name, Key=each["Key"])["Body"].read()
         objects[each["Key"]] = base64.b64encode(zlib.compress(body)).decode()
     rows = ",\n".join(map(_compact, sorted(items(cloud), key=lambda item: (item["pk"]["S"], item["sk"]["S"]))))

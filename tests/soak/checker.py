@@ -107,6 +107,22 @@ class Checker:
             if run.status in ("failed", "cancelled"):
                 require((run.id, f"crux.run.{run.status}") in announced, promise, run.id, "ended unannounced")
 
+    def events_had(self, reached):
+        """Those that must not come again, and those that need not."""
+        had, seen_by_tasks = {each for each in reached.had if " " not in each}, set()
+        for how, run_id, label in (each.split() for each in reached.had - had):
+            steps = [step for step in self.runs[run_id].steps if f"{step.branch}.".startswith(f"{label}.")]
+            got = {at: step.result.id for at, step in enumerate(steps) if step.kind == "wait_for_event" and step.result}
+            effects = [
+                at for at, step in enumerate(steps) if step.attempts or step.child_id or step.status == "uncertain"
+            ]
+            if how == "cancelled":
+                seen_by_tasks.update(got.values())
+                got = {at: event for at, event in got.items() if steps[at].branch == label}
+                effects = [at for at in effects if steps[at].branch == label]
+            had.update(event for at, event in got.items() if at < max(effects, default=0))
+        return had, had | seen_by_tasks
+
     def wait_is_right(self, where, reached):
         step, run, spec = self.steps.get(where), self.runs[where[0]], reached.spec
         if step is None:
@@ -115,12 +131,13 @@ class Checker:
             return
         if step.status == "cancelled" and reached.may_be_dropped:
             return
+        had, may_have_had = self.events_had(reached)
         start = reached.since or self.window_start(run)
         deadline = None if spec["timeout"] is None else step.started_at + timedelta(seconds=spec["timeout"])
         due = [
             event
             for event in self.events.values()
-            if matches(spec, event) and event.id not in reached.had and event.emitted_at > start
+            if matches(spec, event) and event.id not in may_have_had and event.emitted_at > start
             if deadline is None or self.committed(event).at < deadline - SKEW
         ]
         got = step.result
@@ -132,7 +149,7 @@ class Checker:
         else:
             in_window = start <= got.emitted_at <= (deadline or got.emitted_at)
             require(matches(spec, got) and in_window, "a wait gets only its own events", where, got)
-            require(got.id not in reached.had, "an event is received once", where, got)
+            require(got.id not in had, "an event is received once", where, got)
             skipped = [
                 event
                 for event in due

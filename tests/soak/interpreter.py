@@ -53,6 +53,7 @@ class Place:
 
     label: str
     had: set
+    """The ids of its events, and notes such as `lost RUN LABEL` for branches that were stopped with theirs."""
     may_be_dropped: bool = False
     tasks: count = field(default_factory=count)
 
@@ -174,7 +175,9 @@ class Interpreter:
     async def do_race(self, step, action, place, where):
         branches, places = self.branches(action, place, where[2], may_be_dropped=True)
         winner, result = await done(step.race(where[2], {str(number): each for number, each in enumerate(branches)}))
-        place.had.update(places[int(winner)].had)
+        place.had.update(
+            places[int(winner)].had, [f"lost {step.run_id} {place.below(f'{where[2]}[{1 - int(winner)}]', True).label}"]
+        )
         return winner, result
 
     async def do_gather(self, step, action, place, _where):
@@ -194,9 +197,14 @@ class Interpreter:
                 tasks = [group.create_task(work()) for work in works]
             return [task.result() for task in tasks], order
         tasks = [asyncio.create_task(work()) for work in works]
-        ended, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in pending:
-            task.cancel()
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            place.had.update(
+                f"cancelled {step.run_id} {work.args[1].label}"
+                for task, work in zip(tasks, works, strict=True)
+                if task.cancel()
+            )
         return [task.result() for task in ended], order
 
     async def do_ask(self, step, action, _place, where):

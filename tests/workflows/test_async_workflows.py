@@ -212,3 +212,26 @@ def test_races_undos_and_successors_work_there_too(app, cloud):
     run = flow.trigger(0)
     cloud.advance("1m")
     assert (app.runs.get(app.runs.get(run.id).continued_as).error.cause_message, sorted(undone)) == ("late", ["0", "1"])
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_the_events_of_a_task_that_never_ends_come_once(app, cloud, is_cancelled):
+    got = []
+
+    @app.workflow("w")
+    async def flow(step, _):
+        async def consume():
+            while True:
+                await step.run("handle", got.append, (await step.wait_for_event("next", "e")).payload)
+
+        task = asyncio.create_task(consume())
+        await step.sleep("nap", "1h")
+        if is_cancelled:
+            task.cancel()
+        await step.continue_as_new()
+
+    flow.trigger()
+    for n in range(8):
+        app.emit("e", n)
+        cloud.advance("25m")
+    assert got == list(range(8))

@@ -136,3 +136,21 @@ def test_fail_fast_stops_the_others_until_a_retry(app, cloud, log):
     app.runs.retry(run.id)
     cloud.drain()
     assert (app.runs.wait(run.id), log) == ([None, 1], ["on"])
+
+
+def test_an_event_that_a_loser_acted_on_never_comes_again(app, cloud, log):
+    def consume(step):
+        while True:
+            step.run("handle", log.append, step.wait_for_event("next", "e").payload)
+
+    @app.workflow("w")
+    def body(step, _):
+        for _ in range(2):
+            step.race("hour", {"consume": consume, "over": lambda step: step.sleep("nap", "1h")})
+        step.continue_as_new()
+
+    body.trigger()
+    for n in range(8):
+        app.emit("e", n)
+        cloud.advance("25m")
+    assert log == list(range(8))

@@ -99,10 +99,13 @@ class Group:
         yield from self._stop_all_but(winner)
 
     def _stop_all_but(self, winner: int) -> Plan[None]:
-        if not self.record.finished:
-            for number in self.numbers:
-                if number != winner:
-                    yield from plan_cancel(self.parent, self._bus, self.path(number))
+        parent = self.parent
+        for number in self.numbers:
+            if number != winner:
+                if not self.record.finished:
+                    yield from plan_cancel(parent, self._bus, self.path(number))
+                parent.inbox.keep_what_was_acted_on(parent.lease.run, parent.lease.journal.under(self.path(number)))
+        parent.join(self.branches[winner])
 
     def complete(self) -> Plan[None]:
         while not self.record.finished:
@@ -128,7 +131,7 @@ def plan_cancel(branch: Branch, bus: Bus, prefix: str) -> Plan[None]:
         Failure("cancelled", f"Its parent, run {branch.lease.run.id}, no longer waits for it."),
     )
     branch.replay.forget(prefix)
-    for record in branch.lease.journal.open_under(prefix):
+    for record in branch.lease.journal.under(prefix):
         while not record.finished:
             yield Begin()
             if record.child:

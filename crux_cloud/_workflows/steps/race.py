@@ -25,7 +25,6 @@ def plan_race(group: Group, name: str, labels: list[str]) -> Plan[tuple[str, Any
         yield from group.decide(winner)
     else:
         ending = yield from group.follow_the_winner(winner)
-    group.parent.join(group.branches[winner])  # What a loser had received is left for later waits.
     if isinstance(ending, Raised):
         return (yield from group.fail([ending.error]))
     yield from group.complete()

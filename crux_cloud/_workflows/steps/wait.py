@@ -75,19 +75,16 @@ class EventWait:
         if rival and since is None and not record.is_stored:
             branch.abort("ambiguous_wait", _AMBIGUOUS.format(first=rival, second=name), record.name)
         if not record.is_stored:  # The window is fixed when the wait is first reached.
-            record = replace(record, after=after, wake_at=None if timeout is None else record.started_at + timeout)
+            deadline = None if timeout is None else record.started_at + timeout
+            record = replace(record, after=after, wake_at=deadline, has_predicate=self._has_predicate)
         try:
             while not record.finished:
                 record = yield from self._advance(record)
-            if not self._has_predicate:
-                until = time_of(record.event) if record.event else record.wake_at or 0
-                branch.inbox.waited_until[record.sources, record.after] = until
+            branch.inbox.receive(branch.lease.run, record, has_predicate=self._has_predicate)
             if record.event is None:
                 had_to_wait = record.wake_at is not None and record.wake_at > record.started_at
                 branch.woke(id_bound(record.wake_at or 0) if had_to_wait else "")
                 return None
-            is_in_order = not self._has_predicate and record.after == branch.lease.run.window_start
-            branch.inbox.events[record.event] = (record.sources or "") if is_in_order else ""
             branch.woke(record.event)
             observe_id(record.event)  # What the run does next comes after it, even if this clock is behind.
             return as_seen_by(self._unnarrowed, (yield StoreWork(partial(self._event_of, record))))
