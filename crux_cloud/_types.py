@@ -169,7 +169,8 @@ class Answer(Generic[Payload_co]):
     at: datetime
 
 
-class AnswerReceipt(NamedTuple):
+@dataclass(frozen=True)
+class AnswerReceipt:
     """Proof that an answer is stored."""
 
     at: datetime

@@ -14,7 +14,18 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._types import Event, Failure, Receipt, Run, StepInfo, Transition, Wait, from_fields
+from crux_cloud._types import (
+    Answer,
+    AnswerReceipt,
+    Event,
+    Failure,
+    Receipt,
+    Run,
+    StepInfo,
+    Transition,
+    Wait,
+    from_fields,
+)
 
 from .annotations import schema_for
 from .payloads import (
@@ -55,6 +66,8 @@ def _read_datetime(form: list[Any]) -> datetime:
 
 # The tags are part of the format, and so are these classes' field names, which are public.
 RECORDS: dict[type, str] = {
+    Answer: "Answer",
+    AnswerReceipt: "AnswerReceipt",
     Event: "Event",
     Failure: "Failure",
     Receipt: "Receipt",
@@ -126,7 +139,9 @@ def _tagged(value: Any, path: ValuePath, walk: Walk) -> Any:
     if kind in SCALARS:
         return {"$": kind.__name__, "v": SCALARS[kind][0](value)}
     if kind in RECORDS:
-        return {"$": RECORDS[kind], "v": _tagged(vars(value), path, walk)}
+        # As in an item, an optional field that isn't in use is absent. So a new one costs older readers nothing.
+        in_use = {name: part for name, part in vars(value).items() if part is not None or not hasattr(kind, name)}
+        return {"$": RECORDS[kind], "v": _tagged(in_use, path, walk)}
     if kind in (list, tuple, set, frozenset):
         parts = list(value)
     elif kind is dict:

@@ -37,6 +37,10 @@ class RunTakenAway(NamedTuple):
     run: RunRecord
 
 
+class ProgressSet(NamedTuple):
+    run: RunRecord
+
+
 class StepRecorded(NamedTuple):
     step: StepRecord
 

@@ -151,6 +151,12 @@ class Branch:
         """Whether the code now running has run before, or is being abandoned."""
         return self.tense.is_past or self.only_checking or self._unwinding is not None
 
+    @property
+    def may_have_been_cut_short(self) -> bool:
+        """The code now running follows the last record, and the worker that wrote that came to grief."""
+        is_live = not self.only_checking and self._unwinding is None
+        return is_live and self.unreached is None and self.lease.run.stalls > 0
+
     def join(self, child: Branch) -> None:
         """Go on from where a branch or task of its own has ended."""
         self.inbox.join(child.inbox)
@@ -233,7 +239,8 @@ class Branch:
             self.code_changed(name, f"step {name!r} is now step.{method}, but was recorded as step.{record.method}")
         if self.unreached and record.position == self.unreached.position:
             self.unreached = None
-        if record.status == "cancelled":  # Whatever cancelled it will do so again.
+        must_be_surveyed = self.replay.is_survey and record.branches
+        if record.status == "cancelled" and not must_be_surveyed:  # Whatever cancelled it will do so again.
             raise Suspend
         was_ended_from_outside = record.finished and self.lease.is_woken(record.position)
         if was_ended_from_outside:  # The code after it has never run.

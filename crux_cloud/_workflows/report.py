@@ -107,9 +107,11 @@ def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> A
         return large_events.get(record.event) if record.result is None else store.events.open(record.inline_event())
     if record.method == "race" and record.winner is not None:
         return json.loads(record.labels or "[]")[record.winner]
+    if record.status != "completed":
+        return None
     if record.method == "now":
         return moment_of(record)
-    if record.status != "completed" or record.result is None:
+    if record.result is None:
         return None
     if record.method == "emit":
         return store.events.read_receipt(record.result)

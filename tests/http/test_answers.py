@@ -8,7 +8,7 @@ from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
 from pydantic import BaseModel
 
-from crux_cloud import App, Client, SignalError, StoreError
+from crux_cloud import AnswerReceipt, App, Client, SignalError, StoreError
 from tests.cli.dev_process import started
 from tests.support import failing, items, writes
 
@@ -158,7 +158,7 @@ def test_the_client_gives_the_apps_receipts_and_errors(app, cloud, ask):
     ]:
         assert refusal(client.answer, *arguments, **options) == refusal(app.answer, *arguments, **options)
     receipt = client.answer(f" {token}\n", Decision(approved=True))
-    assert (receipt.duplicate, app.answer(token, {"approved": True})) == (False, (receipt.at, True))
+    assert (receipt.duplicate, app.answer(token, {"approved": True})) == (False, AnswerReceipt(receipt.at, True))
     assert refusal(client.answer, token, error="No.") == refusal(app.answer, token, error="No.")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from crux_cloud import App, RunError
-from tests.support import before_request, dynamodb
+from tests.support import Crash, before_request, crash, dynamodb
 
 
 def relay_of(app, got, batch=2, **options):
@@ -105,3 +105,34 @@ def test_a_childs_window_opens_at_what_last_woke_its_parent(app, cloud, before_t
     app.emit("paid", "late")
     cloud.drain()
     assert app.runs.wait(run.id) == expected
+
+
+def test_progress_outlives_a_worker_that_dies_before_it(app, cloud):
+    run = app.workflow("w")(
+        lambda step, _: [step.run("a", int), step.progress("half"), step.sleep("nap", "1d")]
+    ).trigger()
+
+    def die_at_the_progress(request, send):
+        return crash() if ":new_progress" in str(request.params) else send()
+
+    with cloud.intercept(die_at_the_progress), pytest.raises(Crash):
+        cloud.drain()
+    cloud.advance("1h")
+    assert app.runs.get(run.id).progress == "half"
+
+
+def test_steady_traffic_does_not_keep_a_run_from_continuing(app, cloud):
+    got, sent = [], []
+    run = relay_of(app, got).trigger(3)
+
+    def emit_first(request, send):
+        if request.function == "worker" and not is_emitting:
+            is_emitting.append(True)
+            sent.append(app.emit("e", len(sent)))
+            is_emitting.clear()
+        return send()
+
+    is_emitting = []
+    with cloud.intercept(emit_first):
+        cloud.drain()
+    assert (app.runs.wait(run.id, timeout=0), got) == ("done", list(range(8)))

@@ -163,3 +163,15 @@ def test_a_second_wait_must_say_whether_older_events_count(app, cloud, second, i
         app.runs.retry(run.id)
         cloud.drain()
         assert app.runs.get(run.id).status == "completed"
+
+
+def test_an_answer_and_its_receipt_can_be_results(app, cloud):
+    @app.workflow("w")
+    def body(step, _):
+        question = step.question("q")
+        return step.run("answer", lambda: app.answer(question.token, None)), step.wait_for_answer("a", question)
+
+    run = body.trigger()
+    cloud.drain()
+    receipt, answer = app.runs.wait(run.id)
+    assert (answer.value, answer.at, receipt.duplicate) == (None, receipt.at, False)

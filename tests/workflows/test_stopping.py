@@ -166,3 +166,17 @@ def test_changed_code_undoes_nothing_so_that_the_run_can_be_retried(app, cloud, 
     app.runs.retry(run.id)
     cloud.drain()
     assert (app.runs.wait(run.id), "undo a" in log) == (["a", None], False)
+
+
+def test_a_step_deep_in_the_loser_of_a_race_is_undone(app, cloud, log, do):
+    def loser(step):
+        step.all("nested", [lambda step: [do(step, "deep"), step.sleep("nap", "9d")]])
+
+    @app.workflow("w")
+    def body(step, _):
+        step.race("r", {"loser": loser, "winner": lambda step: step.sleep("nap", 5)})
+        fail()
+
+    body.trigger()
+    cloud.advance("1m")
+    assert log == ["deep", "undo deep", ("failed", "w", CLEAN)]

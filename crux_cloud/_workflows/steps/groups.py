@@ -59,6 +59,9 @@ class Group:
         if (self.record.branches, self.record.labels) != (count, labels):
             now, then = labels or count, self.record.labels or self.record.branches
             parent.code_changed(name, f"step {name!r} has {now} branches, but was recorded with {then}")
+        if self.record.status == "cancelled":  # A survey goes into it, or another worker has just cancelled it.
+            yield from self.follow(self.numbers, partial(self.follow_one, only_checking=True))
+            raise Suspend
         return not record.is_stored
 
     def path(self, number: int) -> str:
@@ -66,7 +69,7 @@ class Group:
 
     def follow_one(self, number: int, *, only_checking: bool, gate: Gate | None = None) -> Ending:
         parent = self.parent
-        has_ended = self.record.finished and self.record.winner in (None, number)
+        has_ended = self.record.status in ("completed", "failed") and self.record.winner in (None, number)
         self.branches[number] = branch = Branch(
             parent.replay, self.path(number), parent, only_checking=only_checking, has_ended=has_ended, gate=gate
         )

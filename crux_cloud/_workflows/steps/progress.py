@@ -7,6 +7,7 @@ from typing import Any
 
 from crux_cloud._codec import compact_json, normalize
 from crux_cloud._errors import SignalError
+from crux_cloud._observer import ProgressSet, telling
 from crux_cloud._workflows.branch import Branch
 from crux_cloud._workflows.needs import Plan, StoreWork
 
@@ -19,5 +20,7 @@ def plan_progress(branch: Branch, value: Any) -> Plan[None]:
     if len(text.encode()) > MAX_PROGRESS_BYTES:
         message = f"The progress can have {MAX_PROGRESS_BYTES:,} bytes of JSON at most. Give counts or a short text."
         raise SignalError(message, code="too_large")
-    if not branch.is_repeating:
-        yield StoreWork(partial(branch.store.table.commit_if, branch.store.runs.note_progress(branch.lease.run, text)))
+    if not branch.is_repeating or branch.may_have_been_cut_short:
+        run = branch.lease.run
+        write = telling(ProgressSet(run), branch.store.runs.note_progress(run, text))
+        yield StoreWork(partial(branch.store.table.commit_if, write))

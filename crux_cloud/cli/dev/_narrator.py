@@ -5,6 +5,7 @@ import json
 from crux_cloud._observer import (
     ChangeRelayed,
     EventStored,
+    ProgressSet,
     RunCreated,
     RunEnded,
     RunRetried,
@@ -32,6 +33,7 @@ class Narrator:
         listen(EventStored, lambda stored: self._event(stored.event))
         listen(RunCreated, lambda created: self._run(created.run))
         listen(RunRetried, lambda retried: self._retried(retried.run.id))
+        listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))

@@ -34,4 +34,4 @@ def _answer(request: Request, token: str, value: Any, error: str | None) -> Resp
         receipt = answer_question(request.runtime.workflows, token, value, error)
     except ConfigError as refusal:
         raise StoreError(str(refusal)) from None  # The operator's to mend, and the caller should try again.
-    return document(request, 200 if receipt.duplicate else 202, receipt._asdict())
+    return document(request, 200 if receipt.duplicate else 202, vars(receipt))
