@@ -15,7 +15,7 @@ from .listing import page_of_runs
 from .options import Retry
 from .polling import await_end
 from .registry import Workflows
-from .report import report_run, status_of
+from .report import report_run, report_without_steps, status_of
 from .retry import retry_run
 from .runs import Runs, require_run
 from .schedule import Schedule
@@ -54,6 +54,7 @@ __all__ = [
     "read_failure",
     "replay_export",
     "report_run",
+    "report_without_steps",
     "require_run",
     "retry_run",
     "send_heartbeat",

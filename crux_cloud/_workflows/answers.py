@@ -90,13 +90,13 @@ def _accept(workflows: Workflows, run: RunRecord, question: QuestionRecord, valu
 
 
 def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord) -> Any:
-    bus, journal = workflows.bus, Journal(run.id)
+    bus = workflows.bus
     if (definition := workflows.definitions.get(run.workflow)) is None:
         raise ConfigError(
             f"This answer must be checked by the code of workflow {run.workflow!r}, which this app lacks. "
             "Import that app, or use Client.answer."
         )
-    journal.read_tail(bus.store)
+    journal = Journal.read(bus.store, run.id)
     try:
         types = survey_run(bus, bus.store, run, journal, definition).answer_types
     except EngineFault as fault:

@@ -129,7 +129,10 @@ class Branch:
         self.has_ended = has_ended
         """Its group has, so it can have no new step."""
         self.inbox: Inbox = parent.inbox.fork(parent_goes_on=is_task) if parent else Inbox.at_the_start(lease.run)
-        self.standing: Standing = parent.standing if parent else Standing(lease.run.created_at, lease.run.window_start)
+        self.woken: str = parent.woken if parent else lease.run.window_start
+        """The place among ids of what last woke it: its run's creation, an event, a timer, a child or an answer."""
+        self.standing: Standing | None = parent.standing if parent else None
+        """None outside any race."""
         self.gates: tuple[Gate, ...] = (*(parent.gates if parent else ()), *([gate] if gate else ()))
         self.record: StepRecord | None = None
         """That of the last step that it has reached."""
@@ -160,11 +163,13 @@ class Branch:
     def join(self, child: Branch) -> None:
         """Go on from where a branch or task of its own has ended."""
         self.inbox.join(child.inbox)
-        self.standing = self.standing.joined(child.standing)
+        self.woken = max(self.woken, child.woken)
+        self.standing = self.standing and child.standing and self.standing.joined(child.standing)
 
     def woke(self, cause: str) -> None:
         if cause:
-            self.standing = self.standing.after_waking(cause)
+            self.woken = max(self.woken, cause)
+            self.standing = self.standing and self.standing.after_waking(cause)
 
     def __enter__(self) -> Branch:
         if self._unwinding:  # A `finally` or a bare `except` must not get to run steps.

@@ -11,7 +11,8 @@ from crux_cloud._store import RunRecord, connect
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, SECOND, Backoff, Cache, current_clock, now_millis
 
-from .ending import close_run, end_run
+from .cancelling import finish_closing
+from .ending import end_run
 from .journal import Journal
 from .lease import WORKER_DIED, Lease, new_lease_token
 from .outcomes import Ended, Failed, Suspended, read_stop
@@ -40,7 +41,7 @@ class Worker:
         token = new_lease_token()
         claimed, before = store.runs.claim(run_id, token, now_millis() + time_left(), timer=timer)
         if before and before.closing:
-            close_run(self._bus, before)
+            finish_closing(self._bus, before)
         if before is None or not claimed:
             return
         timer_came_early = before.wake_at == timer and 0 < timer - now_millis() <= _SKEW

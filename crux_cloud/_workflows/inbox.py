@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crux_cloud._codec import Match
 from crux_cloud._store import RunRecord, StepRecord
@@ -28,7 +28,7 @@ class Inbox:
     def __init__(self) -> None:
         self.events: ChainMap[str, str] = ChainMap()
         """By id, its trigger included. Each has the `sources` of its wait, if that took events strictly in order."""
-        self.waited_until: dict[tuple[str | None, str], int] = {}
+        self.waited_until: ChainMap[tuple[str | None, str], int] = ChainMap()
         """For each set of channels and window, the time up to which its waits have got."""
         self.backlogs: dict[tuple[str | None, str], deque[str]] = {}
         """For the same, the events that a scan has found and no wait has taken yet."""
@@ -43,7 +43,7 @@ class Inbox:
         if inheritance:
             inbox.inheritance = inheritance
             inbox.events.update(inheritance.received)
-            inbox.waited_until = {(each, run.window_start): at for each, at in inheritance.waited_until.items()}
+            inbox.waited_until.update({(each, run.window_start): at for each, at in inheritance.waited_until.items()})
         return inbox
 
     def receive(self, run: RunRecord, wait: StepRecord, *, has_predicate: bool) -> None:
@@ -64,12 +64,12 @@ class Inbox:
 
     def savepoint(self) -> Callable[[], None]:
         """Returns the function that gives back whatever is received from now on."""
-        own, count, waited_until = self.events.maps[0], len(self.events.maps[0]), dict(self.waited_until)
+        own, count, waited_until = self.events.maps[0], len(self.events.maps[0]), dict(self.waited_until.maps[0])
 
         def give_back() -> None:
             while len(own) > count:
                 own.popitem()
-            self.waited_until = waited_until
+            self.waited_until.maps[0] = waited_until
             self.backlogs.clear()
 
         return give_back
@@ -77,14 +77,14 @@ class Inbox:
     def fork(self, *, parent_goes_on: bool) -> Inbox:
         """For a branch, which receives events independently of the others."""
         fork = Inbox()
-        fork.events = ChainMap({}, dict(self.events)) if parent_goes_on else self.events.new_child()
-        fork._last_waits = ChainMap({}, dict(self._last_waits)) if parent_goes_on else self._last_waits.new_child()
-        fork.waited_until, fork.inheritance = dict(self.waited_until), self.inheritance
+        layer: Callable[[Any], Any] = _over_a_copy if parent_goes_on else ChainMap.new_child
+        fork.events, fork.waited_until = layer(self.events), layer(self.waited_until)
+        fork._last_waits, fork.inheritance = layer(self._last_waits), self.inheritance
         return fork
 
     def join(self, fork: Inbox) -> None:
         self.events.update(fork.events.maps[0])
-        for key, until in fork.waited_until.items():
+        for key, until in fork.waited_until.maps[0].items():
             self.waited_until[key] = max(until, self.waited_until.get(key, 0))
         for channel, wait in fork._last_waits.maps[0].items():
             known = self._last_waits.get(channel)
@@ -108,3 +108,10 @@ class Inbox:
             if has_step_between and this.stems.isdisjoint(last.stems):
                 rival = last.name
         return rival
+
+
+def _over_a_copy(layers: ChainMap[Any, Any]) -> ChainMap[Any, Any]:
+    copy: dict[Any, Any] = {}
+    for each in reversed(layers.maps):  # `dict(layers)` would look every key up, many times as slowly.
+        copy.update(each)
+    return ChainMap({}, copy)

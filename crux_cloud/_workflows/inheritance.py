@@ -26,9 +26,9 @@ class Inheritance:
         """Each event's id, with the `sources` whose time will one day cover it, if any."""
 
     @classmethod
-    def read(cls, store: Store, run: RunRecord) -> Inheritance | None:
-        stored = store.runs.input_records(run)[0].inheritance if run.first else None
-        return cls(*json.loads(store.values.read(stored))[:3]) if stored else None
+    def read(cls, store: Store, run: RunRecord) -> Inheritance:
+        stored = store.runs.input_records(run)[0].inheritance or ""
+        return cls(*json.loads(store.values.read(stored))[:3])
 
     def write(self) -> str:
         listed = {id_: sources for id_, sources in self.received.items() if id_ >= self._covered_before(sources)}

@@ -68,6 +68,12 @@ class Journal:
         self._adding = threading.Lock()
         self.highest_order = 0
 
+    @classmethod
+    def read(cls, store: Store, run_id: str) -> Journal:
+        journal = cls(run_id)
+        journal.read_tail(store)
+        return journal
+
     def add(self, record: StepRecord) -> StepRecord:
         """Take in a stored record, and return the newest that is known for its position."""
         known = self.records.get(record.position)
@@ -131,6 +137,9 @@ class Journal:
         # An answer wakes its run by the question's position, since it may come before any wait for it.
         questions = ((position, self.records[position].question) for position in self.open)
         return woken | {position for position, question in questions if question and slot_of(question) in slots}
+
+    def undos(self) -> list[StepRecord]:
+        return self.under(f"{_UNDO}.")
 
     def undoable(self) -> list[StepRecord]:
         """The steps with `undo=` that have completed, or whose attempt is unaccounted for. The last is first."""

@@ -16,16 +16,15 @@ from crux_cloud._util import now_millis, observe_id
 from .admission import Hold, Start, admit
 from .async_step import AsyncStep
 from .branch import Branch, Raised, Replay, Returned
+from .cancelling import cancel_run
 from .definition import Definition, input_reader
 from .driver import drive
-from .ending import cancel_run
 from .failures import trace_back
 from .inbox import Inbox
 from .inheritance import Inheritance
 from .journal import CANCEL_ON, Journal
 from .lease import Lease
 from .outcomes import Cancelled, Completed, Continued, Failed, Outcome, Skipped, timed_out
-from .standings import Standing
 from .step import Step
 from .steps import EventWait
 from .unwinding import Abort, Continue, HasWork, Restart, Suspend, Unwind
@@ -48,7 +47,8 @@ def survey_run(bus: Bus, store: Store, run: RunRecord, journal: Journal, definit
 def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: bool) -> Outcome:
     lease = replay.lease
     observe_id(lease.run.event or lease.run.id)  # What it does comes after its cause, even if this clock is behind.
-    read_input, inheritance = input_reader(lease.store, lease.run), Inheritance.read(lease.store, lease.run)
+    read_input = input_reader(lease.store, lease.run)
+    inheritance = Inheritance.read(lease.store, lease.run) if lease.run.first else None
 
     def body(branch: Branch) -> Outcome:
         needs_admission = not (replay.was_restarted or only_checking)
@@ -64,7 +64,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
         branch = Branch(replay, only_checking=only_checking)
         if inheritance:
             branch.inbox = Inbox.at_the_start(lease.run, inheritance)
-            branch.standing = Standing(lease.run.created_at, inheritance.woken)
+            branch.woken = inheritance.woken
         with acting_as(lease.origin._replace(in_body=True)):
             ending = branch.follow(partial(body, branch))
         is_late = not only_checking and lease.run.is_past_deadline(now_millis())
@@ -74,9 +74,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
             case Returned(outcome):
                 return cast(Outcome, outcome)
             case Continue():
-                return Continued(
-                    definition, ending.input, branch.inbox.bequeath(lease.run, branch.standing.woken).write()
-                )
+                return Continued(definition, ending.input, branch.inbox.bequeath(lease.run, branch.woken).write())
             case Raised(error):
                 position, failure = trace_back(error, f"Workflow {definition.name!r} failed")
                 return Failed(failure, position)

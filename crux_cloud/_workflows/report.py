@@ -15,8 +15,8 @@ from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._types import Run, Status, StepInfo, Wait
 from crux_cloud._util import now_millis, time_of, to_datetime
 
+from .cancelling import reason_of
 from .definition import Definition, input_reader
-from .ending import reason_of
 from .failures import read_failure
 from .journal import is_undo
 from .steps import moment_of, read_transition

@@ -13,16 +13,15 @@ from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, S
 from crux_cloud._util import now_millis
 
 from .admission import not_retryable, readmit
-from .journal import Journal, branch_of, is_undo, save_step
+from .journal import Journal, branch_of, save_step
 from .report import status_of
 
 
 def retry_run(store: Store, run: RunRecord) -> None:
     if run.status != "failed":
         raise not_retryable(run, f"it is {status_of(run)}, and only a failed run can be")
-    journal = Journal(run.id)
-    journal.read_tail(store)
-    if any(map(is_undo, journal.records)):
+    journal = Journal.read(store, run.id)
+    if journal.undos():
         raise not_retryable(run, "some of its steps have been undone. Start a new run")
     if run.is_past_deadline(now_millis()):
         raise not_retryable(run, "its timeout= has passed. Start a new run")

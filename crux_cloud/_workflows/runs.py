@@ -12,7 +12,7 @@ from crux_cloud._store import RunRecord, export_run
 from crux_cloud._types import Failure, Run
 from crux_cloud._util import Duration, check_label, is_id, observe_id
 
-from .ending import cancel_run
+from .cancelling import cancel_run
 from .failures import error_for
 from .listing import all_runs
 from .polling import await_end

@@ -7,32 +7,38 @@ time if workers were never late. A branch may act only while that could still ma
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from crux_cloud._util import END_OF_TIME, SECOND, now_millis, time_of
+from crux_cloud._util import END_OF_TIME, SECOND, id_bound, now_millis, time_of
 
 # A longer gap between two steps of a branch is put down to a late worker.
 _LONGEST_OWN_GAP = SECOND
 
 
 class Standing(NamedTuple):
-    clock: int
-    """When it was last woken, with the time that its steps have taken since."""
     woken: str
-    """The place among ids of what last woke it: its run's creation, an event, a timer, a child's end or an answer."""
+    """The place among ids of the race's start or, once something has woken the branch, of that."""
+    clock: int
+    """The same as a time, with the time that its steps have taken since."""
     last_step_ended: int = 0
+    has_moved: bool = False
+
+    @classmethod
+    def at_the_start(cls, began: int) -> Standing:
+        return cls(id_bound(began), began)
 
     def after_waking(self, cause: str) -> Standing:
-        return Standing(max(self.clock, time_of(cause)), max(self.woken, cause))
+        return self.joined(Standing(cause, time_of(cause), has_moved=True))
 
     def after_working(self, began: int, ended: int) -> Standing:
         follows_at_once = 0 <= began - self.last_step_ended <= _LONGEST_OWN_GAP
-        return Standing(
-            self.clock + max(ended - (self.last_step_ended if follows_at_once else began), 0), self.woken, ended
-        )
+        took = max(ended - (self.last_step_ended if follows_at_once else began), 0)
+        return Standing(self.woken, self.clock + took, ended, has_moved=True)
 
     def joined(self, other: Standing) -> Standing:
-        return Standing(max(self.clock, other.clock), max(self.woken, other.woken))
+        if not self.has_moved:  # So an event from before the race puts a branch ahead of the start.
+            return other
+        return Standing(max(self.woken, other.woken), max(self.clock, other.clock), has_moved=True)
 
     def could_beat(self, ended: Standing) -> bool:
         return self.woken < ended.woken and self.clock <= ended.clock
@@ -41,11 +47,11 @@ class Standing(NamedTuple):
 class Gate:
     """It stands between one branch of a group, with all that is nested in it, and effects outside the journal."""
 
-    def __init__(self, lets_pass: Callable[[Standing], bool]) -> None:
+    def __init__(self, lets_pass: Callable[[Any], bool]) -> None:
         self._lets_pass = lets_pass
-        self.held: list[Standing] = []
+        self.held: list[Standing | None] = []
 
-    def admits(self, standing: Standing) -> bool:
+    def admits(self, standing: Standing | None) -> bool:
         if not self._lets_pass(standing):
             self.held.append(standing)
             return False
@@ -72,4 +78,4 @@ class Race:
         return all(map(standing.could_beat, self.ended.copy().values()))
 
     def first_to_end(self) -> int | None:
-        return min(self.ended, key=lambda number: self.ended[number][:2], default=None)
+        return min(self.ended, key=lambda number: (self.ended[number].clock, self.ended[number].woken), default=None)

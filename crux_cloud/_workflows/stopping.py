@@ -13,9 +13,9 @@ from crux_cloud._user_code import NonRetryableError
 from crux_cloud._util import MAX_NAME
 
 from .branch import Branch, Replay, Undo
+from .cancelling import cancel_children
 from .definition import Definition
 from .driver import drive
-from .ending import cancel_children
 from .journal import MAIN, Journal, save_step, undo_branch
 from .lease import Lease
 from .options import Retry, StepOptions, declared_options

@@ -154,3 +154,38 @@ def test_an_event_that_a_loser_acted_on_never_comes_again(app, cloud, log):
         app.emit("e", n)
         cloud.advance("25m")
     assert log == list(range(8))
+
+
+@pytest.mark.parametrize(("takes", "winner"), [("4s", "work"), ("6s", "timer")])
+def test_a_slow_step_races_a_timer_from_the_races_own_start(app, cloud, takes, winner):
+    branches = {"timer": lambda step: step.sleep("nap", "5s"), "work": lambda step: step.run("slow", cloud.skip, takes)}
+    run = app.workflow("w")(lambda step, _: step.race("r", branches)[0]).trigger(delay="1h")
+    cloud.advance("2h")
+    assert app.runs.wait(run.id) == winner
+
+
+def test_of_two_events_from_before_a_race_the_older_wins(app, cloud):
+    def branch(name):
+        return lambda step: [step.wait_for_event(name, name), step.run("handle", cloud.skip, "1s")]
+
+    run = app.workflow("w")(
+        lambda step, _: step.race("r", {"b": lambda s: s.wait_for_event("b", "b"), "a": branch("a")})[0]
+    ).trigger()
+    for name in "ab":
+        app.emit(name)
+        cloud.skip("1m")
+    cloud.drain()
+    assert app.runs.wait(run.id) == "a"
+
+
+def test_of_two_events_that_came_while_the_run_slept_only_the_older_is_acted_on(app, cloud, log):
+    def branch(name):
+        return lambda step: step.run("handle", log.append, step.wait_for_event(name, name).name)
+
+    body = app.workflow("w")(lambda step, _: [step.sleep("nap", "1h"), step.race("r", {n: branch(n) for n in "ab"})])
+    body.trigger()
+    cloud.drain()
+    app.emit("b")
+    app.emit("a")
+    cloud.advance("2h")
+    assert log == ["b"]

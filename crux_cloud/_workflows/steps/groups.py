@@ -13,11 +13,11 @@ from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
 from crux_cloud._user_code import check_function
 from crux_cloud._workflows.branch import Branch, Raised, Returned
-from crux_cloud._workflows.ending import cancel_child
+from crux_cloud._workflows.cancelling import cancel_child
 from crux_cloud._workflows.failures import blame, trace_back, write_failure
 from crux_cloud._workflows.journal import branch_below
 from crux_cloud._workflows.needs import Begin, Follow, Plan, Save, StoreWork
-from crux_cloud._workflows.standings import Gate
+from crux_cloud._workflows.standings import Gate, Standing
 from crux_cloud._workflows.unwinding import Suspend, Unwind
 
 MAX_BRANCHES = 1000
@@ -73,6 +73,8 @@ class Group:
         self.branches[number] = branch = Branch(
             parent.replay, self.path(number), parent, only_checking=only_checking, has_ended=has_ended, gate=gate
         )
+        if self.record.method == "race":
+            branch.standing = branch.standing or Standing.at_the_start(self.record.started_at)
         return branch.follow(partial(self._bodies[number], branch))
 
     def follow(self, numbers: Iterable[int], one: Callable[[int], T], limit: int = 1) -> Plan[dict[int, T]]:

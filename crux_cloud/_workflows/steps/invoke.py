@@ -41,9 +41,7 @@ def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition,
     except SignalError as error:
         return cast(StepRecord, (yield Save(refused(record, error))))
     child: NewRun = yield StoreWork(
-        partial(
-            new_run, store, definition, lease.origin, input_text=text, parent=record, window_from=branch.standing.woken
-        )
+        partial(new_run, store, definition, lease.origin, input_text=text, parent=record, window_from=branch.woken)
     )
     # The lease is checked so that a run which has just been cancelled can't leave a child behind.
     along = [*child.writes, store.runs.holds(lease.run)]

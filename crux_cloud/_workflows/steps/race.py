@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from crux_cloud._util import END_OF_TIME
 from crux_cloud._workflows.branch import Branch, Raised, Returned
@@ -43,7 +43,7 @@ def _find_winner(group: Group) -> Plan[tuple[int, Returned | Raised]]:
     def follow_one(number: int) -> Ending:
         ending = group.follow_one(number, only_checking=False, gate=gate)
         if not isinstance(ending, Unwind):
-            race.ended.setdefault(number, group.branches[number].standing)
+            race.ended.setdefault(number, cast(Standing, group.branches[number].standing))
         return ending
 
     endings = yield from group.follow(group.numbers, follow_one, _AT_ONCE if race.leader else 1)
@@ -52,7 +52,7 @@ def _find_winner(group: Group) -> Plan[tuple[int, Returned | Raised]]:
         if not is_held_from_above:  # The leaders have had their turn, and time has passed for the others.
             race.leader, replay.has_work_left = None, True
         raise Suspend
-    if contenders := [standing for standing in gate.held if race.is_still_in(standing)]:
+    if contenders := [standing for standing in gate.held if standing and race.is_still_in(standing)]:
         _give_the_leaders_a_turn(parent, race, position, contenders)
         replay.has_work_left |= not is_held_from_above
         raise Suspend

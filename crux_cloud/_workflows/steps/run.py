@@ -49,7 +49,8 @@ def plan_run(
         changes = yield from _attempt(branch, record, fn, options, retry, declared)
         record = yield Save(_after_attempt(record, changes))
     observe_id(record.after)  # What it emitted comes before what follows, even if this worker's clock is behind.
-    branch.standing = branch.standing.after_working(record.started_at, record.finished_at or record.started_at)
+    if branch.standing:
+        branch.standing = branch.standing.after_working(record.started_at, record.finished_at or record.started_at)
     if record.status == "failed" and record.result is not None:
         return (yield from _recorded_exception(branch, record, options))
     return (yield from recorded_result(branch, record, declared))

@@ -17,6 +17,7 @@ from crux_cloud._workflows import (
     Runs,
     page_of_runs,
     report_run,
+    report_without_steps,
     require_run,
     retry_run,
     start_run,
@@ -68,8 +69,7 @@ def get_run(request: Request, id: str) -> Response[str]:
         raise SignalError("The query parameter 'steps' must be true or false.", code="malformed")
     if steps == "true":
         return _answer(request, _allowed(request, id))
-    run = report_run(request.runtime.store, _allowed(request, id), None, steps=())
-    return document(request, 200, replace(run, omitted=("steps", "waiting_on")))
+    return document(request, 200, report_without_steps(request.runtime.store, _allowed(request, id), None))
 
 
 def cancel(request: Request, id: str) -> Response[str]:
