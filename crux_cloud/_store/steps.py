@@ -58,13 +58,22 @@ class StepRecord(Record):
     event: str | None = stored_as("event", absent=None)
     event_name: str | None = stored_as("event_name", absent=None)
     child: str | None = stored_as("child", absent=None)
+    child_was_stopping: bool = stored_as("child_was_stopping", absent=False)
+    """The step was cancelled, and its child hadn't ended by then."""
+    spent: int = stored_as("spent", absent=0)
+    """In a race, the milliseconds of its attempts and of the delays that were set between them."""
+    retried_at: int = stored_as("retried_at", absent=0)
+    """When its run was last retried, for a wait that counts the time since a heartbeat."""
     branches: int = stored_as("branches", absent=0)
     labels: str | None = stored_as("labels", absent=None)
     """The names of a race's branches, as JSON."""
     winner: int | None = stored_as("winner", absent=None)
     """The branch whose end has stopped the others."""
     order: int = stored_as("order", absent=0)
-    """Where its end comes among those of the steps that other tasks took at the same time."""
+    """Where its end comes among those of the steps that other tasks took at the same time.
+
+    A cancelled step has one only if the body's own code cancelled it.
+    """
     can_undo: bool = stored_as("can_undo", absent=False)
     begun: str | None = stored_as("begun", absent=None)
     """A token of the attempt that is under way. Only steps with `undo=` or `at_most_once=` spend a write on it."""

@@ -13,6 +13,7 @@ import heapq
 import inspect
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn
@@ -272,10 +273,10 @@ class AsyncDriver:
                     self._keep_in_order(taking)
 
     def _plan_cancellation(self, taking: _Taking, record: StepRecord) -> Plan[None]:
-        yield from plan_cancel(self._root, self._bus, record.position)
+        yield from plan_cancel(self._root, self._bus, record.position, self._replay.next_order)
         if self._stored(taking) is None:
             yield Begin()
-            yield Save(record.cancelled())
+            yield Save(replace(record.cancelled(), order=self._replay.next_order()))
 
     def _drive_for_all(self, plan: Plan[None]) -> None:
         """For the driver's own writes, which belong to no task's step."""
@@ -287,6 +288,8 @@ class AsyncDriver:
             raise HasWork
         if not self._awaited:
             self._root.abort("not_durable", "The body waits for something that no step will bring. Use a step.")
+        if self._root.has_ended:
+            self._root.code_changed("", "a branch that had ended now waits for a step")
         stored = [self._stored(taking) for taking in self._awaited]
         if all(record and record.status == "cancelled" for record in stored) and not self._root.only_checking:
             self._root.code_changed(stored[0].name if stored[0] else "", "a step that was cancelled is now awaited")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
@@ -59,6 +59,8 @@ class Replay:
         self.started_at = to_datetime(lease.run.created_at)
         self.moments: dict[datetime, str] = {}
         """Each time that `step.now` has given, with that moment's place among ids."""
+        self.untried_microseconds: dict[int, Iterator[int]] = {}
+        """For each millisecond in which it has given one."""
         self.timers: list[int] = []
         """The run's own, such as its deadline."""
         self.paused: dict[str, _Paused] = {}
@@ -270,6 +272,8 @@ class Branch:
     def _new_record(self, name: str, method: str) -> StepRecord:
         if self.unreached:
             self.code_changed(name, f"the new step {name!r} comes before the recorded step {self.unreached.name!r}")
+        if self.has_ended and self.is_ordered:  # Another task's failure ended the branch before this step began.
+            raise Suspend
         if self.has_ended:
             self.code_changed(name, f"the new step {name!r} comes before steps already recorded")
         if self.lease.step_count >= MAX_STEPS and not self.lease.run.stopping:
@@ -305,6 +309,10 @@ class Branch:
         """Go on with the record that is stored in this one's place, whoever wrote it."""
         if stored is None or (stored.name, stored.method) != (mine.name, mine.method):
             raise LeaseLost  # A worker with other code has taken over.
+        if stored.status == "cancelled" and mine.status != "cancelled":  # Another worker has got further.
+            self.lease.journal.add(stored)
+            self.replay.has_work_left = True
+            raise Suspend
         self._go_on_from(stored)
         return self.lease.journal.add(stored)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -32,6 +33,11 @@ def task_below(branch: str, number: int) -> str:
 
 def all_tasks_below(branch: str) -> str:
     return f"{branch}{_TASKS}."
+
+
+def body_of(position: str) -> str:
+    """The branch whose code holds that step: its own, or the one that started its task."""
+    return re.sub(rf"({_TASKS}\.\w+\.)+$", "", branch_of(position))
 
 
 def undo_branch(position: str) -> str:
@@ -152,8 +158,9 @@ class Journal:
         return [waiter for position in sorted(self.open) for waiter in self.records[position].waiters()]
 
     def children(self) -> dict[str, str]:
-        """The ids of those that it waits for, by position."""
-        return {position: child for position in sorted(self.open) if (child := self.records[position].child)}
+        """By position, the ids of those that may not have ended."""
+        records = (each for each in self.under(MAIN) if not each.finished or each.child_was_stopping)
+        return {record.position: record.child for record in records if record.child}
 
     @property
     def progress(self) -> int:

@@ -125,7 +125,9 @@ def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> A
 def _status_of_step(run: RunRecord, record: StepRecord) -> str:
     if record.is_uncertain:
         return "uncertain"
-    was_cut_off = run.status == "cancelled" or (not run.live and run.is_past_deadline(time_of(run.ended or run.id)))
+    was_cut_off = run.status in ("cancelled", "completed") or (
+        not run.live and run.is_past_deadline(time_of(run.ended or run.id))
+    )
     return "cancelled" if was_cut_off and not record.finished else record.status
 
 

@@ -13,7 +13,8 @@ from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, S
 from crux_cloud._util import now_millis
 
 from .admission import not_retryable, readmit
-from .journal import Journal, branch_of, save_step
+from .failures import read_failure
+from .journal import Journal, body_of, branch_of, save_step
 from .report import status_of
 
 
@@ -27,8 +28,11 @@ def retry_run(store: Store, run: RunRecord) -> None:
         raise not_retryable(run, "its timeout= has passed. Start a new run")
     if run.failed_at and (later := _later_step(journal, run.failed_at)):
         raise not_retryable(run, f"its body caught the failure and went on to step {later.name!r}. Start a new run")
+    if run.failed_at and _was_answered_with_an_error(journal.records[run.failed_at]):
+        raise not_retryable(run, "its question was answered with an error, and that answer stays. Start a new run")
     readmission = readmit(store, run)
     reopened = _reopened_steps(store, journal, run.failed_at) if run.failed_at else []
+    reopened += _waits_for_answers(journal, {record.position for record in reopened})
     # Innermost first, so that if this is cut short, the next retry still finds the rest.
     saves = [save_step(store, record) for record in sorted(reopened, key=lambda record: -len(record.position))]
     while len(saves) > MAX_WRITES - 2:
@@ -42,29 +46,40 @@ def retry_run(store: Store, run: RunRecord) -> None:
             raise not_retryable(run, "it changed meanwhile. Try again") from None
 
 
+def _was_answered_with_an_error(record: StepRecord) -> bool:
+    return record.question is not None and read_failure(record.error or "{}").code == "step_failed"
+
+
+def _waits_for_answers(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+    """A failed run takes no heartbeats, so those that are still open get the whole time for one again."""
+    for position in journal.open - reopened:
+        if journal.records[position].question:
+            yield journal.records[position].revised(**_waiting_anew())
+
+
+def _waiting_anew() -> dict[str, Any]:
+    return {"wake_at": 0, "retried_at": now_millis()}
+
+
 def _reopened_steps(store: Store, journal: Journal, failed_at: str) -> list[StepRecord]:
     decisive_failure, *others = dict.fromkeys(_culprits(journal, failed_at))
     reopened = _reopened(store, journal.records[decisive_failure])
     for position in others:
         with contextlib.suppress(RunError):  # Another child that can't be retried stays failed.
             reopened += _reopened(store, journal.records[position])
-    for group in [
-        each for each in reopened if each.method == "all" and journal.records[each.position].winner is not None
-    ]:
-        reopened += _stopped_by_fail_fast(journal, group.position)
+    for group in [each.position for each in reopened if journal.records[each.position].winner is not None]:
+        reopened += _stopped_by_the_failure(journal, group)
     return list({record.position: record for record in reopened}.values())
 
 
-def _stopped_by_fail_fast(journal: Journal, group: str) -> Iterator[StepRecord]:
-    """The other branches go on from where they were. Those that had lost a race of their own stay cancelled."""
-    for position, record in journal.records.items():
-        if record.status == "cancelled" and position.startswith(f"{group}."):
-            between = (
-                journal.records[each] for each in _with_ancestors(journal, position)[1:] if len(each) > len(group)
-            )
-            if not any(each.winner is not None and each.status != "cancelled" for each in between):
-                wake_at = 0 if record.method == "wait_for_answer" else record.wake_at
-                yield record.revised(status="running", finished_at=None, child=None, wake_at=wake_at, order=0)
+def _stopped_by_the_failure(journal: Journal, group: str) -> Iterator[StepRecord]:
+    """The group's other branches go on from where they were, less what they had themselves given up."""
+    for record in journal.under(f"{group}."):
+        around = (journal.records[each] for each in _with_ancestors(journal, record.position)[1:] if each > group)
+        has_lost_an_inner_race = any(each.winner is not None for each in around)
+        if record.status == "cancelled" and not record.order and not has_lost_an_inner_race:
+            anew = _waiting_anew() if record.question else {}
+            yield record.revised(status="running", finished_at=None, child=None, child_was_stopping=False, **anew)
 
 
 def _with_ancestors(journal: Journal, position: str) -> list[str]:
@@ -78,7 +93,17 @@ def _later_step(journal: Journal, position: str) -> StepRecord | None:
         last = journal.last(branch_of(each))
         if last and last.position != each:
             return last
+        # A task's cancellation is recorded only if the body has gone on from it.
+        if cancelled := next((other for other in _ended_after(journal, each) if other.status == "cancelled"), None):
+            return journal.last(branch_of(cancelled.position))
     return None
+
+
+def _ended_after(journal: Journal, position: str) -> list[StepRecord]:
+    """The steps of the same body's other tasks that ended after this one."""
+    order, body = journal.records[position].order, body_of(position)
+    records = journal.under(body) if order else []
+    return [record for record in records if record.order > order and body_of(record.position) == body]
 
 
 def _culprits(journal: Journal, position: str) -> Iterator[str]:
@@ -88,6 +113,14 @@ def _culprits(journal: Journal, position: str) -> Iterator[str]:
 
 
 def _with_failed_branches(journal: Journal, position: str) -> Iterator[str]:
+    """With the failures of other tasks too, which the body never got to see."""
+    yield from _with_culprits_within(journal, position)
+    for other in _ended_after(journal, position):
+        if other.status == "failed" and journal.last(branch_of(other.position)) is other:
+            yield from _with_culprits_within(journal, other.position)
+
+
+def _with_culprits_within(journal: Journal, position: str) -> Iterator[str]:
     yield position
     record = journal.records[position]
     if record.method in ("all", "race") and record.status == "failed":
@@ -104,10 +137,10 @@ def _reopened(store: Store, record: StepRecord) -> list[StepRecord]:
     changes: dict[str, Any] = {"status": "running", "error": None, "result": None}
     if record.method == "run":
         changes = {"status": "retrying", "wake_at": 0, "forgiven": record.attempts, "result": None}
-    elif record.method == "all":
+    elif record.branches:
         changes["winner"] = None
-    elif record.method == "wait_for_answer":  # It has the whole time for a heartbeat again.
-        changes |= {"wake_at": 0, "started_at": now_millis()}
+    elif record.method == "wait_for_answer":
+        changes |= _waiting_anew()
     elif record.child:
         child = store.runs.get(record.child)
         if child and child.status == "failed":

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from crux_cloud._store import StepRecord
 from crux_cloud._util import END_OF_TIME, SECOND, id_bound, now_millis, time_of
 
 # A longer gap between two steps of a branch is put down to a late worker.
@@ -30,10 +31,10 @@ class Standing(NamedTuple):
     def after_waking(self, cause: str) -> Standing:
         return self.joined(Standing(cause, time_of(cause), has_moved=True))
 
-    def after_working(self, began: int, ended: int) -> Standing:
-        follows_at_once = 0 <= began - self.last_step_ended <= _LONGEST_OWN_GAP
-        took = max(ended - (self.last_step_ended if follows_at_once else began), 0)
-        return Standing(self.woken, self.clock + took, ended, has_moved=True)
+    def after_working(self, step: StepRecord) -> Standing:
+        gap = step.started_at - self.last_step_ended
+        took = step.spent + (gap if 0 <= gap <= _LONGEST_OWN_GAP else 0)
+        return Standing(self.woken, self.clock + took, step.finished_at or 0, has_moved=True)
 
     def joined(self, other: Standing) -> Standing:
         if not self.has_moved:  # So an event from before the race puts a branch ahead of the start.

@@ -32,7 +32,9 @@ _LEAST_ATTEMPTS = 3
 def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Cancelled]:
     if isinstance(outcome, Cancelled) or (isinstance(outcome, Failed) and outcome.reason.code == "timed_out"):
         return bool(journal.children() or journal.undoable())
-    return isinstance(outcome, Failed) and outcome.reason.code not in _MENDABLE and bool(journal.undoable())
+    if isinstance(outcome, Failed) and outcome.reason.code not in _MENDABLE:
+        return bool(journal.undoable()) or any(record.child_was_stopping for record in journal.records.values())
+    return False
 
 
 def stop_run(bus: Bus, lease: Lease, definition: Definition | None, outcome: Failed | Cancelled) -> Outcome:
@@ -73,7 +75,7 @@ def _undo(branch: Branch, record: StepRecord, undo: Undo | None, default: Retry)
 
     def call() -> object:
         if undo is None or fn is None:
-            raise NonRetryableError(f"The workflow's code no longer gives step {record.name!r} an undo=.")
+            raise NonRetryableError(f"The workflow's code no longer reaches step {record.name!r} with an undo=.")
         return fn(decode_result(branch.store.values.read(record.result or "null"), "Its result", undo.result_type))
 
     own, steps = declared_options(fn), (undo and undo.options.retries) or default

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from crux_cloud import NonRetryableError
+from crux_cloud import NonRetryableError, RunError
 from tests.support import dynamodb, items
 
 
@@ -235,3 +235,47 @@ def test_the_events_of_a_task_that_never_ends_come_once(app, cloud, is_cancelled
         app.emit("e", n)
         cloud.advance("25m")
     assert got == list(range(8))
+
+
+def test_a_branch_that_fails_beside_its_tasks_replays_and_leaves_nothing(app, cloud):
+    async def branch(step):
+        async def busy():
+            await step.now("first")
+            await step.now("never begun")
+
+        await asyncio.gather(busy(), step.wait_for_event("e", "e"), step.run("check", fail))
+
+    async def body(step):
+        (error,) = await step.all("a", [branch], return_exceptions=True)
+        await step.sleep("nap", "2h")
+        return error.code
+
+    run = start(app, cloud, body)
+    assert items(cloud, "waiter") == []
+    cloud.advance("2h")
+    assert app.runs.wait(run.id) == "step_failed"
+
+
+def test_one_retry_mends_all_the_tasks_that_failed_together(app, cloud):
+    is_down = [True]
+    run = start(app, cloud, lambda step: asyncio.gather(*(step.run("call", lambda: is_down and fail()) for _ in "abc")))
+    is_down.clear()
+    app.runs.retry(run.id)
+    cloud.drain()
+    assert app.runs.wait(run.id) == [[], [], []]
+
+
+def test_a_run_that_has_cleaned_up_after_its_failure_cannot_be_retried(app, cloud):
+    async def body(step):
+        async def careful():
+            try:
+                await step.sleep("nap", "9d")
+            finally:
+                await step.run("clean", int)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(careful())
+            group.create_task(step.run("check", fail))
+
+    with pytest.raises(RunError, match="went on to step 'clean'"):
+        app.runs.retry(start(app, cloud, body).id)

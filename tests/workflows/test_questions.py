@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from crux_cloud import SignalError, StepError
+from crux_cloud import RunError, SignalError, StepError
 from tests.support import before_request, items
 
 
@@ -106,6 +106,20 @@ def test_an_error_is_raised_in_the_body(app, cloud, ask, tokens):
     app.answer(tokens[0], error="out of memory")
     cloud.drain()
     assert app.runs.wait(run) == ["step_failed", "out of memory"]
+
+
+def test_a_run_that_an_error_has_failed_is_not_retried_in_vain(app, cloud, tokens):
+    @app.workflow("w")
+    def body(step, _):
+        tokens.append((question := step.question("q")).token)
+        step.wait_for_answer("a", question)
+
+    run = body.trigger()
+    cloud.drain()
+    app.answer(tokens[0], error="out of memory")
+    cloud.drain()
+    with pytest.raises(RunError, match="that answer stays"):
+        app.runs.retry(run.id)
 
 
 @pytest.mark.parametrize(("beats", "minutes", "output"), [(2, 13, "heartbeat_timeout"), (4, 20, None)])

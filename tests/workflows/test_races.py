@@ -189,3 +189,57 @@ def test_of_two_events_that_came_while_the_run_slept_only_the_older_is_acted_on(
     app.emit("a")
     cloud.advance("2h")
     assert log == ["b"]
+
+
+def test_a_late_worker_decides_a_race_of_groups(app, cloud):
+    def group(*steps):
+        return lambda step: step.all("group", [lambda step: [each(step) for each in steps]])
+
+    branches = {
+        "a": group(lambda step: step.sleep("nap", "2m"), lambda step: step.run("work", int)),
+        "timer": lambda step: step.sleep("nap", "1m"),
+        "c": group(lambda step: step.sleep("nap", "3m")),
+    }
+    run = app.workflow("w")(lambda step, _: step.race("r", branches)[0]).trigger()
+    cloud.drain()
+    cloud.skip("5m")
+    cloud.drain()
+    assert app.runs.wait(run.id) == "timer"
+
+
+def test_a_late_retry_does_not_count_against_a_branch(app, cloud):
+    values = ["7", "x"]
+    branches = {"t": lambda step: step.sleep("n", "1h"), "work": lambda step: step.run("p", lambda: int(values.pop()))}
+    run = app.workflow("w")(lambda step, _: step.race("r", branches)).trigger()
+    cloud.drain()
+    cloud.skip("2h")
+    cloud.drain()
+    assert app.runs.wait(run.id) == ("work", 7)
+
+
+def test_a_retried_race_has_its_timer_again(app, cloud):
+    values = ["7", "x"]
+
+    def work(step):
+        step.run("parse", lambda: int(values.pop()))
+        step.wait_for_event("never", "never")
+
+    body = app.workflow("w", retries=0)(lambda step, _: step.race("r", {"w": work, "t": lambda s: s.sleep("n", "1h")}))
+    run = body.trigger()
+    cloud.drain()
+    app.runs.retry(run.id)
+    cloud.advance("2h")
+    assert app.runs.wait(run.id) == ("t", None)
+
+
+def test_a_retry_gives_a_stopped_branch_its_time_for_a_heartbeat_again(app, cloud):
+    values = ["7", "x"]
+    branches = [
+        lambda step: step.wait_for_answer("job", step.question("job"), heartbeat="5m"),
+        lambda step: [step.sleep("nap", 1), step.run("parse", lambda: int(values.pop()))],
+    ]
+    run = app.workflow("w", retries=0)(lambda step, _: step.all("a", branches, fail_fast=True)).trigger()
+    cloud.advance("1h")
+    app.runs.retry(run.id)
+    cloud.advance("4m")
+    assert [wait.kind for wait in app.runs.get(run.id).waiting_on] == ["answer"]

@@ -180,3 +180,11 @@ def test_a_step_deep_in_the_loser_of_a_race_is_undone(app, cloud, log, do):
     body.trigger()
     cloud.advance("1m")
     assert log == ["deep", "undo deep", ("failed", "w", CLEAN)]
+
+
+def test_the_child_of_a_stopped_branch_is_undone_before_its_parent_ends(app, cloud, log, do):
+    child = app.workflow("child")(lambda step, _: [do(step, "inner"), step.sleep("nap", "9d")])
+    branches = [lambda step: step.invoke("c", child), lambda step: [step.sleep("nap", 5), fail()]]
+    app.workflow("w")(lambda step, _: [do(step, "outer"), step.all("a", branches, fail_fast=True)]).trigger()
+    cloud.advance("1m")
+    assert [each for each in log if isinstance(each, str)] == ["outer", "inner", "undo inner", "undo outer"]

@@ -28,9 +28,8 @@ def plan_all(
     schedule = _Schedule(group, limit, fail_fast=fail_fast)
     endings = yield from schedule.follow(concurrency, is_new=is_new)
     if schedule.failures and not group.record.finished:
-        number, error = schedule.failures[0]
-        yield from group.decide(number)
-        return (yield from group.fail([error]))
+        yield from group.decide(schedule.failures[0][0])
+        return (yield from group.fail([error for _, error in schedule.failures]))
     ended = [ending for _, ending in sorted(endings.items()) if not isinstance(ending, Unwind)]
     if len(ended) < len(group.numbers):
         raise Suspend
@@ -113,7 +112,8 @@ class _Schedule:
         return woken if len(woken) == 1 else set()
 
     def _make_way_for(self, unexpected: set[int], expected: set[int]) -> Plan[None]:
-        if self._replay.was_restarted and not self._parent.only_checking:
+        was_checked_before_the_restart = self._replay.was_restarted and self._position in self._replay.moving
+        if was_checked_before_the_restart and not self._parent.only_checking:
             self._replay.has_work_left = True  # A timer has just come due. Restarting for each could never end.
             return
         yield from self._check(expected)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -113,6 +114,8 @@ class Group:
         parent.join(self.branches[winner])
 
     def complete(self) -> Plan[None]:
+        if not self.record.finished:  # A branch that failed may have left tasks.
+            yield from plan_cancel(self.parent, self._bus, f"{self.record.position}.")
         while not self.record.finished:
             yield Begin()
             self.record = yield Save(self.record.revised(status="completed"))
@@ -129,8 +132,11 @@ class Group:
         return Raised(errors[0])
 
 
-def plan_cancel(branch: Branch, bus: Bus, prefix: str) -> Plan[None]:
-    """Cancel the open steps whose positions begin so, with their timers, waiters and children."""
+def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], int] = int) -> Plan[None]:
+    """Cancel the open steps whose positions begin so, with their timers, waiters and children.
+
+    `next_order` is for when the body's own code has cancelled them.
+    """
     store, reason = (
         branch.store,
         Failure("cancelled", f"Its parent, run {branch.lease.run.id}, no longer waits for it."),
@@ -139,6 +145,8 @@ def plan_cancel(branch: Branch, bus: Bus, prefix: str) -> Plan[None]:
     for record in branch.lease.journal.under(prefix):
         while not record.finished:
             yield Begin()
+            cancelled = replace(record.cancelled(), order=next_order())
             if record.child:
-                yield StoreWork(partial(cancel_child, bus, reason, record.child))
-            record = yield Save(record.cancelled(), [*map(store.channels.disarm, record.waiters())])
+                child = yield StoreWork(partial(cancel_child, bus, reason, record.child))
+                cancelled = replace(cancelled, child_was_stopping=not child.has_ended)
+            record = yield Save(cancelled, [*map(store.channels.disarm, record.waiters())])

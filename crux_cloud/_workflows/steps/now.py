@@ -22,7 +22,8 @@ def plan_now(branch: Branch, name: str) -> Plan[datetime]:
         yield Begin()
         place = new_id()
         # One call both tests and claims a time, because other branches may be doing the same.
-        microseconds = next(each for each in count() if moments.setdefault(_time(place, each), place) == place)
+        untried = branch.replay.untried_microseconds.setdefault(time_of(place), count())
+        microseconds = next(each for each in untried if moments.setdefault(_time(place, each), place) == place)
         offset = str(microseconds) if microseconds else None
         record = yield Save(record.revised(status="completed", after=place, result=offset))
     observe_id(record.after)

@@ -97,7 +97,9 @@ def plan_answer(
 
 def _judged(branch: Branch, record: StepRecord, question: QuestionRecord, heartbeat: int | None, now: int) -> Plan[Any]:
     """The wait's next revision, or None if it stays as it is."""
-    silence = None if heartbeat is None else max(record.started_at, question.heartbeat_at) + heartbeat
+    silence = (
+        None if heartbeat is None else max(record.started_at, record.retried_at, question.heartbeat_at) + heartbeat
+    )
     limit = min((each for each in (record.deadline, silence) if each is not None), default=None)
     if question.answered and (limit is None or time_of(question.answered) <= limit):
         if question.error is not None:

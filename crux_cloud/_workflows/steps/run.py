@@ -33,7 +33,9 @@ def plan_run(
     if options.undo:
         branch.replay.undos[record.position] = Undo(options, declared)
     retry = options.retries or (Retry(attempts=1) if options.at_most_once else default)
+    standing = branch.standing
     while not record.finished:
+        branch.standing = standing and standing.after_working(record)
         if record.wake_at is not None and not record.is_due(now_millis()):
             yield Pause(record)
         yield Begin(has_effects=True, may_take=options.timeout or 0)
@@ -46,11 +48,13 @@ def plan_run(
             record = yield Save(begun, [branch.store.runs.holds(branch.lease.run)])
             if record.begun != begun.begun:
                 continue
+        began = now_millis()
         changes = yield from _attempt(branch, record, fn, options, retry, declared)
+        if standing:
+            changes["spent"] = record.spent + max((changes.get("wake_at") or now_millis()) - began, 0)
         record = yield Save(_after_attempt(record, changes))
     observe_id(record.after)  # What it emitted comes before what follows, even if this worker's clock is behind.
-    if branch.standing:
-        branch.standing = branch.standing.after_working(record.started_at, record.finished_at or record.started_at)
+    branch.standing = standing and standing.after_working(record)
     if record.status == "failed" and record.result is not None:
         return (yield from _recorded_exception(branch, record, options))
     return (yield from recorded_result(branch, record, declared))
