@@ -29,7 +29,7 @@ def cross(shape, interrupted, gap, without):
         wait.trigger("mine")
         relay(cloud)
 
-        # Each side is settled as soon as it can be, which is the order in which settling sees least.
+        # Each side is reconciled as soon as it can be, which is the order in which reconciling sees least.
         def emit():
             app.emit("e", {"key": "mine"})
             relay(cloud, without)
@@ -61,5 +61,5 @@ def test_every_order_gives_one_wake_up(shape, interrupted):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("without", "interrupted"), [("waiter", "worker"), ("event", None)])
-def test_without_either_half_of_settling_some_order_loses_it(shape, without, interrupted):
+def test_without_either_half_of_reconciling_some_order_loses_it(shape, without, interrupted):
     assert [] in list(outcomes(shape, interrupted, without))

@@ -84,7 +84,7 @@ def test_a_run_finishes_without_any_stream_record(app, cloud):
     assert app.runs.get(run_id).output == {"n": 1}
 
 
-def test_the_watchdog_finds_a_wake_up_that_settling_never_made(app, cloud, collect):
+def test_the_watchdog_finds_a_wake_up_that_reconciling_never_made(app, cloud, collect):
     run = collect.trigger("a")
     relay(cloud)
 

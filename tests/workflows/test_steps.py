@@ -157,7 +157,7 @@ def test_no_handler_or_finally_gets_past_a_suspension(app, cloud):
 def test_a_mistake_in_the_body_fails_the_run_with_its_code(app, cloud, body, code):
     run = finish(app, cloud, body)
     assert (run.status, run.error.code) == ("failed", code)
-    assert len(run.steps) == (code == "duplicate_step")
+    assert run.steps == []
 
 
 @pytest.mark.parametrize(

@@ -236,7 +236,7 @@ def test_a_wait_with_no_end_is_easy_to_find_and_says_what_it_wants(app, cloud):
 
 
 @pytest.mark.parametrize(("runs", "woken"), [(45, 45), (1100, 1000)])
-def test_more_waiters_than_a_transaction_holds_are_woken_without_settling(app, cloud, collect, runs, woken):
+def test_more_waiters_than_a_transaction_holds_are_woken_without_reconciling(app, cloud, collect, runs, woken):
     for _ in range(runs):
         collect.trigger("all")
     cloud.drain()
