@@ -1,5 +1,7 @@
 """`continue_as_new`, `progress`, and where a child's window opens."""
 
+from datetime import timedelta
+
 import pytest
 
 from crux_cloud import App, RunError
@@ -136,3 +138,16 @@ def test_steady_traffic_does_not_keep_a_run_from_continuing(app, cloud):
     with cloud.intercept(emit_first):
         cloud.drain()
     assert (app.runs.wait(run.id, timeout=0), got) == ("done", list(range(8)))
+
+
+def test_a_successor_can_reach_back_to_events_from_before_its_chain(app, cloud):
+    @app.workflow("w")
+    def body(step, is_successor):
+        since = step.started_at - timedelta(days=1) if is_successor else None
+        event = step.wait_for_event("next", "e", timeout="1h", since=since)
+        return event and event.payload if is_successor else step.continue_as_new(True)
+
+    app.emit("e", "old")
+    run = body.trigger(False)
+    cloud.advance("3h")
+    assert app.runs.wait(run.id) == "old"

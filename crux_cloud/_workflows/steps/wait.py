@@ -158,7 +158,8 @@ class EventWait:
 
     def _takes(self, event: EventRecord) -> bool:
         events, inheritance = self._store.events, self._branch.inbox.inheritance
-        if inheritance and inheritance.covers(event, cache(partial(events.payload, event))):
+        was_in_their_windows = event.id > self._branch.lease.run.window_start  # A since= can reach further back.
+        if inheritance and was_in_their_windows and inheritance.covers(event, cache(partial(events.payload, event))):
             return False
         return not self._has_predicate or wanted(self._selectors, events.open(event))
 
