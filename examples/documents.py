@@ -63,7 +63,8 @@ def read_page(document: str, number: int) -> str:
 def is_approved(step: Step, document: Document) -> bool:
     for approver in ("editor", "manager"):
         step.run(f"ask-{approver}", services.ask, approver)
-        if decision := step.wait_for_event(approver, decided.when(document=document.id), timeout="2d"):
+        # One name makes the two waits one stream, so an editor's late decision still counts.
+        if decision := step.wait_for_event("decision", decided.when(document=document.id), timeout="2d"):
             return decision.payload.approved
     return False
 

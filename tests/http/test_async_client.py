@@ -59,7 +59,12 @@ def test_it_gives_the_apps_results(app, local_cloud, order, faults):
         assert [run async for run in client.runs.list("w")] == list(app.runs.list("w"))
         assert await client.runs.get(good.id, steps=False) == app.runs.get(good.id, steps=False)
         assert await client.runs.get("unknown") is None
-        assert ((await client.runs.retry(bad.id)).status, await client.runs.cancel(bad.id)) == ("queued", 1)
+
+        broken = await client.trigger("w", 0)
+        cloud.drain()
+        await client.answer(tokens[2], 1)
+        cloud.drain()
+        assert ((await client.runs.retry(broken.id)).status, await client.runs.cancel(broken.id)) == ("queued", 1)
 
     asyncio.run(main())
 
