@@ -8,14 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 
 from crux_cloud._errors import RunError
 from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
-from crux_cloud._util import SECOND, Backoff, Duration, to_millis
+from crux_cloud._util import Duration, to_millis
+from crux_cloud._workflows import BETWEEN_POLLS
 
 from .client import Client, RemoteRuns
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-_BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
 
 
 class AsyncClient:
@@ -75,7 +74,7 @@ class AsyncRemoteRuns:
                     raise
                 id = error.run_id or id  # The latest successor, so that no poll walks the chain again.
             polls += 1
-            await asyncio.sleep(min(_BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()))
+            await asyncio.sleep(min(BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()))
 
     async def cancel(self, id: str) -> int:
         return await _on_thread(self._runs.cancel, id)

@@ -13,7 +13,7 @@ from .failures import no_output, read_failure
 from .journal import branch_of
 from .listing import page_of_runs
 from .options import Retry
-from .polling import await_end
+from .polling import BETWEEN_POLLS, await_end
 from .registry import Workflows
 from .report import report_run, report_without_steps, status_of
 from .retry import retry_run
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .async_signatures import TypedAsyncStep
 
 __all__ = [
+    "BETWEEN_POLLS",
     "AsyncStep",
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",

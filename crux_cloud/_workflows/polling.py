@@ -14,7 +14,7 @@ from crux_cloud._util import SECOND, Backoff, Duration, to_millis
 
 AnyRun = TypeVar("AnyRun", Run, RunRecord)
 
-_BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
+BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
 
 
 def await_end(read: Callable[[str], AnyRun], run_id: str, timeout: Duration | None) -> AnyRun:
@@ -27,5 +27,5 @@ def await_end(read: Callable[[str], AnyRun], run_id: str, timeout: Duration | No
             break
         if time.monotonic() >= give_up:
             raise RunError(f"Run {run.id} is still {run.status} at the timeout.", code="timeout", run_id=run.id)
-        time.sleep(max(min(_BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()), 0))
+        time.sleep(max(min(BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()), 0))
     return run
