@@ -8,6 +8,7 @@ Description: Durable events and workflows (crux-cloud)
 Conditions:
   UsesApiKeys: !Equals [!Ref Auth, ApiKey]
   HasRetention: !Not [!Equals [!Ref RetentionDays, "0"]]
+  IsWarm: !Or [!Not [!Equals [!Ref WarmWriteUnits, "4000"]], !Not [!Equals [!Ref WarmReadUnits, "12000"]]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
@@ -36,6 +37,16 @@ Parameters:
     Default: 0
     MinValue: 0
     Description: Remove finished runs, events and idempotency keys after this many days. 0 keeps them for ever.
+  WarmWriteUnits:
+    Type: Number
+    Default: 4000
+    MinValue: 4000
+    Description: Write units a second that the table takes without first growing. Raising it has a one-time fee, and can't be undone.
+  WarmReadUnits:
+    Type: Number
+    Default: 12000
+    MinValue: 12000
+    Description: The same for read units
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -66,12 +77,21 @@ Mappings:
       Workers: 200
       Subscribers: 100
       Ingest: 50
+      Visits: 20
+      Removals: 5
+    # For steps and subscribers, up to 1,800. A step must finish in half of it. A run whose worker was killed goes on
+    # when this is over.
+    Timeout:
+      Seconds: 300
+    # How many batches of each of the stream's shards are relayed at once, from 1 to 10. Memory sets the share of a CPU.
+    Relay:
+      ParallelizationFactor: 10
+      MemorySize: 1024
 
 Globals:
   Function:
     MemorySize: 512
-    # For steps and subscribers, up to 900. A step must finish in half of it.
-    Timeout: 300
+    Timeout: !FindInMap [CruxSettings, Timeout, Seconds]
     Environment:
       Variables:
         # Add your own.
@@ -107,6 +127,10 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
+      WarmThroughput: !If
+        - IsWarm
+        - {WriteUnitsPerSecond: !Ref WarmWriteUnits, ReadUnitsPerSecond: !Ref WarmReadUnits}
+        - !Ref AWS::NoValue
       AttributeDefinitions:
         - {AttributeName: pk, AttributeType: S}
         - {AttributeName: sk, AttributeType: S}
@@ -123,6 +147,8 @@ Resources:
             - {AttributeName: due_shard, KeyType: HASH}
             - {AttributeName: due_at, KeyType: RANGE}
           Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [workflow]}
+          # Its eight partitions can take no more.
+          WarmThroughput: !If [IsWarm, {WriteUnitsPerSecond: 8000}, !Ref AWS::NoValue]
         - IndexName: listing
           KeySchema:
             - {AttributeName: listing, KeyType: HASH}
@@ -514,6 +540,7 @@ Resources:
     Properties:
       Handler: handlers.relay.handler
       Timeout: 60
+      MemorySize: !FindInMap [CruxSettings, Relay, MemorySize]
       Role: !GetAtt RelayRole.Arn
       LoggingConfig:
         LogGroup: !Ref RelayLogs
@@ -529,6 +556,7 @@ Resources:
             # LATEST would skip what is written in the minutes that a new mapping takes to start.
             StartingPosition: TRIM_HORIZON
             BatchSize: 100
+            ParallelizationFactor: !FindInMap [CruxSettings, Relay, ParallelizationFactor]
             # Unbounded retries would let one bad record block its shard for a day.
             BisectBatchOnFunctionError: true
             MaximumRetryAttempts: 10
@@ -585,12 +613,12 @@ Resources:
   RunQueue:
     Type: AWS::SQS::Queue
     Properties:
-      # Less than the usual six timeouts: a message is only a hint, and a duplicate fails the claim.
-      VisibilityTimeout: 960
+      # The least that Lambda allows, since a dead worker's message is what brings the next. A duplicate fails the claim.
+      VisibilityTimeout: !FindInMap [CruxSettings, Timeout, Seconds]
       SqsManagedSseEnabled: true
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt RunDeadLetters.Arn
-        maxReceiveCount: 5
+        maxReceiveCount: 200 # In an outage a message is handed back about twice a minute.
 
   RunDeadLetters:
     Type: AWS::SQS::Queue
@@ -613,6 +641,7 @@ Resources:
         LogGroup: !Ref WorkerLogs
       Environment:
         Variables:
+          CRUX_RUN_QUEUE_URL: !Ref RunQueue
           CRUX_API_URL: !Sub https://${HttpApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
       Events:
         Runs:
@@ -648,9 +677,12 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt WorkerLogs.Arn
-              # No SendMessage: Lambda cuts off a function that feeds its own queue after 16 hops.
               - Effect: Allow
                 Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+                Resource: !GetAtt RunQueue.Arn
+              # Only for when it can't reach the table.
+              - Effect: Allow
+                Action: ["sqs:ChangeMessageVisibility", "sqs:SendMessage"]
                 Resource: !GetAtt RunQueue.Arn
 
   # ---- Subscribers: a queue of their own, so that none of them can delay a workflow.
@@ -658,7 +690,7 @@ Resources:
   SubscriberQueue:
     Type: AWS::SQS::Queue
     Properties:
-      VisibilityTimeout: 960
+      VisibilityTimeout: !FindInMap [CruxSettings, Timeout, Seconds]
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
       RedrivePolicy:
@@ -729,7 +761,22 @@ Resources:
                 Action: ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
                 Resource: !GetAtt SubscriberQueue.Arn
 
-  # ---- Sweeper: long timers, and runs whose message or worker was lost.
+  # ---- Sweeper: long timers, runs whose record or message was lost, and retention.
+
+  # It hands batches to itself through these two. A later sweep makes up for one that expires.
+  VisitQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      VisibilityTimeout: 60
+      MessageRetentionPeriod: 1800
+      SqsManagedSseEnabled: true
+
+  RemovalQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      VisibilityTimeout: 330
+      MessageRetentionPeriod: 3600
+      SqsManagedSseEnabled: true
 
   SweeperFunction:
     Type: AWS::Serverless::Function
@@ -744,12 +791,29 @@ Resources:
       Environment:
         Variables:
           CRUX_RUN_QUEUE_URL: !Ref RunQueue
+          CRUX_VISIT_QUEUE_URL: !Ref VisitQueue
+          CRUX_REMOVAL_QUEUE_URL: !Ref RemovalQueue
           CRUX_RETENTION_DAYS: !Ref RetentionDays
       Events:
         EveryMinute:
           Type: Schedule
           Properties:
             Schedule: cron(* * * * ? *)
+        Visits:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt VisitQueue.Arn
+            ScalingConfig:
+              MaximumConcurrency: !FindInMap [CruxSettings, MaximumConcurrency, Visits]
+            BatchSize: 1
+        Removals:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt RemovalQueue.Arn
+            Enabled: !If [HasRetention, true, false]
+            ScalingConfig:
+              MaximumConcurrency: !FindInMap [CruxSettings, MaximumConcurrency, Removals]
+            BatchSize: 1
 
   SweeperLogs:
     Type: AWS::Logs::LogGroup
@@ -783,7 +847,14 @@ Resources:
                 Resource: !Sub ${Table.Arn}/index/*
               - Effect: Allow
                 Action: sqs:SendMessage
-                Resource: !GetAtt RunQueue.Arn
+                Resource: [!GetAtt RunQueue.Arn, !GetAtt VisitQueue.Arn]
+              - Effect: Allow
+                Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+                Resource: [!GetAtt VisitQueue.Arn, !GetAtt RemovalQueue.Arn]
+              - !If
+                - HasRetention
+                - {Effect: Allow, Action: "sqs:SendMessage", Resource: !GetAtt RemovalQueue.Arn}
+                - !Ref AWS::NoValue
 
   # ---- Alarms.
 
@@ -829,6 +900,36 @@ Resources:
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
+  IngestStreamLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Ingest is more than five minutes behind one of your streams, whose records expire.
+      Namespace: AWS/Lambda
+      MetricName: IteratorAge
+      Dimensions: [{Name: FunctionName, Value: !Ref IngestFunction}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 300000
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
+  IngestQueueLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A message has been in the ingest queue for more than ten minutes.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt IngestQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 600 # One failed try hides a message for 360 s.
       TreatMissingData: notBreaching
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
@@ -929,12 +1030,13 @@ Outputs:
     Description: What the build and `crux doctor` compare with the version that the library needs
     Value: "2"
   MaximumConcurrency:
-    Description: Of workers, subscribers and the ingest queue, for `crux doctor`
+    Description: Of workers, subscribers, the ingest queue and visits, for `crux doctor`
     Value: !Sub
-      - ${Workers},${Subscribers},${Ingest}
+      - ${Workers},${Subscribers},${Ingest},${Visits}
       - Workers: !FindInMap [CruxSettings, MaximumConcurrency, Workers]
         Subscribers: !FindInMap [CruxSettings, MaximumConcurrency, Subscribers]
         Ingest: !FindInMap [CruxSettings, MaximumConcurrency, Ingest]
+        Visits: !FindInMap [CruxSettings, MaximumConcurrency, Visits]
   TableName:
     Value: !Ref Table
   BucketName:
@@ -968,5 +1070,7 @@ Outputs:
     Value: !Ref RelayFunction
   SubscribersFunctionName:
     Value: !Ref SubscribersFunction
+  SweeperFunctionName:
+    Value: !Ref SweeperFunction
   WorkerFunctionName:
     Value: !Ref WorkerFunction

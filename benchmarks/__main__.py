@@ -1,21 +1,16 @@
-"""`make bench`: the tables of docs/performance.md. The argument is the Python that has the peers."""
+"""`make bench`: the first two tables of docs/performance.md. The argument is the Python that has the peers."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import ceilings, price, speed
+from benchmarks import price, speed
+from benchmarks.report import table
 
 
 def peer(script, *arguments):
     output = subprocess.check_output([sys.argv[1], Path(__file__).parent / "peers" / script, *map(str, arguments)])
     return [float(figure) for figure in output.splitlines()[-1].split()]
-
-
-def table(header, *rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(row), "|")
-    print(flush=True)
 
 
 (durable, operations), (durable_tuned, _) = peer("durable_job.py", 20), peer("durable_job.py", 50, "tuned")
@@ -25,56 +20,54 @@ local, (engine, boto3, requests) = speed.local_job_ms(), speed.engine_cpu_ms()
 (few_requests, few), (many_requests, many) = speed.emit_with_others_waiting(100), speed.emit_with_others_waiting(10_000)
 sweeper, polls = price.idle_month()
 costs = {
-    "Reference": price.of_job(),
-    "The wait lasts a day": price.of_job(wait="1d"),
-    "10 KB payloads": price.of_job(text="x" * 10_240),
+    "Reference": (price.of_job(), 0),
+    "The wait lasts a day": (price.of_job_that_waits_a_day(), 0),
+    "10 KB of JSON in each event": (price.of_job(10_240), 10_240),
 }
 
 table(
     ["Reference job", "Measured", "Against", "Ratio"],
     [
-        "Price a million runs, with a month's sweeps",
-        f"${(total := costs['Reference'].per_million_runs + sweeper):.2f}",
-        f"${(theirs := operations * price.DURABLE_OPERATION):.0f}: durable functions' {operations:.0f} operations",
-        f"{total / theirs:.2f}",
+        [
+            "Price a million runs, with a month's sweeps",
+            f"${(total := costs['Reference'][0].per_million_runs + sweeper):.2f}",
+            f"${(theirs := price.of_durable_functions(operations)):.0f}: durable functions' {operations:.0f} operations",
+            f"{total / theirs:.2f}",
+        ],
+        ["Round trips of an emit that wakes a waiter", str(few_requests), "", ""],
+        [
+            f"CPU time: the engine's {engine:.1f} ms, and boto3's for {requests} requests",
+            f"{engine + boto3:.1f} ms",
+            f"{dbos_tuned:.1f} ms: DBOS's whole job at a 10 ms poll ({dbos:,.0f} ms as shipped)",
+            f"{(engine + boto3) / dbos_tuned:.2f}",
+        ],
+        [
+            "The job on `LocalCloud`",
+            f"{local:.1f} ms",
+            f"{durable:.0f} ms: durable functions' local runner ({durable_tuned:.1f} ms tuned)",
+            f"{local / durable:.2f}",
+        ],
+        ["Worker's cold start", f"{cold:.0f} ms", f"{bare:.0f} ms: boto3 and one client", f"{cold / bare:.2f}"],
+        [
+            "An emit with 10,000 other waiters",
+            f"{many_requests} requests, {many:.2f} ms",
+            f"{few_requests} requests, {few:.2f} ms: with 100",
+            f"{many / few:.2f}",
+        ],
+        ["Worker's memory, once started", f"{memory:.0f} MB", "", ""],
+        ["An idle month: the sweeper, and polls of four queues", f"${sweeper:.2f} + ${polls:.2f}", "", ""],
     ],
-    ["Round trips of an emit that wakes a waiter", str(few_requests), "", ""],
-    [
-        f"CPU time: the engine's {engine:.1f} ms, and boto3's for {requests} requests",
-        f"{engine + boto3:.1f} ms",
-        f"{dbos_tuned:.1f} ms: DBOS's whole job at a 10 ms poll ({dbos:,.0f} ms as shipped)",
-        f"{(engine + boto3) / dbos_tuned:.2f}",
-    ],
-    [
-        "The job on `LocalCloud`",
-        f"{local:.1f} ms",
-        f"{durable:.0f} ms: durable functions' local runner ({durable_tuned:.1f} ms tuned)",
-        f"{local / durable:.2f}",
-    ],
-    ["Worker's cold start", f"{cold:.0f} ms", f"{bare:.0f} ms: boto3 and one client", f"{cold / bare:.2f}"],
-    [
-        "An emit with 10,000 other waiters",
-        f"{many_requests} requests, {many:.2f} ms",
-        f"{few_requests} requests, {few:.2f} ms: with 100",
-        f"{many / few:.2f}",
-    ],
-    ["Worker's memory, once started", f"{memory:.0f} MB", "", ""],
-    ["An idle month: the sweeper, and polls of three queues", f"${sweeper:.2f} + ${polls:.2f}", "", ""],
 )
-units = list(costs["Reference"].units)
+units = list(costs["Reference"][0].units)
 table(
-    ["A run", *units, "$ a million"],
-    *(
-        [name, *(f"{cost.units[unit] / cost.runs:g}" for unit in units), f"{cost.per_million_runs:.2f}"]
-        for name, cost in costs.items()
-    ),
-)
-table(
-    ["Ceiling", "Calculated", "Set by"],
-    *([name, f"{round(rate, -1):,.0f}", limit] for name, rate, limit in ceilings.rates()),
+    ["A run", *units, "$ a million", "Durable functions"],
     [
-        "Timers of over 15 minutes due in one minute",
-        f"{round(ceilings.long_timers_a_minute(), -3):,.0f}",
-        "the sweeper's round trips",
+        [
+            name,
+            *(f"{round(cost.units[unit] / cost.runs, 1):g}" for unit in units),
+            f"{cost.per_million_runs:.2f}",
+            f"{price.of_durable_functions(operations, size):.2f}",
+        ]
+        for name, (cost, size) in costs.items()
     ],
 )

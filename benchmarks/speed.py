@@ -15,6 +15,7 @@ from unittest.mock import patch
 from botocore.client import BaseClient
 
 from benchmarks.job import warm_cloud
+from benchmarks.load.network import objects_in
 from crux_cloud._services.aws import aws_client
 from crux_cloud._store.store import disconnect
 from crux_cloud.testing._environment import dummy_account, environment
@@ -71,20 +72,8 @@ def engine_cpu_ms():
 
         return timed
 
-    def record(request, send):
-        exchanges.append(
-            (
-                request.service,
-                request._client.meta.method_to_api_mapping,
-                request.operation,
-                request.params,
-                reply := send(),
-            )
-        )
-        return reply
-
     with warm_cloud() as (app, cloud, job):
-        with cloud.intercept(record):
+        with cloud.intercept(lambda request, send: _recorded(exchanges, request, send)):
             job()
         real_start = Function._cold_start
         with (
@@ -95,6 +84,25 @@ def engine_cpu_ms():
             cloud.deploy(app)
             engine = median_ms(job, clock=lambda: spent[0])
     return engine, _boto3_ms(exchanges), len(exchanges)
+
+
+def boto3_cost():
+    """Milliseconds of CPU for a request, and for each JSON object in it or in its answer, from two sizes of request."""
+    with warm_cloud() as (_, cloud, job):
+        keys = [{"pk": {"S": f"run#{job()[0]}"}, "sk": {"S": "run"}} for _ in range(100)]
+        exchanges = []
+        with cloud.intercept(lambda request, send: _recorded(exchanges, request, send)):
+            for some in (keys[:1], keys):
+                aws_client("dynamodb").batch_get_item(RequestItems={cloud.table_name: {"Keys": some}})
+    (small, few), (large, many) = ((_boto3_ms([each]), objects_in(*each[3:])) for each in exchanges)
+    an_object = (large - small) / (many - few)
+    return small - few * an_object, an_object
+
+
+def _recorded(exchanges, request, send):
+    names = request._client.meta.method_to_api_mapping
+    exchanges.append((request.service, names, request.operation, request.params, reply := send()))
+    return reply
 
 
 def _boto3_ms(exchanges):

@@ -9,9 +9,11 @@ import boto3
 import pytest
 
 from crux_cloud import App
+from crux_cloud.operations import Operator, deployed
 from crux_cloud.testing import LocalCloud
 from crux_cloud.testing._environment import dummy_account
 from tests.permissions import missing
+from tests.support import as_deployed
 
 LOOPBACK = {None, "", "localhost", "127.0.0.1", "::1"}
 
@@ -106,3 +108,9 @@ def _roles_allow_every_request(monkeypatch):
 
     monkeypatch.setattr(LocalCloud, "__enter__", recorded_enter)
     monkeypatch.setattr(LocalCloud, "__exit__", checked_leave)
+
+
+@pytest.fixture
+def operator(cloud):
+    with as_deployed(cloud):
+        yield Operator(deployed("shop"))

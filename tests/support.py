@@ -17,6 +17,12 @@ def writes(requests):
     return [r for r in requests if r.operation.startswith(("Put", "Update", "Delete", "Transact", "BatchWrite"))]
 
 
+def run_messages(requests):
+    """The id of the run in each message that was sent to the workers."""
+    sends = (r for r in requests if r.operation == "SendMessageBatch" and r.params["QueueUrl"].endswith("runqueue"))
+    return [json.loads(entry["MessageBody"])["run"] for send in sends for entry in send.params["Entries"]]
+
+
 def kind_of(record):
     return record["dynamodb"]["NewImage"]["kind"]["S"]
 
@@ -46,6 +52,18 @@ def items(cloud, kind=None):
 
     pages = boto3.client("dynamodb").get_paginator("scan").paginate(TableName=cloud.table_name)
     return [item for page in pages for item in page["Items"] if kind in (None, item["kind"]["S"])]
+
+
+def make_newer(cloud, pk, sk, version=99):
+    """As if a later release had written that item."""
+    import boto3
+
+    boto3.client("dynamodb").update_item(
+        TableName=cloud.table_name,
+        Key={"pk": {"S": pk}, "sk": {"S": sk}},
+        UpdateExpression="SET v = :v",
+        ExpressionAttributeValues={":v": {"N": str(version)}},
+    )
 
 
 @contextmanager

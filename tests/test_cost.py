@@ -44,3 +44,9 @@ def test_the_reference_job_costs_under_half_of_durable_functions():
     assert (cost.runs, cost.units["table write units"] + cost.units["index write units"]) == (10, 390)
     assert cost.per_million_runs < 36
     assert f"${cost.per_million_runs:6.2f}" in str(cost)
+
+
+def test_a_long_wait_and_large_payloads_add_little():
+    assert price.of_job().per_million_runs < 30
+    assert price.of_job_that_waits_a_day().per_million_runs < 35
+    assert price.of_job(10_240).per_million_runs < 42

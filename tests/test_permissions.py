@@ -6,6 +6,13 @@ from tests.support import failing, relay, work
 LARGE = "x" * 100_000
 
 
+def outage(request, send, errors):
+    """The worker's requests to the table get these answers, and the last for ever."""
+    is_affected = (request.function, request.service) == ("worker", "dynamodb")
+    error = is_affected and (errors.pop(0) if len(errors) > 1 else errors[0])
+    return request.fail(error) if error else send()
+
+
 def test_every_granted_action_is_used(app, cloud):
     app.webhook("hook", scheme="github", secret_parameter="/webhooks/hook")
     app.workflow("nightly", cron="0 0 * * *")(lambda step, _: None)
@@ -77,6 +84,15 @@ def test_every_granted_action_is_used(app, cloud):
         waiter.trigger("lost")
         cloud.take_records()
         cloud.advance("1d")
+
+        for errors in (["ThrottlingException"], [None, "ThrottlingException"]):  # Before the claim, and after it.
+            waiter.trigger("faulted")
+            with cloud.intercept(lambda request, send, errors=errors: outage(request, send, errors)):
+                cloud.drain()
+            cloud.advance("1m")
+        for _ in range(100):
+            waiter.trigger("batch")
+        cloud.advance("15m")
 
     used = needs_by_function(requests)
     assert missing(cloud, requests) == set()

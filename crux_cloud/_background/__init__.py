@@ -1,6 +1,7 @@
 """What nobody asks for, but keeps runs moving: the relay, the sweeper and retention."""
 
 from .relay import Relay
-from .sweeper import OVERDUE, sweep
+from .sweeper import Sweeper
+from .visits import LOOK_AHEAD, OVERDUE
 
-__all__ = ["OVERDUE", "Relay", "sweep"]
+__all__ = ["LOOK_AHEAD", "OVERDUE", "Relay", "Sweeper"]

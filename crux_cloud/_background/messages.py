@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from crux_cloud._services import MAX_DELAY
-from crux_cloud._store import RunRecord
+from crux_cloud._store import Closing, RunRecord
 from crux_cloud._util import now_millis
 
 
@@ -15,7 +15,7 @@ def message_for(run: RunRecord, at: int | None = None) -> dict[str, Any]:
 
 def message_after(old: RunRecord | None, new: RunRecord) -> dict[str, Any] | None:
     """The message that a change to a run's item calls for."""
-    if new.closing:
+    if new.closing == Closing.BY_ANY_WORKER:
         has_just_ended = not (old and old.closing)
         return message_for(new) if has_just_ended else None
     if new.lease:  # Its worker will notice.

@@ -8,9 +8,12 @@ from crux_cloud._events import Bus, Reconciler, subscriber_messages
 from crux_cloud._observer import ChangeRelayed, tell
 from crux_cloud._services import Queue
 from crux_cloud._store import EventRecord, RunRecord, Waiter
-from crux_cloud._util import SWITCHED_OFF, Safeguard
+from crux_cloud._util import SWITCHED_OFF, Safeguard, in_parallel
 
 from .messages import message_after
+
+# Each large payload may take a hundred megabytes once it is parsed.
+_AT_ONCE, _LARGE_AT_ONCE = 32, 2
 
 
 class Relay:
@@ -25,27 +28,35 @@ class Relay:
         self._subscriber_messages: list[dict[str, object]] = []
         self._reconciler = Reconciler(self._store)
         self._run_messages: list[dict[str, object]] = []
+        self._events: list[EventRecord] = []
         self._waiters: list[Waiter] = []
-        self._names: set[str] = set()
 
     def take(self, old: object, new: object) -> None:
         tell(ChangeRelayed(old, new))
         if isinstance(new, EventRecord) and old is None:
-            self._names.add(new.name)
-            payload = functools.cache(lambda: self._store.events.payload(new))
-            self._subscriber_messages += subscriber_messages(self._consumers, new, payload)
-            if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:
-                self._reconciler.event(new, payload, self._consumers)
+            self._events.append(new)
         elif isinstance(new, Waiter):
-            self._names.add(new.name)
             self._waiters.append(new)
         elif isinstance(new, RunRecord):
             message = message_after(old if isinstance(old, RunRecord) else None, new)
             self._run_messages += [message] if message else []
 
     def finish(self) -> None:
-        self._run_queue.send(self._run_messages)
-        self._subscriber_queue.send(self._subscriber_messages)
-        if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
-            self._reconciler.waiters(self._waiters)
-        self._store.catalog.note("events", self._names)
+        """Runs are sent first, since they wait for nothing else. An event that fails holds up no other."""
+        self._run_queue.send_in_parallel(self._run_messages)
+        names = {each.name for each in self._events} | {each.name for each in self._waiters}
+        has_large = any(self._store.values.in_s3(event.payload) for event in self._events)
+        try:
+            self._reconciler.read_shapes(names)
+            in_parallel(self._follow_up, self._events, _LARGE_AT_ONCE if has_large else _AT_ONCE)
+        finally:
+            self._subscriber_queue.send_in_parallel(self._subscriber_messages)
+            if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
+                self._reconciler.waiters(self._waiters)
+            self._store.catalog.note("events", names)
+
+    def _follow_up(self, event: EventRecord) -> None:
+        payload = functools.cache(lambda: self._store.events.payload(event))
+        self._subscriber_messages.extend(subscriber_messages(self._consumers, event, payload))
+        if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:
+            self._reconciler.event(event, payload, self._consumers)

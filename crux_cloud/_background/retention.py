@@ -1,15 +1,18 @@
-"""Opt-in retention: which runs and events may go. The sweeper does it with the time that it has left."""
+"""Opt-in retention: which runs and events may go."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain
+from typing import NamedTuple
 
 from crux_cloud._codec import log_channel
-from crux_cloud._store import RunRecord, Store, from_stored, remove_event, remove_run, stored_as, to_stored
+from crux_cloud._errors import StoreError
+from crux_cloud._services import batches
+from crux_cloud._store import RunRecord, Store, from_stored, remove_events, remove_run, stored_as, to_stored
 from crux_cloud._util import HOUR, id_bound, in_parallel, now_millis, time_of
 
 _BATCH = 100
@@ -27,9 +30,22 @@ class RetentionRound:
     after_run: str | None = stored_as("after_run", absent="")
     """None once the runs are done."""
     after_name: str = stored_as("after_name", absent="")
+    after_event: str = stored_as("after_event", absent="")
+    """Within the name after that."""
 
 
-def apply_retention(store: Store, retention: int, has_time: Callable[[], bool]) -> None:
+class Removal(NamedTuple):
+    """A batch of runs to remove if they ended before `cutoff`, or of one name's events."""
+
+    ids: list[str]
+    cutoff: int
+    event_name: str | None = None
+
+
+Remove = Callable[[Removal], None]
+
+
+def apply_retention(store: Store, retention: int, have_removed: Remove, has_time: Callable[[], bool]) -> None:
     """One round an hour."""
     lock, now = store.locks.get("retention"), now_millis()
     if lock.tick is not None and lock.tick > now:
@@ -37,55 +53,64 @@ def apply_retention(store: Store, retention: int, has_time: Callable[[], bool]) 
     stored = from_stored(RetentionRound, json.loads(lock.cursor)) if lock.cursor else RetentionRound(0, 0)
     is_under_way = lock.cursor and lock.tick is None
     state = stored if is_under_way else RetentionRound(now - retention, now - retention, last_horizon=stored.horizon)
-    is_done = _remove_runs(store, state, has_time) and _remove_all_events(store, state, has_time)
+    is_done = False
+    for removal in chain(_runs(store, state), _events(store, state)):
+        if removal:
+            have_removed(removal)
+        if not has_time():
+            break
+    else:
+        is_done = True
     store.table.commit_if(
         store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(to_stored(state)))
     )
 
 
-def _remove_runs(store: Store, state: RetentionRound, has_time: Callable[[], bool]) -> bool:
+def _runs(store: Store, state: RetentionRound) -> Iterator[Removal]:
     if state.after_run is None:
-        return True
-    workflows = store.catalog.names("workflows")
-    ids = store.runs.listed(workflows, after=state.after_run, before=id_bound(state.cutoff), descending=False)
-    while listed := list(islice(ids, _BATCH)):
-        batch = list(store.runs.get_many(listed))
-        # Parents first: a child stays for as long as its parent may read its outcome.
-        for runs in ([run for run in batch if not run.parent], [run for run in batch if run.parent]):
-            removed = in_parallel(partial(_remove_if_expired, store, state.cutoff), runs)
-            kept = (run.created_at for run, gone in zip(runs, removed, strict=True) if not gone)
-            state.horizon = min([state.horizon, *kept])
-        state.after_run = listed[-1]
-        if not has_time():
-            return False
+        return
+    workflows = list(store.catalog.names("workflows"))
+    old_runs = partial(store.indexes.listed, workflows, before=id_bound(state.cutoff), descending=False)
+    for ids in batches(old_runs(after=state.after_run, page=5 * _BATCH), _BATCH):
+        state.after_run = ids[-1]
+        yield Removal(ids, state.cutoff)
+    if oldest_kept := next(old_runs(page=1), None):
+        state.horizon = min(state.horizon, time_of(oldest_kept))
     state.after_run = None
-    return True
 
 
-def _remove_all_events(store: Store, state: RetentionRound, has_time: Callable[[], bool]) -> bool:
+def _events(store: Store, state: RetentionRound) -> Iterator[Removal | None]:
+    horizon = min(state.horizon, state.last_horizon)
     for name in store.catalog.names("events", after=state.after_name):
-        if not _remove_events(store, name, min(state.horizon, state.last_horizon), has_time):
-            return False
-        state.after_name = name
-        if not has_time():
-            return False
-    return True
+        shards = store.channels.shapes(name).log_shards
+        pointers = store.channels.pointers(
+            log_channel(name), shards, state.after_event, id_bound(horizon), page=5 * _BATCH
+        )
+        for ids in batches(pointers, _BATCH):
+            state.after_event = ids[-1]
+            yield Removal(ids, horizon, name)
+        state.after_name, state.after_event = name, ""
+        yield None  # The time may run out among many names that have nothing to remove.
 
 
-def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> bool:
+def remove(store: Store, removal: Removal) -> None:
+    if removal.event_name:
+        remove_events(store, store.channels.shapes(removal.event_name), removal.ids)
+        return
+    found, _ = store.runs.get_readable(removal.ids)
+    # Parents first: a child stays for as long as its parent may read its outcome.
+    for runs in ([run for run in found if not run.parent], [run for run in found if run.parent]):
+        in_parallel(partial(_remove_if_expired, store, removal.cutoff), runs)
+
+
+def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> None:
     if run.ended is None or run.closing or time_of(run.ended) >= cutoff:
-        return False
-    parent = store.runs.get(run.parent) if run.parent else None
-    if parent and (parent.live or parent.closing or parent.status == "failed") and not parent.expiring:
-        return False
-    return remove_run(store, run)
-
-
-def _remove_events(store: Store, name: str, horizon: int, has_time: Callable[[], bool]) -> bool:
-    shapes = store.channels.shapes(name)
-    ids = store.channels.pointers(log_channel(name), shapes.log_shards, before=id_bound(horizon), page=_BATCH)
-    while batch := list(islice(ids, _BATCH)):
-        in_parallel(partial(remove_event, store, shapes), batch)
-        if not has_time():
-            return False
-    return True
+        return
+    try:
+        parent = store.runs.get(run.parent) if run.parent else None
+        is_needed = parent and (parent.live or parent.closing or parent.status == "failed") and not parent.expiring
+        if not is_needed:
+            remove_run(store, run)
+    except StoreError as error:
+        if error.code != "newer_format":  # That is left for the code that wrote it.
+            raise

@@ -1,103 +1,159 @@
-"""Every minute: long timers, and runs whose record, message or worker was lost."""
+"""Every minute: have the runs that are due visited, start cron ticks, and apply retention.
+
+The sweeper hands out full batches of work through two queues, to further invocations of its own function. A small stack
+never has a full batch, and needs neither queue.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from typing import Any
 
 from crux_cloud._errors import StoreError
-from crux_cloud._events import Reconciler
-from crux_cloud._observer import SweepEnded, SweepFailed, tell
-from crux_cloud._services import Queue
-from crux_cloud._store import WATCHDOG, RunRecord, Store, Write
-from crux_cloud._util import DAY, HOUR, MINUTE, SECOND, SWITCHED_OFF, Backoff, Safeguard, in_parallel, now_millis
+from crux_cloud._services import Queue, batches
+from crux_cloud._store import WATCHDOG, Due, Store, from_stored, stored_as, to_stored
+from crux_cloud._util import MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis
 from crux_cloud._workflows import Workflows
 
 from .cron import start_due_tick
-from .messages import message_for
-from .retention import apply_retention
+from .retention import Removal, apply_retention, remove
+from .visits import LOOK_AHEAD, visit
 
-# A minute between sweeps, and half as much again for one that starts late.
-LOOK_AHEAD = 90 * SECOND
-OVERDUE = 2 * MINUTE
-_BATCH = 100
-# Sending every minute would turn a backlog of hours into one that never clears.
-_BETWEEN_RESENDS = Backoff(first=2 * HOUR, longest=6 * HOUR)
-_BETWEEN_CHECKS = Backoff(first=4 * WATCHDOG, longest=30 * DAY, factor=4)
+BATCH = 100
+_BATCHES_A_REQUEST = 10
 _TIME_TO_STOP = 10 * SECOND
+_TIME_FOR_OWN_REMOVALS = 10 * SECOND
 
 
-def sweep(workflows: Workflows, queue: Queue, time_left: Callable[[], int], retention: int = 0) -> None:
-    store, late = workflows.bus.store, 0
-    store.table.calibrate()
-    store.catalog.note("workflows", workflows.definitions)
-    for name, schedule in workflows.schedules.items():
-        start_due_tick(store, workflows.definitions[name], schedule)
-    due = store.runs.due(now_millis() + LOOK_AHEAD)
-    while time_left() > _TIME_TO_STOP and (batch := dict(islice(due, _BATCH))):
-        store.catalog.note("workflows", batch.values())
-        now = now_millis()
-        # The index may lag, so only the items themselves are believed.
-        runs = [run for run in store.runs.get_many(batch) if run.due_at is not None]
-        overdue = [run for run in runs if _is_due(run, now) and _needs_worker(run, now)]
-        timers = [run for run in runs if _timer_is_near(run, now)]
-        # Sent before anything is postponed: a crash in between then repeats a message rather than losing one.
-        queue.send(map(message_for, overdue))
-        queue.send_in_parallel([message_for(run, run.wake_at) for run in timers])
-        in_parallel(partial(_postpone, store, now), [run for run in runs if _is_due(run, now)])
-        late += sum((run.needs_worker_since(now) or now) < now - OVERDUE for run in overdue)
-    if retention:
-        apply_retention(store, retention, lambda: time_left() > _TIME_TO_STOP)
-    tell(SweepEnded(late))
+@dataclass
+class SweepPlace:
+    """How far the sweeps have read the index of due runs. It is stored, so that each goes on where the last stopped.
+
+    One walk goes ahead of the clock, and meets each entry once. A visit moves the entry on, or its timer's worker does.
+    Every quarter of an hour a second walk starts from the beginning, for the entries that have stayed all the same.
+    """
+
+    ahead: dict[str, Any] = stored_as("ahead")
+    behind: dict[str, Any] = stored_as("behind")
+    behind_at: int = stored_as("behind_at")
+    """When the second walk next starts."""
+    behind_until: int = stored_as("behind_until")
+    """Where it ends: where the first walk was a quarter of an hour before."""
 
 
-def _is_due(run: RunRecord, now: int) -> bool:
-    return run.due_at is not None and run.due_at <= now
+class Sweeper:
+    def __init__(self, workflows: Workflows, retention: int, runs: Queue, visits: Queue, removals: Queue) -> None:
+        self._workflows = workflows
+        self._runs = runs
+        self._visits = visits
+        self._removals = removals
+        self._retention = retention
+
+    def sweep(self, time_left: Callable[[], int]) -> None:
+        """A duty that fails doesn't keep the others from being done."""
+        store, workflows = self._workflows.bus.store, self._workflows
+        store.table.calibrate()
+
+        def has_time() -> bool:
+            return time_left() > _TIME_TO_STOP
+
+        duties: list[Callable[[], None]] = [
+            partial(store.catalog.note, "workflows", workflows.definitions),
+            *(
+                partial(start_due_tick, store, workflows.definitions[name], each)
+                for name, each in workflows.schedules.items()
+            ),
+            lambda: _Walks(store, self._runs, self._visits, has_time).go_on(),
+        ]
+        if self._retention:
+            duties.append(partial(self._apply_retention, store, has_time))
+        errors = []
+        for duty in duties:
+            try:
+                duty()
+            except StoreError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def do(self, message: dict[str, Any]) -> None:
+        """A batch that a sweep has handed out."""
+        store = self._workflows.bus.store
+        store.table.calibrate()
+        if "visit" in message:
+            visit(store, self._runs, message["visit"])
+        elif self._retention:
+            remove(store, Removal(*message["remove"]))
+
+    def _apply_retention(self, store: Store, has_time: Callable[[], bool]) -> None:
+        hand_out_from = now_millis() + _TIME_FOR_OWN_REMOVALS
+
+        def have_removed(removal: Removal) -> None:
+            if now_millis() < hand_out_from:
+                remove(store, removal)
+            else:
+                self._removals.send([{"remove": removal}])
+
+        apply_retention(store, self._retention, have_removed, has_time)
 
 
-def _needs_worker(run: RunRecord, now: int) -> bool:
-    return run.needs_worker_since(now) is not None and Safeguard.WATCHDOG not in SWITCHED_OFF
+class _Walks:
+    """One sweep's stretch of the two walks."""
+
+    def __init__(self, store: Store, runs: Queue, visits: Queue, has_time: Callable[[], bool]) -> None:
+        self._store = store
+        self._runs = runs
+        self._visits = visits
+        self._has_time = has_time
+        self._lock = store.locks.get("sweep")
+        stored = self._lock.cursor
+        self._place = from_stored(SweepPlace, json.loads(stored)) if stored else SweepPlace({}, {}, 0, 0)
+
+    def go_on(self) -> None:
+        place, now = self._place, now_millis()
+        try:
+            is_up_to_date = self._walk(place.ahead, now + LOOK_AHEAD)
+            is_time_to_go_back = now >= place.behind_at and Safeguard.SECOND_WALK not in SWITCHED_OFF
+            if is_up_to_date and is_time_to_go_back and self._walk(place.behind, place.behind_until):
+                place.behind, place.behind_at, place.behind_until = {}, now + WATCHDOG, now + LOOK_AHEAD
+        finally:
+            self._save()
+
+    def _walk(self, passed: dict[str, Any], until: int) -> bool:
+        """Have the entries after `passed` visited, and move it on. False if the time ran out."""
+        for entries in batches(self._store.indexes.due(until, dict(passed)), _BATCHES_A_REQUEST * BATCH):
+            in_full_batches = len(entries) - len(entries) % BATCH
+            self._hand_out(entries[:in_full_batches])
+            passed.update(_places_after(entries[:in_full_batches]))
+            if rest := entries[in_full_batches:]:
+                self._visit_here(rest)
+                passed.update(_places_after(rest))
+            elif not self._has_time():
+                return False
+        return True
+
+    def _hand_out(self, entries: list[Due]) -> None:
+        # A minute's batches are spread over the minute, or their writes would fill the index's partitions.
+        self._visits.send(
+            {"visit": [entry.run for entry in batch], "at": batch[0].at - LOOK_AHEAD + MINUTE}
+            for batch in batches(entries, BATCH)
+        )
+
+    def _visit_here(self, batch: list[Due]) -> None:
+        self._save()  # What has been handed out isn't repeated, even if this visit takes too long.
+        try:
+            visit(self._store, self._runs, [entry.run for entry in batch])
+        except StoreError:  # The queue tries it again, and the walk can go on.
+            self._hand_out(batch)
+
+    def _save(self) -> None:
+        cursor = json.dumps(to_stored(self._place))
+        if cursor != self._lock.cursor:
+            self._lock = self._store.locks.note(self._lock, cursor)
 
 
-def _timer_is_near(run: RunRecord, now: int) -> bool:
-    if run.status != "waiting" or run.wake_at is None or not now < run.wake_at <= now + LOOK_AHEAD:
-        return False
-    # The relay has sent a short timer's message already.
-    is_long_timer = run.wake_at == run.due_at
-    return is_long_timer or _is_due(run, now)
-
-
-def _postpone(store: Store, now: int, run: RunRecord) -> None:
-    try:
-        store.table.commit_if(_next_visit(store, now, run))
-    except StoreError as error:
-        tell(SweepFailed(run, error))  # It stays due for the next sweep, and must not hold up the others.
-        if not error.transient:
-            raise
-
-
-def _next_visit(store: Store, now: int, run: RunRecord) -> Write:
-    if run.leased(now):
-        return store.runs.postpone(run, (run.lease_until or now) + MINUTE)
-    if _needs_worker(run, now):
-        resends = run.resends + 1
-        return store.runs.postpone(run, now + int(_BETWEEN_RESENDS.delay(resends)), resends=resends)
-    _check_waits(store, run)
-    checks = run.checks + 1
-    watchdog = now + int(_BETWEEN_CHECKS.delay(checks))
-    timer = run.wake_at or watchdog
-    has_waits_or_children = run.open_from is not None
-    return store.runs.postpone(run, min(timer, watchdog) if has_waits_or_children else timer, checks=checks)
-
-
-def _check_waits(store: Store, run: RunRecord) -> None:
-    """Do what reconciling would have done, in case its stream records were lost."""
-    if run.open_from is None:
-        return
-    records = [record for record in store.steps.read(run.id, run.open_from) if not record.finished]
-    waiters = store.channels.current(waiter for record in records for waiter in record.waiters())
-    Reconciler(store).waiters(waiters, with_log=True)
-    positions = {record.child: record.position for record in records if record.child}
-    if ended := [positions[child.id] for child in store.runs.get_many(positions) if not child.live]:
-        store.table.commit_if(store.runs.wake(run.id, ended))
+def _places_after(entries: list[Due]) -> dict[str, Any]:
+    return {entry.shard: [entry.at, entry.run] for entry in entries}

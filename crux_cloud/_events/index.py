@@ -144,9 +144,13 @@ def scan(
     deadline: int | None,
     passed_over: Callable[[str], bool],
     should_stop: Callable[[], bool],
+    *,
+    will_be_checked: bool = False,
 ) -> Scan:
     """No read is a snapshot: it can miss an event and yet find the same producer's next one, in another
     shard, source or page. So an event counts only once a second read shows nothing new before it.
+
+    `will_be_checked` says that finding nothing only leads to a new waiter, which reconciling will check.
     """
     cursor = max(after, id_bound(now_millis() - COMMIT_WINDOW))
     known: set[str] = set()
@@ -154,7 +158,11 @@ def scan(
         passed: dict[str, list[str]] = {}
         reads = []
         for name, match in sources:
-            shapes, shape = register_shape(store, name, match.paths)
+            # Every emit of a name reads its shapes, so that item is the first to be full. Outdated ones can only hide
+            # an event, which is harmless as long as the cursor stays where it is.
+            may_be_outdated = will_be_checked and cursor == after and not known
+            remembered = _remembered_shape(store, name, match.paths) if may_be_outdated else None
+            shapes, shape = remembered or register_shape(store, name, match.paths)
             if not catch_up(store, shapes, shape, after, should_stop):
                 return Scan(after)
             channel = match.channel(name)
@@ -166,6 +174,12 @@ def scan(
         if confirmed := list(takewhile(known.__contains__, found)):
             return Scan(after, confirmed)
         known.update(found)
+
+
+def _remembered_shape(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape] | None:
+    shapes = store.channels.shapes_if_read_since(name, now_millis() - COMMIT_WINDOW)
+    shape = shapes.find(paths) if shapes else None
+    return (shapes, shape) if shapes and shape and shape.is_caught_up else None
 
 
 def _unpassed(

@@ -25,6 +25,10 @@ class Reconciler:
         self._store = store
         self._shapes = functools.cache(store.channels.shapes)
 
+    def read_shapes(self, names: Iterable[str]) -> None:
+        """Beforehand, so that threads which need the same ones don't each read them."""
+        in_parallel(self._shapes, sorted(names))
+
     def event(self, event: EventRecord, payload: Callable[[], Any], consumers: Consumers) -> None:
         store = self._store
         started = store.events.read_receipt(event.receipt).run_ids
@@ -39,29 +43,31 @@ class Reconciler:
             if channel.read.has_more:
                 store.table.commit_if(*consumers.fan_out(store, event, channel.id).writes)
             else:
-                self._check(channel.shape, channel.read.waiters, channel.read.pointers)
+                self._notify(self._behind(channel.shape, channel.read.waiters, channel.read.pointers))
 
     def waiters(self, waiters: Iterable[Waiter], *, with_log: bool = False) -> None:
         """`with_log` is for when the events' own reconciling may have been lost, and with it their pointers."""
         channels: dict[str, list[Waiter]] = defaultdict(list)
         for waiter in waiters:
             channels[waiter.channel].append(waiter)
-        for group in channels.values():
-            shapes = self._shapes(group[0].name)
-            shape = shapes.find(tuple(map(tuple, json.loads(group[0].shape))))
-            earliest = min(waiter.cursor for waiter in group)
-            if shape and with_log and not catch_up(self._store, shapes, shape, earliest):
-                shape = None  # It was retired just now.
-            if shape:
-                self._check(shape, group)
-            else:  # A worker's scan will register it again.
-                self._notify(group)
+        groups = list(channels.values())
+        self.read_shapes({group[0].name for group in groups})
+        behind_in_each = in_parallel(functools.partial(self._behind_in_channel, with_log=with_log), groups)
+        self._notify([waiter for each in behind_in_each for waiter in each])
 
-    def _check(self, shape: Shape, waiters: Sequence[Waiter], pointers: list[str] | None = None) -> None:
+    def _behind_in_channel(self, group: list[Waiter], *, with_log: bool) -> list[Waiter]:
+        shapes = self._shapes(group[0].name)
+        shape = shapes.find(tuple(map(tuple, json.loads(group[0].shape))))
+        earliest = min(waiter.cursor for waiter in group)
+        if shape is None or (with_log and not catch_up(self._store, shapes, shape, earliest)):
+            return group  # A worker's scan will register the shape again, or has the time to catch it up.
+        return self._behind(shape, group)
+
+    def _behind(self, shape: Shape, waiters: Sequence[Waiter], pointers: list[str] | None = None) -> list[Waiter]:
         suspects = set(behind(self._store, shape, waiters, pointers))
         # One that has been released or armed anew since it was read needs nothing from here.
         in_order = [waiter for waiter in waiters if waiter in suspects]
-        self._notify([waiter for waiter in self._store.channels.current(in_order) if waiter in suspects])
+        return [waiter for waiter in self._store.channels.current(in_order) if waiter in suspects]
 
     def _notify(self, waiters: Sequence[Waiter]) -> None:
         positions: dict[str, list[str]] = defaultdict(list)

@@ -37,6 +37,19 @@ class RunTakenAway(NamedTuple):
     run: RunRecord
 
 
+class RunUnreadable(NamedTuple):
+    """Its item is of a newer format, or damaged, so it is passed over."""
+
+    run_id: str
+
+
+class WorkerFaulted(NamedTuple):
+    """It couldn't reach the table, and has handed its message back."""
+
+    run_id: str
+    error: StoreError
+
+
 class ProgressSet(NamedTuple):
     run: RunRecord
 
@@ -75,10 +88,10 @@ class SubscriberFailed(NamedTuple):
     error: BaseException
 
 
-class SweepFailed(NamedTuple):
+class VisitFailed(NamedTuple):
     run: RunRecord
     error: StoreError
 
 
-class SweepEnded(NamedTuple):
-    overdue_runs: int
+class RunsVisited(NamedTuple):
+    overdue: int

@@ -8,7 +8,17 @@ from typing import Any
 
 from crux_cloud._user_code import as_raised, loggable
 
-from .happenings import AttemptFailed, CallbackFailed, RunEnded, RunStalled, RunTakenAway, SubscriberFailed, SweepFailed
+from .happenings import (
+    AttemptFailed,
+    CallbackFailed,
+    RunEnded,
+    RunStalled,
+    RunTakenAway,
+    RunUnreadable,
+    SubscriberFailed,
+    VisitFailed,
+    WorkerFaulted,
+)
 
 logger = logging.getLogger("crux_cloud")
 
@@ -31,6 +41,14 @@ def _run_taken_away(taken: RunTakenAway) -> None:
     logger.info("The run was cancelled or taken over", extra={"run_id": taken.run.id})
 
 
+def _run_unreadable(unreadable: RunUnreadable) -> None:
+    logger.warning("A run can't be read by this version of crux-cloud", extra={"run_id": unreadable.run_id})
+
+
+def _worker_faulted(faulted: WorkerFaulted) -> None:
+    logger.warning("The run will be tried again: %s", faulted.error, extra={"run_id": faulted.run_id})
+
+
 def _attempt_failed(failed: AttemptFailed) -> None:
     step, failure = failed
     context = {"run_id": step.run, "step": step.name, "attempt": failure.attempts, "error": failure.cause_type}
@@ -47,7 +65,7 @@ def _subscriber_failed(failed: SubscriberFailed) -> None:
     logger.warning("A subscriber failed", extra=context | loggable(failed.error))
 
 
-def _sweep_failed(failed: SweepFailed) -> None:
+def _visit_failed(failed: VisitFailed) -> None:
     logger.warning("A run could not be swept: %s", failed.error, extra={"run_id": failed.run.id})
 
 
@@ -55,8 +73,10 @@ LOGGED: dict[type, Callable[[Any], None]] = {
     RunEnded: _run_ended,
     RunStalled: _run_stalled,
     RunTakenAway: _run_taken_away,
+    RunUnreadable: _run_unreadable,
+    WorkerFaulted: _worker_faulted,
     AttemptFailed: _attempt_failed,
     CallbackFailed: _callback_failed,
     SubscriberFailed: _subscriber_failed,
-    SweepFailed: _sweep_failed,
+    VisitFailed: _visit_failed,
 }

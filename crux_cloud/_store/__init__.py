@@ -12,8 +12,9 @@ from .items import Write, from_stored, stored_as, to_stored
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
 from .questions import QuestionRecord
-from .removal import remove_event, remove_run
-from .runs import WATCHDOG, RunRecord
+from .removal import remove_events, remove_run
+from .run_indexes import Due
+from .runs import EVERY_SLOT, LEASE_GRACE, WATCHDOG, Closing, RunRecord
 from .steps import StepRecord, parse_sources, slot_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
@@ -22,13 +23,17 @@ from .user_writes import check_user_writes
 from .values import INLINE_BYTES
 
 __all__ = [
+    "EVERY_SLOT",
     "INLINE_BYTES",
+    "LEASE_GRACE",
     "LOG_SHARDS",
     "MAX_WRITES",
     "WATCHDOG",
     "ApiKeyRecord",
     "ChannelRead",
+    "Closing",
     "DeadLetters",
+    "Due",
     "EventRecord",
     "IdempotencyRecord",
     "Location",
@@ -54,7 +59,7 @@ __all__ = [
     "from_stored",
     "open_export",
     "parse_sources",
-    "remove_event",
+    "remove_events",
     "remove_run",
     "slot_of",
     "stored_as",

@@ -14,6 +14,7 @@ from itertools import groupby, islice
 from typing import Any, ClassVar, NamedTuple
 
 from crux_cloud._codec import Paths, channel_of
+from crux_cloud._util import Cache, now_millis
 
 from .items import (
     IS_NEW,
@@ -133,8 +134,19 @@ def _event_id(pointer: Item) -> str:
 class Channels:
     def __init__(self, table: Table) -> None:
         self._table = table
+        self._last_read: Cache[tuple[int, Shapes]] = Cache(1000)
+
+    def shapes_if_read_since(self, name: str, since: int) -> Shapes | None:
+        """As this process last read them, which costs no request."""
+        read_at, shapes = self._last_read.get(name) or (0, None)
+        return shapes if read_at >= since else None
 
     def shapes(self, name: str) -> Shapes:
+        now, shapes = now_millis(), self._read_shapes(name)
+        self._last_read.put(name, (now, shapes), 1)
+        return shapes
+
+    def _read_shapes(self, name: str) -> Shapes:
         item = self._table.get((f"shapes#{name}", "shapes"))
         if item is None:
             return Shapes(name)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from crux_cloud._errors import StoreError
 from crux_cloud._types import Event, Receipt
 from crux_cloud._util import HOUR, Cache, now_millis, time_of, to_datetime
 
-from .items import IS_NEW, ItemKey, Record, Write, put, stored_as
+from .items import IS_NEW, Item, ItemKey, Record, Write, check_format, put, stored_as
 from .table import Table
 from .values import Values
+
+_WRITE_UNIT = 1024
+_PACKED_FROM = 2 * _WRITE_UNIT
+_PACKED_VERSION = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +48,23 @@ class EventRecord(Record):
 
     @property
     def item_key(self) -> ItemKey:
-        return _event_key(self.id)
+        return event_key(self.id)
+
+    def to_packed_item(self) -> Item:
+        """With the payload compressed, if that saves write units: in a transaction, each KB costs two."""
+        item, text = self.to_item(), self.payload.encode()
+        if len(text) > _PACKED_FROM and len(packed := zlib.compress(text)) <= len(text) - _WRITE_UNIT:
+            item |= {"payload": {"B": packed}, "v": {"N": str(_PACKED_VERSION)}}
+        return item
+
+    @classmethod
+    def from_item(cls, item: Item) -> Self:
+        check_format(item)
+        if packed := item.get("payload", {}).get("B"):
+            # A stream's record is JSON, and has it in base64.
+            text = zlib.decompress(base64.b64decode(packed) if isinstance(packed, str) else packed).decode()
+            item = item | {"payload": {"S": text}}
+        return super(EventRecord, cls).from_item(item)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +83,7 @@ class IdempotencyRecord(Record):
         return _idempotency_key(self.idempotency_hash)
 
 
-def _event_key(event_id: str) -> ItemKey:
+def event_key(event_id: str) -> ItemKey:
     return (f"event#{event_id}", "event")
 
 
@@ -76,16 +98,16 @@ class Events:
         self._recent: Cache[EventRecord] = Cache(16 * 1024 * 1024)
 
     def add(self, record: EventRecord | IdempotencyRecord) -> Write:
-        return put(record.to_item(), IS_NEW)
+        return put(record.to_packed_item() if isinstance(record, EventRecord) else record.to_item(), IS_NEW)
 
     def get(self, event_id: str) -> EventRecord | None:
-        return self._table.load(EventRecord, _event_key(event_id))
+        return self._table.load(EventRecord, event_key(event_id))
 
     def get_idempotency(self, idempotency_hash: str) -> IdempotencyRecord | None:
         return self._table.load(IdempotencyRecord, _idempotency_key(idempotency_hash))
 
     def get_many(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
-        records = self._table.load_many(EventRecord, map(_event_key, event_ids))
+        records = self._table.load_many(EventRecord, map(event_key, event_ids))
         return (record for record in records if not record.expiring)
 
     def require(self, event_id: str, upcoming: Iterable[str] = ()) -> EventRecord:
@@ -103,7 +125,7 @@ class Events:
             record = self._recent.get(event_id)
         if record is None:
             may_be_committing = time_of(event_id) > now_millis() - HOUR
-            record = self._table.require(EventRecord, _event_key(event_id)) if may_be_committing else self.get(event_id)
+            record = self._table.require(EventRecord, event_key(event_id)) if may_be_committing else self.get(event_id)
         if record is None or record.expiring:
             return None
         self._remember(record)

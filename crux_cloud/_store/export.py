@@ -12,7 +12,7 @@ from .items import Item, ItemKey
 from .runs import RunRecord
 from .steps import StepRecord
 from .store import Store
-from .table import R, Table
+from .table import Table
 from .values import Values
 
 
@@ -45,8 +45,8 @@ class _ExportedTable(Table):
     def get(self, key: ItemKey) -> Item | None:
         return self._items.get(key)
 
-    def load_many(self, record: type[R], keys: Iterable[ItemKey]) -> Iterator[R]:
-        return (record.from_item(self._items[key]) for key in keys if key in self._items)
+    def get_many(self, keys: Iterable[ItemKey]) -> Iterator[Item]:
+        return (self._items[key] for key in keys if key in self._items)
 
 
 class _ExportedValues(Values):

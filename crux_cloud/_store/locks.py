@@ -1,4 +1,4 @@
-"""Small items that decide between racers: which run has a key, the last cron tick, how far retention has got."""
+"""Small items that decide between racers: which run has a key, the last cron tick, how far the sweeps have got."""
 
 from __future__ import annotations
 
@@ -40,3 +40,9 @@ class Locks:
         # The holder counts too, because a lock that retention has removed starts its revisions again.
         unchanged = "#revision = :read" + (" AND #run = :holder" if read.run else "")
         return put(taken.to_item(), unchanged if read.revision else IS_NEW, read=read.revision, holder=read.run)
+
+    def note(self, read: LockRecord, cursor: str) -> LockRecord:
+        """For a cursor that only saves work: of two writers, either may win."""
+        noted = replace(read, cursor=cursor)
+        self._table.commit(put(noted.to_item()))
+        return noted

@@ -1,4 +1,4 @@
-"""A run's item, each conditional write that moves it, and the two indexes that find it.
+"""A run's item, and each conditional write that moves it.
 
 Index writes cost as much as table writes, so the two index keys change as seldom as they can: `listing` only
 when a run fails or is retried, and `due_at` only once it has passed or must come sooner.
@@ -6,21 +6,48 @@ when a run fails or is retried, and `due_at` only once it has passed or must com
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from crux_cloud._codec import digest
+from crux_cloud._errors import StoreError
 from crux_cloud._types import LIVE, Status
-from crux_cloud._util import END_OF_TIME, MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis, time_of
+from crux_cloud._util import MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis, time_of
 
-from .items import IS_NEW, ItemKey, Record, Write, assign, check, put, shard_of, stored_as, to_stored, update
+from .items import (
+    FORMAT_VERSION,
+    IS_NEW,
+    Item,
+    ItemKey,
+    Record,
+    Write,
+    assign,
+    check,
+    put,
+    shard_of,
+    stored_as,
+    to_stored,
+    update,
+)
 from .steps import slot_of
 from .table import RefusedError, Table
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
+
+EVERY_SLOT = -1
+"""Among slots, it stands for all of a run's open steps."""
+_NO_SLOT = frozenset([-2])  # DynamoDB has no empty sets.
+
+
+class Closing:
+    """Who finishes with a run that has ended, if whoever ended it is cut short."""
+
+    BY_ANY_WORKER = "yes"
+    """The relay sends a message."""
+    BY_ITS_WORKER = "own"
+    """The message on which that worker acted comes again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,23 +83,29 @@ class RunRecord(Record):
 
     touched: frozenset[int] = stored_as("touched", absent=frozenset())
     """The slots of the steps for which it was woken since the last claim."""
+    taken: frozenset[int] = stored_as("taken", absent=frozenset())
+    """Those that the last claim took out of `touched`. If its worker dies, they are put back."""
+    carried: frozenset[int] = stored_as("carried", absent=frozenset())
+    """The same for those that an earlier claim of that worker's had taken."""
     woken_at: int | None = stored_as("woken_at", absent=None)
     lease: str | None = stored_as("lease", absent=None)
     lease_until: int | None = stored_as("lease_until", absent=None)
     released_by: str | None = stored_as("parked_by", absent=None)
-    """The last lease, if it ended in good order: then `touched` tells all that has changed since."""
+    """The last lease, if `touched` tells all that has changed since."""
+    suspended_at: int | None = stored_as("suspended_at", absent=None)
     wake_at: int | None = stored_as("wake_at", absent=None)
     open_from: str | None = stored_as("open_from", absent=None)
     """Where its journal has waits or children for the watchdog to check."""
     due_at: int | None = stored_as("due_at", absent=None)
     watchdog: int | None = stored_as("watchdog", absent=None)
     """A copy of `due_at` while that is near. A wake-up then needn't move it."""
-    checks: int = stored_as("checks", absent=0)
     resends: int = stored_as("resends", absent=0)
     stalls: int = stored_as("stalls", absent=0)
     stalled_since: int | None = stored_as("stalled_since", absent=None)
     stall_mark: int = stored_as("stall_mark", absent=0)
     stall_reason: str | None = stored_as("stall_reason", absent=None)
+    deaths: int = stored_as("deaths", absent=0)
+    """How many workers have died on it since one last let it go in good order."""
     retries: int = stored_as("epoch", absent=0)
     """How often it was retried."""
     stopping: str | None = stored_as("stopping", absent=None)
@@ -87,7 +120,7 @@ class RunRecord(Record):
     """The position of the step whose failure ended it."""
     continued_as: str | None = stored_as("continued_as", absent=None)
     closing: str | None = stored_as("closing", absent=None)
-    """Set on a run that has ended but may still have waiters or children."""
+    """One of `Closing`, on a run that has ended but may still have waiters, or a parent to wake."""
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has begun to remove it."""
 
@@ -115,6 +148,16 @@ class RunRecord(Record):
     def is_fresh(self) -> bool:
         """No worker has had it, so it has no steps: every way out of a claim leaves one of these."""
         return not (self.lease or self.released_by or self.stalls or self.retries)
+
+    @property
+    def is_due_for_its_timer(self) -> bool:
+        """As against its watchdog."""
+        return self.status == "waiting" and self.wake_at == self.due_at
+
+    @property
+    def unhandled(self) -> frozenset[int]:
+        """The wake-ups that its worker has taken, and may not have dealt with. Release 0.1 kept no note of them."""
+        return self.taken | self.carried if self.taken else frozenset([EVERY_SLOT])
 
     def leased(self, now: int) -> bool:
         return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now
@@ -166,11 +209,24 @@ def run_key(run_id: str) -> ItemKey:
     return (f"run#{run_id}", "run")
 
 
+def readable_run(item: Item) -> RunRecord | None:
+    """None if it is of a newer format, or damaged."""
+    try:
+        return RunRecord.from_item(item)
+    except (StoreError, KeyError, TypeError, ValueError):
+        return None
+
+
+def id_in(item: Item) -> str:
+    return str(item["pk"]["S"].removeprefix("run#"))
+
+
 def input_key(run_id: str) -> ItemKey:
     return (f"run#{run_id}", "input")
 
 
 WATCHDOG = 15 * MINUTE
+"""No `due_at` is set to less than this from now, so none can slip in behind the sweeper."""
 DUE_SHARDS = 8
 LISTING_SHARDS = 4
 
@@ -181,10 +237,9 @@ _INPUT_APART = "apart"
 _IS_LIVE = "attribute_not_exists(#ended)"
 _HOLDS_LEASE = "#lease = :lease"
 _FIRST_REASON = "#stopping = if_not_exists(#stopping, :stopping)"
-_NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason"))
-_RELEASED = dict.fromkeys(
-    ("lease", "lease_until", "woken_at", "wake_at", "checks", "resends", "open_from", "parked_by")
-)
+_NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason", "deaths"))
+_NOT_LEASED = dict.fromkeys(("lease", "lease_until", "taken", "carried"))
+_RELEASED = _NOT_LEASED | dict.fromkeys(("woken_at", "wake_at", "suspended_at", "resends", "open_from", "parked_by"))
 _NOT_DUE = dict.fromkeys(("due_shard", "due_at", "watchdog", "closing"))
 
 
@@ -212,6 +267,11 @@ def _wake(run_id: str, positions: Iterable[str], also: str = "", **values: Any) 
     )
 
 
+def _hand_on(run: RunRecord, fields: dict[str, Any], unhandled: frozenset[int]) -> Write:
+    add = "#touched :slots" if unhandled and Safeguard.PUT_BACK not in SWITCHED_OFF else ""
+    return assign(run.item_key, fields | {"parked_by": run.lease}, _HOLDS_LEASE, add, lease=run.lease, slots=unhandled)
+
+
 class Runs:
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -225,6 +285,16 @@ class Runs:
 
     def get_many(self, run_ids: Iterable[str]) -> Iterator[RunRecord]:
         return self._table.load_many(RunRecord, map(run_key, run_ids))
+
+    def get_readable(self, run_ids: Iterable[str]) -> tuple[list[RunRecord], list[str]]:
+        """Those that exist, and the ids of any that can't be read."""
+        runs, unreadable = [], []
+        for item in self._table.get_many(map(run_key, run_ids)):
+            if run := readable_run(item):
+                runs.append(run)
+            else:
+                unreadable.append(id_in(item))
+        return runs, unreadable
 
     def latest(self, run: RunRecord) -> RunRecord:
         """The run itself, or the last of its successors."""
@@ -273,28 +343,42 @@ class Runs:
     def note_progress(self, run: RunRecord, progress: str) -> Write:
         return assign(run.item_key, {"progress": progress}, _HOLDS_LEASE, lease=run.lease)
 
-    def claim(
-        self, run_id: str, lease: str, until: int, *, timer: int = 0, renewing: str | None = None
-    ) -> tuple[bool, RunRecord | None]:
+    def claim(self, run_id: str, lease: str, until: int, timer: int) -> tuple[bool, RunRecord | None]:
         """Take the lease and empty `touched`. Returns whether it worked, and the run as it stood before."""
-        has_work = "attribute_not_exists(#lease) AND (#status = :queued OR #wake_at <= :timer)"
-        abandoned = "#lease_until < :expired"
-        now = now_millis()
-        write = assign(
+        has_work = "attribute_not_exists(#lease) AND (#status = :queued OR #wake_at <= :timer) AND #v <= :readable"
+        values = {"queued": "queued", "timer": max(now_millis(), timer), "readable": FORMAT_VERSION}
+        return self._take_lease(run_id, lease, until, frozenset(), has_work, values)
+
+    def renew(self, run: RunRecord, lease: str, until: int, unhandled: frozenset[int]) -> tuple[bool, RunRecord | None]:
+        """As `claim`, by the worker that has the run."""
+        return self._take_lease(run.id, lease, until, unhandled, _HOLDS_LEASE, {"lease": run.lease})
+
+    def _take_lease(
+        self, run_id: str, lease: str, until: int, carried: frozenset[int], when: str, values: dict[str, Any]
+    ) -> tuple[bool, RunRecord | None]:
+        write = update(
             run_key(run_id),
-            {"status": "running", "lease": lease, "lease_until": until, "touched": None, "parked_by": None},
-            _HOLDS_LEASE if renewing else f"({has_work}) OR {abandoned}",
-            lease=renewing,
-            queued="queued",
-            timer=max(now, timer),
-            expired=now - LEASE_GRACE,
+            "SET #status = :running, #lease = :new_lease, #lease_until = :until, #carried = :carried, "
+            "#taken = if_not_exists(#touched, :no_slot) REMOVE #touched, #parked_by",
+            when,
+            running="running",
+            new_lease=lease,
+            until=until,
+            carried=carried or _NO_SLOT,
+            no_slot=_NO_SLOT,
+            **values,
         )
         try:
             return True, RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_OLD")["Attributes"])
         except RefusedError as refusal:
             run = refusal.found(write, RunRecord)
-            # An unanswered try of this very claim may be what stands in the way.
-            return run is not None and run.lease == lease, run
+            if run and run.lease == lease:  # An unanswered try of this very write is what stands in the way.
+                return True, replace(run, touched=run.unhandled)
+            return False, run
+
+    def note_unhandled(self, run: RunRecord, slots: frozenset[int]) -> Write:
+        """Only these would need putting back, should its worker die now."""
+        return assign(run.item_key, {"taken": slots or _NO_SLOT, "carried": None}, _HOLDS_LEASE, lease=run.lease)
 
     def holds(self, run: RunRecord) -> Write:
         return check(run.item_key, _HOLDS_LEASE, lease=run.lease)
@@ -305,24 +389,22 @@ class Runs:
     def suspend(self, run: RunRecord, wake_at: int | None, open_from: str | None) -> Write:
         """Suspend the run, unless something has woken it since the claim."""
         fields = {"status": "waiting", "parked_by": run.lease, "wake_at": wake_at, "open_from": open_from}
+        fields["suspended_at"] = now_millis()
         # A run with waits or children keeps its watchdog, which checks those, however far off its timer is.
         far_timer = wake_at if open_from is None else None
         is_guarded = Safeguard.SUSPEND_GUARD not in SWITCHED_OFF
         when = f"{_HOLDS_LEASE} AND attribute_not_exists(#touched)" if is_guarded else _HOLDS_LEASE
         return assign(run.item_key, self._released(run, far_timer) | _NOT_STALLED | fields, when, lease=run.lease)
 
-    def requeue(self, run: RunRecord, positions: Collection[str]) -> Write:
+    def requeue(self, run: RunRecord, unhandled: frozenset[int]) -> Write:
         """Hand the run to another invocation, with the wake-ups that this one didn't get to."""
-        fields = (
-            self._released(run) | _NOT_STALLED | {"status": "queued", "parked_by": run.lease, "woken_at": now_millis()}
-        )
-        add = "#touched :slots" if positions else ""
-        return assign(run.item_key, fields, _HOLDS_LEASE, add, lease=run.lease, slots=set(map(slot_of, positions)))
+        fields = self._released(run) | _NOT_STALLED | {"status": "queued", "woken_at": now_millis()}
+        return _hand_on(run, fields, unhandled)
 
-    def stall(self, run: RunRecord, wake_at: int) -> Write:
-        """Release a run that is getting nowhere, with its stall fields as given."""
+    def stall(self, run: RunRecord, wake_at: int, unhandled: frozenset[int]) -> Write:
+        """The same for a run that is getting nowhere, until `wake_at` and with its stall fields as given."""
         fields = to_stored(run, *_NOT_STALLED) | {"status": "waiting", "wake_at": wake_at}
-        return assign(run.item_key, self._released(run, wake_at) | fields, _HOLDS_LEASE, lease=run.lease)
+        return _hand_on(run, self._released(run, wake_at) | fields, unhandled)
 
     def _released(self, run: RunRecord, timer: int | None = None) -> dict[str, Any]:
         now = now_millis()
@@ -339,7 +421,7 @@ class Runs:
         fields = _RELEASED | _NOT_STALLED | _NOT_DUE | to_stored(run, *outcome)
         fields |= dict.fromkeys(("touched", "stopping", "replaced_by"))
         if run.closing:
-            fields |= _due(run, now_millis() + WATCHDOG, near=True) | {"closing": run.closing}
+            fields |= _due(run, run.watchdog or now_millis() + WATCHDOG, near=True) | {"closing": run.closing}
         if run.status == "failed":
             fields["listing"] = _listing(run, failed=True)
         same_reason = "#stopping = :stopping" if run.stopping else "attribute_not_exists(#stopping)"
@@ -356,58 +438,26 @@ class Runs:
         fields = dict.fromkeys(("ended", "error", "failed_at", "closing"))
         fresh = {"status": "queued", "epoch": run.retries + 1, "woken_at": now_millis(), "listing": _listing(run)}
         due = _due(run, now_millis() + WATCHDOG, near=True)
-        return assign(
-            run.item_key, fields | fresh | due, "#ended = :ended AND attribute_not_exists(#expiring)", ended=run.ended
-        )
+        when = "#ended = :ended AND attribute_not_exists(#expiring)"
+        return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_SLOT})
 
-    def postpone(self, run: RunRecord, due_at: int, *, checks: int | None = None, resends: int | None = None) -> Write:
-        """Move `due_at`, unless the run has moved since it was read."""
+    def postpone(self, run: RunRecord, due_at: int, resends: int = 0) -> Write:
+        """Move `due_at` far off, unless the run has moved since it was read."""
         unchanged = to_stored(run, "status", "due_at", "lease", "parked_by")
         when = " AND ".join(
             f"attribute_not_exists(#{name})" if value is None else f"#{name} = :{name}"
             for name, value in unchanged.items()
         )
-        counts = {name: count for name, count in (("checks", checks), ("resends", resends)) if count is not None}
-        near = due_at <= now_millis() + WATCHDOG
-        return assign(run.item_key, _due(run, due_at, near=near) | counts, when, **unchanged)
+        return assign(run.item_key, _due(run, due_at, near=False) | {"resends": resends or None}, when, **unchanged)
 
-    def due(self, until: int = 2 * END_OF_TIME) -> Iterator[tuple[str, str]]:
-        """The id and workflow of runs that are due by then, soonest first. The index may lag."""
-        shards = (
-            self._table.query("#due_shard = :shard AND #due_at <= :until", index="due", shard=str(n), until=until)
-            for n in range(DUE_SHARDS)
+    def keep_watch(self, run: RunRecord) -> Write:
+        """Set the watchdog again, which suits a run whatever it has done meanwhile."""
+        now = now_millis()
+        return update(
+            run.item_key,
+            "SET #due_at = :next, #watchdog = :next, #suspended_at = if_not_exists(#suspended_at, :now)",
+            "#due_at = :read",
+            next=now + WATCHDOG,
+            now=now,
+            read=run.due_at,
         )
-        for item in heapq.merge(*shards, key=lambda item: int(item["due_at"]["N"])):
-            yield item["pk"]["S"].removeprefix("run#"), item["workflow"]["S"]
-
-    def listed(
-        self,
-        workflows: Iterable[str],
-        *,
-        only_failed: bool = False,
-        after: str = "",
-        before: str | None = None,
-        descending: bool = True,
-    ) -> Iterator[str]:
-        """Run ids, in order of their age. The index may lag."""
-        if before is not None and f"{after}!" > before:
-            return
-        shards = ["failed", *(() if only_failed else range(LISTING_SHARDS))]
-        reads = (
-            self._table.query(
-                "#listing = :listing AND #pk BETWEEN :after AND :last",
-                index="listing",
-                descending=descending,
-                page=100,
-                listing=f"{workflow}#{shard}",
-                after=run_key(f"{after}!")[0],  # It sorts just above `after`.
-                last=run_key(before or "g")[0],
-            )
-            for workflow in workflows
-            for shard in shards
-        )
-        previous = {"S": run_key(before or "")[0]}  # BETWEEN includes it.
-        for item in heapq.merge(*reads, key=lambda item: item["pk"]["S"], reverse=descending):
-            if item["pk"] != previous:  # A run that has just failed can show in two places.
-                yield item["pk"]["S"].removeprefix("run#")
-            previous = item["pk"]

@@ -76,7 +76,9 @@ class StepRecord(Record):
     """
     can_undo: bool = stored_as("can_undo", absent=False)
     begun: str | None = stored_as("begun", absent=None)
-    """A token of the attempt that is under way. Only steps with `undo=` or `at_most_once=` spend a write on it."""
+    """A token of the attempt that is under way. Most steps spend a write on it only once a worker has died."""
+    deaths: int = stored_as("deaths", absent=0)
+    """How many workers running it will have killed, if that attempt kills this one."""
     in_doubt: bool = stored_as("in_doubt", absent=False)
     """An attempt that can be undone may have taken effect, though no result came of it."""
     secret: str | None = stored_as("secret", absent=None)

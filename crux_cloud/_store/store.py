@@ -17,6 +17,7 @@ from .events import Events
 from .locks import Locks
 from .machines import Machines
 from .questions import Questions
+from .run_indexes import RunIndexes
 from .runs import Runs
 from .steps import Steps
 from .table import Table
@@ -38,6 +39,7 @@ class Store:
         self.events = Events(table, self.values)
         self.channels = Channels(table)
         self.runs = Runs(table)
+        self.indexes = RunIndexes(table)
         self.steps = Steps(table)
         self.questions = Questions(table)
         self.machines = Machines(table)

@@ -7,7 +7,7 @@ from typing import Any
 from .channels import Waiter
 from .events import EventRecord
 from .items import Item, Record
-from .runs import RunRecord
+from .runs import RunRecord, readable_run
 
 _RELAYED: dict[str, type[Record]] = {record.kind: record for record in (EventRecord, RunRecord, Waiter)}
 
@@ -19,4 +19,7 @@ def changed_records(change: dict[str, Any]) -> tuple[Record | None, Record | Non
 
 def _record(item: Item | None) -> Record | None:
     record = _RELAYED.get(item.get("kind", {}).get("S", "")) if item and "v" in item else None
-    return record.from_item(item) if record and item else None
+    if record is None or item is None:
+        return None
+    # The sweeper comes back to a run that can't be read. An event's subscribers have only this record, so that raises.
+    return readable_run(item) if record is RunRecord else record.from_item(item)

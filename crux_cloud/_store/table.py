@@ -55,6 +55,9 @@ class Table:
         return found
 
     def load_many(self, record: type[R], keys: Iterable[ItemKey]) -> Iterator[R]:
+        return map(record.from_item, self.get_many(keys))
+
+    def get_many(self, keys: Iterable[ItemKey]) -> Iterator[Item]:
         """Those that exist, in the order of `keys`, which is read a batch at a time."""
         for batch in batches(keys, 100):
             unique = list(dict.fromkeys(batch))
@@ -62,7 +65,7 @@ class Table:
             replies = self._until_processed("batch_get_item", pending, "UnprocessedKeys")
             items = [item for reply in replies for item in reply["Responses"].get(self.name, ())]
             found = {(item["pk"]["S"], item["sk"]["S"]): item for item in items}
-            yield from (record.from_item(found[key]) for key in unique if key in found)
+            yield from (found[key] for key in unique if key in found)
 
     def write_many(self, writes: Iterable[Write]) -> None:
         """Unconditional puts and deletes, not atomically."""
@@ -92,6 +95,7 @@ class Table:
         where: str | None = None,
         descending: bool = False,
         page: int | None = None,
+        start: Item | None = None,
         **values: Any,
     ) -> Iterator[tuple[list[Item], bool]]:
         """Each page, and whether more may follow. A page can be short or empty and still not be the last."""
@@ -100,6 +104,7 @@ class Table:
             "ScanIndexForward": not descending,
             **({"IndexName": index} if index else {"ConsistentRead": True}),
             **({"Limit": page} if page else {}),
+            **({"ExclusiveStartKey": start} if start else {}),
             **expressions({"KeyConditionExpression": condition, "FilterExpression": where}, values),
         }
         while True:

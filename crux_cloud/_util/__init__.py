@@ -27,7 +27,7 @@ from .clock import (
 from .event_loop import await_on_event_loop
 from .names import MAX_KEY, MAX_NAME, RESERVED, Pattern, as_segments, check_label, check_name
 from .safeguards import SWITCHED_OFF, Safeguard
-from .threads import call_within, in_parallel, use_runner
+from .threads import call_later, call_within, has_left_threads_behind, in_parallel, use_runner
 
 __all__ = [
     "DAY",
@@ -47,11 +47,13 @@ __all__ = [
     "Safeguard",
     "as_segments",
     "await_on_event_loop",
+    "call_later",
     "call_within",
     "check_label",
     "check_name",
     "current_clock",
     "from_datetime",
+    "has_left_threads_behind",
     "id_bound",
     "in_parallel",
     "is_id",

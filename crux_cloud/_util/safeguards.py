@@ -18,6 +18,10 @@ class Safeguard(StrEnum):
     """A step's record is stored only over the revision that its writer read."""
     WATCHDOG = "watchdog"
     """The sweeper sends a message for a run that should have moved."""
+    SECOND_WALK = "second-walk"
+    """The sweeper comes back to the due runs that a visit, or a timer's message, should have moved."""
+    PUT_BACK = "put-back"
+    """The wake-ups that a worker had taken are put back if it is cut short."""
     SAME_ID_RETRY = "same-id-retry"
     """Once a try has gone unanswered, an emit keeps its event's id."""
 

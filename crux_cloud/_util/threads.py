@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -72,6 +73,9 @@ def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int 
     return _runner([task(item) for item in items], limit)
 
 
+_left_behind: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
 def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
     """`fn`'s result in a list, or an empty one if it took too long. Its thread can't be killed, and is left behind."""
     if _runner is not _on_threads:  # A simulator's time passes only at its own requests.
@@ -88,6 +92,23 @@ def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
     thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
     thread.start()
     thread.join(seconds)
+    if thread.is_alive():
+        _left_behind.add(thread)
     if errors:
         raise errors[0]
     return results.copy()
+
+
+def has_left_threads_behind() -> bool:
+    """Whether a function that `call_within` gave up on is still running."""
+    return any(thread.is_alive() for thread in _left_behind.copy())
+
+
+def call_later(seconds: float, fn: Callable[[], object]) -> Callable[[], None]:
+    """Call `fn` on a thread of its own after that much real time. Returns a function that calls it off."""
+    if _runner is not _on_threads:
+        return lambda: None
+    timer = threading.Timer(seconds, contextvars.copy_context().run, [fn])
+    timer.daemon = True
+    timer.start()
+    return timer.cancel

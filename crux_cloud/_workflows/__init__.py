@@ -7,7 +7,7 @@ from .answers import answer_question, send_heartbeat
 from .async_step import AsyncStep
 from .decorators import DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
 from .definition import Definition
-from .execution import Worker
+from .execution import Hint, Later, Worker
 from .exported import replay_export
 from .failures import no_output, read_failure
 from .journal import branch_of
@@ -33,6 +33,8 @@ __all__ = [
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",
     "Definition",
+    "Hint",
+    "Later",
     "Question",
     "Retry",
     "RunOptions",

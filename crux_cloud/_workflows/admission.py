@@ -149,11 +149,8 @@ def readmit(store: Store, run: RunRecord) -> list[Write]:
 
 
 def wake_dependants(store: Store, run: RunRecord) -> list[Write]:
-    """The writes that wake whatever waits for a run's end."""
-    parent = [store.runs.wake(run.parent, [run.parent_position])] if run.parent else []
-    return parent + (
-        [store.runs.wake(run.replaced_by, [""])] if run.replaced_by and run.replaced_by != run.parent else []
-    )
+    """The writes that wake whatever waits for what a run has held."""
+    return [store.runs.wake(run.replaced_by, [""])] if run.replaced_by else []
 
 
 def lock_of(workflow: str, key: object) -> str:

@@ -237,7 +237,8 @@ class AsyncDriver:
             self._check_that_all_was_reached(batch[0])
             self._has_worked = True
         self._record_cancellations()
-        for taking, ending in zip(batch, in_parallel(self._advance, batch, _AT_ONCE), strict=True):
+        at_once = 1 if self._root.lease.goes_alone else _AT_ONCE
+        for taking, ending in zip(batch, in_parallel(self._advance, batch, at_once), strict=True):
             self._keep_in_order(taking)
             self._note(taking, ending)
         return True

@@ -142,6 +142,8 @@ class Branch:
         self.is_ordered = False
         """Other tasks are in steps too, so the record of this one must say in which order they ended."""
         self.is_in_step = False
+        self.has_acted: bool = bool(parent and parent.has_acted)
+        """It has finished an attempt in this replay, so it is further than the last worker can have been."""
         self.unreached = lease.journal.last(path)
         """Its last record, until it gets there."""
         has_records = self.unreached is not None or lease.journal.has_steps_under(all_tasks_below(path))
@@ -166,6 +168,7 @@ class Branch:
         """Go on from where a branch or task of its own has ended."""
         self.inbox.join(child.inbox)
         self.woken = max(self.woken, child.woken)
+        self.has_acted |= child.has_acted
         self.standing = self.standing and child.standing and self.standing.joined(child.standing)
 
     def woke(self, cause: str) -> None:
@@ -313,6 +316,9 @@ class Branch:
             self.lease.journal.add(stored)
             self.replay.has_work_left = True
             raise Suspend
+        if stored.attempts and not stored.begun:
+            self.has_acted = True
+            self.lease.note_action()
         self._go_on_from(stored)
         return self.lease.journal.add(stored)
 

@@ -85,4 +85,4 @@ def finish_closing(bus: Bus, run: RunRecord) -> None:
     journal = Journal.read(bus.store, run.id)
     if run.status == "cancelled":  # Release 0.1 ended a run before its children.
         cancel_children(bus, journal)
-    close_run(bus.store, run, journal)
+    close_run(bus.store, run, journal.waiters())

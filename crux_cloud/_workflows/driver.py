@@ -10,13 +10,12 @@ from typing import Any, TypeVar, cast
 from crux_cloud._errors import CruxError
 from crux_cloud._events import acting_as
 from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
-from crux_cloud._types import Attempt
 from crux_cloud._user_code import attempting, call_step, decisive
 from crux_cloud._util import call_within, in_parallel, now_millis
 
 from .branch import Branch, Raised, Returned
 from .journal import save_step
-from .needs import Begin, Call, Follow, Keep, Need, Pause, Plan, Save, StoreWork
+from .needs import Begin, Call, Defer, Follow, Keep, Need, Pause, Plan, Save, StoreWork
 from .unwinding import EngineFault
 
 T = TypeVar("T")
@@ -69,15 +68,17 @@ def _meet(branch: Branch, need: Need) -> Any:
             return branch.begin(has_effects=has_effects, may_take=may_take)
         case Save(record, along):
             return _save(branch, branch.in_order(record), along)
+        case Defer(record, along):
+            return branch.lease.defer(record, along)
         case Keep(text):
             is_full = branch.lease.journal.inline_bytes > _INLINE_PER_RUN
             return branch.store.values.keep(text, _ALWAYS_INLINE if is_full else INLINE_BYTES)
-        case Call(fn, attempt, None):
-            return _call(branch, fn, attempt)
-        case Call(fn, attempt, int(limit)):
-            return _call_with_limit(branch, fn, attempt, limit)
+        case Call(has_own_timeout=True):
+            return _call_on_a_thread(branch, need)
+        case Call():
+            return _call_here(branch, need)
         case Follow(branches, limit):
-            return in_parallel(lambda follow: follow(), branches, limit)
+            return in_parallel(lambda follow: follow(), branches, 1 if branch.lease.goes_alone else limit)
         case Pause(record, until_woken):
             branch.suspend(record, until_woken=until_woken)
 
@@ -95,19 +96,31 @@ def _save(branch: Branch, record: StepRecord, along: Sequence[Write]) -> StepRec
     return branch.adopt(record, record)
 
 
-def _call(branch: Branch, fn: Callable[[], Any], attempt: Attempt, seconds: float | None = None) -> Returned | Raised:
+def _call(branch: Branch, call: Call) -> Returned | Raised:
     try:
-        with acting_as(branch.lease.origin), attempting(attempt):
-            return Returned(call_step(fn, cancel_after=seconds))
+        with acting_as(branch.lease.origin), attempting(call.attempt):
+            return Returned(call_step(call.fn, cancel_after=call.limit / 1000))
     except Exception as error:
         if branch.store.is_outage(cause := decisive(error)):
             raise EngineFault(cause) from None
         return Raised(error)
 
 
-def _call_with_limit(branch: Branch, fn: Callable[[], Any], attempt: Attempt, limit: int) -> Returned | Raised | None:
-    seconds, began, began_on_the_clock = limit / 1000, time.monotonic(), now_millis()
-    endings = call_within(seconds + _SECONDS_TO_CLEAN_UP, partial(_call, branch, fn, attempt, seconds))
+def _call_on_a_thread(branch: Branch, call: Call) -> Returned | Raised | None:
+    seconds, began, began_on_the_clock = call.limit / 1000, time.monotonic(), now_millis()
+    endings = call_within(seconds + _SECONDS_TO_CLEAN_UP, partial(_call, branch, call))
     # A local cloud's clock moves apart from real time, and a timeout holds by either.
-    was_in_time = time.monotonic() - began < seconds and now_millis() - began_on_the_clock <= limit
+    was_in_time = time.monotonic() - began < seconds and now_millis() - began_on_the_clock <= call.limit
     return endings[0] if endings and was_in_time else None
+
+
+def _call_here(branch: Branch, call: Call) -> Returned | Raised | None:
+    lease, began = branch.lease, time.monotonic()
+    invocation_ends = now_millis() + lease.time_left()
+    with lease.overrun.watching(call.limit, lambda: branch.in_order(call.timed_out())):
+        ending = _call(branch, call)
+    was_cancelled = isinstance(ending, Raised) and isinstance(ending.error, TimeoutError)
+    if was_cancelled and time.monotonic() - began >= call.limit / 1000:
+        return None
+    lambda_would_have_stopped_it = now_millis() > invocation_ends  # Only a local cloud lets it get so far.
+    return None if lambda_would_have_stopped_it else ending

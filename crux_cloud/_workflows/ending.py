@@ -9,7 +9,7 @@ from crux_cloud._codec import compact_json
 from crux_cloud._errors import StoreError
 from crux_cloud._events import Bus, Draft, JointWrites, Origin, chain_of_causes
 from crux_cloud._observer import RunEnded, tell
-from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, Store, Write
+from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Store, Waiter, Write
 from crux_cloud._types import Failure
 from crux_cloud._util import RESERVED, new_id
 
@@ -27,18 +27,21 @@ _HANDLER_GENERATIONS = 3
 
 def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, *, by_worker: bool = True) -> RunRecord | None:
     """Returns the run as it then stands. That is still live if it has been told to stop meanwhile, or taken away."""
-    waiters = journal.waiters()
-    closing = len(waiters) > _WAITERS_IN_THE_END
-    disarm = [] if closing else list(map(bus.store.channels.disarm, waiters))
+    waiters, closing = journal.waiters(), None
+    has_many_waiters = len(waiters) > _WAITERS_IN_THE_END
+    if has_many_waiters or run.parent:
+        closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
+    disarm = [] if has_many_waiters else list(map(bus.store.channels.disarm, waiters))
     found = _commit_end(bus, run, outcome, journal, disarm, closing=closing, by_worker=by_worker)
     if closing and found and not found.live:
-        close_run(bus.store, found, journal)
+        close_run(bus.store, found, waiters if has_many_waiters else [])
     return found
 
 
-def close_run(store: Store, run: RunRecord, journal: Journal) -> None:
-    """Clear away what didn't fit in a run's end. It stays due until then, so a worker does this again if need be."""
-    waiters = journal.waiters()
+def close_run(store: Store, run: RunRecord, waiters: list[Waiter]) -> None:
+    """Do what is no part of a run's end. It stays due until then, so a worker does this again if need be."""
+    if run.parent:  # In a transaction, children that end together would conflict on their parent's item.
+        store.table.commit_if(store.runs.wake(run.parent, [run.parent_position]))
     for start in range(0, len(waiters), MAX_WRITES - 1):
         disarm = map(store.channels.disarm, waiters[start : start + MAX_WRITES - 1])
         if not store.table.commit_if(store.runs.still_ended(run), *disarm):
@@ -47,7 +50,14 @@ def close_run(store: Store, run: RunRecord, journal: Journal) -> None:
 
 
 def _commit_end(
-    bus: Bus, live: RunRecord, outcome: Ended, journal: Journal, along: list[Write], *, closing: bool, by_worker: bool
+    bus: Bus,
+    live: RunRecord,
+    outcome: Ended,
+    journal: Journal,
+    along: list[Write],
+    *,
+    closing: str | None,
+    by_worker: bool,
 ) -> RunRecord | None:
     store = bus.store
     reason = None if isinstance(outcome, Completed | Continued) else outcome.reason
@@ -60,7 +70,7 @@ def _commit_end(
         failed_at=outcome.position if isinstance(outcome, Failed) else None,
         continued_as=successor.record.id if successor else None,
         ended=new_id(after=live.id),
-        closing="yes" if closing else None,
+        closing=closing,
     )
     end, wakeups = store.runs.end(run, by_worker=by_worker), wake_dependants(store, run)
     run, along = replace(run, stopping=None), [*along, *(successor.writes if successor else ())]
@@ -93,5 +103,5 @@ def _commit_with_event(bus: Bus, run: RunRecord, reason: Failure, journal: Journ
         payload["undo"] = {"failed": failed[:_NAMES_TOLD], "uncertain": uncertain[:_NAMES_TOLD]}
     earlier_ends = sum(cause.startswith(RESERVED) for cause in chain_of_causes(bus.store, run.cause))
     draft = Draft(f"crux.run.{run.status}", payload, compact_json(payload), inert=earlier_ends >= _HANDLER_GENERATIONS)
-    written_runs = {run.id, *filter(None, [run.parent, run.replaced_by])}
+    written_runs = {run.id, *filter(None, [run.replaced_by])}
     bus.commit(draft, Origin(run.id, run.depth + 1), JointWrites(lambda _receipt: writes, written_runs))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from crux_cloud._errors import SignalError, StoreError
-from crux_cloud._observer import RunStalled, RunTakenAway, tell
-from crux_cloud._store import RunRecord, connect
+from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, tell
+from crux_cloud._store import LEASE_GRACE, RunRecord, connect
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, SECOND, Backoff, Cache, current_clock, now_millis
 
@@ -25,7 +26,26 @@ from .unwinding import EngineFault, LeaseLost
 _MAX_STALLS = 8
 _MAX_STALLED = 6 * HOUR
 _BETWEEN_STALLS = Backoff(first=SECOND, longest=30 * MINUTE, factor=4)
+_BETWEEN_FAULTS = Backoff(first=SECOND, longest=20 * SECOND, factor=4, jitter=0.2)
 _SKEW = 5 * SECOND
+
+
+class Hint(NamedTuple):
+    """A message, which says that a run may have work."""
+
+    run: str
+    timer: int = 0
+    """The time that it was delayed until."""
+    abandoned: str | None = None
+    """A lease whose worker could not release it."""
+    deliveries: int = 1
+
+
+class Later(NamedTuple):
+    """The run needs another message after this many milliseconds."""
+
+    delay: int
+    abandoned: str | None = None
 
 
 class Worker:
@@ -34,35 +54,62 @@ class Worker:
         self._definitions = workflows.definitions
         self._journals: Cache[Journal] = Cache(48 * 1024 * 1024)
 
-    def work(self, run_id: str, timer: int, time_left: Callable[[], int]) -> None:
-        """Act on a message, which is a hint that a run has work. `timer` is the time that it was delayed until."""
-        store = connect(self._bus.location)
-        store.table.calibrate()
-        token = new_lease_token()
-        claimed, before = store.runs.claim(run_id, token, now_millis() + time_left(), timer=timer)
-        if before and before.closing:
-            finish_closing(self._bus, before)
-        if before is None or not claimed:
-            return
-        timer_came_early = before.wake_at == timer and 0 < timer - now_millis() <= _SKEW
+    def work(self, hint: Hint, time_left: Callable[[], int]) -> Later | None:
+        store, token = connect(self._bus.location), new_lease_token()
+        try:
+            store.table.calibrate()
+            claimed, run = store.runs.claim(hint.run, token, now_millis() + time_left(), hint.timer)
+        except StoreError as error:
+            if error.code == "newer_format":  # The sweeper sends it again, once there is code that can read it.
+                tell(RunUnreadable(hint.run))
+                return None
+            # Only the first of a chain of messages makes another: Lambda cuts off a function that feeds itself.
+            return _after_fault(hint, error, token if error.maybe_written and not hint.abandoned else None)
+        if run is None:
+            return None
+        lease = Lease(store, run, self._journal_of(run), time_left)
+        try:
+            return self._hold(hint, lease, token) if claimed else self._look_after(hint, lease)
+        except StoreError as error:
+            return _after_fault(hint, error, lease.run.lease if claimed else None)
+        finally:
+            lease.overrun.call_off()
+
+    def _hold(self, hint: Hint, lease: Lease, token: str) -> Later | None:
+        timer_came_early = lease.run.wake_at == hint.timer and 0 < hint.timer - now_millis() <= _SKEW
         if timer_came_early:
             # This clock is behind the sender's. Suspending again would bring the same message straight back.
-            current_clock().pause((timer - now_millis()) / 1000)
-        lease = Lease(store, replace(before, lease=token), self._journal_of(before), time_left)
+            current_clock().pause((hint.timer - now_millis()) / 1000)
         try:
-            lease.refresh(before, token)
-            last_worker_died = before.lease not in (None, token)
-            if last_worker_died:
-                self._stall(lease, WORKER_DIED)
-            else:
-                self._execute(lease)
+            lease.refresh(lease.run, token)
+            self._execute(lease)
         except LeaseLost:
             tell(RunTakenAway(lease.run))
         except (EngineFault, StoreError, SignalError) as fault:
             error = fault.error if isinstance(fault, EngineFault) else fault
-            self._stall(lease, str(error), may_fail=not error.transient)
+            is_stalled = self._stall(lease, str(error), lease.unhandled, will_pass=error.transient)
             if not error.transient:
                 raise error from None
+            if not is_stalled:  # A write that went unanswered has ended the run, or renewed the lease.
+                return Later(SECOND)
+        return None
+
+    def _look_after(self, hint: Hint, lease: Lease) -> Later | None:
+        """For a run that couldn't be claimed. `lease` is whichever it has."""
+        run, store, now = lease.run, lease.store, now_millis()
+        if run.closing:
+            finish_closing(self._bus, run)
+        elif run.lease is None:
+            pass
+        elif run.lease == hint.abandoned:
+            store.table.commit_if(store.runs.stall(run, now, run.unhandled))
+        elif not run.leased(now):
+            lease.journal.read_tail(store)
+            lease.run = replace(run, deaths=run.deaths + 1)
+            self._stall(lease, WORKER_DIED, run.unhandled)
+        elif hint.deliveries > 1 or hint.abandoned:  # Its worker may be gone, and this may be its last message.
+            return Later((run.lease_until or now) + LEASE_GRACE + SECOND - now)
+        return None
 
     def _journal_of(self, run: RunRecord) -> Journal:
         """What this worker still knows of it, unless a retry has reopened steps since."""
@@ -77,7 +124,7 @@ class Worker:
             elif definition:
                 outcome = replay_run(self._bus, lease, definition)
             else:
-                self._stall(lease, f"The deployed code has no workflow named {lease.run.workflow!r}.")
+                self._stall(lease, f"The deployed code has no workflow named {lease.run.workflow!r}.", lease.unhandled)
                 return
             if isinstance(outcome, Suspended):
                 if lease.let_go(outcome):
@@ -96,7 +143,8 @@ class Worker:
         lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
         return False
 
-    def _stall(self, lease: Lease, reason: str, *, may_fail: bool = True) -> None:
+    def _stall(self, lease: Lease, reason: str, unhandled: frozenset[int], *, will_pass: bool = False) -> bool:
+        """False if the run no longer has that lease."""
         run, now, progress = lease.run, now_millis(), lease.journal.progress
         is_new_trouble = not run.stalls or progress > run.stall_mark
         if is_new_trouble:
@@ -104,8 +152,17 @@ class Worker:
         run = replace(run, stalls=run.stalls + 1, stall_reason=reason[:300])
         tell(RunStalled(run, reason))
         is_hopeless = run.stalls >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
-        if may_fail and is_hopeless:
+        if is_hopeless and not will_pass:
             message = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."
             if self._end(lease, read_stop(run.stopping) if run.stopping else Failed(Failure("stalled", message))):
-                return
-        lease.store.table.commit_if(lease.store.runs.stall(run, now + int(_BETWEEN_STALLS.delay(run.stalls))))
+                return True
+        wake_at = now + int((_BETWEEN_FAULTS if will_pass else _BETWEEN_STALLS).delay(run.stalls))
+        return lease.store.table.commit_if(lease.store.runs.stall(run, wake_at, unhandled))
+
+
+def _after_fault(hint: Hint, error: StoreError, abandoned: str | None) -> Later:
+    """The table can't be told that the run needs another worker, so the queue must bring one."""
+    if not error.transient:
+        raise error
+    tell(WorkerFaulted(hint.run, error))
+    return Later(int(_BETWEEN_FAULTS.delay(hint.deliveries)), abandoned)

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from crux_cloud._events import Origin
-from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store, Write, slot_of
+from crux_cloud._store import EVERY_SLOT, RefusedError, RunRecord, StepRecord, Store, Write, slot_of
 from crux_cloud._util import SECOND, new_token, now_millis
 
+from .deferred import DeferredSave, DeferredSaves
 from .journal import Journal, save_step
 from .outcomes import Cancelled, Failed, Suspended, write_stop
+from .overrun import Overrun
 from .standings import Race
 from .unwinding import LeaseLost
 
 WORKER_DIED = "Its worker stopped without a word: a timeout, a crash or too little memory."
 _TIME_TO_RECORD = 5 * SECOND
-
-
-class _Arming(NamedTuple):
-    """A wait's record and its waiters, to be stored together."""
-
-    record: StepRecord
-    save: Write
-    waiters: list[Write]
+_DEATHS_BEFORE_GOING_ALONE = 2
+# How many waits may be left unarmed before a transaction is spent on them.
+_UNARMED, _UNARMED_AFTER_A_DEATH = 48, 4
 
 
 class Lease:
@@ -35,30 +31,52 @@ class Lease:
         self.run = run
         self.journal = journal
         self.origin = Origin(run.id, run.depth + 1)
+        self.time_left = time_left
+        self.overrun = Overrun(self._give_up_on)
         self._woken: set[str] = set()
-        self._urgent_slots: set[int] = set()
-        self._arming: dict[str, _Arming] = {}
-        self._time_left = time_left
+        self._taken: frozenset[int] = frozenset()
+        """The slots that the run's item notes for the case that this worker dies."""
+        self._urgent: dict[int, str] = {}
+        self._deferred = DeferredSaves()
+        self._was_overtaken = False
         self._reserve = time_left() // 2
         self._has_worked = False
+        self._has_acted_in_this_replay = False
         self._needs_new_invocation = False
         self.races: dict[str, Race] = {}
         """What one replay has found out about each undecided race, for the next."""
 
-    def refresh(self, before: RunRecord, token: str, *, renewing: str | None = None) -> None:
+    def refresh(self, before: RunRecord, token: str) -> None:
         """After a claim under `token` has succeeded. `before` is the run as that claim found it."""
         journal = self.journal
-        previous = _token_that_touched_follows(before, renewing)
+        previous = before.released_by or before.lease
+        self.run = replace(before, lease=token, status="running")
+        self._taken = before.touched if previous else frozenset([EVERY_SLOT])
+        self._was_overtaken = self._has_acted_in_this_replay = False
         if previous and previous == journal.complete_as_of:  # Only the steps that were woken can have changed.
-            changed = journal.in_slots(before.touched) & journal.open
+            changed = journal.in_slots(self._taken) & journal.open
             journal.add_all(self.store.steps.get_many(self.run.id, sorted(changed)))
         elif not before.is_fresh:  # A fresh run has no steps to read.
             journal.read_tail(self.store)
         self._woken |= journal.in_slots(before.touched)
-        if previous is None:  # Any open step may have been woken.
+        if EVERY_SLOT in self._taken:
             self._woken |= journal.open
-        self.run = replace(before, lease=token, status="running")
+        self._taken = _slots(self._woken)
         journal.complete_as_of = token
+
+    @property
+    def unhandled(self) -> frozenset[int]:
+        """The wake-ups that the next worker must attend to, if this one is cut short here."""
+        return self._taken | _slots(self._woken)
+
+    @property
+    def follows_a_death(self) -> bool:
+        return self.run.stall_reason == WORKER_DIED
+
+    @property
+    def goes_alone(self) -> bool:
+        """Workers keep dying on this run, so its branches take turns. That shows which step is to blame."""
+        return self.run.deaths >= _DEATHS_BEFORE_GOING_ALONE
 
     def is_woken(self, position: str) -> bool:
         return position in self._woken
@@ -75,15 +93,25 @@ class Lease:
 
     def interrupt_on(self, position: str) -> None:
         """A wake-up of this step can't wait until the body suspends."""
-        self._urgent_slots.add(slot_of(position))
+        self._urgent[slot_of(position)] = position
+
+    def _interrupts(self, slot: int) -> bool:
+        if slot not in self._urgent:
+            return False
+        # Every event of its name wakes a wait with a predicate, so a step goes first between two of its scans.
+        record = self.journal.records.get(self._urgent[slot])
+        return self._has_acted_in_this_replay or not (record and record.has_predicate)
+
+    def note_action(self) -> None:
+        self._has_acted_in_this_replay = True
 
     def is_short_of_time(self) -> bool:
         """Half the invocation is kept for the last step to finish in. Every lease gets something done."""
-        return self._needs_new_invocation or (self._has_worked and self._time_left() < self._reserve)
+        return self._needs_new_invocation or (self._has_worked and self.time_left() < self._reserve)
 
     def time_for_an_attempt(self) -> int:
         """What is left, less the time to record that the attempt didn't finish."""
-        return max(self._time_left() - min(_TIME_TO_RECORD, self._reserve // 5), 1)
+        return max(self.time_left() - min(_TIME_TO_RECORD, self._reserve // 5), 1)
 
     def may_begin(self, *, has_effects: bool, may_take: int = 0) -> bool:
         """Whether more work may start. Before any effect outside the journal, the run is read again."""
@@ -96,7 +124,7 @@ class Lease:
             if run is None or run.lease != self.run.lease:
                 raise LeaseLost
             is_told_to_stop = run.stopping is not None or run.is_past_deadline(now_millis())
-            is_interrupted = is_told_to_stop or not self._urgent_slots.isdisjoint(run.touched)
+            is_interrupted = is_told_to_stop or any(map(self._interrupts, run.touched))
             if is_interrupted and not self.run.stopping:  # Once it is stopping, its only steps are undos.
                 return False
         self._has_worked = True
@@ -104,15 +132,24 @@ class Lease:
 
     @property
     def step_count(self) -> int:
-        return len(self.journal.records) + len(self._arming)
+        return len(self.journal.records) + len(self._deferred)
 
-    def arm_later(self, record: StepRecord, waiters: list[Write]) -> None:
-        self._arming[record.position] = _Arming(record, save_step(self.store, record), waiters)
+    def defer(self, record: StepRecord, along: Sequence[Write]) -> None:
+        """Store the record of a step that is about to pause, in a transaction that it shares with others.
+
+        A child is started without delay. Waits are armed once there are many, or else as the run is suspended.
+        """
+        self._deferred.add(DeferredSave(record, save_step(self.store, record), along))
+        enough = _UNARMED_AFTER_A_DEATH if self.run.deaths else _UNARMED
+        while self._deferred.has_a_start() or len(self._deferred) >= enough:
+            with self._deferred.next_batch() as batch:
+                if not batch:  # Another branch is storing one, and will come back for this record.
+                    return
+                self._store(batch)
 
     def forget(self, prefix: str) -> None:
-        """The steps whose positions begin so are no longer wanted."""
-        for position in [each for each in self._arming.copy() if each.startswith(prefix)]:
-            del self._arming[position]
+        """The steps whose positions begin so are no longer wanted. Any that were stored are in the journal."""
+        self._deferred.forget(prefix)
 
     def begin_to_stop(self, outcome: Failed | Cancelled) -> None:
         try:
@@ -123,74 +160,73 @@ class Lease:
 
     def let_go(self, suspended: Suspended) -> bool:
         """Arm the waits and release the run. Returns False if the lease was renewed, for another replay."""
-        runs, wake_at = self.store.runs, suspended.wake_at
-        timer_is_due = wake_at is not None and wake_at <= now_millis()
-        can_suspend = not (suspended.has_work_left or timer_is_due)
-        if self.arm(runs.suspend(self.run, wake_at, suspended.open_from) if can_suspend else None):
+        timer_is_due = suspended.wake_at is not None and suspended.wake_at <= now_millis()
+        if self.arm(None if suspended.has_work_left or timer_is_due else suspended):
             return True
         if self.is_short_of_time():
-            if not self.store.table.commit_if(runs.requeue(self.run, self._woken)):
+            if not self.store.table.commit_if(self.store.runs.requeue(self.run, _slots(self._woken))):
                 raise LeaseLost
             return True
         self._renew()
         return False
 
-    def arm(self, suspend: Write | None = None) -> bool:
-        """Store the waits in as few transactions as they fit. Returns whether the last one suspended the run too."""
-        pending, self._arming = sorted(self._arming.values(), key=lambda each: each.record.position), {}
-        while pending or suspend:
-            batch = _first_transaction(pending)
-            is_last = len(batch) == len(pending)
-            guard = suspend if suspend and is_last else self.store.runs.holds(self.run)
-            try:
-                self.store.table.commit(guard, *(write for each in batch for write in (each.save, *each.waiters)))
-            except RefusedError as refusal:
-                overtaken = self._after_refusal(refusal, guard, batch)
-                pending = [each for each in pending if each.record.position not in overtaken]
-                suspend = None  # Something has woken the run.
-                continue
-            self.journal.add_all(each.record for each in batch)
-            if guard is suspend:
-                return True
-            del pending[: len(batch)]
+    def arm(self, suspended: Suspended | None = None) -> bool:
+        """Store all that is deferred. Returns whether the last transaction suspended the run too."""
+        while self._deferred or (suspended and not self._was_overtaken):
+            with self._deferred.next_batch() as batch:
+                is_last = len(batch) == len(self._deferred)
+                if suspended and is_last and not self._was_overtaken:
+                    if self._commit(self.store.runs.suspend(self.run, suspended.wake_at, suspended.open_from), batch):
+                        return True
+                else:
+                    self._store(batch)
         return False
 
-    def _after_refusal(self, refusal: RefusedError, guard: Write, batch: list[_Arming]) -> set[str]:
-        """The positions of the waits that another writer has changed."""
+    def _store(self, batch: list[DeferredSave]) -> None:
+        runs, left = self.store.runs, self._taken - _slots(each.record.position for each in batch) | _slots(self._woken)
+        if self._commit(runs.holds(self.run) if left == self._taken else runs.note_unhandled(self.run, left), batch):
+            self._taken = left
+            self._has_acted_in_this_replay |= any(each.record.child for each in batch)
+
+    def _commit(self, guard: Write, batch: list[DeferredSave]) -> bool:
+        """`guard` holds only under this lease, so that a run which has been ended gets no new child or waiter."""
+        try:
+            self.store.table.commit(guard, *(write for each in batch for write in each.writes))
+        except RefusedError as refusal:
+            self._after_refusal(refusal, guard, batch)
+            return False
+        self.journal.add_all(each.record for each in batch)
+        self._deferred.remove(batch)
+        return True
+
+    def _after_refusal(self, refusal: RefusedError, guard: Write, batch: list[DeferredSave]) -> None:
+        """Something has woken the run, or another writer has changed one of these steps."""
         if guard in refusal.failed:
             run = refusal.found(guard, RunRecord)
             if run is None or run.lease != self.run.lease:
                 raise LeaseLost from None
-        self.journal.add_all(filter(None, (refusal.found(each.save, StepRecord) for each in batch)))
-        overtaken = {each.record.position for each in batch if each.save in refusal.failed}
-        self._woken |= overtaken
-        return overtaken
+        overtaken = [each for each in batch if not refusal.failed.keys().isdisjoint(each.writes)]
+        self.journal.add_all(filter(None, (refusal.found(each.save, StepRecord) for each in overtaken)))
+        self._woken.update(each.record.position for each in overtaken)
+        self._deferred.remove(overtaken)
+        self._was_overtaken = True
 
     def _renew(self) -> None:
-        token, until = new_lease_token(), now_millis() + self._time_left()
-        claimed, before = self.store.runs.claim(self.run.id, token, until, renewing=self.run.lease)
-        if not claimed or before is None:
+        token, until = new_lease_token(), now_millis() + self.time_left()
+        renewed, before = self.store.runs.renew(self.run, token, until, _slots(self._woken))
+        if not renewed or before is None:
             raise LeaseLost
-        self.refresh(before, token, renewing=self.run.lease)
+        self.refresh(before, token)
+
+    def _give_up_on(self, timed_out: list[StepRecord]) -> None:
+        for record in timed_out:
+            self.store.table.commit_if(save_step(self.store, record))
+        self.store.table.commit_if(self.store.runs.requeue(self.run, self.unhandled))
 
 
 def new_lease_token() -> str:
     return new_token()[:16]
 
 
-def _token_that_touched_follows(before: RunRecord, renewing: str | None) -> str | None:
-    """A claim empties `touched`, so that tells every wake-up since an earlier claim only in two cases."""
-    if before.released_by:  # The last worker let go in good order.
-        return before.released_by
-    if renewing and before.lease == renewing:  # This worker has held the run all along.
-        return renewing
-    return None  # The last worker died or stalled, or the answer to this very claim was lost.
-
-
-def _first_transaction(pending: list[_Arming]) -> list[_Arming]:
-    room = MAX_WRITES - 1
-    for count, arming in enumerate(pending):
-        room -= 1 + len(arming.waiters)
-        if room < 0:
-            return pending[:count]
-    return pending[:]
+def _slots(positions: Iterable[str]) -> frozenset[int]:
+    return frozenset(map(slot_of, list(positions)))  # Other threads may be adding to them.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._store import RunRecord
+from crux_cloud._store import RunRecord, Store
 from crux_cloud._types import LIVE, STATUSES
 from crux_cloud._util import RESERVED, check_name, is_id
 
@@ -13,6 +14,8 @@ from .registry import Workflows
 from .report import status_of
 
 _EXAMINED_FOR_A_PAGE = 1000
+_PAGE = 50
+_ENTRIES_FOR_A_RUN = 10  # As long to read as one run's item.
 
 
 def all_runs(workflows: Workflows, workflow: str | None, status: str | None) -> Iterator[RunRecord]:
@@ -56,12 +59,31 @@ def _listed(
     def is_wanted(name: str) -> bool:
         return name == workflow if workflow else not name.startswith(RESERVED)
 
-    ids: Iterable[str]
-    if status in LIVE:
-        # Every live run is due at some time, so that index finds one among any number of finished ones.
-        live = {id_ for id_, name in store.runs.due() if is_wanted(name) and (before is None or id_ < before)}
-        ids = sorted(live, reverse=True)
-    else:
-        names = {workflow} if workflow else set(known) or {*workflows.definitions, *store.catalog.names("workflows")}
-        ids = store.runs.listed(sorted(filter(is_wanted, names)), only_failed=status == "failed", before=before)
-    return store.runs.get_many(ids)
+    names = {workflow} if workflow else set(known) or {*workflows.definitions, *store.catalog.names("workflows")}
+    by_age = store.indexes.listed(
+        sorted(filter(is_wanted, names)), only_failed=status == "failed", before=before, page=_PAGE
+    )
+    return _live(store, by_age, is_wanted, before) if status in LIVE else store.runs.get_many(by_age)
+
+
+def _live(
+    store: Store, by_age: Iterator[str], is_wanted: Callable[[str], bool], before: str | None
+) -> Iterator[RunRecord]:
+    """The live runs, newest first, from whichever index finds them sooner.
+
+    The listing is in that order, but has the finished runs too. The index of due runs has only live ones, but must be
+    read to its end to be sorted. So that one is read further only as the listing gives runs in vain.
+    """
+    due = store.indexes.due(page=_PAGE)
+    live: set[str] = set()
+    to_read = _PAGE
+    while len(entries := list(islice(due, to_read))) == to_read:
+        live.update(entry.run for entry in entries if is_wanted(entry.workflow))
+        ids = list(islice(by_age, _PAGE))
+        if not ids:
+            return
+        runs = [run for run in store.runs.get_many(ids) if run.live]
+        yield from runs
+        before, to_read = ids[-1], (len(ids) - len(runs)) * _ENTRIES_FOR_A_RUN
+    live.update(entry.run for entry in entries if is_wanted(entry.workflow))
+    yield from store.runs.get_many(sorted((id_ for id_ in live if before is None or id_ < before), reverse=True))

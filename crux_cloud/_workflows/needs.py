@@ -32,6 +32,13 @@ class Save(NamedTuple):
     along: Sequence[Write] = ()
 
 
+class Defer(NamedTuple):
+    """Store the record of a step that is about to pause, with other writes, before the lease is released."""
+
+    record: StepRecord
+    along: Sequence[Write]
+
+
 class Keep(NamedTuple):
     """The answer is what a record should hold in place of this text, which goes to S3 if it is large."""
 
@@ -49,7 +56,11 @@ class Call(NamedTuple):
 
     fn: Callable[[], Any]
     attempt: Attempt
-    limit: int | None
+    limit: int
+    has_own_timeout: bool
+    """Otherwise the limit is what the invocation has left."""
+    timed_out: Callable[[], StepRecord]
+    """What to record if there is no answer by the end of the invocation."""
 
 
 class Follow(NamedTuple):
@@ -68,5 +79,5 @@ class Pause(NamedTuple):
     until_woken: bool = False
 
 
-Need = Begin | Save | Keep | StoreWork | Call | Follow | Pause
+Need = Begin | Save | Defer | Keep | StoreWork | Call | Follow | Pause
 Plan = Generator[Need, Any, T]

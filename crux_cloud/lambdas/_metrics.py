@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from crux_cloud._observer import RunEnded, RunStalled, SweepEnded, listen
+from crux_cloud._observer import RunEnded, RunStalled, RunsVisited, listen
 
 
 def publish_metrics() -> None:
     listen(RunEnded, _run_ended)
     listen(RunStalled, _run_stalled)
-    listen(SweepEnded, _sweep_ended)
+    listen(RunsVisited, _runs_visited)
 
 
 def _run_ended(ended: RunEnded) -> None:
@@ -19,8 +19,8 @@ def _run_stalled(_: RunStalled) -> None:
     _count("RunsStalled", 1)
 
 
-def _sweep_ended(ended: SweepEnded) -> None:
-    _count("RunsOverdue", ended.overdue_runs)
+def _runs_visited(visited: RunsVisited) -> None:
+    _count("RunsOverdue", visited.overdue)
 
 
 def _count(metric: str, value: int) -> None:

@@ -35,7 +35,7 @@ def load_app(reference: str | None = None) -> App:
 def setting(name: str) -> str:
     if value := os.environ.get(name):
         return value
-    raise ConfigError(f"{name} is not set. The stack's template sets it for each function.")
+    raise ConfigError(f"{name} is not set. The stack's template sets it. If that is outdated, run `crux upgrade`.")
 
 
 def structured_logs() -> Logger:

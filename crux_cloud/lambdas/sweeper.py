@@ -1,11 +1,12 @@
-"""Schedule → sweeper."""
+"""Schedule, visit queue and removal queue → sweeper."""
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from crux_cloud._app import App, runtime_of
-from crux_cloud._background import sweep
+from crux_cloud._background import Sweeper
 from crux_cloud._services import Queue
 from crux_cloud._util import to_millis
 
@@ -17,14 +18,18 @@ class SweeperHandler:
     def __init__(self, app: App) -> None:
         self._runtime = runtime_of(app)
         publish_metrics()
-        self._runs = Queue(setting("CRUX_RUN_QUEUE_URL"))
-        self._retention = to_millis(f"{setting('CRUX_RETENTION_DAYS')}d")
+        queues = (Queue(setting(f"CRUX_{name}_QUEUE_URL")) for name in ("RUN", "VISIT", "REMOVAL"))
+        self._sweeper = Sweeper(self._runtime.workflows, to_millis(f"{setting('CRUX_RETENTION_DAYS')}d"), *queues)
         self._has_published = False
         self._logger = structured_logs()
 
-    def __call__(self, _event: Json, context: Any) -> None:
+    def __call__(self, event: Json, context: Any) -> None:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        sweep(self._runtime.workflows, self._runs, context.get_remaining_time_in_millis, self._retention)
+        if "Records" in event:  # If it raises, the message comes again.
+            for record in event["Records"]:
+                self._sweeper.do(json.loads(record["body"]))
+            return
+        self._sweeper.sweep(context.get_remaining_time_in_millis)
         if not self._has_published:
             self._runtime.store.catalog.publish(self._runtime.manifest())
             self._has_published = True

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 from typing import Any
 
 from crux_cloud._app import App, runtime_of
-from crux_cloud._workflows import Worker
+from crux_cloud._services import Queue
+from crux_cloud._util import has_left_threads_behind, now_millis
+from crux_cloud._workflows import Hint, Worker
 
 from ._metrics import publish_metrics
-from ._setup import Json, structured_logs
+from ._setup import Json, setting, structured_logs
 
 
 class WorkerHandler:
@@ -22,7 +26,33 @@ class WorkerHandler:
 
     def __call__(self, event: Json, context: Any) -> Json:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        for record in event["Records"]:
-            message = json.loads(record["body"])
-            self._worker.work(message["run"], message["at"], context.get_remaining_time_in_millis)
-        return {"batchItemFailures": []}
+        try:
+            kept = [record for record in event["Records"] if not self._use_up(record, context)]
+        finally:
+            self._end_stray_threads()
+        # Reported, never raised: Lambda slows its polling for a function that raises.
+        return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in kept]}
+
+    def _use_up(self, record: Json, context: Any) -> bool:
+        """False if the message is to come again."""
+        message, deliveries = json.loads(record["body"]), record.get("attributes", {}).get("ApproximateReceiveCount", 1)
+        hint = Hint(message["run"], message["at"], message.get("abandoned"), int(deliveries))
+        later = self._worker.work(hint, context.get_remaining_time_in_millis)
+        if later is None:
+            return True
+        queue = Queue(setting("CRUX_RUN_QUEUE_URL"))
+        if later.abandoned:
+            queue.send(
+                [{"run": hint.run, "at": max(now_millis() + later.delay, hint.timer), "abandoned": later.abandoned}]
+            )
+            return True
+        queue.hide(record["receiptHandle"], later.delay)
+        return False
+
+    def _end_stray_threads(self) -> None:
+        """A step that has timed out would go on in the next invocation. Only the end of the process can stop it."""
+        is_on_lambda = "AWS_LAMBDA_RUNTIME_API" in os.environ
+        if is_on_lambda and has_left_threads_behind():
+            self._logger.warning("A step that timed out is still running, so this process ends")
+            sys.stdout.flush()
+            os._exit(1)

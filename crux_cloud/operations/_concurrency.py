@@ -9,10 +9,9 @@ from crux_cloud._services import queue_caps, unreserved_concurrency
 
 from ._target import Target
 
-# For the API, the relay, the sweeper, and ingest when a service invokes it.
-_LEAST_SPARE = 4
+_LEAST_SPARE = 2  # For the API and the relay.
 _SMALLEST_CAP = 2
-_FED_BY_QUEUES = ("WorkerFunctionName", "SubscribersFunctionName", "IngestFunctionArn")
+_FED_BY_QUEUES = ("WorkerFunctionName", "SubscribersFunctionName", "IngestFunctionArn", "SweeperFunctionName")
 
 
 def check_concurrency(target: Target) -> tuple[bool, str]:

@@ -11,7 +11,7 @@ from crux_cloud._codec import Paths
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._events import MAX_SHAPES, register_shape
 from crux_cloud._release import STACK_VERSION, library_version
-from crux_cloud._store import Shape, StepRecord, Store
+from crux_cloud._store import WATCHDOG, Shape, StepRecord, Store
 from crux_cloud._util import MINUTE, check_name, now_millis
 from crux_cloud.operations import _dead_letters
 
@@ -55,9 +55,19 @@ def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
         yield "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
 
     now = now_millis()
-    due = store.runs.get_many(id_ for id_, _ in islice(store.runs.due(now + 6 * 60 * MINUTE), _RUNS_EXAMINED))
-    runs = [run for run in due if run.due_at is not None]
-    unswept = [run for run in runs if (run.due_at or now) < now - 5 * MINUTE]
+    due = islice(store.indexes.due(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
+    found, unreadable = store.runs.get_readable(entry.run for entry in due)
+    yield _about(
+        "format",
+        unreadable,
+        "Every due run can be read.",
+        "are of a newer format, or damaged, and stand still. Deploy the newer crux-cloud again",
+    )
+    runs = [run for run in found if run.due_at is not None]
+    # A timer's entry stays for as long as its message waits for a worker, until the sweeper comes by again.
+    unswept = [
+        run for run in runs if (run.due_at or now) < now - (2 * WATCHDOG if run.is_due_for_its_timer else 5 * MINUTE)
+    ]
     yield _about(
         "sweeper", [run.id for run in unswept], "The sweeper is up to date.", "should have been swept. See its log"
     )
@@ -133,7 +143,7 @@ def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
 
 
 def _waits_on(store: Store, name: str, paths: Paths) -> Iterator[StepRecord]:
-    for run in store.runs.get_many(id_ for id_, _ in store.runs.due()):
+    for run in store.runs.get_many(entry.run for entry in store.indexes.due()):
         if run.live and (run.open_from or run.status != "waiting" or run.stalls):
             for record in store.steps.read(run.id, run.open_from or ""):
                 if not record.finished and (name, paths) in [

@@ -66,6 +66,15 @@ def edited(text, replacements):
     return text
 
 
+def with_changes(changes):
+    """The library's template, in which the timeout is a setting of the queues too."""
+    moved = {
+        old.replace("Timeout: 300", "Seconds: 300"): new.replace("Timeout: 600", "Seconds: 600")
+        for old, new in changes.items()
+    }
+    return edited(library_files()["template.yaml"], moved)
+
+
 def edit(replacements, path=TEMPLATE):
     path.write_text(edited(path.read_text(), replacements))
 
@@ -107,7 +116,7 @@ def test_settings_and_additions_stay_with_their_comments(start, newline):
 
     result = upgrade()
     assert result.exit_code == 0, result.output
-    assert TEMPLATE.read_bytes() == edited(library_files()["template.yaml"], changes).encode().replace(b"\n", newline)
+    assert TEMPLATE.read_bytes() == with_changes(changes).encode().replace(b"\n", newline)
     assert upgrade("--check").exit_code == 0
 
 
@@ -116,7 +125,7 @@ def test_a_cap_that_was_set_in_a_function_moves_to_the_settings(cap):
     edit({" {MaximumConcurrency: 200}": f"{cap} # A new account."})
     assert upgrade().exit_code == 0
     assert "      # A new account.\n      Workers: 4\n" in TEMPLATE.read_text()
-    assert LocalCloud(App("shop"), template=TEMPLATE).outputs["MaximumConcurrency"] == "4,100,50"
+    assert LocalCloud(App("shop"), template=TEMPLATE).outputs["MaximumConcurrency"] == "4,100,50,20"
 
 
 @pytest.mark.parametrize("variables", [" {MODE: fast}", "\n          MODE: fast"])
@@ -125,7 +134,11 @@ def test_questions_get_their_routes_and_their_url_beside_the_workers_own_variabl
     edit({anchor: f"{anchor}      Environment:\n        Variables:{variables}\n"})
     assert upgrade().exit_code == 0
     resources = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Resources"]
-    assert resources["WorkerFunction"]["Properties"]["Environment"]["Variables"].keys() == {"MODE", "CRUX_API_URL"}
+    assert resources["WorkerFunction"]["Properties"]["Environment"]["Variables"].keys() == {
+        "MODE",
+        "CRUX_API_URL",
+        "CRUX_RUN_QUEUE_URL",
+    }
     assert {"AnswerRoute", "AnswerErrorRoute", "HeartbeatRoute"} <= resources.keys()
     assert upgrade("--check").exit_code == 0
 
@@ -170,7 +183,7 @@ def test_an_edit_of_the_librarys_part_is_shown_and_changes_nothing_until_decided
     assert "--keep mine" in result.stderr
 
     assert upgrade("--keep", side).exit_code == 0
-    librarys = edited(library_files()["template.yaml"], SETTINGS)
+    librarys = with_changes(SETTINGS)
     if side == "library":
         assert TEMPLATE.read_text() == librarys
     else:

@@ -28,12 +28,18 @@ def load(cloud, dump):
     """As a restored backup would be: with no stream records and no messages."""
     dynamodb, s3 = boto3.client("dynamodb"), boto3.client("s3")
     for item in dump["items"]:
-        dynamodb.put_item(TableName=cloud.table_name, Item=item)
+        dynamodb.put_item(TableName=cloud.table_name, Item={name: _as_sent(value) for name, value in item.items()})
     for key, body in dump["objects"].items():
         s3.put_object(Bucket=cloud.bucket_name, Key=key, Body=zlib.decompress(base64.b64decode(body)))
     cloud.take_records()
     assert not cloud.take_messages()
 
 
+def _as_sent(attribute):
+    return {"B": base64.b64decode(attribute["B"])} if "B" in attribute else attribute
+
+
 def _compact(value):
-    return json.dumps(value, separators=(",", ":"), sort_keys=True)
+    return json.dumps(
+        value, separators=(",", ":"), sort_keys=True, default=lambda binary: base64.b64encode(binary).decode()
+    )

@@ -4,15 +4,20 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 
 from crux_cloud._background.retention import RetentionRound
+from crux_cloud._background.sweeper import SweepPlace
 from crux_cloud._codec.exact import RECORDS
 from crux_cloud._store.channels import Shape
 from crux_cloud._store.items import Record, layout_of
 
+# Stored items may still have these, so no new field may take their names.
+NO_LONGER_READ = ["run.checks = 0"]
+
 
 def layout():
+    yield from NO_LONGER_READ
     # A dataclass with slots leaves its first draft among the subclasses for a while.
     kinds = {kind.kind: kind for kind in Record.__subclasses__() if "__slots__" in vars(kind)}
-    for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound}).items():
+    for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound, "sweep": SweepPlace}).items():
         for name, field in layout_of(kind).items():
             yield f"{label}.{name}" + ("" if field.absent is MISSING else f" = {field.absent!r}")
     for kind, tag in RECORDS.items():

@@ -65,7 +65,7 @@ def test_drain_follows_the_templates_batch_sizes_in_order(cloud, fake, table, se
     cloud.drain()
     bodies = [[r["body"] for r in event["Records"]] for name, event in fake.calls if name == "worker"]
     assert bodies == [["100"], ["50"]]
-    assert "CRUX_RUN_QUEUE_URL" in fake.environments["relay"].keys() - fake.environments["worker"].keys()
+    assert "CRUX_SUBSCRIBER_QUEUE_URL" in fake.environments["relay"].keys() - fake.environments["worker"].keys()
 
 
 def test_a_relay_that_raises_stops_the_drain_and_loses_nothing(cloud, fake, table):
@@ -81,7 +81,7 @@ def test_a_failed_run_message_raises_and_comes_back(cloud, fake, send):
     send()
     with pytest.raises(CruxError, match="worker failed"):
         cloud.drain()
-    cloud.skip(959)
+    cloud.skip(299)
     assert cloud.take_messages() == []
     cloud.skip(1)
     assert cloud.take_messages()[0]["attributes"]["ApproximateReceiveCount"] == "2"
@@ -93,7 +93,7 @@ def test_a_function_may_retry_and_dead_letter_instead(fake, make_stack, monkeypa
     cloud, fake.worker = local_cloud(fake), fail_all
     send("poison")
     cloud.advance("1d")
-    assert (len(fake.calls), [record["body"] for record in cloud.dead_letters]) == (5, ["poison"])
+    assert (len(fake.calls), [record["body"] for record in cloud.dead_letters]) == (200, ["poison"])
 
 
 def test_an_endless_loop_raises(fake, send):
@@ -113,7 +113,7 @@ def test_a_delayed_message_arrives_at_its_own_time(cloud, fake, send):
     assert arrivals == [500, 900_000]
 
 
-def test_the_sweeper_runs_only_at_timers_and_a_minute_before_wake_ups(cloud, fake, table):
+def test_the_sweeper_runs_only_when_an_entry_is_due_or_comes_within_its_reach(cloud, fake, table):
     start, sweeps, day = millis(), [], 86_400_000
     table.put_item(Item=KEY | {"due_shard": "0", "due_at": start + day})
 
@@ -126,7 +126,7 @@ def test_the_sweeper_runs_only_at_timers_and_a_minute_before_wake_ups(cloud, fak
 
     fake.sweeper = sweeper
     cloud.advance("365d")
-    assert sweeps == [day, 9 * day - 60_000, 9 * day]
+    assert sweeps == [day - 240_000, 9 * day - 240_000, 9 * day]
 
 
 def test_an_item_that_stays_overdue_is_swept_ever_more_rarely(cloud, fake, table):

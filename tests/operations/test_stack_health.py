@@ -65,9 +65,9 @@ def queue(cap):
 @pytest.mark.parametrize(
     ("quota", "sources", "ok", "told"),
     [
-        (1000, [], True, "may run 350 functions at once, and the account's quota is 1,000"),
-        (10, [], False, "until they add up to 6"),
-        (1000, [queue(600)], False, "may run 950"),
+        (1000, [], True, "may run 370 functions at once, and the account's quota is 1,000"),
+        (10, [], False, "until they add up to 8"),
+        (1000, [queue(600)], False, "may run 970"),
         (1000, [queue(None)], False, "jobs can take the whole quota"),
     ],
 )

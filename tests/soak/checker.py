@@ -289,6 +289,7 @@ class Checker:
     def runs_end_as_they_should(self):
         promise = "every run finishes"
         stops = [event for event in self.events.values() if event.name == "stop"]
+        were_stopping = {commit.new["id"] for commit in self.notes.commits if "stopping" in commit.new}
         for run in self.runs.values():
             parent = self.runs.get(run.parent_id)
             chain = self.chain_to(run)
@@ -309,7 +310,7 @@ class Checker:
             elif run.status == "cancelled":
                 stopped = run.workflow == "stoppable" and any(stop.emitted_at >= began for stop in stops)
                 by_parent = parent and (
-                    parent.status in ("cancelled", "failed") or "no longer waits" in run.error.message
+                    parent.status == "cancelled" or parent.id in were_stopping or "no longer waits" in run.error.message
                 )
                 was_asked = any(each.id in self.notes.cancel_asked for each in chain)
                 require(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from crux_cloud.testing import Faults
 
 NAMES = ["a", "b"]
+CROWDS = [55, 55, 55, 55, 100, 100, 300, 1000]
 SLOW_TO_RECOVER = ("crash_before", "crash_after", "freeze", "late_write", "lost_record", "lost_message")
 
 
@@ -35,11 +36,8 @@ def generate(seed):
         [maker.start(), *(maker.action() for _ in range(chance.randint(1, 4)))] for _ in range(chance.randint(1, 2))
     ]
     producers.append([maker.pause(), *(maker.emit() for _ in range(chance.randint(0, 2)))])
-    if seed % 100 == 7:  # Seldom, because it takes as long as twenty others.
+    if seed % 100 == 7:  # Seldom, because it takes as long as twenty others, or a thousand.
         producers.append(maker.crowd())
-        # Its waits take hundreds of requests to arm. At the usual rates every worker would die first, and the run
-        # would rightly fail as stalled.
-        rates |= {name: rates[name] / 10 for name in ("crash_before", "crash_after", "freeze")}
     return Scenario(Faults(**rates | {"seed": seed}), producers, maker.is_async)
 
 
@@ -71,7 +69,7 @@ class Maker:
     def crowd(self):
         """More waiters than a transaction holds, and events for them."""
         wait = self.wait() | {"ambush": [], "times": 1, "timeout": 3600, "since": None}
-        program = [{"do": "all", "branches": [[wait]] * 55, "limit": 32}]
+        program = [{"do": "all", "branches": [[wait]] * self.chance.choice(CROWDS), "limit": 32}]
         emits = [self.emit() | {"name": wait["names"][0], "key": 0, "n": 2} for _ in range(2)]
         pause = {"do": "pause", "seconds": self.chance.choice([1, 70, 1200])}
         return [{"do": "start", "how": "plain", "n": 1, "program": program}, pause, *emits]

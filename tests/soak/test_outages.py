@@ -2,7 +2,7 @@ import pytest
 
 from crux_cloud import ConfigError
 from crux_cloud.testing import Faults, LocalCloud
-from tests.support import relay
+from tests.support import relay, run_messages
 
 
 def test_runs_finish_although_every_record_and_message_is_dropped(app, local_cloud, collect):
@@ -36,10 +36,10 @@ def test_a_backlog_of_two_hours_clears_with_few_messages(app, cloud):
             relay(cloud)
             cloud.skip("1m")
             cloud.invoke("sweeper", {})
+            cloud.invoke("sweeper", {"Records": cloud.take_messages("sweeper")})
         cloud.advance("1d")
 
-    messages = sum(len(request.params["Entries"]) for request in requests if request.operation == "SendMessageBatch")
-    assert messages == 2 * 2000
+    assert len(run_messages(requests)) == 2 * 2000
     assert sum(run.status == "completed" for run in app.runs.list()) == 2000
 
 

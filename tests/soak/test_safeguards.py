@@ -10,7 +10,7 @@ import pytest
 from crux_cloud import App
 from crux_cloud.testing import LocalCloud
 from tests.soak.safeguards import Safeguard, without
-from tests.support import answer_lost, conflict, failing, kind_of, relay, work
+from tests.support import Crash, answer_lost, before_request, conflict, crash, failing, kind_of, relay, work
 
 
 def queued_wait(app, cloud, timeout=None):
@@ -87,14 +87,11 @@ def a_run_is_woken_while_its_worker_is_in_another_branch(app, cloud):
 
 def a_frozen_worker_records_a_step_after_its_successor(app, cloud):
     results = ["frozen", "successor"]
-
-    def attempt():
-        if (result := results.pop(0)) == "frozen":
-            cloud.advance("1h")
-        return result
-
-    run = app.workflow("w")(lambda step, _: [step.run("s", attempt), step.wait_for_event("w", "never")]).trigger()
-    cloud.drain()
+    run = app.workflow("w")(
+        lambda step, _: [step.run("s", results.pop, 0), step.wait_for_event("w", "never")]
+    ).trigger()
+    with failing(cloud, "PutItem", lambda _, send: cloud.advance("1h") or send(), function="worker"):
+        cloud.drain()
     return app.runs.get(run.id).steps[0].result
 
 
@@ -103,6 +100,32 @@ def the_stream_loses_a_new_run(app, cloud):
     cloud.take_records()
     cloud.advance("1h")
     return app.runs.get(run.id).status
+
+
+def a_long_timers_message_is_lost(app, cloud):
+    run = app.workflow("w")(lambda step, _: step.sleep("nap", "1h")).trigger()
+    cloud.advance("59m")
+    cloud.skip("1m")
+    assert cloud.take_messages()
+    cloud.advance("1h")
+    return app.runs.get(run.id).status
+
+
+def a_worker_dies_with_the_news_of_an_answer(app, cloud):
+    tokens = []
+
+    @app.workflow("w")
+    def body(step, _):
+        tokens.append((question := step.question("q")).token)
+        return step.wait_for_answer("a", question).value
+
+    run = body.trigger()
+    cloud.drain()
+    app.answer(tokens[0], "yes")
+    with pytest.raises(Crash), before_request(cloud, 1, "worker", crash):
+        cloud.drain()
+    cloud.advance("1d")
+    return app.runs.get(run.id).output
 
 
 def an_emit_loses_its_answer_and_then_conflicts(app, cloud):
@@ -121,6 +144,8 @@ SCRIPTS = {
     "suspend-guard": (a_run_is_woken_while_its_worker_is_in_another_branch, [True], []),
     "first-writer-wins": (a_frozen_worker_records_a_step_after_its_successor, "successor", "frozen"),
     "watchdog": (the_stream_loses_a_new_run, "completed", "queued"),
+    "second-walk": (a_long_timers_message_is_lost, "completed", "waiting"),
+    "put-back": (a_worker_dies_with_the_news_of_an_answer, "yes", None),
     "same-id-retry": (an_emit_loses_its_answer_and_then_conflicts, 1, 2),
 }
 

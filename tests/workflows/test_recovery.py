@@ -1,7 +1,6 @@
 """Lost, repeated and reordered deliveries, and workers that overlap or die."""
 
 import random
-from datetime import timedelta
 from itertools import count
 
 import pytest
@@ -159,18 +158,6 @@ def test_a_dead_workers_run_is_taken_over(app, cloud, millis_left):
         cloud.invoke("worker", {"Records": cloud.take_messages()}, Context(millis_left))
     cloud.advance("16m")
     assert (app.runs.get(run.id).status, calls) == ("completed", ["first", "second", "second"])
-
-
-def test_a_run_that_kills_every_worker_fails_only_after_hours(app, cloud):
-    run = app.workflow("w")(lambda step, _: step.run("boom", kill_worker)).trigger()
-    while app.runs.get(run.id).status != "failed":
-        try:
-            cloud.advance("1h")
-        except Crash:
-            continue
-    run = app.runs.get(run.id)
-    assert run.error.code == "stalled"
-    assert timedelta(hours=6) <= run.finished_at - run.created_at < timedelta(hours=8)
 
 
 def test_a_store_fault_is_not_the_steps_failure(app, cloud):

@@ -1,7 +1,7 @@
 import boto3
 import pytest
 
-from tests.support import Context, Crash, before_request, crash, drain, items
+from tests.support import Context, Crash, before_request, crash, drain, items, make_newer
 
 LARGE = "x" * 100_000
 KEPT_FOR_EVER = {"shapes", "manifest", "name", "machine", "transition"}
@@ -21,6 +21,7 @@ def after(cloud, duration):
 
 def what_is_left(cloud):
     left = [item["pk"]["S"] for item in items(cloud) if item["kind"]["S"] not in KEPT_FOR_EVER]
+    left = [key for key in left if key not in ("lock#retention", "lock#sweep")]
     return left, boto3.client("s3").list_objects_v2(Bucket=cloud.bucket_name)["KeyCount"]
 
 
@@ -46,7 +47,7 @@ def test_everything_that_has_expired_goes(app, cloud):
     assert app.runs.get(run.id).output == LARGE
     after(cloud, "2d")
 
-    assert what_is_left(cloud) == (["lock#retention"], 0)
+    assert what_is_left(cloud) == ([], 0)
     assert (app.runs.get(run.id), list(app.runs.list()), list(app.events.list("e"))) == (None, [], [])
     assert not app.emit("e", idempotency_key="k").duplicate
 
@@ -66,7 +67,7 @@ def test_a_removal_that_is_cut_short_anywhere_is_finished(app, cloud):
                 list(app.runs.list()), list(app.events.list("e"))
                 cloud.invoke("relay", {"Records": cloud.take_records()})
     assert crashes > 40
-    assert what_is_left(cloud) == (["lock#retention"], 0)
+    assert what_is_left(cloud) == ([], 0)
 
 
 def test_a_round_goes_on_from_where_its_time_ran_out(app, cloud):
@@ -128,7 +129,7 @@ def test_a_wait_that_outlives_retention_loses_nothing(app, cloud):
     after(cloud, "29d")
     assert app.runs.get(run_id).output == [100_000] * 4
     after(cloud, "2d")
-    assert what_is_left(cloud) == (["lock#retention"], 0)
+    assert what_is_left(cloud) == ([], 0)
 
 
 def test_nothing_expires_by_default(app, local_cloud):
@@ -137,3 +138,37 @@ def test_nothing_expires_by_default(app, local_cloud):
     before = what_is_left(cloud)
     after(cloud, "3650d")
     assert what_is_left(cloud) == before
+
+
+def test_a_sweep_hands_out_what_it_has_no_time_to_remove(app, cloud):
+    app.workflow("w", on="e")(lambda step, _: step.run("s", int))
+    for number in range(350):
+        app.emit("e", idempotency_key=str(number))
+    cloud.invoke("sweeper", {})
+    cloud.drain()
+    cloud.skip("31d")
+
+    def slowly(request, send):
+        cloud.skip("5s" if request.operation == "BatchGetItem" else 0)
+        return send()
+
+    handed_out = 0
+    for _ in range(4):
+        with cloud.intercept(slowly):
+            cloud.invoke("sweeper", {})
+        batches = cloud.take_messages("sweeper")
+        handed_out += len(batches)
+        cloud.invoke("sweeper", {"Records": batches * 2})
+        cloud.skip("61m")
+    assert (handed_out, what_is_left(cloud)) == (4, ([], 0))
+
+
+def test_what_a_newer_version_wrote_stays_and_holds_up_no_other_run(app, cloud):
+    workflow = app.workflow("w")(lambda step, _: step.run("s", int))
+    newer, with_newer_step, _ = (workflow.trigger().id for _ in range(3))
+    cloud.invoke("sweeper", {})
+    cloud.drain()
+    make_newer(cloud, f"run#{newer}", "run")
+    make_newer(cloud, f"run#{with_newer_step}", "s#0001")
+    after(cloud, "31d")
+    assert set(what_is_left(cloud)[0]) == {f"run#{newer}", f"run#{with_newer_step}"}

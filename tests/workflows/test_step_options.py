@@ -180,14 +180,6 @@ def test_there_is_no_attempt_outside_a_step():
         current_attempt()
 
 
-def test_a_step_that_lambda_has_stopped_is_then_timed_out_by_what_the_worker_has_left(app, cloud):
-    troubles = [lambda: cloud.skip("299s"), kill_worker]
-    with pytest.raises(Crash):
-        start(app, cloud, lambda step: step.run("slow", lambda: troubles.pop()(), retries=0))
-    cloud.advance("1h")
-    assert [(run.status, run.error.cause_type) for run in app.runs.list()] == [("failed", "TimeoutError")]
-
-
 def test_a_step_with_a_long_timeout_gets_an_invocation_that_has_time_for_it(app, cloud):
     def body(step):
         step.run("first", cloud.skip, "100s")

@@ -14,7 +14,7 @@ from crux_cloud._workflows.admission import new_run
 from crux_cloud._workflows.branch import Branch
 from crux_cloud._workflows.definition import Definition
 from crux_cloud._workflows.failures import error_for, refused
-from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
 
 from .run import recorded_result
 
@@ -24,9 +24,11 @@ def plan_invoke(branch: Branch, bus: Bus, name: str, child: Definition, given: A
     while not record.finished:
         if record.child is None:
             record = yield from _start(branch, bus, record, child, given)
+            if record.child:
+                yield Pause(record, until_woken=True)
         elif lease.is_woken(record.position):
             record = yield from _ask(branch, record, record.child)
-        else:  # The child's end wakes this step in the same transaction, so until then there is nothing to ask.
+        else:  # The child's end will wake this step, so until then there is nothing to ask.
             yield Pause(record, until_woken=True)
     branch.woke(record.after)
     return (yield from recorded_result(branch, record, child.output_type))
@@ -43,12 +45,9 @@ def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition,
     child: NewRun = yield StoreWork(
         partial(new_run, store, definition, lease.origin, input_text=text, parent=record, window_from=branch.woken)
     )
-    # The lease is checked so that a run which has just been cancelled can't leave a child behind.
-    along = [*child.writes, store.runs.holds(lease.run)]
-    stored: StepRecord = yield Save(record.revised(status="waiting", child=child.record.id), along)
-    if stored.child != child.record.id:  # Another worker started one, which may have ended already.
-        lease.mark_woken(record.position)
-    return stored
+    started = record.revised(status="waiting", child=child.record.id)
+    yield Defer(started, child.writes)
+    return started
 
 
 def _ask(branch: Branch, record: StepRecord, child_id: str) -> Plan[StepRecord]:

@@ -15,10 +15,11 @@ from crux_cloud._user_code import NonRetryableError, RetryAfterError, attempt_ke
 from crux_cloud._util import END_OF_TIME, latest_stamp, new_id, new_token, now_millis, observe_id, to_datetime
 from crux_cloud._workflows.branch import Branch, Raised, Returned, Undo
 from crux_cloud._workflows.failures import blame, describe_failure, error_of, read_failure, write_failure
-from crux_cloud._workflows.lease import WORKER_DIED
 from crux_cloud._workflows.needs import Begin, Call, Keep, Pause, Plan, Save, StoreWork
 from crux_cloud._workflows.options import Retry, StepOptions
 from crux_cloud._workflows.raised_outcomes import read_exception, write_exception
+
+MAX_DEATHS = 3
 
 Changes = dict[str, Any]
 
@@ -42,17 +43,17 @@ def plan_run(
         if record.begun and options.at_most_once:
             record = yield Save(_after_attempt(record, _interrupted(record, "its worker stopped")))
             continue
-        if options.undo or options.at_most_once:
-            begun = _begun(record, options)
-            # With the lease, so that no attempt can begin unseen once the run has been ended.
-            record = yield Save(begun, [branch.store.runs.holds(branch.lease.run)])
+        if record.begun and record.deaths >= MAX_DEATHS and branch.lease.follows_a_death:
+            record = yield Save(_after_attempt(record, _deadly(record)))
+            continue
+        must_be_seen = options.undo or options.at_most_once
+        if must_be_seen or branch.lease.run.deaths:
+            begun = _begun(record, options, _deaths_if_lost(branch, record))
+            # With the lease, so that no such attempt can begin unseen once the run has been ended.
+            record = yield Save(begun, [branch.store.runs.holds(branch.lease.run)] if must_be_seen else [])
             if record.begun != begun.begun:
                 continue
-        began = now_millis()
-        changes = yield from _attempt(branch, record, fn, options, retry, declared)
-        if standing:
-            changes["spent"] = record.spent + max((changes.get("wake_at") or now_millis()) - began, 0)
-        record = yield Save(_after_attempt(record, changes))
+        record = yield Save((yield from _attempt(branch, record, fn, options, retry, declared)))
     observe_id(record.after)  # What it emitted comes before what follows, even if this worker's clock is behind.
     branch.standing = standing and standing.after_working(record)
     if record.status == "failed" and record.result is not None:
@@ -60,39 +61,59 @@ def plan_run(
     return (yield from recorded_result(branch, record, declared))
 
 
-def _begun(record: StepRecord, options: StepOptions) -> StepRecord:
+def _begun(record: StepRecord, options: StepOptions, deaths: int) -> StepRecord:
     can_undo, last_attempt_was_lost = options.undo is not None, record.begun is not None
     in_doubt = record.in_doubt or (can_undo and last_attempt_was_lost)
-    return record.revised(status="running", wake_at=None, begun=new_token()[:16], can_undo=can_undo, in_doubt=in_doubt)
+    token = new_token()[:16]
+    return record.revised(
+        status="running", wake_at=None, begun=token, can_undo=can_undo, in_doubt=in_doubt, deaths=deaths
+    )
+
+
+def _deaths_if_lost(branch: Branch, record: StepRecord) -> int:
+    lease, so_far = branch.lease, 0
+    if lease.follows_a_death:
+        # The first worker to die had recorded no attempt, but this is the step that it would have been in.
+        so_far = record.deaths if record.begun else int(not branch.has_acted)
+    # The last death counts only against a step that runs alone, or its siblings would fail with it.
+    return min(so_far + 1, MAX_DEATHS if lease.goes_alone else MAX_DEATHS - 1)
 
 
 def _after_attempt(record: StepRecord, changes: Changes) -> StepRecord:
     place = new_id() if record.can_undo else latest_stamp()  # Undos go by it, so theirs must differ.
-    cleared = {"result": None, "error": None, "wake_at": None, "begun": None}
+    cleared = {"result": None, "error": None, "wake_at": None, "begun": None, "deaths": 0}
     return record.revised(attempts=record.attempts + 1, after=place, **cleared | changes)
 
 
 def _attempt(
     branch: Branch, record: StepRecord, fn: Callable[[], Any], options: StepOptions, retry: Retry, declared: TypeSource
-) -> Plan[Changes]:
-    lease = branch.lease
-    allowed = min(options.timeout or END_OF_TIME, lease.time_for_an_attempt())
-    key = attempt_key(record.run, branch.path, record.name)
-    attempt = Attempt(record.attempts + 1, to_datetime(now_millis() + allowed), key)
-    # Enforcing it takes a thread, so a step without a timeout gets one only once a worker has died on this run.
-    is_enforced = options.timeout is not None or lease.run.stall_reason == WORKER_DIED
-    match (yield Call(fn, attempt, allowed if is_enforced else None)):
+) -> Plan[StepRecord]:
+    """Returns the record of how it went, which is yet to be stored."""
+    allowed, began = min(options.timeout or END_OF_TIME, branch.lease.time_for_an_attempt()), now_millis()
+    attempt = Attempt(
+        record.attempts + 1, to_datetime(began + allowed), attempt_key(record.run, branch.path, record.name)
+    )
+
+    def ended(changes: Changes) -> StepRecord:
+        if branch.standing:
+            changes["spent"] = record.spent + max((changes.get("wake_at") or now_millis()) - began, 0)
+        return _after_attempt(record, changes)
+
+    def timed_out() -> StepRecord:
+        outlasted = f"it outlasted its timeout of {allowed / 1000:g} s"
+        if options.at_most_once:
+            return ended(_interrupted(record, outlasted))
+        return ended(_after_failure(record, TimeoutError(outlasted), retry) | {"in_doubt": record.can_undo})
+
+    match (yield Call(fn, attempt, allowed, options.timeout is not None, timed_out)):
         case Returned(value):
             kept = None if record.method == "undo" else value
-            return (yield from _after_success(record, kept, declared, options.returns))
+            return ended((yield from _after_success(record, kept, declared, options.returns)))
         case Raised(error) if isinstance(decisive(error), options.raises):
-            return (yield from _after_declared_exception(record, error))
+            return ended((yield from _after_declared_exception(record, error)))
         case Raised(error):
-            return _after_failure(record, error, retry)
-    outlasted = f"it outlasted its timeout of {allowed / 1000:g} s"
-    if options.at_most_once:
-        return _interrupted(record, outlasted)
-    return _after_failure(record, TimeoutError(outlasted), retry) | {"in_doubt": record.can_undo}
+            return ended(_after_failure(record, error, retry))
+    return timed_out()
 
 
 def recorded_result(branch: Branch, record: StepRecord, declared: TypeSource) -> Plan[Any]:
@@ -147,6 +168,15 @@ def _interrupted(record: StepRecord, how: str) -> Changes:
         f"Step {record.name!r} may or may not have taken effect: {how}, and at_most_once= forbids another attempt."
     )
     failure = Failure("interrupted", message, record.name, record.attempts + 1)
+    return {"status": "failed", "error": write_failure(failure), "in_doubt": record.can_undo}
+
+
+def _deadly(record: StepRecord) -> Changes:
+    message = (
+        f"The worker died {MAX_DEATHS} times running in step {record.name!r}, as it does when a step crashes the "
+        "process or runs out of memory. Mend the step or raise the functions' MemorySize, then retry the run."
+    )
+    failure = Failure("worker_died", message, record.name, record.attempts + 1)
     return {"status": "failed", "error": write_failure(failure), "in_doubt": record.can_undo}
 
 

@@ -17,7 +17,7 @@ from crux_cloud._store import EventRecord, Role, StepRecord, Waiter
 from crux_cloud._types import Event
 from crux_cloud._util import SWITCHED_OFF, Safeguard, from_datetime, id_bound, new_id, now_millis, observe_id, time_of
 from crux_cloud._workflows.branch import Branch, Replay
-from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
 
 MAX_SOURCES = 20
 _READ_AHEAD = 50
@@ -114,7 +114,7 @@ class EventWait:
         elif is_past_deadline and found.is_complete:
             ended = record.revised(sources=sources, status="completed")
         else:
-            self._arm(record, record.revised(status="waiting", sources=sources, cursor=found.cursor), found)
+            yield self._arm(record, record.revised(status="waiting", sources=sources, cursor=found.cursor), found)
             yield Pause(record, until_woken=True)
         return cast(StepRecord, (yield Save(ended, [*map(self._store.channels.disarm, record.waiters())])))
 
@@ -134,6 +134,9 @@ class EventWait:
             deque[str]() if self._has_predicate else branch.inbox.backlogs.setdefault((sources, record.after), deque())
         )
         rejected: set[str] = set()
+        is_new_and_not_due = not record.is_stored and not record.is_due(now_millis())
+        # On a busy name there is always another event to judge, so the scan ends with those that it first found.
+        last_to_judge = max(new_id(), end) if end and record.is_due(now_millis()) else new_id()
 
         def passed_over(event_id: str) -> bool:
             return event_id in branch.inbox.events or event_id in rejected
@@ -150,9 +153,21 @@ class EventWait:
                 cursor = max(cursor, id_bound(time_of(event_id) - COMMIT_WINDOW))
             if rejected and is_short_of_time():
                 return Scan(cursor)
-            found = scan(self._store, self._channels, cursor, record.wake_at, passed_over, is_short_of_time)
+            found = scan(
+                self._store,
+                self._channels,
+                cursor,
+                record.wake_at,
+                passed_over,
+                is_short_of_time,
+                will_be_checked=is_new_and_not_due,
+            )
             if not found.events:
                 return found
+            if not rejected:
+                last_to_judge = max(last_to_judge, found.events[-1])
+            if found.events[0] > last_to_judge:
+                return Scan(cursor, seen={})  # That fits no channel, so reconciling will wake the run for the rest.
             backlog.clear()
             backlog.extend(found.events)
 
@@ -163,7 +178,7 @@ class EventWait:
             return False
         return not self._has_predicate or wanted(self._selectors, events.open(event))
 
-    def _arm(self, old: StepRecord, record: StepRecord, found: Scan) -> None:
+    def _arm(self, old: StepRecord, record: StepRecord, found: Scan) -> Defer:
         lease, channels = self._branch.lease, self._store.channels
         armed = new_id()
         waiters = {}
@@ -183,12 +198,12 @@ class EventWait:
                 role=self._role(name, match),
             )
         outdated = [channels.disarm(waiter) for waiter in old.waiters() if waiter.channel not in waiters]
-        lease.arm_later(record, [*map(channels.arm, waiters.values()), *outdated])
         if found.is_complete:
             lease.handled(record.position)
         else:  # The scan ran out of time, and goes on in the next invocation.
             lease.mark_woken(record.position)
             self._branch.replay.has_work_left = True
+        return Defer(record, [*map(channels.arm, waiters.values()), *outdated])
 
     def _role(self, name: str, match: Match) -> str:
         on_channel = (each for each in self._selectors if (each.pattern.text, each.match) == (name, match))

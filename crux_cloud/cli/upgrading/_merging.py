@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ._outline import Part
-from ._ownership import MOVED_CAPS, Path, is_setting, may_be_added
+from ._ownership import MOVED_SETTINGS, Path, is_setting, may_be_added
 
 Maybe = Part | None
 
@@ -45,14 +45,14 @@ def without_edits(base: Maybe, mine: Maybe, new: Maybe, path: Path) -> Maybe:
     return mine.with_children(children) if children else None
 
 
-def with_caps_moved(base: Part, mine: Part, new: Part) -> tuple[Part, Part]:
-    """The user's and the new template, with each cap that the user has set in the place where it is now kept."""
-    for old_path, new_path in MOVED_CAPS.items():
+def with_settings_moved(base: Part, mine: Part, new: Part) -> tuple[Part, Part]:
+    """The user's and the new template, with each number that the user has set in the place where it is now kept."""
+    for old_path, new_path in MOVED_SETTINGS.items():
         given, changed, setting = base.at(*old_path), mine.at(*old_path), new.at(*new_path)
-        if given and changed and setting and _cap_in(given) and (cap := _cap_in(changed)):
+        if given and changed and setting and _number_in(given) and (number := _number_in(changed)):
             comments = [" " * setting.column + comment for comment in changed.comments()]
-            own = [setting.own[0].replace(setting.value, cap)]
-            new = new.with_part(new_path, replace(setting, value=cap, lead=setting.lead + comments, own=own))
+            own = [setting.own[0].replace(setting.value, number)]
+            new = new.with_part(new_path, replace(setting, value=number, lead=setting.lead + comments, own=own))
             mine = mine.with_part(old_path, replace(given.moved_to(changed.column), lead=changed.lead))
     return mine, new
 
@@ -68,9 +68,9 @@ def _changed_items(base: Part, mine: Part) -> set[str]:
     return {similar for key in removed for similar in difflib.get_close_matches(key, added, 1)}
 
 
-def _cap_in(scaling: Part) -> str | None:
-    cap = scaling.value.get("MaximumConcurrency") if isinstance(scaling.value, dict) else None
-    return cap if isinstance(cap, str) and cap.isdecimal() else None
+def _number_in(part: Part) -> str | None:
+    number = part.value.get("MaximumConcurrency") if isinstance(part.value, dict) else part.value
+    return number if isinstance(number, str) and number.isdecimal() else None
 
 
 def _needs_merging_inside(base: Maybe, mine: Part, new: Part) -> bool:

@@ -11,23 +11,27 @@ _SETTINGS = (
     "Description",
     "Parameters.*.Default",
     "Mappings.CruxSettings.*.*",
-    *(f"Globals.Function.{name}" for name in ("Architectures", "MemorySize", "Runtime", "Timeout")),
+    *(f"Globals.Function.{name}" for name in ("Architectures", "MemorySize", "Runtime")),
     "Resources.AppAccess.Properties.*",
 )
 # Inside the library's resources, users may add these, or members of them.
 _OPEN_COLLECTIONS = ("Environment", "Events", "ManagedPolicyArns", "Policies", "Statement", "Variables")
 
-MOVED_CAPS: dict[Path, Path] = {
-    ("Resources", function, "Properties", "Events", event, "Properties", "ScalingConfig"): (
-        ("Mappings", "CruxSettings", "MaximumConcurrency", setting)
-    )
-    for function, event, setting in (
-        ("WorkerFunction", "Runs", "Workers"),
-        ("SubscribersFunction", "Deliveries", "Subscribers"),
-        ("IngestFunction", "Messages", "Ingest"),
-    )
+_CRUX_SETTINGS = ("Mappings", "CruxSettings")
+MOVED_SETTINGS: dict[Path, Path] = {
+    ("Globals", "Function", "Timeout"): (*_CRUX_SETTINGS, "Timeout", "Seconds"),
+    **{
+        ("Resources", function, "Properties", "Events", event, "Properties", "ScalingConfig"): (
+            (*_CRUX_SETTINGS, "MaximumConcurrency", setting)
+        )
+        for function, event, setting in (
+            ("WorkerFunction", "Runs", "Workers"),
+            ("SubscribersFunction", "Deliveries", "Subscribers"),
+            ("IngestFunction", "Messages", "Ingest"),
+        )
+    },
 }
-"""Version 1 of the template had these settings inside its functions."""
+"""Where version 1 of the template had these settings, and where they are now."""
 
 
 def is_setting(path: Path) -> bool:

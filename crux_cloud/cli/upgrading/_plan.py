@@ -14,7 +14,7 @@ from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError
 
 from ._baseline import BASELINE, TEMPLATE, Baseline, library_files
-from ._merging import merged, value_of, with_caps_moved, without_edits
+from ._merging import merged, value_of, with_settings_moved, without_edits
 from ._outline import Part, outline
 from ._ownership import NAMED_SECTIONS, VERSION
 
@@ -52,7 +52,7 @@ class Plan:
         self._recorded = Baseline.read(folder / BASELINE) if (folder / BASELINE).exists() else None
         self._known = [*filter(None, [self._recorded]), Baseline.of_first_release(), Baseline(self._new)]
         self._base = self._base_template()
-        self._mine, self._new_template = with_caps_moved(self._base, mine, new)
+        self._mine, self._new_template = with_settings_moved(self._base, mine, new)
         self._refuse_clashes()
         names = dict.fromkeys(name for baseline in self._known for name in baseline.files if _is_library_file(name))
         self._files = {name: self._read(name) for name in names}

@@ -75,8 +75,9 @@ class Queue:
         try:
             result = self.function.invoke({"Records": [message.record for message in batch]})
             failed = self._failures(batch, result)
-            if failed and not self.function.retries_failures:
-                bodies = ", ".join(message.record["body"] for message in failed)
+            unexplained = [message for message in failed if message.record["receiptHandle"] not in self._hidden_until]
+            if unexplained and not self.function.retries_failures:
+                bodies = ", ".join(message.record["body"] for message in unexplained)
                 raise CruxError(f"{self.function.name} failed on {bodies}", code="engine_fault")
         except Exception:
             if not self.function.retries_failures:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping
 
+from crux_cloud._background import LOOK_AHEAD
 from crux_cloud._workflows import Schedule
 from crux_cloud.testing._account import Change
 from crux_cloud.testing._clock import Clock
@@ -19,7 +20,7 @@ class Timers:
         self._ticks: dict[str, tuple[Schedule, int | None]] = {}
         self._clock = clock
         self._due: list[_Entry] = []  # What the `due` index holds.
-        self._ahead: list[_Entry] = []  # On AWS some sweep falls in the minute before a timer, and sends it.
+        self._ahead: list[_Entry] = []  # On AWS some sweep has met each entry by this time.
         self._swept_at: int | None = None
 
     def track(self, change: Change) -> None:
@@ -79,4 +80,4 @@ def _times(item: Json | None) -> tuple[int | None, int | None]:
     if not item or "due_at" not in item or "due_shard" not in item:
         return None, None
     due_at = int(item["due_at"]["N"])
-    return due_at, due_at - _MINUTE if item.get("wake_at") == item["due_at"] else None
+    return due_at, due_at - LOOK_AHEAD + _MINUTE
