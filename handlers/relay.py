@@ -1,4 +1,11 @@
+import gc
+
+gc.disable()  # Starting makes little garbage, and looking for it would take an eighth of the time.
+
 from crux_cloud.lambdas import load_app
 from crux_cloud.lambdas.relay import RelayHandler
 
 handler = RelayHandler(load_app())
+
+gc.freeze()
+gc.enable()

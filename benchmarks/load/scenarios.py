@@ -301,7 +301,7 @@ def after_a_kill(**model):
 
 
 def jobs_that_retention_removes(count=1000, *, scale=25, **model):
-    """A second, each with its two events, by the invocations that the sweeper hands batches to. Also gives the usage."""
+    """A second, with their events, by the invocations that the sweeper hands batches to. Also gives the usage."""
     app = reference_app()
     options = {"scale": scale, "concurrency": FOR_A_THOUSAND_JOBS | {"RunQueue": 1000 * scale}, "shards": scale}
     with timed_cloud(app, parameters={"RetentionDays": "1"}, **options, **model) as (cloud, simulator):

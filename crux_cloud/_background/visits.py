@@ -10,7 +10,7 @@ from crux_cloud._events import COMMIT_WINDOW, Reconciler
 from crux_cloud._observer import RunsVisited, RunUnreadable, VisitFailed, tell
 from crux_cloud._services import MAX_DELAY, Queue
 from crux_cloud._store import WATCHDOG, RunRecord, Store, Write
-from crux_cloud._util import END_OF_TIME, HOUR, MINUTE, SWITCHED_OFF, Backoff, Safeguard, in_parallel, now_millis
+from crux_cloud._util import DAY, END_OF_TIME, HOUR, MINUTE, SWITCHED_OFF, Backoff, Safeguard, in_parallel, now_millis
 
 from .messages import message_for
 
@@ -19,6 +19,7 @@ LOOK_AHEAD = 5 * MINUTE
 OVERDUE = 2 * MINUTE
 # Sending every time would turn a backlog of hours into one that never clears.
 _BETWEEN_RESENDS = Backoff(first=2 * HOUR, longest=6 * HOUR)
+_LAST_RESORT = 30 * DAY  # For what no protocol covers, such as a fan-out that an operator has cancelled.
 
 
 def visit(store: Store, queue: Queue, run_ids: Sequence[str]) -> None:
@@ -68,6 +69,8 @@ def _next_visit_if_far_off(store: Store, now: int, run: RunRecord) -> Write | No
     # Only an emit that crossed the arming can have missed a waiter, and by now it has committed or never will.
     check_was_final = run.open_from is None or (run.suspended_at or now) + 2 * COMMIT_WINDOW < now
     timer = run.wake_at or END_OF_TIME
+    if run.open_from is not None:
+        timer = min(timer, now + _LAST_RESORT)
     if run.status == "waiting" and check_was_final and timer > now + WATCHDOG:
         return store.runs.postpone(run, timer)
     return None

@@ -105,7 +105,7 @@ class RunRecord(Record):
     stall_mark: int = stored_as("stall_mark", absent=0)
     stall_reason: str | None = stored_as("stall_reason", absent=None)
     deaths: int = stored_as("deaths", absent=0)
-    """How many workers have died on it since one last let it go in good order."""
+    """How many workers have died on it without its getting past what killed them."""
     retries: int = stored_as("epoch", absent=0)
     """How often it was retried."""
     stopping: str | None = stored_as("stopping", absent=None)
@@ -399,6 +399,8 @@ class Runs:
     def requeue(self, run: RunRecord, unhandled: frozenset[int]) -> Write:
         """Hand the run to another invocation, with the wake-ups that this one didn't get to."""
         fields = self._released(run) | _NOT_STALLED | {"status": "queued", "woken_at": now_millis()}
+        if run.deaths:  # As given, since the step that is to blame may be yet to come.
+            fields |= to_stored(run, "deaths", "stall_reason")
         return _hand_on(run, fields, unhandled)
 
     def stall(self, run: RunRecord, wake_at: int, unhandled: frozenset[int]) -> Write:

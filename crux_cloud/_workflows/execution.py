@@ -10,7 +10,7 @@ from crux_cloud._errors import SignalError, StoreError
 from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, tell
 from crux_cloud._store import LEASE_GRACE, RunRecord, connect
 from crux_cloud._types import Failure
-from crux_cloud._util import HOUR, MINUTE, SECOND, Backoff, Cache, current_clock, now_millis
+from crux_cloud._util import HOUR, MINUTE, RESERVED, SECOND, Backoff, Cache, current_clock, now_millis
 
 from .cancelling import finish_closing
 from .ending import end_run
@@ -28,6 +28,7 @@ _MAX_STALLED = 6 * HOUR
 _BETWEEN_STALLS = Backoff(first=SECOND, longest=30 * MINUTE, factor=4)
 _BETWEEN_FAULTS = Backoff(first=SECOND, longest=20 * SECOND, factor=4, jitter=0.2)
 _SKEW = 5 * SECOND
+_ABANDONED = "Its worker could not reach the table."
 
 
 class Hint(NamedTuple):
@@ -49,7 +50,8 @@ class Later(NamedTuple):
 
 
 class Worker:
-    def __init__(self, workflows: Workflows) -> None:
+    def __init__(self, workflows: Workflows, end_process: Callable[[], None]) -> None:
+        self._end_process = end_process
         self._bus = workflows.bus
         self._definitions = workflows.definitions
         self._journals: Cache[Journal] = Cache(48 * 1024 * 1024)
@@ -67,7 +69,7 @@ class Worker:
             return _after_fault(hint, error, token if error.maybe_written and not hint.abandoned else None)
         if run is None:
             return None
-        lease = Lease(store, run, self._journal_of(run), time_left)
+        lease = Lease(store, run, self._journal_of(run) if claimed else Journal(run.id), time_left, self._end_process)
         try:
             return self._hold(hint, lease, token) if claimed else self._look_after(hint, lease)
         except StoreError as error:
@@ -102,7 +104,7 @@ class Worker:
         elif run.lease is None:
             pass
         elif run.lease == hint.abandoned:
-            store.table.commit_if(store.runs.stall(run, now, run.unhandled))
+            store.table.commit_if(store.runs.stall(replace(run, stall_reason=_ABANDONED), now, run.unhandled))
         elif not run.leased(now):
             lease.journal.read_tail(store)
             lease.run = replace(run, deaths=run.deaths + 1)
@@ -152,7 +154,8 @@ class Worker:
         run = replace(run, stalls=run.stalls + 1, stall_reason=reason[:300])
         tell(RunStalled(run, reason))
         is_hopeless = run.stalls >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
-        if is_hopeless and not will_pass:
+        others_depend_on_it = run.workflow.startswith(RESERVED)
+        if is_hopeless and not (will_pass or others_depend_on_it):
             message = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."
             if self._end(lease, read_stop(run.stopping) if run.stopping else Failed(Failure("stalled", message))):
                 return True

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import count, islice
 from typing import Any
 
 from crux_cloud._codec import compact_json
+from crux_cloud._errors import StepError
 from crux_cloud._events import Bus, NewRun, Origin, Reconciler
 from crux_cloud._store import EventRecord, RunRecord, Store
 
@@ -26,12 +28,15 @@ def fan_out_definition(bus: Bus) -> Definition:
     def fan_out(step: Step, target: dict[str, Any]) -> None:
         after: list[str] = []
         for page in count(1):
-            after = step.run(f"page-{page}", check_page, target["channel"], after)
+            try:
+                after = step.run(f"page-{page}", check_page, target["channel"], after)
+            except StepError:  # Workers kept dying in it.
+                continue
             if not after:
                 return
 
-    # It must outlast any fault: its waiters would otherwise be left to their watchdogs.
-    return Definition(_NAME, fan_out, retries=1000)
+    # It must outlast any fault: nothing else would look at its waiters for a month.
+    return Definition(_NAME, fan_out, retries=sys.maxsize)
 
 
 def fan_out_run(definition: Definition, store: Store, event: EventRecord, channel: str) -> NewRun:

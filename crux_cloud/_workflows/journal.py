@@ -164,7 +164,11 @@ class Journal:
 
     @property
     def progress(self) -> int:
-        return sum(record.revision for record in self.records.values())
+        """It grows with each write to the journal, but not because the same attempt was begun again."""
+        return sum(
+            1 + record.attempts + record.finished if record.method in ("run", "undo") else record.revision
+            for record in self.records.values()
+        )
 
     @property
     def memory(self) -> int:

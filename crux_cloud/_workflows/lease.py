@@ -19,19 +19,26 @@ from .unwinding import LeaseLost
 WORKER_DIED = "Its worker stopped without a word: a timeout, a crash or too little memory."
 _TIME_TO_RECORD = 5 * SECOND
 _DEATHS_BEFORE_GOING_ALONE = 2
-# How many waits may be left unarmed before a transaction is spent on them.
-_UNARMED, _UNARMED_AFTER_A_DEATH = 48, 4
+_WAITS_A_BATCH = 48
 
 
 class Lease:
     """It alone keeps track of wake-ups: the run item's `touched`, and those that no replay has handled yet."""
 
-    def __init__(self, store: Store, run: RunRecord, journal: Journal, time_left: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        run: RunRecord,
+        journal: Journal,
+        time_left: Callable[[], int],
+        end_process: Callable[[], None] = lambda: None,
+    ) -> None:
         self.store = store
         self.run = run
         self.journal = journal
         self.origin = Origin(run.id, run.depth + 1)
         self.time_left = time_left
+        self._end_process = end_process
         self.overrun = Overrun(self._give_up_on)
         self._woken: set[str] = set()
         self._taken: frozenset[int] = frozenset()
@@ -41,7 +48,7 @@ class Lease:
         self._was_overtaken = False
         self._reserve = time_left() // 2
         self._has_worked = False
-        self._has_acted_in_this_replay = False
+        self._has_acted = self._has_acted_in_this_replay = False
         self._needs_new_invocation = False
         self.races: dict[str, Race] = {}
         """What one replay has found out about each undecided race, for the next."""
@@ -103,7 +110,7 @@ class Lease:
         return self._has_acted_in_this_replay or not (record and record.has_predicate)
 
     def note_action(self) -> None:
-        self._has_acted_in_this_replay = True
+        self._has_acted = self._has_acted_in_this_replay = True
 
     def is_short_of_time(self) -> bool:
         """Half the invocation is kept for the last step to finish in. Every lease gets something done."""
@@ -137,10 +144,11 @@ class Lease:
     def defer(self, record: StepRecord, along: Sequence[Write]) -> None:
         """Store the record of a step that is about to pause, in a transaction that it shares with others.
 
-        A child is started without delay. Waits are armed once there are many, or else as the run is suspended.
+        A child is started without delay. Waits are armed once there are many, or else as the run is suspended. Where
+        a worker has died before, they don't wait either.
         """
         self._deferred.add(DeferredSave(record, save_step(self.store, record), along))
-        enough = _UNARMED_AFTER_A_DEATH if self.run.deaths else _UNARMED
+        enough = 1 if self.run.deaths else _WAITS_A_BATCH
         while self._deferred.has_a_start() or len(self._deferred) >= enough:
             with self._deferred.next_batch() as batch:
                 if not batch:  # Another branch is storing one, and will come back for this record.
@@ -164,7 +172,7 @@ class Lease:
         if self.arm(None if suspended.has_work_left or timer_is_due else suspended):
             return True
         if self.is_short_of_time():
-            if not self.store.table.commit_if(self.store.runs.requeue(self.run, _slots(self._woken))):
+            if not self._requeue(_slots(self._woken)):
                 raise LeaseLost
             return True
         self._renew()
@@ -186,7 +194,8 @@ class Lease:
         runs, left = self.store.runs, self._taken - _slots(each.record.position for each in batch) | _slots(self._woken)
         if self._commit(runs.holds(self.run) if left == self._taken else runs.note_unhandled(self.run, left), batch):
             self._taken = left
-            self._has_acted_in_this_replay |= any(each.record.child for each in batch)
+            if any(each.record.child for each in batch):
+                self.note_action()
 
     def _commit(self, guard: Write, batch: list[DeferredSave]) -> bool:
         """`guard` holds only under this lease, so that a run which has been ended gets no new child or waiter."""
@@ -221,7 +230,15 @@ class Lease:
     def _give_up_on(self, timed_out: list[StepRecord]) -> None:
         for record in timed_out:
             self.store.table.commit_if(save_step(self.store, record))
-        self.store.table.commit_if(self.store.runs.requeue(self.run, self.unhandled))
+        self.arm()  # A sibling's wait keeps its deadline.
+        self._requeue(self.unhandled)
+        self._end_process()  # Or the attempt would go on beside its retry, or after the run's undos.
+
+    def _requeue(self, unhandled: frozenset[int]) -> bool:
+        has_suspects = any(self.journal.records[position].begun for position in self.journal.open.copy())
+        is_past_its_deaths = self._has_acted and not has_suspects
+        run = replace(self.run, deaths=0) if is_past_its_deaths else self.run
+        return self.store.table.commit_if(self.store.runs.requeue(run, unhandled))
 
 
 def new_lease_token() -> str:

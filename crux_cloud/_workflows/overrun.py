@@ -1,8 +1,7 @@
 """Attempts that are still running as the invocation's time runs out.
 
 A step without a `timeout=` runs on its caller's thread, since connections and thread-local state may depend on that.
-So nothing can interrupt it. A timer records that it has timed out and hands the run on. Lambda then ends the
-process.
+So nothing can interrupt it. A timer records that it has timed out, hands the run on, and ends the process.
 """
 
 from __future__ import annotations
@@ -14,6 +13,8 @@ from contextlib import contextmanager, suppress
 from crux_cloud._errors import StoreError
 from crux_cloud._store import StepRecord
 from crux_cloud._util import SECOND, call_later
+
+from .unwinding import LeaseLost
 
 _GRACE = SECOND  # For the attempts that can end themselves: async ones, and those with a timeout.
 
@@ -45,5 +46,5 @@ class Overrun:
         with self._lock:
             running = self._running.copy()
         if running:
-            with suppress(StoreError):  # It then counts as the death of a worker.
+            with suppress(StoreError, LeaseLost):  # It then counts as the death of a worker.
                 self._give_up_on([timed_out() for timed_out in running])

@@ -20,7 +20,7 @@ class WorkerHandler:
     """A batch is one message, since a run may take the whole invocation. If it raises, that one comes again."""
 
     def __init__(self, app: App) -> None:
-        self._worker = Worker(runtime_of(app).workflows)
+        self._worker = Worker(runtime_of(app).workflows, self._end_process)
         publish_metrics()
         self._logger = structured_logs()
 
@@ -29,7 +29,8 @@ class WorkerHandler:
         try:
             kept = [record for record in event["Records"] if not self._use_up(record, context)]
         finally:
-            self._end_stray_threads()
+            if has_left_threads_behind():
+                self._end_process()
         # Reported, never raised: Lambda slows its polling for a function that raises.
         return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in kept]}
 
@@ -49,10 +50,9 @@ class WorkerHandler:
         queue.hide(record["receiptHandle"], later.delay)
         return False
 
-    def _end_stray_threads(self) -> None:
-        """A step that has timed out would go on in the next invocation. Only the end of the process can stop it."""
-        is_on_lambda = "AWS_LAMBDA_RUNTIME_API" in os.environ
-        if is_on_lambda and has_left_threads_behind():
+    def _end_process(self) -> None:
+        """Nothing else can stop a step that has timed out. Off Lambda the process isn't the function's to end."""
+        if "AWS_LAMBDA_RUNTIME_API" in os.environ:
             self._logger.warning("A step that timed out is still running, so this process ends")
             sys.stdout.flush()
             os._exit(1)

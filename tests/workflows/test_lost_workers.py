@@ -4,12 +4,13 @@ import asyncio
 import os
 import sqlite3
 import threading
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from benchmarks.load import scenarios
-from crux_cloud import StepError, current_attempt
+from crux_cloud import StepError, StoreError, current_attempt
 from crux_cloud.testing import Faults
 from tests.support import Context, Crash, before_request, crash, kill_worker, relay, writes
 
@@ -124,6 +125,46 @@ def test_deaths_in_different_steps_are_not_added_up(app, cloud):
     assert app.runs.get(run.id).output == [[], [], []]
 
 
+def test_a_deadly_step_is_blamed_although_workers_keep_handing_the_run_on(app, cloud):
+    stop = app.signal("e").when(lambda payload: False)
+    body = app.workflow("w", cancel_on=lambda _: stop)(lambda step, _: step.run("s", kill_worker, timeout="5m"))
+    run = body.trigger()
+    for _ in range(6):
+        through_deaths(cloud, timedelta(minutes=4))
+        app.emit("e")
+    assert app.runs.get(run.id).error.code == "worker_died"
+
+
+def test_an_outage_after_two_deaths_is_not_a_third(app, cloud):
+    deaths, calls = [kill_worker] * 2, []
+    run = app.workflow("w")(
+        lambda step, _: step.run("s", lambda: deaths.pop()() if deaths else calls.append(1))
+    ).trigger()
+
+    def out_after_the_first_success(request, send):
+        is_out = request.service == "dynamodb" and len(calls) == 1 and cloud.now == outage.setdefault("at", cloud.now)
+        return request.fail("ThrottlingException") if is_out else send()
+
+    outage = {}
+    with cloud.intercept(out_after_the_first_success):
+        through_deaths(cloud, timedelta(minutes=20))
+    assert (app.runs.get(run.id).status, len(calls)) == ("completed", 2)
+
+
+def test_a_lasting_fault_after_a_death_still_backs_off(app, cloud):
+    calls = []
+    body = app.workflow("w")(
+        lambda step, _: step.run("s", lambda: calls.append(1) or (calls[1:] or kill_worker()) * 50_000)
+    )
+    body.trigger()
+    end = cloud.now + timedelta(minutes=20)
+    with cloud.intercept(lambda request, send: request.fail("AccessDenied") if request.service == "s3" else send()):
+        while cloud.now < end:
+            with suppress(Crash, StoreError):
+                cloud.advance(end - cloud.now)
+    assert 3 < len(calls) < 10
+
+
 def test_a_body_that_kills_every_worker_fails_only_after_hours(app, cloud):
     run = app.workflow("w")(lambda step, _: kill_worker()).trigger()
     through_deaths(cloud, timedelta(hours=9))
@@ -160,28 +201,26 @@ def test_a_step_that_outlasts_the_function_times_out_as_it_would_on_aws(app, clo
     assert (found and found.cause_type, attempts) == (error, [1, 2] if error else [1])
 
 
-def test_a_step_that_hangs_is_a_failed_attempt_while_it_still_hangs(app, cloud):
-    released = threading.Event()
+def test_a_step_that_hangs_is_a_failed_attempt_and_ends_its_process(app, cloud, monkeypatch):
+    ended = threading.Event()
+    monkeypatch.setenv("AWS_LAMBDA_RUNTIME_API", "127.0.0.1:9")
+    monkeypatch.setattr(os, "_exit", lambda code: ended.set())
 
     @app.workflow("w", retries=0)
     def body(step, _):
-        try:
-            return step.run("hang", released.wait, 60)
-        except StepError as error:
-            return error.cause_type
-
-    def notice_the_release(request, send):
-        reply = send()
-        if ":new_woken_at" in request.params.get("ExpressionAttributeValues", ()):
-            released.set()
-        return reply
+        branches = [
+            lambda step: step.wait_for_event("w", "e", timeout="1m"),
+            lambda step: step.run("hang", ended.wait, 60),
+        ]
+        waited, error = step.all("all", branches, limit=1, return_exceptions=True)
+        return [waited, error.cause_type]
 
     run = body.trigger()
     relay(cloud)
-    with cloud.intercept(notice_the_release):
-        cloud.invoke("worker", {"Records": cloud.take_messages()}, Context(100))
+    cloud.invoke("worker", {"Records": cloud.take_messages()}, Context(100))
+    cloud.skip("1m")  # The wait has kept its deadline.
     cloud.drain()
-    assert (released.is_set(), app.runs.get(run.id).output) == (True, "TimeoutError")
+    assert (ended.is_set(), app.runs.get(run.id).output) == (True, [None, "TimeoutError"])
 
 
 def test_an_async_step_that_hangs_is_cancelled_in_time(app, cloud):

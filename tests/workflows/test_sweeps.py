@@ -19,11 +19,11 @@ def sweep(cloud, context=None):
     cloud.invoke("sweeper", {"Records": cloud.take_messages("sweeper")})
 
 
-def test_a_wait_is_checked_once_however_long_it_lasts(app, cloud):
+def test_a_wait_is_checked_once_and_then_left_for_a_month(app, cloud):
     app.workflow("w")(lambda step, _: step.wait_for_event("w", "e", match={"n": 1})).trigger()
     cloud.advance("15m")
     with cloud.record() as requests:
-        cloud.advance("400d")
+        cloud.advance("29d")
     assert requests == []
     assert app.emit("e", {"n": 1}).woken == 1
 
@@ -140,3 +140,20 @@ def test_a_cron_lock_that_cannot_be_read_stops_no_timer(app, cloud, sleeper):
         cloud.invoke("sweeper", {})
     work(cloud)
     assert app.runs.get(run.id).status == "completed"
+
+
+def test_a_fan_out_outlasts_a_day_of_refusals(app, cloud):
+    waiter = app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "e").payload)
+    runs = [waiter.trigger() for _ in range(40)]
+    cloud.advance("15m")
+    app.emit("e", 1)
+    relay(cloud)
+
+    def deny_channels(request, send):
+        is_a_page = request.function == "worker" and request.params.get("Limit") == 500
+        return request.fail("AccessDeniedException") if is_a_page else send()
+
+    with cloud.intercept(deny_channels):
+        cloud.advance("20h")
+    cloud.advance("2m")
+    assert [app.runs.get(run.id).output for run in runs] == [1] * 40

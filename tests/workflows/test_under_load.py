@@ -63,7 +63,7 @@ def test_steps_go_on_beside_a_predicate_on_a_busy_name(listener):
     stop = app.signal("e").when(lambda payload: payload == "stop")
 
     def steps(step):
-        for number in range(5):
+        for _ in range(5):
             step.run("s", lambda: cloud.sleep("300ms") or done.append(cloud.now))
         step.sleep("rest", "1d")
 

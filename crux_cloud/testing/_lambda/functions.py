@@ -1,5 +1,6 @@
 """The stack's functions: the real files in handlers/, called as Lambda calls them."""
 
+import gc
 import json
 import logging
 import uuid
@@ -9,6 +10,7 @@ from contextvars import Context
 from importlib.util import module_from_spec, spec_from_file_location
 from threading import RLock
 from typing import Any
+from unittest.mock import patch
 
 from crux_cloud._errors import ConfigError
 from crux_cloud.testing._account import Death, running
@@ -78,7 +80,8 @@ class Function:
         spec = spec_from_file_location(f"handlers.{self.name}", self._path)
         assert spec and spec.loader
         module = module_from_spec(spec)
-        with _logging_left_alone():
+        # A handler tunes the garbage collector, which here is the whole test's.
+        with _logging_left_alone(), patch.multiple(gc, disable=_nothing, enable=_nothing, freeze=_nothing):
             spec.loader.exec_module(module)
         return getattr(module, self._attribute)
 
@@ -111,6 +114,10 @@ def _logging_left_alone() -> Iterator[None]:
     finally:
         logger.handlers, logger.propagate = handlers, propagate
         logger.setLevel(level)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _through_json(value: Any) -> Any:
