@@ -19,6 +19,7 @@ local, (engine, boto3, requests) = speed.local_job_ms(), speed.engine_cpu_ms()
 (bare, _), (cold, memory) = speed.cold_starts()
 (few_requests, few), (many_requests, many) = speed.emit_with_others_waiting(100), speed.emit_with_others_waiting(10_000)
 sweeper, polls = price.idle_month()
+theirs = price.of_durable_functions(operations)
 costs = {
     "Reference": (price.of_job(), 0),
     "The wait lasts a day": (price.of_job_that_waits_a_day(), 0),
@@ -31,7 +32,7 @@ table(
         [
             "Price a million runs, with a month's sweeps",
             f"${(total := costs['Reference'][0].per_million_runs + sweeper):.2f}",
-            f"${(theirs := price.of_durable_functions(operations)):.0f}: durable functions' {operations:.0f} operations",
+            f"${theirs:.0f}: durable functions' {operations:.0f} operations",
             f"{total / theirs:.2f}",
         ],
         ["Round trips of an emit that wakes a waiter", str(few_requests), "", ""],

@@ -122,5 +122,6 @@ def _call_here(branch: Branch, call: Call) -> Returned | Raised | None:
     was_cancelled = isinstance(ending, Raised) and isinstance(ending.error, TimeoutError)
     if was_cancelled and time.monotonic() - began >= call.limit / 1000:
         return None
-    lambda_would_have_stopped_it = now_millis() > invocation_ends  # Only a local cloud lets it get so far.
+    # Only a local cloud lets it get so far. If the run has been taken over, the whole worker had stood still.
+    lambda_would_have_stopped_it = now_millis() > invocation_ends and lease.is_still_held()
     return None if lambda_would_have_stopped_it else ending

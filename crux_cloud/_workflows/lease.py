@@ -120,6 +120,10 @@ class Lease:
         """What is left, less the time to record that the attempt didn't finish."""
         return max(self.time_left() - min(_TIME_TO_RECORD, self._reserve // 5), 1)
 
+    def is_still_held(self) -> bool:
+        run = self.store.runs.get(self.run.id)
+        return run is not None and run.lease == self.run.lease
+
     def may_begin(self, *, has_effects: bool, may_take: int = 0) -> bool:
         """Whether more work may start. Before any effect outside the journal, the run is read again."""
         if may_take and self._has_worked and self.time_for_an_attempt() < may_take:

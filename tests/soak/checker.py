@@ -10,6 +10,7 @@ from tests.soak.world import TIMEOUT
 
 # Two hosts, each of which may stay two seconds off after correcting its clock.
 SKEW = timedelta(seconds=5)
+MAX_DEATHS = 3
 PROMPT = timedelta(minutes=5)
 
 
@@ -305,6 +306,13 @@ class Checker:
                 )
             if run.status == "failed" and run.error.code == "timed_out":
                 require(run.workflow == "timed" and run.finished_at >= began + TIMEOUT - SKEW, promise, run.id)
+            elif run.status == "failed" and run.error.code == "worker_died":
+                require(
+                    self.deaths_of(run) >= MAX_DEATHS,
+                    "no step fails because of the store",
+                    run.id,
+                    "is blamed too soon",
+                )
             elif run.status == "failed":
                 require(run.error.cause_message == "boom", "no step fails because of the store", run.id, run.error)
             elif run.status == "cancelled":
@@ -337,6 +345,20 @@ class Checker:
                 )
                 if run.workflow == "stoppable":
                     require(all(stop.emitted_at <= began for stop in stops), "no lost wake-up", run.id, "cancel_on")
+
+    def deaths_of(self, run):
+        """The most workers in a row that were lost on it while the step that it failed in finished no attempt."""
+        most = in_a_row = 0
+        for commit in self.notes.commits:
+            if commit.new.get("run") == run.id and commit.new.get("name") == run.error.step:
+                in_a_row *= commit.new.get("attempts") == commit.old.get("attempts")
+            elif commit.new.get("id") == run.id and int(commit.new.get("deaths", 0)) > int(commit.old.get("deaths", 0)):
+                in_a_row += 1
+            most = max(most, in_a_row)
+        killed = sum(
+            self.world.cloud.faults_injected[fault] for fault in ("crash_before", "crash_after", "freeze", "late_write")
+        )
+        return min(most, killed)
 
     def one_live_run_a_key(self):
         holders = defaultdict(set)

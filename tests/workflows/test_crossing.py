@@ -6,7 +6,7 @@ import pytest
 
 from crux_cloud import App
 from crux_cloud.testing import LocalCloud
-from tests.support import before_request, drain, relay, work
+from tests.support import before_request, drain, failing, relay, work
 
 SHAPES = ["new", "known", "sealed", "no match"]
 
@@ -63,3 +63,22 @@ def test_every_order_gives_one_wake_up(shape, interrupted):
 @pytest.mark.parametrize(("without", "interrupted"), [("waiter", "worker"), ("event", None)])
 def test_without_either_half_of_reconciling_some_order_loses_it(shape, without, interrupted):
     assert [] in list(outcomes(shape, interrupted, without))
+
+
+def test_an_event_that_a_wait_found_is_left_for_the_next_if_an_emit_ends_the_wait_first(app, cloud):
+    run = app.workflow("w")(lambda step, _: [step.wait_for_event("w", "e").payload for _ in range(3)]).trigger()
+    cloud.drain()
+
+    def let_another_producer_and_the_worker_in(_request, send):
+        with failing(cloud, "Query", lambda *_: {"Items": []}, times=2, function=None):  # They miss the waiter.
+            app.emit("e", "first")
+            app.emit("e", "second")
+        with failing(cloud, "TransactWriteItems", lambda _, save: replies.append(send()) or save(), function="worker"):
+            drain(cloud)
+        return replies[0]
+
+    replies = []
+    with failing(cloud, "TransactWriteItems", let_another_producer_and_the_worker_in, function=None):
+        app.emit("e", "delivered")
+    cloud.drain()
+    assert app.runs.get(run.id).output == ["delivered", "first", "second"]

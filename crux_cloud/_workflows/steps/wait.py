@@ -112,7 +112,8 @@ class EventWait:
         if isinstance(found, EventRecord):
             ended = yield from self._received(record.revised(sources=sources), found)
         elif is_past_deadline and found.is_complete:
-            ended = record.revised(sources=sources, status="completed")
+            finished_at = max(now_millis(), record.wake_at or 0)  # The clock may have been set back since.
+            ended = record.revised(sources=sources, status="completed", finished_at=finished_at)
         else:
             yield self._arm(record, record.revised(status="waiting", sources=sources, cursor=found.cursor), found)
             yield Pause(record, until_woken=True)
@@ -148,6 +149,9 @@ class EventWait:
                     continue
                 event = events.find(event_id, (backlog[at] for at in range(min(len(backlog), _READ_AHEAD))))
                 if event and self._takes(event):
+                    backlog.appendleft(
+                        event_id
+                    )  # An emit may yet end this wait with another, and leave it for the next.
                     return event
                 rejected.add(event_id)
                 cursor = max(cursor, id_bound(time_of(event_id) - COMMIT_WINDOW))
