@@ -312,6 +312,8 @@ class Branch:
         """Go on with the record that is stored in this one's place, whoever wrote it."""
         if stored is None or (stored.name, stored.method) != (mine.name, mine.method):
             raise LeaseLost  # A worker with other code has taken over.
+        if stored.order and stored != mine and not self.lease.is_still_held():
+            raise LeaseLost  # That worker may have ended other tasks' steps first, which this one doesn't know.
         if stored.status == "cancelled" and mine.status != "cancelled":  # Another worker has got further.
             self.lease.journal.add(stored)
             self.replay.has_work_left = True

@@ -116,6 +116,7 @@ def _call_on_a_thread(branch: Branch, call: Call) -> Returned | Raised | None:
 
 def _call_here(branch: Branch, call: Call) -> Returned | Raised | None:
     lease, began = branch.lease, time.monotonic()
+    had_time_left = lease.time_left() > 0
     invocation_ends = now_millis() + lease.time_left()
     with lease.overrun.watching(call.limit, lambda: branch.in_order(call.timed_out())):
         ending = _call(branch, call)
@@ -123,5 +124,5 @@ def _call_here(branch: Branch, call: Call) -> Returned | Raised | None:
     if was_cancelled and time.monotonic() - began >= call.limit / 1000:
         return None
     # Only a local cloud lets it get so far. If the run has been taken over, the whole worker had stood still.
-    lambda_would_have_stopped_it = now_millis() > invocation_ends and lease.is_still_held()
+    lambda_would_have_stopped_it = had_time_left and now_millis() > invocation_ends and lease.is_still_held()
     return None if lambda_would_have_stopped_it else ending
