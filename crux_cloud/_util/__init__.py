@@ -27,7 +27,15 @@ from .clock import (
 from .event_loop import await_on_event_loop
 from .names import MAX_KEY, MAX_NAME, RESERVED, Pattern, as_segments, check_label, check_name
 from .safeguards import SWITCHED_OFF, Safeguard
-from .threads import call_later, call_within, has_left_threads_behind, in_parallel, use_runner
+from .threads import (
+    call_later,
+    call_within,
+    has_left_threads_behind,
+    in_parallel,
+    keep_requests_in_order,
+    side_by_side,
+    use_runner,
+)
 
 __all__ = [
     "DAY",
@@ -57,11 +65,13 @@ __all__ = [
     "id_bound",
     "in_parallel",
     "is_id",
+    "keep_requests_in_order",
     "latest_stamp",
     "new_id",
     "new_token",
     "now_millis",
     "observe_id",
+    "side_by_side",
     "time_of",
     "to_datetime",
     "to_millis",

@@ -54,6 +54,7 @@ def _on_threads(tasks: Sequence[Callable[[], Any]], limit: int) -> list[Any]:
 
 
 _runner: Runner = _on_threads
+_requests_go_in_order = False
 
 
 def use_runner(runner: Runner = _on_threads) -> None:
@@ -61,7 +62,18 @@ def use_runner(runner: Runner = _on_threads) -> None:
     _runner = runner
 
 
+def keep_requests_in_order(*, in_order: bool) -> None:
+    """For a local cloud, where threads would gain nothing and make each test's order a matter of chance."""
+    global _requests_go_in_order
+    _requests_go_in_order = in_order
+
+
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int = 16) -> list[Result]:
+    """`side_by_side`, for the engine's own requests. None may depend on another being under way."""
+    return side_by_side(fn, items, 1 if _requests_go_in_order and _runner is _on_threads else limit)
+
+
+def side_by_side(fn: Callable[[Item], Result], items: Sequence[Item], limit: int) -> list[Result]:
     """`fn` of each item, at most `limit` at once. If any raises, the first in order is raised."""
     # A thread that called an async callback would wait for the event loop, while that waited for the thread.
     if limit == 1 or len(items) <= 1 or is_on_event_loop():

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from crux_cloud._events import Bus
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import Interruption
-from crux_cloud._util import in_parallel
+from crux_cloud._util import side_by_side
 
 from .body_loop import BodyLoop, BodyTask
 from .branch import Branch, Raised, Returned
@@ -238,7 +238,7 @@ class AsyncDriver:
             self._has_worked = True
         self._record_cancellations()
         at_once = 1 if self._root.lease.goes_alone else _AT_ONCE
-        for taking, ending in zip(batch, in_parallel(self._advance, batch, at_once), strict=True):
+        for taking, ending in zip(batch, side_by_side(self._advance, batch, at_once), strict=True):
             self._keep_in_order(taking)
             self._note(taking, ending)
         return True

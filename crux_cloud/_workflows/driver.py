@@ -11,7 +11,7 @@ from crux_cloud._errors import CruxError
 from crux_cloud._events import acting_as
 from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
 from crux_cloud._user_code import attempting, call_step, decisive
-from crux_cloud._util import call_within, in_parallel, now_millis
+from crux_cloud._util import call_within, now_millis, side_by_side
 
 from .branch import Branch, Raised, Returned
 from .journal import save_step
@@ -78,7 +78,7 @@ def _meet(branch: Branch, need: Need) -> Any:
         case Call():
             return _call_here(branch, need)
         case Follow(branches, limit):
-            return in_parallel(lambda follow: follow(), branches, 1 if branch.lease.goes_alone else limit)
+            return side_by_side(lambda follow: follow(), branches, 1 if branch.lease.goes_alone else limit)
         case Pause(record, until_woken):
             branch.suspend(record, until_woken=until_woken)
 

@@ -23,7 +23,7 @@ from crux_cloud._errors import ConfigError, CruxError
 from crux_cloud._release import stack_root
 from crux_cloud._store import Location, disconnect
 from crux_cloud._user_code import check_function
-from crux_cloud._util import Duration, ProcessClock, from_datetime, to_millis, use_clock
+from crux_cloud._util import Duration, ProcessClock, from_datetime, keep_requests_in_order, to_millis, use_clock
 from crux_cloud._workflows import Schedule
 
 from ._account import Interceptor, Request, place_at
@@ -329,9 +329,11 @@ def _engine_reset(clock: ProcessClock) -> Iterator[None]:
     sys.modules[_APP_MODULE] = ModuleType(_APP_MODULE)
     disconnect()
     use_clock(clock)
+    keep_requests_in_order(in_order=True)
     try:
         yield
     finally:
         disconnect()
         use_clock()
+        keep_requests_in_order(in_order=False)
         del sys.modules[_APP_MODULE]

@@ -69,7 +69,7 @@ def test_runs_and_keys_survive_an_upgrade(tmp_path, ministack, project):
     refused = old.attempt(SAM, "build")  # With the release's own build script.
     assert (refused.returncode, "Run `crux upgrade`" in refused.stdout + refused.stderr) == (1, True)
 
-    old.run("make", "test")
+    assert "run `crux upgrade`" in old.attempt("make", "test").stdout  # It installs the new version.
     assert old.attempt(".venv/bin/crux", "upgrade", "--check").returncode == 5
     old.run(".venv/bin/crux", "upgrade")
     old.run(".venv/bin/crux", "upgrade", "--check")
