@@ -565,7 +565,7 @@ Resources:
                 Destination: !GetAtt FailureBucket.Arn
             FilterCriteria:
               Filters:
-                - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["event", "waiter"]}}}}'
+                - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["entry", "event", "waiter"]}}}}'
                 - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["run"]}, "status": {"S": ["queued", "waiting"]}}}}'
                 - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["run"]}, "closing": {"S": ["yes"]}}}}'
 
@@ -836,11 +836,14 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt SweeperLogs.Arn
+              - Effect: Allow
+                Action: dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
               - !If
                 - HasRetention
                 - Effect: Allow
-                  Action: ["dynamodb:DeleteItem", "s3:DeleteObject"]
-                  Resource: [!GetAtt Table.Arn, !Sub "${Bucket.Arn}/values/*"]
+                  Action: s3:DeleteObject
+                  Resource: !Sub ${Bucket.Arn}/values/*
                 - !Ref AWS::NoValue
               - Effect: Allow
                 Action: dynamodb:Query

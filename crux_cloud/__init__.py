@@ -16,6 +16,7 @@ from ._errors import (
     WriteError,
 )
 from ._events import Signal, View, to_eventbridge
+from ._flow import Limit
 from ._machines import Machine
 from ._types import (
     Answer,
@@ -31,7 +32,7 @@ from ._types import (
     Wait,
 )
 from ._user_code import NonRetryableError, RetryAfterError, current_attempt
-from ._workflows import Question, Retry, Step, Workflow
+from ._workflows import Batch, Debounce, Question, Retry, Step, Workflow
 
 if TYPE_CHECKING:
     from ._workflows import TypedAsyncStep as AsyncStep
@@ -45,13 +46,16 @@ __all__ = [
     "AsyncClient",
     "AsyncStep",
     "Attempt",
+    "Batch",
     "Client",
     "ConfigError",
     "CruxError",
+    "Debounce",
     "Event",
     "Failure",
     "InboundEvent",
     "Issue",
+    "Limit",
     "Machine",
     "NonRetryableError",
     "Question",

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Callback, EventLog, Listener, On, Rewrite, Signal, View, Writes, selector_for
+from crux_cloud._flow import Limit, check_limits
 from crux_cloud._http import Webhook
 from crux_cloud._machines import Machine, States
 from crux_cloud._runtime import Runtime
@@ -16,6 +17,9 @@ from crux_cloud._store import Location
 from crux_cloud._types import AnswerReceipt, Event, Receipt
 from crux_cloud._util import Duration, check_label, check_name, to_millis
 from crux_cloud._workflows import (
+    Batch,
+    Debounce,
+    DeclaresBatchedWorkflow,
     DeclaresTriggeredWorkflow,
     DeclaresWorkflow,
     Definition,
@@ -139,6 +143,20 @@ class App:
 
         return register
 
+    def limit(self, name: str, concurrency: int | None = None, rate: str | None = None, burst: int = 1) -> Limit:
+        """Declare how many may be under way at once, or start in a span, such as "10/s". Give it to `limit=`."""
+        limit = Limit(name, concurrency, rate, burst)
+        self._runtime.workflows.limits.add(limit)
+        return limit
+
+    @overload
+    def workflow(
+        self, name: str, *, on: Signal[Payload] | View[Payload], batch: Batch, **options: Unpack[WorkflowOptions]
+    ) -> DeclaresBatchedWorkflow[Payload]: ...
+    @overload
+    def workflow(
+        self, name: str, *, on: str | Sequence[On], batch: Batch, **options: Unpack[WorkflowOptions]
+    ) -> DeclaresBatchedWorkflow[Any]: ...
     @overload
     def workflow(
         self, name: str, *, on: Signal[Payload] | View[Payload], **options: Unpack[WorkflowOptions]
@@ -160,16 +178,36 @@ class App:
         on_conflict: str = "skip",
         version: int = 1,
         timeout: Duration | None = None,
+        limit: Limit | Sequence[Limit] | None = None,
+        debounce: Debounce | None = None,
+        batch: Batch | None = None,
     ) -> Any:
         """Declare `fn(step, input)`, plain or async, as a durable workflow."""
         check_name(name, "Workflow name")
         selectors = () if on is None else self._bus.consumers.selectors(on)
         schedule = None if cron is None else Schedule(cron, timezone)
         millis = None if timeout is None else to_millis(timeout)
+        limits = () if limit is None else check_limits(limit, f"workflow {name!r}")
+        if debounce is not None and batch is not None:
+            raise ConfigError(f"Workflow {name!r} takes either debounce= or batch=, but not both.")
+        if not (isinstance(debounce, Debounce | None) and isinstance(batch, Batch | None)):
+            raise ConfigError("Give debounce=Debounce(quiet), or batch=Batch(size, within).")
 
         def register(fn: Callable[[Any, Any], Any]) -> Workflow[Any]:
             definition = Definition(
-                name, fn, selectors, retries, version, schedule, cancel_on, key, on_conflict, _callers_names(), millis
+                name,
+                fn,
+                selectors,
+                retries,
+                version,
+                schedule,
+                cancel_on,
+                key,
+                on_conflict,
+                _callers_names(),
+                millis,
+                limits,
+                debounce or batch,
             )
             self._runtime.workflows.add(definition)
             return Workflow(self._bus, definition)
@@ -192,7 +230,8 @@ class App:
         """Declare a function whose every call in a workflow's body is a step. It takes the options of `step.run`."""
         if isinstance(fn, str):
             raise ConfigError(f"Give a step's name as @app.step(name={fn!r}), or leave it to the function's own.")
-        return partial(declare_step, name=name, given=options) if fn is None else declare_step(fn, name, options)
+        declare = partial(declare_step, name=name, given=options, limits=self._runtime.workflows.limits)
+        return declare if fn is None else declare(fn)
 
     def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
         """Answer a question. The first answer counts. With `error`, its wait raises `StepError`."""

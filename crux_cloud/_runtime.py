@@ -38,8 +38,15 @@ class Runtime:
             "app": self.name,
             "library": library_version(),
             "workflows": list(self.workflows.definitions),
+            "limits": self.workflows.limits.manifest(),
             "signals": {name: schema.json_schema() if schema else {} for name, schema in schemas.items()},
             "machines": {
                 name: {"initial": each.initial, "transitions": each.transitions} for name, each in self.machines.items()
             },
         }
+
+    def publish(self) -> None:
+        """Store the manifest, and act on what has changed since the last."""
+        published = self.store.catalog.manifest()
+        self.workflows.apply_changed_limits((published or {}).get("limits", {}))
+        self.store.catalog.publish(self.manifest(), published)

@@ -116,11 +116,16 @@ class Wait:
     """One thing that a run waits for."""
 
     step: str
+    """It is empty if the whole run is held back."""
     kind: str
-    """`event`, `timer`, `retry`, `child` or `answer`."""
+    """`event`, `timer`, `retry`, `child` or `answer`.
+
+    For what is held back: `limit`, `key`, `pause`, `batch` or `debounce`.
+    """
     source: str | None
-    """The event's name, the child's id, or the question's name."""
+    """The child's id, or the name of the event, the question, the limit or the workflow."""
     match: dict[str, Any] | None
+    """For what is held back by key, `{"key": ...}`."""
     since: datetime
     deadline: datetime | None
     branch: str = ""

@@ -122,6 +122,15 @@ def kill_worker():
     raise Death(Crash())
 
 
+def through_deaths(cloud, duration):
+    end = cloud.now + duration
+    while cloud.now < end:
+        try:
+            cloud.advance(end - cloud.now)
+        except Crash:
+            continue
+
+
 class Context:
     """A Lambda context with a set amount of time left."""
 

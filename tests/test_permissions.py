@@ -17,6 +17,7 @@ def test_every_granted_action_is_used(app, cloud):
     app.webhook("hook", scheme="github", secret_parameter="/webhooks/hook")
     app.workflow("nightly", cron="0 0 * * *")(lambda step, _: None)
     app.workflow("picky", on=app.signal("big").when(n=0))(lambda step, event: None)
+    limited = app.workflow("limited", limit=app.limit("l", concurrency=1))(lambda step, _: None)
     waiter = app.workflow("waiter")(lambda step, name: step.wait_for_event("w", name, match={"n": 1}))
 
     @app.workflow("crowded")
@@ -92,6 +93,7 @@ def test_every_granted_action_is_used(app, cloud):
             cloud.advance("1m")
         for _ in range(100):
             waiter.trigger("batch")
+        limited.trigger()
         cloud.advance("15m")
 
     used = needs_by_function(requests)

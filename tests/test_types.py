@@ -21,7 +21,7 @@ PLANTED = "# wrong"
 PROGRAM = """
 from typing import Any, assert_type
 from pydantic import BaseModel
-from crux_cloud import Answer, App, AsyncStep, Event, Question, Receipt, Run, Workflow
+from crux_cloud import Answer, App, AsyncStep, Batch, Debounce, Event, Question, Receipt, Run, Workflow
 
 class Order(BaseModel):
     total: int
@@ -118,6 +118,22 @@ async def body(step: AsyncStep, event: Event[Order]) -> None:
     assert_type(question, Question[Refund])
     assert_type(await step.wait_for_answer("f", question), Answer[Refund])
     assert_type(await step.wait_for_answer("f", question, timeout="1d"), Answer[Refund] | None)
+
+limit = app.limit("l", concurrency=1)
+
+@app.step(limit=[limit, limit.per("key")])
+async def limited() -> int: return 0
+
+@app.workflow("batch", on=orders, batch=Batch(5, "1h", key=lambda event: "key"), limit=limit.per(str))
+async def batch(step: AsyncStep, events: list[Event[Order]]) -> None:
+    assert_type(await step.run("a", count, "text", limit=limit), int)
+    await step.run("a", count, "text", limit="l")  # wrong
+
+@app.workflow("unfit-batch", on=orders, batch=Batch(5, "1h"))  # wrong
+async def unfit_batch(step: AsyncStep, event: Event[Order]) -> None: ...
+
+@app.workflow("debounced", on=orders, debounce=Debounce("1m"), key=lambda event: "key", on_conflict="queue")
+async def debounced(step: AsyncStep, event: Event[Order]) -> None: ...
 
 @app.workflow("loose", on=orders)
 async def loose(step: AsyncStep, event: Event) -> None: ...

@@ -1,9 +1,9 @@
-"""The load table of docs/performance.md."""
+"""The load tables of docs/performance.md."""
 
 import logging
 
 from benchmarks import speed
-from benchmarks.load import scenarios
+from benchmarks.load import flow, scenarios
 from benchmarks.load.network import Boto3Cost
 from benchmarks.report import table
 
@@ -45,7 +45,32 @@ def rows(model):
     yield "A run goes on after its worker was killed", f"within {scenarios.after_a_kill(**model):.0f} s", ""
 
 
+def flow_rows(model):
+    for what, settings, size in (
+        ("a concurrency, for an hour", {"concurrency": 1}, {}),
+        ("a rate of 2 a second", {"rate": "2/s"}, {}),
+        ("a rate of 1 a minute for each of 10 keys", {"rate": "1/m"}, {"tenants": 10, "each": 30}),
+    ):
+        prices = (f"${flow.added_price(level, settings, **size):.2f} on the {level}" for level in ("run", "step"))
+        yield f"Added price of a million runs held back by {what}", ", or ".join(prices), ""
+    yield "A million events into batches of 100, all in", f"${flow.price_of_batches():.2f}", ""
+    for level in ("run", "step"):
+        rate, usage = flow.starts_a_second(level, {"concurrency": 100}, 1500, **model)
+        yield f"Starts a second under one key, with 100 slots for {level}s", f"{rate:.0f}", fullest(usage)
+    for wanted in (10, 100):
+        rates = (
+            flow.starts_a_second(level, {"rate": f"{wanted}/s"}, 15 * wanted, **model) for level in ("run", "step")
+        )
+        rate, usage = min(rates)
+        yield f"Share of a rate of {wanted} a second that a backlog uses", f"{rate / wanted:.1%}", fullest(usage)
+    (_, few), (delay, many) = (flow.beside_a_backlog(backlog, **model) for backlog in (1000, 100_000))
+    yield "Delay to a tenant when another has 100,000 runs held back", f"{max(delay, 0):.2f} s", ""
+    yield "Worker's requests for a run, with 1,000 and 100,000 held back", f"{few:.1f} and {many:.1f}", ""
+
+
 logging.disable(logging.WARNING)
 cost = Boto3Cost(*speed.boto3_cost())
 print(f"boto3 takes {cost.request:.2f} ms a request, and {cost.object * 1000:.1f} µs an object.\n")
 table(["Load", "Measured", "The fullest part"], rows({"boto3_cost": cost}))
+print()
+table(["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost}))

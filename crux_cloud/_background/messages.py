@@ -20,7 +20,9 @@ def message_after(old: RunRecord | None, new: RunRecord) -> dict[str, Any] | Non
         return message_for(new) if has_just_ended else None
     if new.lease:  # Its worker will notice.
         return None
-    was_sent_for_this_status = old is not None and old.status == new.status and not old.lease
+    was_sent_for_this_status = (
+        old is not None and (old.status, old.wake_at) == (new.status, new.wake_at) and not old.lease
+    )
     if was_sent_for_this_status:
         return None
     if new.status == "queued":

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from crux_cloud._events import Bus, Reconciler, subscriber_messages
+from crux_cloud._events import Reconciler, subscriber_messages
 from crux_cloud._observer import ChangeRelayed, tell
 from crux_cloud._services import Queue
-from crux_cloud._store import EventRecord, RunRecord, Waiter
+from crux_cloud._store import BundleEntry, EventRecord, Line, RunRecord, Waiter
 from crux_cloud._util import SWITCHED_OFF, Safeguard, in_parallel
+from crux_cloud._workflows import Workflows, tend
 
 from .messages import message_after
 
@@ -19,8 +20,11 @@ _AT_ONCE, _LARGE_AT_ONCE = 32, 2
 class Relay:
     """For one batch of changes, which may come in any order and more than once."""
 
-    def __init__(self, bus: Bus, run_queue: Queue, subscriber_queue: Queue) -> None:
+    def __init__(self, workflows: Workflows, run_queue: Queue, subscriber_queue: Queue) -> None:
+        bus = workflows.bus
         self._store = bus.store
+        self._definitions = workflows.definitions
+        self._bundles: dict[Line, None] = {}
         self._store.table.calibrate()
         self._run_queue = run_queue
         self._subscriber_queue = subscriber_queue
@@ -35,6 +39,8 @@ class Relay:
         tell(ChangeRelayed(old, new))
         if isinstance(new, EventRecord) and old is None:
             self._events.append(new)
+        elif isinstance(new, BundleEntry) and old is None and new.name in self._definitions:
+            self._bundles[new.line] = None
         elif isinstance(new, Waiter):
             self._waiters.append(new)
         elif isinstance(new, RunRecord):
@@ -54,6 +60,7 @@ class Relay:
             if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
                 self._reconciler.waiters(self._waiters)
             self._store.catalog.note("events", names)
+            in_parallel(lambda line: tend(self._store, self._definitions[line.name], line), list(self._bundles))
 
     def _follow_up(self, event: EventRecord) -> None:
         payload = functools.cache(lambda: self._store.events.payload(event))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from crux_cloud._codec import log_channel
 from crux_cloud._errors import StoreError
+from crux_cloud._events import COMMIT_WINDOW
 from crux_cloud._services import batches
 from crux_cloud._store import RunRecord, Store, from_stored, remove_events, remove_run, stored_as, to_stored
 from crux_cloud._util import HOUR, id_bound, in_parallel, now_millis, time_of
@@ -75,7 +76,8 @@ def _runs(store: Store, state: RetentionRound) -> Iterator[Removal]:
         state.after_run = ids[-1]
         yield Removal(ids, state.cutoff)
     if oldest_kept := next(old_runs(page=1), None):
-        state.horizon = min(state.horizon, time_of(oldest_kept))
+        # A batch's run has the time of its first event, and an older one may commit after that.
+        state.horizon = min(state.horizon, time_of(oldest_kept) - COMMIT_WINDOW)
     state.after_run = None
 
 

@@ -66,7 +66,7 @@ class Sweeper:
                 partial(start_due_tick, store, workflows.definitions[name], each)
                 for name, each in workflows.schedules.items()
             ),
-            lambda: _Walks(store, self._runs, self._visits, has_time).go_on(),
+            lambda: _Walks(workflows, self._runs, self._visits, has_time).go_on(),
         ]
         if self._retention:
             duties.append(partial(self._apply_retention, store, has_time))
@@ -84,7 +84,7 @@ class Sweeper:
         store = self._workflows.bus.store
         store.table.calibrate()
         if "visit" in message:
-            visit(store, self._runs, message["visit"])
+            visit(self._workflows, self._runs, message["visit"])
         elif self._retention:
             remove(store, Removal(*message["remove"]))
 
@@ -103,8 +103,9 @@ class Sweeper:
 class _Walks:
     """One sweep's stretch of the two walks."""
 
-    def __init__(self, store: Store, runs: Queue, visits: Queue, has_time: Callable[[], bool]) -> None:
-        self._store = store
+    def __init__(self, workflows: Workflows, runs: Queue, visits: Queue, has_time: Callable[[], bool]) -> None:
+        self._workflows = workflows
+        self._store = store = workflows.bus.store
         self._runs = runs
         self._visits = visits
         self._has_time = has_time
@@ -138,14 +139,14 @@ class _Walks:
     def _hand_out(self, entries: list[Due]) -> None:
         # A minute's batches are spread over the minute, or their writes would fill the index's partitions.
         self._visits.send(
-            {"visit": [entry.run for entry in batch], "at": batch[0].at - LOOK_AHEAD + MINUTE}
+            {"visit": [entry.id for entry in batch], "at": batch[0].at - LOOK_AHEAD + MINUTE}
             for batch in batches(entries, BATCH)
         )
 
     def _visit_here(self, batch: list[Due]) -> None:
         self._save()  # What has been handed out isn't repeated, even if this visit takes too long.
         try:
-            visit(self._store, self._runs, [entry.run for entry in batch])
+            visit(self._workflows, self._runs, [entry.id for entry in batch])
         except StoreError:  # The queue tries it again, and the walk can go on.
             self._hand_out(batch)
 
@@ -156,4 +157,4 @@ class _Walks:
 
 
 def _places_after(entries: list[Due]) -> dict[str, Any]:
-    return {entry.shard: [entry.at, entry.run] for entry in entries}
+    return {entry.shard: [entry.at, entry.id] for entry in entries}

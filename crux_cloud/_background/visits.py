@@ -1,16 +1,19 @@
-"""A visit to runs that are due: it sends their timers, and makes up for any record or message that was lost."""
+"""A visit to runs and lines that are due: it sends timers, and makes up for any record or message that was lost."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
 from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW, Reconciler
+from crux_cloud._flow import audit
 from crux_cloud._observer import RunsVisited, RunUnreadable, VisitFailed, tell
 from crux_cloud._services import MAX_DELAY, Queue
-from crux_cloud._store import WATCHDOG, RunRecord, Store, Write
+from crux_cloud._store import WATCHDOG, BundleEntry, Line, LineKind, RunRecord, Store, Write, due_key, is_run
 from crux_cloud._util import DAY, END_OF_TIME, HOUR, MINUTE, SWITCHED_OFF, Backoff, Safeguard, in_parallel, now_millis
+from crux_cloud._workflows import Workflows, visit_bundle
 
 from .messages import message_for
 
@@ -22,8 +25,32 @@ _BETWEEN_RESENDS = Backoff(first=2 * HOUR, longest=6 * HOUR)
 _LAST_RESORT = 30 * DAY  # For what no protocol covers, such as a fan-out that an operator has cancelled.
 
 
-def visit(store: Store, queue: Queue, run_ids: Sequence[str]) -> None:
+def visit(workflows: Workflows, queue: Queue, due_ids: Sequence[str]) -> None:
     """It is safe to repeat. A run that meets a fault holds up no other, and the fault is raised at the end."""
+    try:
+        _visit_runs(workflows.bus.store, queue, list(filter(is_run, due_ids)))
+    finally:
+        _visit_lines(workflows, [due_key(each) for each in due_ids if not is_run(each)])
+
+
+def _visit_lines(workflows: Workflows, keys: list[tuple[str, str]]) -> None:
+    store, bundles, limited = workflows.bus.store, defaultdict[Line, list[BundleEntry]](list), []
+    headers, entries = store.lines.get_due(keys)
+    for header in headers:
+        if header.line_kind in (LineKind.BATCH, LineKind.DEBOUNCE):
+            bundles[header.line] += []
+        else:
+            limited.append(header)
+    for entry in entries:
+        bundles[entry.line].append(entry)
+    visits = [partial(audit, store, workflows.limits, header) for header in limited]
+    visits += [
+        partial(visit_bundle, store, workflows.definitions.get(line.name), line, due) for line, due in bundles.items()
+    ]
+    in_parallel(lambda visit_one: visit_one(), visits)
+
+
+def _visit_runs(store: Store, queue: Queue, run_ids: Sequence[str]) -> None:
     now = now_millis()
     found, unreadable = store.runs.get_readable(run_ids)
     for run_id in unreadable:

@@ -2,7 +2,18 @@
 
 from .bus import Bus, Writes
 from .causes import Origin, acting_as, chain_of_causes, check_depth, current_origin, refuse_in_body
-from .consumers import Callback, Consumers, Listener, NewRun, Selector, Trigger, as_seen_by, selector_for, wanted
+from .consumers import (
+    Bundled,
+    Callback,
+    Consumers,
+    Listener,
+    NewRun,
+    Selector,
+    Trigger,
+    as_seen_by,
+    selector_for,
+    wanted,
+)
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
 from .forwarding import to_eventbridge
 from .inbound import Delivery, Inbound, Provenance, Rewrite
@@ -16,6 +27,7 @@ from .subscribers import deliver_to_subscriber, redelivery_delay, subscriber_mes
 __all__ = [
     "COMMIT_WINDOW",
     "MAX_SHAPES",
+    "Bundled",
     "Bus",
     "Callback",
     "Consumers",

@@ -13,7 +13,7 @@ from crux_cloud._observer import CallbackFailed, tell
 from crux_cloud._store import EventRecord, RunRecord, Store, Write
 from crux_cloud._types import Event
 from crux_cloud._user_code import as_raised, call_user, check_function, decisive
-from crux_cloud._util import Pattern, check_name
+from crux_cloud._util import SWITCHED_OFF, Pattern, Safeguard, check_name
 
 from .payload_types import PayloadType
 
@@ -125,10 +125,24 @@ class NewRun(NamedTuple):
     writes: list[Write]
 
 
+class Bundled(NamedTuple):
+    """An event's place in a workflow's batch or debounce. It has no writes if a predicate has refused the event."""
+
+    workflow: str
+    writes: list[Write]
+
+    def commit_after(self, store: Store, event_id: str) -> None:
+        """For an event that is stored already. However often this is called, it is bundled once."""
+        mark = [] if Safeguard.BUNDLE_ONCE in SWITCHED_OFF else [store.events.note_bundled(event_id, self.workflow)]
+        if self.writes:
+            store.table.commit_if(*self.writes, *mark)
+
+
 class Trigger(NamedTuple):
+    workflow: str
     selectors: Sequence[Selector]
-    new_run: Callable[[Store, EventRecord, bool], NewRun]
-    """The last argument says whether a predicate has yet to accept the event."""
+    respond: Callable[[Store, EventRecord, Callable[[], Any], bool], NewRun | Bundled]
+    """It is given the payload, and whether a predicate has yet to accept the event."""
 
 
 class Consumers:
@@ -202,14 +216,20 @@ class Consumers:
         fields = self.signals.get(selector.pattern.text, selector).stored_form(match, deep=False)
         return replace(selector, match=selector.match & Match.shallow(fields))
 
-    def triggered_runs(self, store: Store, event: EventRecord, payload: Callable[[], Any]) -> list[NewRun]:
-        """One run a workflow, however many of its selectors match."""
-        runs = []
+    def responses(
+        self, store: Store, event: EventRecord, payload: Callable[[], Any], *, was_stored: bool = False
+    ) -> list[NewRun | Bundled]:
+        """One a workflow, however many of its selectors match. If the event `was_stored`, those that it lacks."""
+        responses = []
+        started = store.events.read_receipt(event.receipt).run_ids if was_stored else ()
         for trigger in () if event.inert else self.triggers:
-            if selecting := [selector for selector in trigger.selectors if selector.selects(event.name, payload)]:
+            if trigger.workflow in event.bundled:
+                continue
+            selecting = [selector for selector in trigger.selectors if selector.selects(event.name, payload)]
+            if selecting and not (started and RunRecord.derive_id(event.id, trigger.workflow) in started):
                 needs_predicate = all(selector.predicate for selector in selecting)
-                runs.append(trigger.new_run(store, event, needs_predicate))
-        return runs
+                responses.append(trigger.respond(store, event, payload, needs_predicate))
+        return responses
 
     def call_back(self, name: str, copy_of_event: Callable[[], Event[Any]]) -> None:
         """Each callback gets its own copy, so that none can change what the next one sees."""

@@ -31,7 +31,7 @@ from crux_cloud._types import Receipt
 from crux_cloud._util import MAX_KEY, SWITCHED_OFF, Safeguard, new_id, now_millis, time_of, to_datetime
 
 from .causes import Origin
-from .consumers import Consumers
+from .consumers import Bundled, Consumers, NewRun
 from .index import MAX_COUNTED, ChannelWaiters, in_window, read_channels, up_to_date
 
 # After losing this many races over waiters and their runs, an emit leaves them all to a fan-out.
@@ -173,11 +173,13 @@ class Emission:
             shapes=known,
             inert=draft.inert,
         )
-        runs = self.consumers.triggered_runs(store, event, lambda: draft.payload)
+        responses = self.consumers.responses(store, event, lambda: draft.payload)
+        runs = [each for each in responses if isinstance(each, NewRun)]
+        event = replace(event, bundled=frozenset(each.workflow for each in responses if isinstance(each, Bundled)))
         fixed = [
             store.channels.point(log_channel(draft.name), shapes.log_shards, event.id, known),
             *(store.channels.point(each.id, each.shape.shards, event.id) for each in channels if each.shape.paths),
-            *(write for run in runs for write in run.writes),
+            *(write for each in responses for write in each.writes),
             *draft.writes,
         ]
         run_ids = tuple(run.record.id for run in runs)
@@ -189,7 +191,7 @@ class Emission:
         if len(wakeups.writes) > room:
             raise SignalError(
                 f"Event {draft.name!r} doesn't fit in one transaction of {MAX_WRITES} items: it triggers "
-                f"{len(runs)} workflows and has {len(draft.writes)} writes. Use fewer of them.",
+                f"{len(responses)} workflows and has {len(draft.writes)} writes. Use fewer of them.",
                 code="too_many_writes",
             )
         receipt = replace(receipt, woken=wakeups.woken, deferred=wakeups.woken - wakeups.delivered)

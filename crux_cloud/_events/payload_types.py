@@ -8,7 +8,7 @@ import functools
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from crux_cloud._codec import annotation_of, needs_schema, schema_for, written_annotation
@@ -37,7 +37,7 @@ class PayloadType:
             annotation = self._resolve()
         options = list(_options(annotation))
         models = [each for each in options if hasattr(each, "__pydantic_fields__") or dataclasses.is_dataclass(each)]
-        if models and not any((typing.get_origin(each) or each) in _EVENTS for each in options):
+        if models and not any(map(_is_event, options)):
             raise ConfigError(
                 f"The function of {self._owner} is given an Event, but its annotation is {models[0].__name__}. "
                 f"Write Event[{models[0].__name__}], and use the event's payload.",
@@ -74,8 +74,14 @@ def _options(annotation: Any) -> Iterator[Any]:
     elif origin in (typing.Union, types.UnionType):
         for argument in arguments:
             yield from _options(argument)
+    elif origin in (list, Sequence) and arguments and _is_event(arguments[0]):  # That of a batch.
+        yield arguments[0]
     else:
         yield annotation
+
+
+def _is_event(annotation: Any) -> bool:
+    return (typing.get_origin(annotation) or annotation) in _EVENTS
 
 
 def _needs_building(annotation: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from crux_cloud._store import EventRecord, Shape, Store, Waiter
 from crux_cloud._util import in_parallel
 
-from .consumers import Consumers
+from .consumers import Bundled, Consumers
 from .index import behind, catch_up, index_events, read_channels
 
 # More waiters than this go to a fan-out run, so that the relay never holds up its shard.
@@ -31,10 +31,11 @@ class Reconciler:
 
     def event(self, event: EventRecord, payload: Callable[[], Any], consumers: Consumers) -> None:
         store = self._store
-        started = store.events.read_receipt(event.receipt).run_ids
-        for run in consumers.triggered_runs(store, event, payload):
-            if run.record.id not in started:  # The emitter's code is older than this.
-                store.table.commit_if(*run.writes)
+        for response in consumers.responses(store, event, payload, was_stored=True):  # The emitter's code is older.
+            if isinstance(response, Bundled):
+                response.commit_after(store, event.id)
+            else:
+                store.table.commit_if(*response.writes)
         shapes = self._shapes(event.name)
         for shape in shapes.all:
             if shape.paths and shape.id not in event.shapes:

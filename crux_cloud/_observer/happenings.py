@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
-from crux_cloud._store import EventRecord, RunRecord, StepRecord
+from crux_cloud._store import EventRecord, Line, RunRecord, StepRecord
 from crux_cloud._types import Event, Failure
 
 
@@ -24,6 +24,11 @@ class RunRetried(NamedTuple):
 class RunEnded(NamedTuple):
     run: RunRecord
     reason: Failure | None
+
+
+class RunHeld(NamedTuple):
+    run: RunRecord
+    line: Line | None
 
 
 class RunStalled(NamedTuple):

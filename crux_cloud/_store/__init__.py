@@ -9,13 +9,14 @@ from .dead_letters import DeadLetters
 from .events import EventRecord, IdempotencyRecord
 from .export import export_run, open_export
 from .items import Write, from_stored, stored_as, to_stored
+from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
 from .questions import QuestionRecord
 from .removal import remove_events, remove_run
-from .run_indexes import Due
-from .runs import EVERY_SLOT, LEASE_GRACE, WATCHDOG, Closing, RunRecord
-from .steps import StepRecord, parse_sources, slot_of
+from .run_indexes import Due, due_key, is_run
+from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, RunRecord
+from .steps import StepRecord, parse_sources, tag_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
@@ -23,22 +24,27 @@ from .user_writes import check_user_writes
 from .values import INLINE_BYTES
 
 __all__ = [
-    "EVERY_SLOT",
+    "EVERY_TAG",
     "INLINE_BYTES",
     "LEASE_GRACE",
     "LOG_SHARDS",
     "MAX_WRITES",
     "WATCHDOG",
     "ApiKeyRecord",
+    "BundleEntry",
     "ChannelRead",
     "Closing",
     "DeadLetters",
     "Due",
     "EventRecord",
     "IdempotencyRecord",
+    "Line",
+    "LineHeader",
+    "LineKind",
     "Location",
     "LockRecord",
     "LogEntry",
+    "Look",
     "MachineRecord",
     "QuestionRecord",
     "RefusedError",
@@ -48,6 +54,7 @@ __all__ = [
     "Shapes",
     "StepRecord",
     "Store",
+    "Ticket",
     "TransitionRecord",
     "Waiter",
     "Write",
@@ -55,14 +62,16 @@ __all__ = [
     "check_user_writes",
     "connect",
     "disconnect",
+    "due_key",
     "export_run",
     "from_stored",
+    "is_run",
     "open_export",
     "parse_sources",
     "remove_events",
     "remove_run",
-    "slot_of",
     "stored_as",
+    "tag_of",
     "to_stored",
     "use_stores",
 ]

@@ -15,7 +15,7 @@ from .table import Table
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
-Topic = Literal["workflows", "events"]
+Topic = Literal["workflows", "events", "lines"]
 
 
 class Catalog:
@@ -39,8 +39,8 @@ class Catalog:
         item = self._table.get(_MANIFEST)
         return json.loads(item["manifest"]["S"]) if item else None
 
-    def publish(self, manifest: dict[str, Any]) -> None:
+    def publish(self, manifest: dict[str, Any], published: dict[str, Any] | None) -> None:
         if len(compact_json(manifest).encode()) > _MANIFEST_BYTES:  # Schemas only prefill a form, so they can go.
             manifest = manifest | {"signals": {name: {} for name in manifest["signals"]}}
-        if self.manifest() != manifest:
+        if published != manifest:
             self._table.commit(put(new_item("manifest", _MANIFEST, manifest=compact_json(manifest))))

@@ -13,7 +13,7 @@ from crux_cloud._errors import StoreError
 from crux_cloud._types import Event, Receipt
 from crux_cloud._util import HOUR, Cache, now_millis, time_of, to_datetime
 
-from .items import IS_NEW, Item, ItemKey, Record, Write, check_format, put, stored_as
+from .items import EXISTS, IS_NEW, Item, ItemKey, Record, Write, check_format, put, stored_as, update
 from .table import Table
 from .values import Values
 
@@ -40,6 +40,8 @@ class EventRecord(Record):
     shapes: frozenset[str] = stored_as("shapes", absent=frozenset())
     """Those that the emitter knew of. Reconciling covers the rest."""
     woke: frozenset[str] = stored_as("woke", absent=frozenset())
+    bundled: frozenset[str] = stored_as("bundled", absent=frozenset())
+    """The workflows with a batch or a debounce that have had it."""
     inert: bool = stored_as("inert", absent=False)
     """Triggers no run: it announces the last in a chain of failing handlers of failures."""
 
@@ -99,6 +101,11 @@ class Events:
 
     def add(self, record: EventRecord | IdempotencyRecord) -> Write:
         return put(record.to_packed_item() if isinstance(record, EventRecord) else record.to_item(), IS_NEW)
+
+    def note_bundled(self, event_id: str, workflow: str) -> Write:
+        """It is refused if that has been noted already."""
+        when = f"{EXISTS} AND NOT contains(#bundled, :workflow)"
+        return update(event_key(event_id), "ADD #bundled :workflows", when, workflow=workflow, workflows={workflow})
 
     def get(self, event_id: str) -> EventRecord | None:
         return self._table.load(EventRecord, event_key(event_id))

@@ -20,6 +20,7 @@ def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
     steps = [replace(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
     inputs = store.runs.input_records(run)
     event_ids = [run.event, *(step.event for step in steps if step.result is None)]
+    event_ids += [event_id for record in inputs for event_id in record.event_ids()]
     events = list(store.events.get_many(filter(None, event_ids)))
     items = [record.to_item() for record in (run, *steps, *events, *inputs)]
     stored = [store.runs.stored_input(run), *(step.result for step in steps), *(event.payload for event in events)]

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from crux_cloud._errors import StoreError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """The newest that this code reads. An item is written as version 1 unless an older reader would misread it."""
 
 Item = dict[str, dict[str, Any]]
@@ -46,7 +46,7 @@ def key_item(key: ItemKey) -> Item:
     return {"pk": {"S": key[0]}, "sk": {"S": key[1]}}
 
 
-def new_item(kind: str, key: ItemKey, v: int = 1, **attributes: Any) -> Item:
+def new_item(kind: str, key: ItemKey, v: int = 1, /, **attributes: Any) -> Item:
     present = {name: to_attribute(value) for name, value in attributes.items() if value not in _ABSENT}
     return {**key_item(key), "kind": {"S": kind}, "v": {"N": str(v)}, **present}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import ClassVar
 
-from .items import IS_NEW, ItemKey, Record, Write, put, stored_as
+from .items import IS_NEW, ItemKey, Record, Write, delete, new_item, put, stored_as
 from .table import Table
 
 
@@ -34,6 +36,19 @@ class Locks:
     def get(self, name: str) -> LockRecord:
         unused = LockRecord(name)
         return self._table.load(LockRecord, unused.item_key) or unused
+
+    def get_with_arrivals(self, name: str) -> tuple[LockRecord, Iterator[str]]:
+        """Also the ids of the runs that want it and that no worker has seen, oldest first. It is one request."""
+        items = self._table.query("#pk = :partition", page=10, partition=f"lock#{name}")
+        first = list(islice(items, 1))
+        lock = LockRecord.from_item(first.pop()) if first and first[0]["kind"]["S"] == "lock" else LockRecord(name)
+        return lock, (item["sk"]["S"].removeprefix("r#") for item in chain(first, items))
+
+    def announce(self, name: str, run_id: str) -> Write:
+        return put(new_item("arrival", (f"lock#{name}", f"r#{run_id}")))
+
+    def withdraw(self, name: str, run_id: str) -> Write:
+        return delete((f"lock#{name}", f"r#{run_id}"))
 
     def take(self, read: LockRecord, run: str | None = None, tick: int | None = None, cursor: str = "") -> Write:
         taken = replace(read, revision=read.revision + 1, run=run, tick=tick, cursor=cursor)

@@ -8,20 +8,34 @@ from typing import NamedTuple
 
 from crux_cloud._util import END_OF_TIME
 
-from .items import key_item
+from .items import Item, ItemKey, key_item
 from .runs import DUE_SHARDS, LISTING_SHARDS, id_in, run_key
 from .table import Table
 
 
 class Due(NamedTuple):
     at: int
-    run: str
+    id: str
+    """That of a run, or the item key of a line's header or entry."""
     workflow: str
     shard: str
 
 
 Places = Mapping[str, tuple[int, str]]
-"""By shard, the time and the run of the last entry that was read."""
+"""By shard, the time and the id of the last entry that was read."""
+
+
+def is_run(due_id: str) -> bool:
+    return " " not in due_id
+
+
+def due_key(due_id: str) -> ItemKey:
+    partition, _, sort = due_id.partition(" ")
+    return run_key(due_id) if is_run(due_id) else (partition, sort)
+
+
+def _due_id(item: Item) -> str:
+    return id_in(item) if item["sk"]["S"] == "run" else f"{item['pk']['S']} {item['sk']['S']}"
 
 
 class RunIndexes:
@@ -29,19 +43,22 @@ class RunIndexes:
         self._table = table
 
     def due(self, until: int = 2 * END_OF_TIME, after: Places | None = None, page: int = 500) -> Iterator[Due]:
-        """The runs that are due by then, soonest first. Every live run is due at some time."""
+        """What is due by then, soonest first. Every live run is due at some time."""
         shards = map(str, range(DUE_SHARDS))
         return heapq.merge(*(self._due_in(shard, until, (after or {}).get(shard), page) for shard in shards))
+
+    def due_runs(self, until: int = 2 * END_OF_TIME) -> Iterator[str]:
+        return (entry.id for entry in self.due(until) if is_run(entry.id))
 
     def _due_in(self, shard: str, until: int, after: tuple[int, str] | None, page: int) -> Iterator[Due]:
         start = None
         if after:
             if after[0] > until:  # DynamoDB refuses to start outside the range.
                 return
-            start = key_item(run_key(after[1])) | {"due_shard": {"S": shard}, "due_at": {"N": str(after[0])}}
+            start = key_item(due_key(after[1])) | {"due_shard": {"S": shard}, "due_at": {"N": str(after[0])}}
         condition = "#due_shard = :shard AND #due_at <= :until"
         for item in self._table.query(condition, index="due", page=page, start=start, shard=shard, until=until):
-            yield Due(int(item["due_at"]["N"]), id_in(item), item.get("workflow", {}).get("S", ""), shard)
+            yield Due(int(item["due_at"]["N"]), _due_id(item), item.get("workflow", {}).get("S", ""), shard)
 
     def listed(
         self,

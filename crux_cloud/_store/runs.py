@@ -6,6 +6,7 @@ when a run fails or is retried, and `due_at` only once it has passed or must com
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -30,15 +31,15 @@ from .items import (
     to_stored,
     update,
 )
-from .steps import slot_of
+from .steps import tag_of
 from .table import RefusedError, Table
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
 
-EVERY_SLOT = -1
-"""Among slots, it stands for all of a run's open steps."""
-_NO_SLOT = frozenset([-2])  # DynamoDB has no empty sets.
+EVERY_TAG = -1
+"""Among tags, it stands for all of a run's open steps."""
+_NO_TAG = frozenset([-2])  # DynamoDB has no empty sets.
 
 
 class Closing:
@@ -74,6 +75,12 @@ class RunRecord(Record):
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
     key_lock: str | None = stored_as("lock", absent=None)
     """The hash of its `key=`, once it holds that."""
+    arrival: str | None = stored_as("arrival", absent=None)
+    """The hash of the `key=` that it has announced itself for, until a worker has decided."""
+    turn: str | None = stored_as("turn", absent=None)
+    """Its places in lines: see `Turn`."""
+    bundle: str | None = stored_as("bundle", absent=None)
+    """The line whose events it is collecting, as JSON."""
     window_from: str | None = stored_as("window_from", absent=None)
     """Where its waits' windows open, for a child or a successor."""
     first: str | None = stored_as("first", absent=None)
@@ -82,7 +89,7 @@ class RunRecord(Record):
     progress: str | None = stored_as("progress", absent=None)
 
     touched: frozenset[int] = stored_as("touched", absent=frozenset())
-    """The slots of the steps for which it was woken since the last claim."""
+    """The tags of the steps for which it was woken since the last claim."""
     taken: frozenset[int] = stored_as("taken", absent=frozenset())
     """Those that the last claim took out of `touched`. If its worker dies, they are put back."""
     carried: frozenset[int] = stored_as("carried", absent=frozenset())
@@ -111,7 +118,7 @@ class RunRecord(Record):
     stopping: str | None = stored_as("stopping", absent=None)
     """How it will end, once its steps and children have stopped and its undos are done."""
     replaced_by: str | None = stored_as("replaced_by", absent=None)
-    """The run that waits for its key meanwhile."""
+    """The run that waits for its key."""
 
     ended: str | None = stored_as("ended", absent=None)
     output: str | None = stored_as("output", absent=None)
@@ -120,7 +127,7 @@ class RunRecord(Record):
     """The position of the step whose failure ended it."""
     continued_as: str | None = stored_as("continued_as", absent=None)
     closing: str | None = stored_as("closing", absent=None)
-    """One of `Closing`, on a run that has ended but may still have waiters, or a parent to wake."""
+    """One of `Closing`, on a run that has ended but may still have waiters, places in lines or a parent to wake."""
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has begun to remove it."""
 
@@ -157,7 +164,7 @@ class RunRecord(Record):
     @property
     def unhandled(self) -> frozenset[int]:
         """The wake-ups that its worker has taken, and may not have dealt with. Release 0.1 kept no note of them."""
-        return self.taken | self.carried if self.taken else frozenset([EVERY_SLOT])
+        return self.taken | self.carried if self.taken else frozenset([EVERY_TAG])
 
     def leased(self, now: int) -> bool:
         return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now
@@ -193,9 +200,13 @@ class InputRecord(Record):
     """It has types that JSON lacks."""
     inheritance: str | None = stored_as("inheritance", absent=None)
     """What a successor must know of the events that its predecessors received."""
+    names_events: bool = stored_as("names_events", absent=False)
+    """`input` is the id of a debounce's event, a list of a batch's, or null while they are being collected."""
 
     @property
     def format_version(self) -> int:
+        if self.names_events:
+            return 5
         if self.inheritance:
             return 3
         return 2 if self.exact else 1
@@ -203,6 +214,10 @@ class InputRecord(Record):
     @property
     def item_key(self) -> ItemKey:
         return input_key(self.run)
+
+    def event_ids(self) -> list[str]:
+        ids = json.loads(self.input) if self.names_events else None
+        return [ids] if isinstance(ids, str) else ids or []
 
 
 def run_key(run_id: str) -> ItemKey:
@@ -236,6 +251,8 @@ _INPUT_APART = "apart"
 
 _IS_LIVE = "attribute_not_exists(#ended)"
 _HOLDS_LEASE = "#lease = :lease"
+# `due_at` moves only if it was far off.
+_DUE_SOON = "#due_at = if_not_exists(#watchdog, :soon), #watchdog = if_not_exists(#watchdog, :soon)"
 _FIRST_REASON = "#stopping = if_not_exists(#stopping, :stopping)"
 _NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason", "deaths"))
 _NOT_LEASED = dict.fromkeys(("lease", "lease_until", "taken", "carried"))
@@ -252,24 +269,21 @@ def _due(run: RunRecord, at: int, *, near: bool) -> dict[str, Any]:
 
 
 def _wake(run_id: str, positions: Iterable[str], also: str = "", **values: Any) -> Write:
-    """`due_at` moves only if it was far off."""
     return update(
         run_key(run_id),
-        "SET #status = :queued, #due_at = if_not_exists(#watchdog, :soon), "
-        f"#watchdog = if_not_exists(#watchdog, :soon), #woken_at = if_not_exists(#woken_at, :now){also} "
-        "ADD #touched :slots",
+        f"SET #status = :queued, {_DUE_SOON}, #woken_at = if_not_exists(#woken_at, :now){also} ADD #touched :tags",
         f"attribute_exists(#pk) AND {_IS_LIVE}",
         queued="queued",
         now=now_millis(),
         soon=now_millis() + WATCHDOG,
-        slots={slot_of(position) for position in positions},
+        tags={tag_of(position) for position in positions},
         **values,
     )
 
 
 def _hand_on(run: RunRecord, fields: dict[str, Any], unhandled: frozenset[int]) -> Write:
-    add = "#touched :slots" if unhandled and Safeguard.PUT_BACK not in SWITCHED_OFF else ""
-    return assign(run.item_key, fields | {"parked_by": run.lease}, _HOLDS_LEASE, add, lease=run.lease, slots=unhandled)
+    add = "#touched :tags" if unhandled and Safeguard.PUT_BACK not in SWITCHED_OFF else ""
+    return assign(run.item_key, fields | {"parked_by": run.lease}, _HOLDS_LEASE, add, lease=run.lease, tags=unhandled)
 
 
 class Runs:
@@ -315,16 +329,21 @@ class Runs:
         watchdog = now_millis() + WATCHDOG
         due_at = max(run.wake_at or 0, watchdog)
         item = run.to_item(listing=_listing(run), **_due(run, due_at, near=due_at == watchdog))
-        # An exact input or an inheritance is of a newer format. In the run's item it would
-        # stop an older sweeper, after a rollback.
-        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not (exact_input or inheritance)):
+        is_newer_format = exact_input or inheritance or run.bundle  # In the run's item, it would stop an older sweeper.
+        if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not is_newer_format):
             return [put(item, IS_NEW)]
-        apart = InputRecord(run.id, run.input, exact_input, inheritance).to_item()
+        apart = InputRecord(run.id, run.input, exact_input, inheritance, run.bundle is not None).to_item()
         return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart)]
 
     def wake(self, run_id: str, positions: Iterable[str]) -> Write:
         """Queue a live run, on account of these steps."""
         return _wake(run_id, positions)
+
+    def wake_later(self, run_id: str, position: str, at: int) -> Write:
+        """Give a timer to a run that is waiting without one. It is refused for any other."""
+        change = f"SET #wake_at = :at, {_DUE_SOON} ADD #touched :tags"
+        when, soon = "#status = :waiting AND attribute_not_exists(#wake_at)", now_millis() + WATCHDOG
+        return update(run_key(run_id), change, when, at=at, soon=soon, waiting="waiting", tags={tag_of(position)})
 
     def stop(self, run_id: str, stopping: str, replaced_by: str | None = None) -> RunRecord | None:
         """Wake a live run to stop it. The first reason stays. Returns the run as it stood before, live or not."""
@@ -359,13 +378,13 @@ class Runs:
         write = update(
             run_key(run_id),
             "SET #status = :running, #lease = :new_lease, #lease_until = :until, #carried = :carried, "
-            "#taken = if_not_exists(#touched, :no_slot) REMOVE #touched, #parked_by",
+            "#taken = if_not_exists(#touched, :no_tag) REMOVE #touched, #parked_by",
             when,
             running="running",
             new_lease=lease,
             until=until,
-            carried=carried or _NO_SLOT,
-            no_slot=_NO_SLOT,
+            carried=carried or _NO_TAG,
+            no_tag=_NO_TAG,
             **values,
         )
         try:
@@ -376,15 +395,26 @@ class Runs:
                 return True, replace(run, touched=run.unhandled)
             return False, run
 
-    def note_unhandled(self, run: RunRecord, slots: frozenset[int]) -> Write:
+    def note_unhandled(self, run: RunRecord, tags: frozenset[int]) -> Write:
         """Only these would need putting back, should its worker die now."""
-        return assign(run.item_key, {"taken": slots or _NO_SLOT, "carried": None}, _HOLDS_LEASE, lease=run.lease)
+        return assign(run.item_key, {"taken": tags or _NO_TAG, "carried": None}, _HOLDS_LEASE, lease=run.lease)
 
     def holds(self, run: RunRecord) -> Write:
         return check(run.item_key, _HOLDS_LEASE, lease=run.lease)
 
     def note_lock(self, run: RunRecord, lock: str) -> Write:
-        return assign(run.item_key, {"lock": lock}, _HOLDS_LEASE, lease=run.lease)
+        return assign(run.item_key, {"lock": lock, "arrival": None}, _HOLDS_LEASE, lease=run.lease)
+
+    def note(self, run: RunRecord, *names: str) -> Write:
+        """Store these fields as `run` has them, by its worker."""
+        return assign(run.item_key, to_stored(run, *names), _HOLDS_LEASE, lease=run.lease)
+
+    def give_events(self, run: RunRecord, ids: str) -> Write:
+        return put(InputRecord(run.id, ids, names_events=True).to_item(), "#input = :none", none="null")
+
+    def await_key(self, holder: RunRecord, run_id: str) -> Write:
+        """Have the holder's end wake that run."""
+        return assign(holder.item_key, {"replaced_by": run_id}, f"attribute_exists(#pk) AND {_IS_LIVE}")
 
     def suspend(self, run: RunRecord, wake_at: int | None, open_from: str | None) -> Write:
         """Suspend the run, unless something has woken it since the claim."""
@@ -421,31 +451,32 @@ class Runs:
         """Store the outcome that `run` holds. A run that is `closing` stays due until `close`."""
         outcome = ("status", "ended", "output", "error", "failed_at", "continued_as")
         fields = _RELEASED | _NOT_STALLED | _NOT_DUE | to_stored(run, *outcome)
-        fields |= dict.fromkeys(("touched", "stopping", "replaced_by"))
+        fields |= dict.fromkeys(("touched", "stopping", "replaced_by", "arrival"))
         if run.closing:
             fields |= _due(run, run.watchdog or now_millis() + WATCHDOG, near=True) | {"closing": run.closing}
         if run.status == "failed":
             fields["listing"] = _listing(run, failed=True)
         same_reason = "#stopping = :stopping" if run.stopping else "attribute_not_exists(#stopping)"
-        when = f"{_HOLDS_LEASE} AND {same_reason}" if by_worker else same_reason
-        return assign(run.item_key, fields, when, lease=run.lease, stopping=run.stopping)
+        same_heir = "#replaced_by = :heir" if run.replaced_by else "attribute_not_exists(#replaced_by)"
+        when = f"{_HOLDS_LEASE} AND {same_reason} AND {same_heir}" if by_worker else same_reason
+        return assign(run.item_key, fields, when, lease=run.lease, stopping=run.stopping, heir=run.replaced_by)
 
     def still_ended(self, run: RunRecord) -> Write:
         return check(run.item_key, "#ended = :ended", ended=run.ended)
 
     def close(self, run: RunRecord) -> Write:
-        return assign(run.item_key, _NOT_DUE, "#ended = :ended", ended=run.ended)
+        return assign(run.item_key, _NOT_DUE | {"turn": None, "bundle": None}, "#ended = :ended", ended=run.ended)
 
     def reopen(self, run: RunRecord) -> Write:
         fields = dict.fromkeys(("ended", "error", "failed_at", "closing"))
         fresh = {"status": "queued", "epoch": run.retries + 1, "woken_at": now_millis(), "listing": _listing(run)}
         due = _due(run, now_millis() + WATCHDOG, near=True)
         when = "#ended = :ended AND attribute_not_exists(#expiring)"
-        return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_SLOT})
+        return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_TAG})
 
     def postpone(self, run: RunRecord, due_at: int, resends: int = 0) -> Write:
         """Move `due_at` far off, unless the run has moved since it was read."""
-        unchanged = to_stored(run, "status", "due_at", "lease", "parked_by")
+        unchanged = to_stored(run, "status", "due_at", "wake_at", "lease", "parked_by")
         when = " AND ".join(
             f"attribute_not_exists(#{name})" if value is None else f"#{name} = :{name}"
             for name, value in unchanged.items()

@@ -14,8 +14,10 @@ from .api_keys import ApiKeys
 from .catalog import Catalog
 from .channels import Channels
 from .events import Events
+from .lines import Lines
 from .locks import Locks
 from .machines import Machines
+from .pauses import Pauses
 from .questions import Questions
 from .run_indexes import RunIndexes
 from .runs import Runs
@@ -46,6 +48,8 @@ class Store:
         self.locks = Locks(table)
         self.api_keys = ApiKeys(table)
         self.catalog = Catalog(table)
+        self.lines = Lines(table, self.catalog)
+        self.pauses = Pauses(table)
 
     def caused(self, error: BaseException) -> TypeGuard[CruxError]:
         """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""

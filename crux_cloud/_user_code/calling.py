@@ -9,13 +9,16 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._util import await_on_event_loop
+from crux_cloud._util import await_on_event_loop, call_within, is_on_event_loop
 
 from .raised import STOPS, contained
 
+Result = TypeVar("Result")
+
+_SECONDS_TO_TRY = 1
 _NO_YIELD = "must not be a generator, whose code would never run. Use `return` in place of `yield`."
 _NO_ASYNC = "must be a plain function here, not `async def`. Only a workflow that is itself `async def` can await."
 
@@ -77,3 +80,17 @@ def _isolated(fn: Callable[..., Any], *args: Any) -> Any:
         if replacement is error:
             raise
         raise replacement from None
+
+
+def try_briefly(fn: Callable[[], Result]) -> list[Result]:
+    """For users' code in a place that mustn't fail or hang for it. Its result in a list, or else an empty one."""
+
+    def attempt() -> list[Result]:
+        try:
+            return [fn()]
+        except Exception:
+            return []
+
+    if is_on_event_loop():  # An async function on another thread would wait for this one.
+        return attempt()
+    return next(iter(call_within(_SECONDS_TO_TRY, attempt)), [])

@@ -24,7 +24,7 @@ from .clock import (
     to_millis,
     use_clock,
 )
-from .event_loop import await_on_event_loop
+from .event_loop import await_on_event_loop, is_on_event_loop
 from .names import MAX_KEY, MAX_NAME, RESERVED, Pattern, as_segments, check_label, check_name
 from .safeguards import SWITCHED_OFF, Safeguard
 from .threads import (
@@ -65,6 +65,7 @@ __all__ = [
     "id_bound",
     "in_parallel",
     "is_id",
+    "is_on_event_loop",
     "keep_requests_in_order",
     "latest_stamp",
     "new_id",

@@ -2,15 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from .admission import lock_of, new_run
 from .answers import answer_question, send_heartbeat
 from .async_step import AsyncStep
-from .decorators import DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
+from .bundle_options import Batch, Debounce
+from .bundling import tend, visit_bundle
+from .creation import new_run
+from .decorators import DeclaresBatchedWorkflow, DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
 from .definition import Definition
 from .execution import Hint, Later, Worker
 from .exported import replay_export
 from .failures import no_output, read_failure
 from .journal import branch_of
+from .keys import lock_of
 from .listing import page_of_runs
 from .options import Retry
 from .polling import BETWEEN_POLLS, await_end
@@ -30,6 +33,9 @@ if TYPE_CHECKING:
 __all__ = [
     "BETWEEN_POLLS",
     "AsyncStep",
+    "Batch",
+    "Debounce",
+    "DeclaresBatchedWorkflow",
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",
     "Definition",
@@ -63,4 +69,6 @@ __all__ = [
     "send_heartbeat",
     "start_run",
     "status_of",
+    "tend",
+    "visit_bundle",
 ]

@@ -11,7 +11,7 @@ from crux_cloud._store import RunRecord, Store
 from crux_cloud._types import Failure
 from crux_cloud._util import in_parallel, now_millis
 
-from .ending import close_run, end_run
+from .ending import GiveBack, close_run, end_run
 from .failures import read_failure
 from .journal import Journal
 from .outcomes import Cancelled, read_stop, write_stop
@@ -38,7 +38,7 @@ def cancel_run(bus: Bus, run: RunRecord, reason: Failure, replaced_by: str | Non
     count, live_children = cancel_children(bus, journal)
     can_end = not (before.leased(now_millis()) or live_children or journal.undoable())
     if can_end:
-        end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, by_worker=False)
+        end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, give_back=None)
     return Cancellation(1 + count, has_ended=can_end)
 
 
@@ -80,9 +80,10 @@ def reason_of(run: RunRecord) -> Failure | None:
     return read_failure(run.error) if run.error else None
 
 
-def finish_closing(bus: Bus, run: RunRecord) -> None:
+def finish_closing(bus: Bus, run: RunRecord, give_back: GiveBack) -> None:
     """For a run that has ended, and that is still due because its closing may have been cut short."""
     journal = Journal.read(bus.store, run.id)
     if run.status == "cancelled":  # Release 0.1 ended a run before its children.
         cancel_children(bus, journal)
+    give_back(run, journal)
     close_run(bus.store, run, journal.waiters())

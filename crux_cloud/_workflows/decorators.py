@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, overload
 
 from crux_cloud._events import On
+from crux_cloud._flow import Limit
 from crux_cloud._types import Event
 from crux_cloud._util import Duration
 
+from .bundle_options import Debounce
 from .options import Retry
 from .step import Step
 from .workflow import Workflow
@@ -27,9 +29,11 @@ class WorkflowOptions(TypedDict, total=False):
     timezone: str
     cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None
     key: Callable[[Any], str | Awaitable[str]] | None
-    on_conflict: Literal["skip", "replace"]
+    on_conflict: Literal["skip", "replace", "queue"]
     version: int
     timeout: Duration | None
+    limit: Limit | Sequence[Limit] | None
+    debounce: Debounce | None
 
 
 class DeclaresWorkflow(Protocol):
@@ -46,3 +50,14 @@ class DeclaresTriggeredWorkflow(Protocol[Payload]):
     ) -> Workflow[Output, Event[Payload]]: ...
     @overload
     def __call__(self, fn: Callable[[Step, Event[Payload]], Output], /) -> Workflow[Output, Event[Payload]]: ...
+
+
+class DeclaresBatchedWorkflow(Protocol[Payload]):
+    @overload
+    def __call__(
+        self, fn: Callable[[TypedAsyncStep, list[Event[Payload]]], Awaitable[Output]], /
+    ) -> Workflow[Output, list[Event[Payload]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[Step, list[Event[Payload]]], Output], /
+    ) -> Workflow[Output, list[Event[Payload]]]: ...

@@ -23,11 +23,13 @@ from crux_cloud._codec import (
 )
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import PayloadType, Selector, as_seen_by
+from crux_cloud._flow import Limit, key_functions
 from crux_cloud._store import RunRecord, Store
 from crux_cloud._types import Event
 from crux_cloud._user_code import check_function, is_async
 from crux_cloud._util import to_datetime
 
+from .bundle_options import Batch, Debounce
 from .options import Retry, check_retries
 from .schedule import Schedule
 
@@ -41,7 +43,12 @@ def input_reader(store: Store, run: RunRecord) -> Callable[[], Any]:
         return partial(to_datetime, run.tick)
     if run.event:
         return partial(store.events.open, store.events.require(run.event))
-    return partial(decode_input, store.values.read(store.runs.stored_input(run) or "null"))
+    record = next(iter(store.runs.input_records(run)), None)
+    if record and record.names_events and (ids := record.event_ids()):
+        events = [store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids)]
+        is_a_batch = record.input.startswith("[")
+        return lambda: list(map(store.events.open, events)) if is_a_batch else store.events.open(events[0])
+    return partial(decode_input, store.values.read((record.input if record else run.input) or "null"))
 
 
 @dataclass(eq=False)
@@ -60,6 +67,8 @@ class Definition:
     scope: Mapping[str, Any] | None = None
     """The local names where it was declared, which its annotations may use."""
     timeout: int | None = None
+    limits: Sequence[Limit] = ()
+    bundling: Batch | Debounce | None = None
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.body)
@@ -68,8 +77,16 @@ class Definition:
             raise ConfigError(f"Workflow {self.name!r} needs a timeout of more than zero.")
         if type(self.version) is not int or not 0 <= self.version < 2**63:
             raise ConfigError(f"The version of workflow {self.name!r} must be a whole number, 0 or more.")
-        if self.on_conflict not in ("skip", "replace"):
-            raise ConfigError(f"on_conflict must be 'skip' or 'replace', not {self.on_conflict!r}.")
+        if self.on_conflict not in ("skip", "replace", "queue"):
+            raise ConfigError(f"on_conflict must be 'skip', 'replace' or 'queue', not {self.on_conflict!r}.")
+        if self.on_conflict == "queue" and self.key is None:
+            raise ConfigError(
+                f"Workflow {self.name!r} needs a key= to queue by. For one queue, use key=lambda _: 'all'."
+            )
+        if self.bundling and (self.schedule or not self.selectors):
+            raise ConfigError(
+                f"The {self.bundling.kind}= of workflow {self.name!r} needs an on=, and can't have a cron=."
+            )
         for option, fn in (("key=", self.key), ("cancel_on=", self.cancel_on)):
             if fn is not None:
                 check_function(fn, f"The {option} of workflow {self.name!r}")
@@ -101,17 +118,20 @@ class Definition:
     @functools.cached_property
     def _input_schema(self) -> Schema | None:
         annotation = annotation_of(self.body, 1, self.scope)
-        is_event = Event in (annotation, typing.get_origin(annotation))
+        is_event = self.bundling or Event in (annotation, typing.get_origin(annotation))
         return schema_for(annotation) if needs_schema(annotation) and not is_event else None
 
     @functools.cached_property
     def _payload_types(self) -> dict[int, PayloadType]:
         """By the id of each function that is given the input."""
-        takers = [(self.key, 0), (self.cancel_on, 0), (self.body, 1)]
+        options = [self.key, self.cancel_on, self.bundling.key if self.bundling else None, *key_functions(self.limits)]
+        takers = [*((fn, 0) for fn in options), (self.body, 1)]
         return {id(fn): PayloadType(f"workflow {self.name!r}", fn, at, self.scope) for fn, at in takers if fn}
 
     def typed_input(self, plain: Any, option: Callable[[Any], object] | None = None) -> Any:
         """A stored input as the body takes it. The function of an `option` gets the same, unless it declares a type."""
+        if isinstance(self.bundling, Batch) and isinstance(plain, list):
+            return [self.typed_input(each, option) for each in plain]
         if isinstance(plain, Event):
             own = self._payload_types.get(id(option))
             return as_seen_by(

@@ -67,7 +67,7 @@ def _meet(branch: Branch, need: Need) -> Any:
         case Begin(has_effects, may_take):
             return branch.begin(has_effects=has_effects, may_take=may_take)
         case Save(record, along):
-            return _save(branch, branch.in_order(record), along)
+            return save_now(branch, branch.in_order(record), along)
         case Defer(record, along):
             return branch.lease.defer(record, along)
         case Keep(text):
@@ -83,7 +83,7 @@ def _meet(branch: Branch, need: Need) -> Any:
             branch.suspend(record, until_woken=until_woken)
 
 
-def _save(branch: Branch, record: StepRecord, along: Sequence[Write]) -> StepRecord:
+def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) -> StepRecord:
     store = branch.store
     write = save_step(store, record)
     try:

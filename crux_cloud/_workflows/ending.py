@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,11 @@ from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Stor
 from crux_cloud._types import Failure
 from crux_cloud._util import RESERVED, new_id
 
-from .admission import successor_of, wake_dependants
+from .admission import has_places, wake_dependants
+from .creation import successor_of
 from .failures import write_failure
 from .journal import MAIN, Journal
+from .keys import withdrawal
 from .outcomes import STATUS_OF, Cancelled, Completed, Continued, Ended, Failed
 
 _WAITERS_IN_THE_END = 25
@@ -24,16 +27,23 @@ _NAMES_TOLD = 100
 # too long for what doubles at each link.
 _HANDLER_GENERATIONS = 3
 
+GiveBack = Callable[[RunRecord, Journal], None]
 
-def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, *, by_worker: bool = True) -> RunRecord | None:
-    """Returns the run as it then stands. That is still live if it has been told to stop meanwhile, or taken away."""
-    waiters, closing = journal.waiters(), None
-    has_many_waiters = len(waiters) > _WAITERS_IN_THE_END
-    if has_many_waiters or run.parent:
+
+def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_back: GiveBack | None) -> RunRecord | None:
+    """Returns the run as it then stands. That is still live if it has been told to stop meanwhile, or taken away.
+
+    Only its worker can `give_back` its places in lines, since that takes the app's code.
+    """
+    waiters, closing, by_worker = journal.waiters(), None, give_back is not None
+    has_many_waiters, is_in_lines = len(waiters) > _WAITERS_IN_THE_END, has_places(run, journal)
+    if has_many_waiters or is_in_lines or run.parent:
         closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
-    disarm = [] if has_many_waiters else list(map(bus.store.channels.disarm, waiters))
-    found = _commit_end(bus, run, outcome, journal, disarm, closing=closing, by_worker=by_worker)
-    if closing and found and not found.live:
+    along = [*([] if has_many_waiters else map(bus.store.channels.disarm, waiters)), *withdrawal(bus.store, run)]
+    found = _commit_end(bus, run, outcome, journal, along, closing=closing, by_worker=by_worker)
+    if closing and found and not found.live and (by_worker or not is_in_lines):
+        if give_back:
+            give_back(found, journal)
         close_run(bus.store, found, waiters if has_many_waiters else [])
     return found
 

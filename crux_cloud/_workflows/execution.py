@@ -12,6 +12,8 @@ from crux_cloud._store import LEASE_GRACE, RunRecord, connect
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, RESERVED, SECOND, Backoff, Cache, current_clock, now_millis
 
+from .admission import give_back
+from .bundling import hand_on
 from .cancelling import finish_closing
 from .ending import end_run
 from .journal import Journal
@@ -54,6 +56,7 @@ class Worker:
         self._end_process = end_process
         self._bus = workflows.bus
         self._definitions = workflows.definitions
+        self._limits = workflows.limits
         self._journals: Cache[Journal] = Cache(48 * 1024 * 1024)
 
     def work(self, hint: Hint, time_left: Callable[[], int]) -> Later | None:
@@ -69,7 +72,14 @@ class Worker:
             return _after_fault(hint, error, token if error.maybe_written and not hint.abandoned else None)
         if run is None:
             return None
-        lease = Lease(store, run, self._journal_of(run) if claimed else Journal(run.id), time_left, self._end_process)
+        lease = Lease(
+            store,
+            run,
+            self._journal_of(run) if claimed else Journal(run.id),
+            time_left,
+            self._limits,
+            self._end_process,
+        )
         try:
             return self._hold(hint, lease, token) if claimed else self._look_after(hint, lease)
         except StoreError as error:
@@ -100,7 +110,7 @@ class Worker:
         """For a run that couldn't be claimed. `lease` is whichever it has."""
         run, store, now = lease.run, lease.store, now_millis()
         if run.closing:
-            finish_closing(self._bus, run)
+            finish_closing(self._bus, run, self._give_back)
         elif run.lease is None:
             pass
         elif run.lease == hint.abandoned:
@@ -139,11 +149,19 @@ class Worker:
 
     def _end(self, lease: Lease, outcome: Ended) -> bool:
         """False if the run was cancelled at the last moment, and is still this worker's to stop."""
-        found = end_run(self._bus, lease.run, outcome, lease.journal)
-        if found is None or found.lease != lease.run.lease or not found.live:
-            return True
-        lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
-        return False
+        while True:
+            found = end_run(self._bus, lease.run, outcome, lease.journal, self._give_back)
+            if found is None or found.lease != lease.run.lease or not found.live:
+                return True
+            has_been_stopped = found.stopping != lease.run.stopping  # Otherwise another run now waits for its key.
+            lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
+            if has_been_stopped:
+                return False
+
+    def _give_back(self, run: RunRecord, journal: Journal) -> None:
+        give_back(self._bus.store, self._limits, run, journal)
+        if run.bundle:
+            hand_on(self._bus.store, self._definitions.get(run.workflow), run)
 
     def _stall(self, lease: Lease, reason: str, unhandled: frozenset[int], *, will_pass: bool = False) -> bool:
         """False if the run no longer has that lease."""

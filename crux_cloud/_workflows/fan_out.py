@@ -11,7 +11,7 @@ from crux_cloud._errors import StepError
 from crux_cloud._events import Bus, NewRun, Origin, Reconciler
 from crux_cloud._store import EventRecord, RunRecord, Store
 
-from .admission import new_run
+from .creation import new_run
 from .definition import Definition
 from .step import Step
 

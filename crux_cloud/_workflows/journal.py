@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from crux_cloud._observer import StepRecorded, telling
-from crux_cloud._store import StepRecord, Store, Waiter, Write, slot_of
+from crux_cloud._store import StepRecord, Store, Waiter, Write, tag_of
 
 MAIN = ""
 CANCEL_ON = "z."  # A branch that sorts after every step, so that it is always in the tail.
@@ -137,12 +137,20 @@ class Journal:
         positions = (_position(branch_of(position), number) for number in range(first, first + count))
         return [self.records[later] for later in positions if later in self.records]
 
-    def in_slots(self, slots: Collection[int]) -> set[str]:
+    def with_tags(self, tags: Collection[int]) -> set[str]:
         """Only an open step, or one that was open until just now, can be woken."""
-        woken = {position for position in {*self.open, *self._last.values()} if slot_of(position) in slots}
+        woken = {position for position in {*self.open, *self._last.values()} if tag_of(position) in tags}
         # An answer wakes its run by the question's position, since it may come before any wait for it.
         questions = ((position, self.records[position].question) for position in self.open)
-        return woken | {position for position, question in questions if question and slot_of(question) in slots}
+        return woken | {position for position, question in questions if question and tag_of(question) in tags}
+
+    @property
+    def has_steps_of_the_body(self) -> bool:
+        return any(not record.position.startswith(CANCEL_ON) for record in self.under(MAIN, limit=1))
+
+    def in_line(self) -> list[StepRecord]:
+        """The steps that have places in the lines of limits."""
+        return [record for position in sorted(self.open) if (record := self.records[position]).turn]
 
     def undos(self) -> list[StepRecord]:
         return self.under(f"{_UNDO}.")

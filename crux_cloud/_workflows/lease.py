@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from crux_cloud._events import Origin
-from crux_cloud._store import EVERY_SLOT, RefusedError, RunRecord, StepRecord, Store, Write, slot_of
+from crux_cloud._flow import Limits, Place, leave_lines_of_steps
+from crux_cloud._store import EVERY_TAG, RefusedError, RunRecord, StepRecord, Store, Write, tag_of
 from crux_cloud._util import SECOND, new_token, now_millis
 
 from .deferred import DeferredSave, DeferredSaves
@@ -17,6 +19,7 @@ from .standings import Race
 from .unwinding import LeaseLost
 
 WORKER_DIED = "Its worker stopped without a word: a timeout, a crash or too little memory."
+_FRESH_FOR = 100
 _TIME_TO_RECORD = 5 * SECOND
 _DEATHS_BEFORE_GOING_ALONE = 2
 _WAITS_A_BATCH = 48
@@ -31,9 +34,13 @@ class Lease:
         run: RunRecord,
         journal: Journal,
         time_left: Callable[[], int],
+        limits: Limits | None = None,
         end_process: Callable[[], None] = lambda: None,
     ) -> None:
         self.store = store
+        self.limits = limits or Limits()
+        self.places_above: list[Place] | None = None
+        """Those that the run's ancestors have in lines, once they have been read."""
         self.run = run
         self.journal = journal
         self.origin = Origin(run.id, run.depth + 1)
@@ -42,9 +49,11 @@ class Lease:
         self.overrun = Overrun(self._give_up_on)
         self._woken: set[str] = set()
         self._taken: frozenset[int] = frozenset()
-        """The slots that the run's item notes for the case that this worker dies."""
+        """The tags that the run's item notes for the case that this worker dies."""
         self._urgent: dict[int, str] = {}
         self._deferred = DeferredSaves()
+        self._just_read: tuple[int, RunRecord | None] | None = None
+        self._unnoted: dict[str, Any] = {}
         self._was_overtaken = False
         self._reserve = time_left() // 2
         self._has_worked = False
@@ -58,23 +67,24 @@ class Lease:
         journal = self.journal
         previous = before.released_by or before.lease
         self.run = replace(before, lease=token, status="running")
-        self._taken = before.touched if previous else frozenset([EVERY_SLOT])
+        self._taken = before.touched if previous else frozenset([EVERY_TAG])
         self._was_overtaken = self._has_acted_in_this_replay = False
+        self._just_read = None
         if previous and previous == journal.complete_as_of:  # Only the steps that were woken can have changed.
-            changed = journal.in_slots(self._taken) & journal.open
+            changed = journal.with_tags(self._taken) & journal.open
             journal.add_all(self.store.steps.get_many(self.run.id, sorted(changed)))
         elif not before.is_fresh:  # A fresh run has no steps to read.
             journal.read_tail(self.store)
-        self._woken |= journal.in_slots(before.touched)
-        if EVERY_SLOT in self._taken:
+        self._woken |= journal.with_tags(before.touched)
+        if EVERY_TAG in self._taken:
             self._woken |= journal.open
-        self._taken = _slots(self._woken)
+        self._taken = _tags(self._woken)
         journal.complete_as_of = token
 
     @property
     def unhandled(self) -> frozenset[int]:
         """The wake-ups that the next worker must attend to, if this one is cut short here."""
-        return self._taken | _slots(self._woken)
+        return self._taken | _tags(self._woken)
 
     @property
     def follows_a_death(self) -> bool:
@@ -100,13 +110,13 @@ class Lease:
 
     def interrupt_on(self, position: str) -> None:
         """A wake-up of this step can't wait until the body suspends."""
-        self._urgent[slot_of(position)] = position
+        self._urgent[tag_of(position)] = position
 
-    def _interrupts(self, slot: int) -> bool:
-        if slot not in self._urgent:
+    def _interrupts(self, tag: int) -> bool:
+        if tag not in self._urgent:
             return False
         # Every event of its name wakes a wait with a predicate, so a step goes first between two of its scans.
-        record = self.journal.records.get(self._urgent[slot])
+        record = self.journal.records.get(self._urgent[tag])
         return self._has_acted_in_this_replay or not (record and record.has_predicate)
 
     def note_action(self) -> None:
@@ -120,9 +130,28 @@ class Lease:
         """What is left, less the time to record that the attempt didn't finish."""
         return max(self.time_left() - min(_TIME_TO_RECORD, self._reserve // 5), 1)
 
+    def note(self, **fields: Any) -> None:
+        """Change these fields of the run, whose names are the stored ones."""
+        run = replace(self.run, **fields)
+        if not self.store.table.commit_if(self.store.runs.note(run, *fields)):
+            raise LeaseLost
+        self.run = run
+
+    def note_later(self, **fields: Any) -> None:
+        """`note`, for what needs to be stored only if the run is suspended."""
+        self.run, self._unnoted = replace(self.run, **fields), fields
+
     def is_still_held(self) -> bool:
         run = self.store.runs.get(self.run.id)
         return run is not None and run.lease == self.run.lease
+
+    def is_paused(self) -> bool:
+        """If that takes a request, it is the one by which the first step would have checked the run."""
+        if (paused := self.store.pauses.recent()) is None:
+            began = now_millis()
+            paused, run = self.store.pauses.read_with_run(self.run.id)
+            self._just_read = (began, run)
+        return self.run.workflow in paused
 
     def may_begin(self, *, has_effects: bool, may_take: int = 0) -> bool:
         """Whether more work may start. Before any effect outside the journal, the run is read again."""
@@ -130,8 +159,10 @@ class Lease:
             self._needs_new_invocation = True
         if self.is_short_of_time():
             return False
+        just_read, self._just_read = self._just_read, None
         if has_effects:
-            run = self.store.runs.get(self.run.id)
+            is_fresh = just_read and now_millis() <= just_read[0] + _FRESH_FOR
+            run = just_read[1] if just_read and is_fresh else self.store.runs.get(self.run.id)
             if run is None or run.lease != self.run.lease:
                 raise LeaseLost
             is_told_to_stop = run.stopping is not None or run.is_past_deadline(now_millis())
@@ -172,11 +203,14 @@ class Lease:
 
     def let_go(self, suspended: Suspended) -> bool:
         """Arm the waits and release the run. Returns False if the lease was renewed, for another replay."""
+        if self._unnoted:
+            self.note(**self._unnoted)
+            self._unnoted = {}
         timer_is_due = suspended.wake_at is not None and suspended.wake_at <= now_millis()
         if self.arm(None if suspended.has_work_left or timer_is_due else suspended):
             return True
         if self.is_short_of_time():
-            if not self._requeue(_slots(self._woken)):
+            if not self._requeue(_tags(self._woken)):
                 raise LeaseLost
             return True
         self._renew()
@@ -195,7 +229,7 @@ class Lease:
         return False
 
     def _store(self, batch: list[DeferredSave]) -> None:
-        runs, left = self.store.runs, self._taken - _slots(each.record.position for each in batch) | _slots(self._woken)
+        runs, left = self.store.runs, self._taken - _tags(each.record.position for each in batch) | _tags(self._woken)
         if self._commit(runs.holds(self.run) if left == self._taken else runs.note_unhandled(self.run, left), batch):
             self._taken = left
             if any(each.record.child for each in batch):
@@ -226,12 +260,14 @@ class Lease:
 
     def _renew(self) -> None:
         token, until = new_lease_token(), now_millis() + self.time_left()
-        renewed, before = self.store.runs.renew(self.run, token, until, _slots(self._woken))
+        renewed, before = self.store.runs.renew(self.run, token, until, _tags(self._woken))
         if not renewed or before is None:
             raise LeaseLost
         self.refresh(before, token)
 
     def _give_up_on(self, timed_out: list[StepRecord]) -> None:
+        stored = (self.journal.records.get(record.position) for record in timed_out)
+        leave_lines_of_steps(self.store, self.limits, filter(None, stored))
         for record in timed_out:
             self.store.table.commit_if(save_step(self.store, record))
         self.arm()  # A sibling's wait keeps its deadline.
@@ -249,5 +285,5 @@ def new_lease_token() -> str:
     return new_token()[:16]
 
 
-def _slots(positions: Iterable[str]) -> frozenset[int]:
-    return frozenset(map(slot_of, list(positions)))  # Other threads may be adding to them.
+def _tags(positions: Iterable[str]) -> frozenset[int]:
+    return frozenset(map(tag_of, list(positions)))  # Other threads may be adding to them.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._store import RunRecord, Store
+from crux_cloud._store import RunRecord, Store, is_run
 from crux_cloud._types import LIVE, STATUSES
 from crux_cloud._util import RESERVED, check_name, is_id
 
@@ -78,12 +78,12 @@ def _live(
     live: set[str] = set()
     to_read = _PAGE
     while len(entries := list(islice(due, to_read))) == to_read:
-        live.update(entry.run for entry in entries if is_wanted(entry.workflow))
+        live.update(entry.id for entry in entries if is_run(entry.id) and is_wanted(entry.workflow))
         ids = list(islice(by_age, _PAGE))
         if not ids:
             return
         runs = [run for run in store.runs.get_many(ids) if run.live]
         yield from runs
         before, to_read = ids[-1], (len(ids) - len(runs)) * _ENTRIES_FOR_A_RUN
-    live.update(entry.run for entry in entries if is_wanted(entry.workflow))
+    live.update(entry.id for entry in entries if is_run(entry.id) and is_wanted(entry.workflow))
     yield from store.runs.get_many(sorted((id_ for id_ in live if before is None or id_ < before), reverse=True))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError, quote
+from crux_cloud._flow import Limit, check_limits
 from crux_cloud._user_code import check_function
 from crux_cloud._util import Backoff, Duration, to_millis
 
@@ -56,6 +57,7 @@ class StepOptions(NamedTuple):
     at_most_once: bool = False
     undo: Callable[[Any], object] | None = None
     returns: Any = None
+    limit: tuple[Limit, ...] = ()
 
 
 def step_options(what: str, given: Mapping[str, Any], fn: object = None) -> StepOptions:
@@ -74,6 +76,8 @@ def step_options(what: str, given: Mapping[str, Any], fn: object = None) -> Step
             raise ConfigError(f"{what} needs a timeout of more than zero.")
     if "raises" in changes:
         changes["raises"] = _exception_types(changes["raises"], "raises=")
+    if "limit" in changes:
+        changes["limit"] = check_limits(changes["limit"], what)
     if "undo" in changes:
         check_function(changes["undo"], "undo=")
     return declared_options(fn)._replace(**changes)

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Trigger
+from crux_cloud._flow import Limits
 
-from .admission import triggered_run
 from .definition import Definition
 from .fan_out import fan_out_definition, fan_out_run
+from .limit_changes import limit_change_definition, start_limit_changes
 from .schedule import Schedule
+from .triggers import respond_to
 
 
 class Workflows:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
+        self.limits = Limits()
         self.definitions: dict[str, Definition] = {}
         self.schedules: dict[str, Schedule] = {}
-        fan_out = fan_out_definition(bus)
+        fan_out, self._limit_change = fan_out_definition(bus), limit_change_definition(bus, self.limits)
         self.add(fan_out)
+        self.add(self._limit_change)
         bus.consumers.fan_out = partial(fan_out_run, fan_out)
 
     def add(self, definition: Definition) -> None:
@@ -28,8 +34,14 @@ class Workflows:
                 f"There is already a workflow named {definition.name!r}. Give each its own name.",
                 code="duplicate_workflow",
             )
+        self.limits.note_user(f"workflow {definition.name}", definition.limits)
         self.definitions[definition.name] = definition
         if definition.schedule:
             self.schedules[definition.name] = definition.schedule
         if definition.selectors:
-            self.bus.consumers.triggers.append(Trigger(definition.selectors, partial(triggered_run, definition)))
+            trigger = Trigger(definition.name, definition.selectors, partial(respond_to, definition))
+            self.bus.consumers.triggers.append(trigger)
+
+    def apply_changed_limits(self, old: Mapping[str, Any]) -> None:
+        """`old` is what the manifest of the last deploy says of them."""
+        start_limit_changes(self.bus.store, self._limit_change, old, self.limits.manifest())

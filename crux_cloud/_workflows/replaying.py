@@ -13,9 +13,10 @@ from crux_cloud._types import Event, Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import now_millis, observe_id
 
-from .admission import Hold, Start, admit
+from .admission import Hold, Start, admit, take_turn
 from .async_step import AsyncStep
 from .branch import Branch, Raised, Replay, Returned
+from .bundling import collect
 from .cancelling import cancel_run
 from .definition import Definition, input_reader
 from .driver import drive
@@ -24,7 +25,7 @@ from .inbox import Inbox
 from .inheritance import Inheritance
 from .journal import CANCEL_ON, Journal
 from .lease import Lease
-from .outcomes import Cancelled, Completed, Continued, Failed, Outcome, Skipped, timed_out
+from .outcomes import Cancelled, Completed, Continued, Failed, Outcome, Skipped, Suspended, timed_out
 from .step import Step
 from .steps import EventWait
 from .unwinding import Abort, Continue, HasWork, Restart, Suspend, Unwind
@@ -32,6 +33,10 @@ from .unwinding import Abort, Continue, HasWork, Restart, Suspend, Unwind
 
 def replay_run(bus: Bus, lease: Lease, definition: Definition, *, only_checking: bool = False) -> Outcome:
     """With `only_checking`, nothing is done, and `HasWork` is raised where something would be."""
+    if lease.run.bundle:
+        still_collecting = Suspended(None, None, has_work_left=False) if only_checking else collect(lease, definition)
+        if still_collecting:
+            return still_collecting
     return _replay(bus, Replay(lease), definition, only_checking=only_checking)
 
 
@@ -98,8 +103,9 @@ def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_inpu
         given = definition.typed_input(read_input(), definition.cancel_on)
         if event := _cancelling_event(bus, replay, call_user("cancel_on=", definition.cancel_on, given)):
             return Cancelled(Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it."))
-    if isinstance(admission, Hold):
-        replay.timers.append(admission.until)
+    hold = admission if isinstance(admission, Hold) else take_turn(replay.lease, definition, read_input)
+    if hold:
+        replay.timers += filter(None, [hold.until])
         return replay.suspended()
     return None
 

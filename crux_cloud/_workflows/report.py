@@ -10,11 +10,14 @@ from datetime import datetime
 from typing import Any
 
 from crux_cloud._codec import decode_input, decode_result
-from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._errors import ConfigError, SignalError, StoreError
+from crux_cloud._flow import Turn
+from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store
 from crux_cloud._types import Run, Status, StepInfo, Wait
 from crux_cloud._util import now_millis, time_of, to_datetime
 
+from .admission import has_started
+from .bundling import line_of_bundle
 from .cancelling import reason_of
 from .definition import Definition, input_reader
 from .failures import read_failure
@@ -48,9 +51,7 @@ def report_run(
     input_text: str | None = None,
 ) -> Run:
     records = {record.position: record for record in (store.steps.read(run.id) if steps is None else steps)}
-    if run.event and store.events.find(run.event) is None:
-        input_text = "null"  # Retention has removed it. The run itself must stay readable.
-    given = input_reader(store, run)() if input_text is None else decode_input(input_text)
+    given = _input(store, run) if input_text is None else decode_input(input_text)
     with contextlib.suppress(SignalError, ConfigError):
         given = definition.typed_input(given) if definition else given
     events = [record.event for record in records.values() if record.event and record.result is None]
@@ -68,7 +69,8 @@ def report_run(
             if record.method != "cancel_on"
         ],
         waiting_on=[
-            wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)
+            *_what_holds_back(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
+            *(wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)),
         ],
         created_at=to_datetime(run.created_at),
         finished_at=to_datetime(time_of(run.ended)) if run.ended else None,
@@ -80,7 +82,32 @@ def report_run(
 
 
 def report_without_steps(store: Store, run: RunRecord, definition: Definition | None) -> Run:
-    return replace(report_run(store, run, definition, steps=()), omitted=("steps", "waiting_on"))
+    return replace(report_run(store, run, definition, steps=()), waiting_on=[], omitted=("steps", "waiting_on"))
+
+
+def _input(store: Store, run: RunRecord) -> Any:
+    try:
+        return input_reader(store, run)()
+    except StoreError as error:
+        if error.code != "expired":
+            raise
+        return None  # Retention has removed its event. The run itself must stay readable.
+
+
+def _what_holds_back(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
+    if run.status != "waiting" or run.stopping or run.stalls:
+        return
+    since = to_datetime(run.created_at)
+    if run.bundle:
+        yield _wait_at(line_of_bundle(run), "", since, _time(run.wake_at))
+    is_in_line = status_of(run) == "waiting" and run.turn and not has_started(run, has_steps)
+    if is_in_line and (line := Turn.read(run.turn or "").waits_at):
+        yield _wait_at(line, "", since)
+
+
+def _wait_at(line: Line, step: str, since: datetime, deadline: datetime | None = None, branch: str = "") -> Wait:
+    kind = "limit" if line.kind in (LineKind.SLOTS, LineKind.RATE) else line.kind
+    return Wait(step, kind, line.name, {"key": line.key} if line.key else None, since, deadline, branch)
 
 
 def _can_be_waiting(run: RunRecord, record: StepRecord) -> bool:
@@ -150,7 +177,10 @@ def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]
     if record.finished or record.begun or record.method in ("all", "race", "cancel_on", "emit", "send"):
         return
     deadline, branch = _time(record.wake_at), _branch(record, records)
-    if record.question:
+    if record.turn:
+        if record.status == "waiting" and (line := Turn.read(record.turn).waits_at):
+            yield _wait_at(line, record.name, to_datetime(record.started_at), branch=branch)
+    elif record.question:
         asked = records[record.question]
         yield Wait(
             record.name, "answer", asked.name, None, to_datetime(asked.started_at), _time(record.deadline), branch

@@ -12,9 +12,9 @@ from crux_cloud._observer import RunRetried, telling
 from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store
 from crux_cloud._util import now_millis
 
-from .admission import not_retryable, readmit
 from .failures import read_failure
 from .journal import Journal, body_of, branch_of, save_step
+from .keys import not_retryable, readmit
 from .report import status_of
 
 

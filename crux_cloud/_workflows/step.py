@@ -15,6 +15,7 @@ from typing import Any, Literal, TypedDict, TypeVar, TypeVarTuple, Unpack, overl
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
+from crux_cloud._flow import Limit
 from crux_cloud._machines import Machine
 from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
@@ -61,6 +62,7 @@ class RunOptions(TypedDict, total=False):
     raises: Exceptions
     at_most_once: bool
     returns: Any
+    limit: Limit | Sequence[Limit] | None
 
 
 def _span(duration: Duration) -> int:

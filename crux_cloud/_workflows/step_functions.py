@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from crux_cloud._flow import Limits
 from crux_cloud._types import Attempt
 from crux_cloud._user_code import attempt_for_plain_call, attempting, check_function
 from crux_cloud._util import check_label
@@ -16,10 +17,13 @@ from .options import DECLARED, step_options
 from .step import current_step
 
 
-def declare_step(fn: Callable[..., Any], name: str | None, given: Mapping[str, Any]) -> Callable[..., Any]:
+def declare_step(
+    fn: Callable[..., Any], name: str | None, given: Mapping[str, Any], limits: Limits
+) -> Callable[..., Any]:
     check_function(fn, "A step's function")
     label = check_label(getattr(fn, "__name__", type(fn).__name__) if name is None else name, "Step name")
     options = step_options(f"Step {label!r}", given)
+    limits.note_user(f"step {label}", options.limit)
 
     @functools.wraps(fn)
     def call(*args: Any, **keywords: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from crux_cloud._codec import decode_result
 from crux_cloud._errors import StoreError
 from crux_cloud._events import Bus
+from crux_cloud._flow import leave_lines_of_steps
 from crux_cloud._store import RefusedError, StepRecord
 from crux_cloud._user_code import NonRetryableError
 from crux_cloud._util import MAX_NAME
@@ -16,7 +18,7 @@ from .branch import Branch, Replay, Undo
 from .cancelling import cancel_children
 from .definition import Definition
 from .driver import drive
-from .journal import MAIN, Journal, save_step, undo_branch
+from .journal import MAIN, Journal, is_undo, save_step, undo_branch
 from .lease import Lease
 from .options import Retry, StepOptions, declared_options
 from .outcomes import Cancelled, Ended, Failed, Outcome, Suspended
@@ -40,6 +42,8 @@ def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Canc
 def stop_run(bus: Bus, lease: Lease, definition: Definition | None, outcome: Failed | Cancelled) -> Outcome:
     """No step of the body's is under way. Returns `outcome` once there is nothing left to do or to wait for."""
     lease.forget(MAIN)
+    in_line = [record for record in lease.journal.in_line() if not is_undo(record.position)]
+    leave_lines_of_steps(lease.store, lease.limits, in_line)  # An undo or a child may need their slots.
     if live_children := cancel_children(bus, lease.journal)[1]:
         return Suspended(wake_at=None, open_from=min(live_children), has_work_left=False)
     for record in lease.journal.undoable():
@@ -73,12 +77,19 @@ def _give_up_on(lease: Lease, record: StepRecord) -> None:
 def _undo(branch: Branch, record: StepRecord, undo: Undo | None, default: Retry) -> None:
     fn = undo.options.undo if undo else None
 
-    def call() -> object:
-        if undo is None or fn is None:
+    def with_result(function: Callable[..., Any] | None) -> object:
+        if undo is None or function is None:
             raise NonRetryableError(f"The workflow's code no longer reaches step {record.name!r} with an undo=.")
-        return fn(decode_result(branch.store.values.read(record.result or "null"), "Its result", undo.result_type))
+        return function(
+            decode_result(branch.store.values.read(record.result or "null"), "Its result", undo.result_type)
+        )
 
     own, steps = declared_options(fn), (undo and undo.options.retries) or default
     patient = Retry(max(steps.attempts, _LEAST_ATTEMPTS), steps.first, steps.factor, steps.longest)
-    options = StepOptions(own.retries, own.timeout, at_most_once=own.at_most_once)
-    drive(branch, plan_run(branch, f"undo {record.name}"[:MAX_NAME], call, options, patient, "undo"))
+    options = StepOptions(own.retries, own.timeout, at_most_once=own.at_most_once, limit=own.limit)
+    drive(
+        branch,
+        plan_run(
+            branch, f"undo {record.name}"[:MAX_NAME], partial(with_result, fn), options, patient, "undo", with_result
+        ),
+    )

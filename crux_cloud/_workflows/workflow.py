@@ -20,7 +20,7 @@ from crux_cloud._store import IdempotencyRecord, RefusedError, RunRecord, Store
 from crux_cloud._types import Run
 from crux_cloud._util import Duration, to_millis
 
-from .admission import new_run
+from .creation import new_run
 from .definition import Definition
 from .report import report_run
 

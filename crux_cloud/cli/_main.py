@@ -23,6 +23,7 @@ COMMANDS = {
     "runs": "List, show, cancel and retry runs.",
     "events": "List, show and follow events.",
     "machines": "Show a state machine, or send it an event.",
+    "limits": "Show limits, queues and open batches, or pause a workflow.",
     "dead-letters": "List and redrive dead letters.",
     "doctor": "Check the stack's health, and list its shapes.",
     "keys": "Create, list and revoke API keys.",

@@ -23,7 +23,7 @@ class RelayHandler:
 
     def __call__(self, event: Json, context: Any) -> None:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        relay = Relay(self._runtime.bus, self._runs, self._subscribers)
+        relay = Relay(self._runtime.workflows, self._runs, self._subscribers)
         batch = BatchProcessor(EventType.DynamoDBStreams, raise_on_entire_batch_failure=False)
         with batch(event["Records"], lambda record: relay.take(*changed_records(record["dynamodb"]))):
             batch.process()

@@ -31,5 +31,5 @@ class SweeperHandler:
             return
         self._sweeper.sweep(context.get_remaining_time_in_millis)
         if not self._has_published:
-            self._runtime.store.catalog.publish(self._runtime.manifest())
+            self._runtime.publish()
             self._has_published = True

@@ -55,8 +55,8 @@ def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
         yield "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
 
     now = now_millis()
-    due = islice(store.indexes.due(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
-    found, unreadable = store.runs.get_readable(entry.run for entry in due)
+    due = islice(store.indexes.due_runs(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
+    found, unreadable = store.runs.get_readable(due)
     yield _about(
         "format",
         unreadable,
@@ -143,7 +143,7 @@ def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
 
 
 def _waits_on(store: Store, name: str, paths: Paths) -> Iterator[StepRecord]:
-    for run in store.runs.get_many(entry.run for entry in store.indexes.due()):
+    for run in store.runs.get_many(store.indexes.due_runs()):
         if run.live and (run.open_from or run.status != "waiting" or run.stalls):
             for record in store.steps.read(run.id, run.open_from or ""):
                 if not record.finished and (name, paths) in [

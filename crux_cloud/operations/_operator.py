@@ -13,7 +13,7 @@ from crux_cloud._http import as_json
 from crux_cloud._store import EventRecord, RunRecord
 from crux_cloud._util import RESERVED, Pattern, check_label, check_name, id_bound, is_id, now_millis, time_of
 from crux_cloud._workflows import Runs, lock_of, page_of_runs, require_run, retry_run
-from crux_cloud.operations import _dead_letters, _doctor
+from crux_cloud.operations import _dead_letters, _doctor, _lines
 
 from ._runs import cause_of, details, summary, when
 from ._target import Json, Target
@@ -157,6 +157,25 @@ class Operator:
             )
         path = f"/machines/{check_name(name, 'Machine name')}/{id}/events"
         return dict(self._target.call_api("POST", path, {"event": event}, idempotency_key))
+
+    def limits(self, name: str | None = None, key: str | None = None, limit: int = 50) -> Json:
+        """The limits, the paused workflows, and up to `limit` keys of each limit, queue, batch and debounce."""
+        declared = {each: it for each, it in self._manifest().get("limits", {}).items() if name in (None, each)}
+        paused = sorted(each for each in self._store.pauses.read() if name in (None, each))
+        return {"limits": declared, "paused": paused, **_lines.lines(self._store, name, key, limit)}
+
+    def pause(self, workflow: str) -> Json:
+        """Hold back its new runs. Workers take up to five seconds to notice."""
+        if check_name(workflow, "Workflow name") not in self._workflows():
+            raise ConfigError(f"The stack has no workflow named {quote(workflow)}.", code="not_found")
+        self._store.pauses.set(workflow, is_paused=True)
+        return {"paused": workflow}
+
+    def resume(self, workflow: str) -> Json:
+        if check_name(workflow, "Workflow name") not in {*self._workflows(), *self._store.pauses.read()}:
+            raise ConfigError(f"The stack has no workflow named {quote(workflow)}.", code="not_found")
+        _lines.resume(self._store, workflow)
+        return {"resumed": workflow}
 
     def dead_letters(self) -> Json:
         """`counts` by kind, and up to 100 `letters` of each. It takes seconds, and hides them meanwhile: don't poll."""

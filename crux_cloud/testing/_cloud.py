@@ -165,6 +165,10 @@ class LocalCloud:
     def deploy(self, app: App) -> None:
         """Replace the functions' code with `app`, which they start cold. Data and messages stay as they are."""
         self._check_open()
+        old = runtime_of(self._app)
+        if app is not self._app and old.workflows.limits.manifest():  # On AWS a sweep comes before, and one after.
+            old.publish()
+            self._stack.timers.ask_for_a_sweep()
         self._app = vars(sys.modules[_APP_MODULE])["app"] = app
         self._locations.enter_context(patch.object(runtime_of(app).bus, "location", Location()))
         for function in self._stack.functions.values():

@@ -8,6 +8,7 @@ from botocore.exceptions import NoCredentialsError
 from click.testing import CliRunner
 from pydantic import BaseModel
 
+from crux_cloud import Batch
 from crux_cloud._util.clock import current_clock, new_id
 from crux_cloud.cli._main import crux as main
 from tests.support import Crash, as_deployed, failing, kill_worker
@@ -312,3 +313,28 @@ def test_no_retry_is_suggested_for_a_run_that_was_undone(app, cloud, crux):
     shown = crux("runs", "show", run.id)
     assert "It can't be retried: some of its steps have been undone." in shown
     assert "crux runs retry" not in shown
+
+
+def test_limits_shows_who_holds_and_who_waits_and_pauses_a_workflow(app, cloud, crux):
+    limit = app.limit("imports", concurrency=1).per(lambda tenant: tenant)
+    workflow = app.workflow("import", limit=limit)(lambda step, _: step.sleep("nap", "1h"))
+    app.workflow("digest", on="e", batch=Batch(10, "1h"))(lambda step, events: None)
+    assert "Nothing holds a slot" in crux("limits")
+    holder, held, _ = (workflow.trigger("acme\x1b[2J") for _ in range(3))
+    app.emit("e")
+    cloud.drain()
+
+    shown = crux("limits")
+    assert re.search(rf"imports +concurrency +acme\\x1b\[2J +1 +2 .* {holder.id}", shown), shown
+    assert re.search(r"digest +batch .* 1 ", shown), shown
+    assert crux("limits", "imports", "--key", "other", "--json")["lines"] == []
+    assert "The run waits for its turn under limit imports" in crux("runs", "show", held.id)
+
+    assert "no workflow named" in crux("limits", "pause", "typo", exits=3)
+    crux("limits", "pause", "import")
+    cloud.advance("1d")
+    assert "import is paused" in crux("limits")
+    assert "import to be resumed" in crux("runs", "show", held.id)
+    crux("limits", "resume", "import")
+    cloud.advance("2h")
+    assert len(list(app.runs.list("import", "completed"))) == 3

@@ -7,7 +7,7 @@ import re
 from playwright.sync_api import expect
 from pydantic import BaseModel
 
-from crux_cloud import RetryAfterError
+from crux_cloud import Batch, RetryAfterError
 from crux_cloud.cli._serving import listen, serving
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.operations import Operator, deployed
@@ -282,3 +282,26 @@ def test_a_cancelled_run_is_followed_until_its_undos_are_over(app, live, page, v
 
     live.advance("1d")
     expect(page.locator(".notice")).to_have_text("Some effects may remainundo reserve failed.")
+
+
+def test_a_held_back_run_leads_to_its_limit_where_its_workflow_can_be_paused(app, live, page, visit):
+    limit = app.limit("imports", concurrency=1).per(lambda tenant: tenant)
+    workflow = app.workflow("import", limit=limit)(lambda step, _: step.sleep("nap", "1h"))
+    app.workflow("digest", on="e", batch=Batch(10, "1h"))(lambda step, events: None)
+    holder = workflow.trigger(MARKUP)
+    live.drain()
+    held = workflow.trigger(MARKUP)
+    app.emit("e")
+    visit(f"run?id={held.id}")
+    page.get_by_role("link", name="imports").click()
+    row = page.get_by_role("row").filter(has_text="concurrency")
+    expect(row).to_contain_text("<b>bold</b>")
+    expect(row.get_by_role("link")).to_have_attribute("href", f"#/run?id={holder.id}")
+
+    page.get_by_role("link", name="Limits").click()
+    expect(page.get_by_role("row").filter(has_text="batch").get_by_role("link")).to_contain_text("digest")
+    row = page.locator("[data-key=import]")
+    for action, status in (("Pause", "paused"), ("Resume", "starts runs")):
+        press(row, action)
+        confirm(page, action)
+        expect(row).to_contain_text(status)

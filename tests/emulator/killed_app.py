@@ -9,8 +9,10 @@ from pathlib import Path
 from crux_cloud import App
 
 PARTS = 3
+JOBS_AT_ONCE = 8
 
 app = App("killed")
+slots, parts = app.limit("jobs", concurrency=JOBS_AT_ONCE), app.limit("parts", concurrency=1)
 
 
 def note(file, **fields):
@@ -22,8 +24,9 @@ def note(file, **fields):
 def effect(job, name):
     """Returns what tells this call from any other, so the output shows which call was recorded."""
     call = uuid.uuid4().hex
-    note("calls", job=job, step=name, call=call)
+    note("calls", job=job, step=name, call=call, began=time.monotonic())
     time.sleep(0.1)
+    note("returns", call=call, at=time.monotonic())
     return call
 
 
@@ -32,13 +35,13 @@ def child(step, job):
     return step.run("child", effect, job, "child")
 
 
-@app.workflow("job", on="job.created")
+@app.workflow("job", on="job.created", limit=slots)
 def job(step, event):
     job, parts = event.payload, []
     calls = {"first": step.run("first", effect, job, "first")}
     for n in range(PARTS):
         parts.append(step.wait_for_event(f"wait-{n}", "job.part", match={"job": job}, timeout="1h").payload["part"])
-        calls[f"part-{n}"] = step.run(f"part-{n}", effect, job, f"part-{n}")
+        calls[f"part-{n}"] = step.run(f"part-{n}", effect, job, f"part-{n}", limit=parts.per(str(job % 2)))
         step.emit(f"emit-{n}", "job.progressed", [job, n])
     calls["child"], calls["branch"] = step.all(
         "both",

@@ -30,11 +30,11 @@ class Context:
 
 def succeeds(handler, event, context):
     try:
-        handler(event, context)
+        result = handler(event, context)
     except Exception:
         note("errors", error=traceback.format_exc())
         return False
-    return True
+    return not (isinstance(result, dict) and result.get("batchItemFailures"))
 
 
 def worker():
@@ -45,7 +45,12 @@ def worker():
         messages = sqs.receive_message(**queue, VisibilityTimeout=VISIBILITY).get("Messages", [])
         for message in messages:
             note(f"worker-{os.getpid()}", run=json.loads(message["Body"])["run"], deadline=context.deadline)
-            if succeeds(handler, {"Records": [{"body": message["Body"]}]}, context):
+            record = {
+                "body": message["Body"],
+                "messageId": message["MessageId"],
+                "receiptHandle": message["ReceiptHandle"],
+            }
+            if succeeds(handler, {"Records": [record]}, context):
                 sqs.delete_message(**queue, ReceiptHandle=message["ReceiptHandle"])
             note(f"worker-{os.getpid()}", run=None)
         if not messages:

@@ -23,7 +23,7 @@ from crux_cloud.testing._cloudformation.template import load_template
 from crux_cloud.testing._environment import environment
 from crux_cloud.testing._lambda.functions import variables
 from tests.deploy import ministack
-from tests.emulator.killed_app import PARTS
+from tests.emulator.killed_app import JOBS_AT_ONCE, PARTS
 
 ROOT = Path(__file__).parents[2]
 SEED = int(os.environ.get("CRUX_KILL_SEED", "1"))
@@ -77,7 +77,7 @@ class Stack:
 
     def has_finished(self):
         runs = [item for item in self.items() if item["kind"]["S"] == "run"]
-        return sum(run["workflow"]["S"] == "job" for run in runs) >= JOBS and all("ended" in run for run in runs)
+        return sum(run["workflow"]["S"] == "job" for run in runs) >= JOBS and not any("due_at" in run for run in runs)
 
 
 @pytest.fixture
@@ -113,7 +113,11 @@ def run_and_kill(stack):
     return kills
 
 
-def test_every_run_finishes_though_workers_are_killed(stack):
+def most_at_once(spans):
+    return max(sum(began <= moment <= ended for began, ended in spans) for moment, _ in spans)
+
+
+def test_every_run_finishes_and_limits_hold_though_workers_are_killed(stack):
     kills = run_and_kill(stack)
     runs, calls = list(stack.app.runs.list()), stack.notes("calls")
     last_calls = {(call["job"], call["step"]): call["call"] for call in calls}
@@ -131,4 +135,12 @@ def test_every_run_finishes_though_workers_are_killed(stack):
     assert repeats <= len(kills)
     progress = sorted(event.payload for event in stack.app.events.list("job.progressed"))
     assert progress == [[job, part] for job in range(JOBS) for part in range(PARTS)]
-    assert [item for item in stack.items() if item["kind"]["S"] == "waiter" or "due_at" in item] == []
+    left = [item for item in stack.items() if item["kind"]["S"] in ("waiter", "ticket") or "due_at" in item]
+    assert [item for item in left if item["kind"]["S"] != "line"] == []
+
+    returned = {each["call"]: each["at"] for each in stack.notes("returns")}
+    spans = [(call["job"], call["step"], call["began"], returned.get(call["call"], call["began"])) for call in calls]
+    of_jobs = [[span for span in spans if span[0] == job] for job in range(JOBS)]
+    assert most_at_once([(min(s[2] for s in each), max(s[3] for s in each)) for each in of_jobs]) == JOBS_AT_ONCE
+    for key in range(2):
+        assert most_at_once([span[2:] for span in spans if span[0] % 2 == key and "part" in span[1]]) == 1

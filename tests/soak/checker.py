@@ -1,26 +1,16 @@
-"""The five promises, checked from outside the engine: by its public results, and by what reached the table."""
+"""The promises, checked from outside the engine: by its public results, and by what reached the table."""
 
 import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import combinations, pairwise
 
+from tests.soak.flow import BUNDLING, FlowChecker
 from tests.soak.interpreter import accepted
+from tests.soak.violations import PROMPT, SKEW, require
 from tests.soak.world import TIMEOUT
 
-# Two hosts, each of which may stay two seconds off after correcting its clock.
-SKEW = timedelta(seconds=5)
 MAX_DEATHS = 3
-PROMPT = timedelta(minutes=5)
-
-
-class ViolationError(AssertionError):
-    pass
-
-
-def require(condition, promise, *details):
-    if not condition:
-        raise ViolationError(f"{promise}: {' '.join(map(str, details))}")
 
 
 def matches(spec, event):
@@ -32,7 +22,7 @@ def matches(spec, event):
 
 class Checker:
     def __init__(self, world, scenario, requests):
-        self.world, self.notes, self.requests = world, world.notes, requests
+        self.world, self.notes, self.scenario, self.requests = world, world.notes, scenario, requests
         app = world.app
         self.is_prompt = scenario.is_prompt and not world.cloud._simulator.failed_invocations
         self.table = {(c.new or c.old)["pk"] + "|" + (c.new or c.old)["sk"]: c.new for c in self.notes.commits}
@@ -77,6 +67,7 @@ class Checker:
         self.machine_has_no_gaps()
         self.nothing_outlives_its_run()
         self.cost_follows_the_work()
+        FlowChecker(self).check()
 
     def events_have_their_consequences(self):
         promise = "no event without its consequences"
@@ -327,7 +318,8 @@ class Checker:
                     run.id,
                 )
             elif run.status == "skipped":
-                require(run.workflow == "skip" or not accepted(run.input.payload), promise, run.id, "was skipped")
+                is_by_an_option = run.workflow in ("skip", *BUNDLING)
+                require(is_by_an_option or not accepted(run.input.payload), promise, run.id, "was skipped")
             elif run.status == "completed":
                 require(
                     run.workflow != "picky" or accepted(chain[0].input.payload), promise, run.id, "should be skipped"
@@ -336,7 +328,9 @@ class Checker:
                 require(run.status == "waiting" and run.waiting_on, promise, run.id, "is", run.status, "on nothing")
                 for wait in run.waiting_on:
                     on_live_child = wait.kind == "child" and self.runs[wait.source].status == "waiting"
-                    require(on_live_child or (wait.kind, wait.deadline) == ("event", None), promise, run.id, wait)
+                    is_in_line = wait.kind in ("limit", "key")  # The sixth promise's checker says if it should be.
+                    is_endless = (wait.kind, wait.deadline) == ("event", None)
+                    require(on_live_child or is_in_line or is_endless, promise, run.id, wait)
                 require(
                     not parent or parent.status not in ("cancelled", "completed"),
                     promise,

@@ -34,6 +34,23 @@ class Execution:
     invoked_in_turn: int
 
 
+@dataclass
+class Call:
+    """Of a body, or of a step that has a limit."""
+
+    run: str
+    turn: int
+    at: datetime
+    invocation: object
+    has_slot: bool = False
+    is_paced: bool = False
+    ended_in_turn: int = 0
+
+    @property
+    def was_frozen(self):
+        return self.invocation.function == "worker" and self.invocation.deadline is None
+
+
 def payload_of(action, producer, number):
     fields = {"key": action["key"], "n": action["n"], "even": action["n"] % 2 == 0}
     return {"producer": producer, "number": number, "uid": f"{producer}/{number}", **fields}
@@ -79,11 +96,16 @@ class Interpreter:
 
     def body(self):
         async def body(step, given):
+            self.notes.bodies.append(self.call(step.run_id))
             given = given.payload if isinstance(given, Event) else given
             given = given if isinstance(given, dict) else {"program": given}
             return await self.perform(step, given["program"], Place("", set(given.get("had", ()))))
 
         return body if self.is_async else lambda step, given: to_the_end(body(step, given))
+
+    def call(self, run_id, **limits):
+        scheduler = self.world.scheduler
+        return Call(run_id, scheduler.turns, self.world.cloud.now, scheduler.current.invocation, **limits)
 
     async def perform(self, step, program, place):
         results = []
@@ -97,6 +119,7 @@ class Interpreter:
         self.notes.runs[where] = chosen = action.get("options", [])
         every = {"undo": partial(self.undo, where), "at_most_once": True, "timeout": "30s", "raises": Declined}
         options = {name: value for name, value in every.items() if name in chosen}
+        options |= {"limit": self.world.step_limits[action["limit"]]} if "limit" in action else {}
         try:
             if "declared" in chosen:
                 return await done(self.world.app.step(name=where[2], **options)(self.execute)(where, action=action))
@@ -112,6 +135,15 @@ class Interpreter:
     do_boom = do_run
 
     def execute(self, where, action):
+        limit = action.get("limit")
+        call = self.call(where[0], has_slot=limit in ("slots", "both"), is_paced=limit in ("rate", "both"))
+        self.notes.limited_attempts += [call] if limit else []
+        try:
+            return self.attempt(where, action)
+        finally:
+            call.ended_in_turn = self.world.scheduler.turns
+
+    def attempt(self, where, action):
         world = self.world
         self.notes.executions.append(Execution(*where, world.scheduler.current.invocation.began))
         self.notes.seen[(*where, "key")].add(current_attempt().key)

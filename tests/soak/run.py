@@ -9,7 +9,7 @@ from tests.soak.world import World
 def run_seed(seed):
     """Returns the cloud, for its trace and counts. A violation raises, with the seed and the trace."""
     scenario, requests = generate(seed), []
-    world = World(scenario.is_async)
+    world = World(scenario)
     with LocalCloud(world.app, faults=Faults.only(seed)) as cloud:
 
         def watch(request, send):

@@ -1,7 +1,7 @@
 """From a seed: the faults, and what some producers do to an app that runs generated programs."""
 
 import random
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from crux_cloud.testing import Faults
 
@@ -11,10 +11,19 @@ SLOW_TO_RECOVER = ("crash_before", "crash_after", "freeze", "late_write", "lost_
 
 
 @dataclass
+class Limits:
+    run_slots: int = 1
+    step_slots: int = 1
+    interval: float = 1
+    burst: int = 1
+
+
+@dataclass
 class Scenario:
     faults: Faults
     producers: list[list[dict]]
     is_async: bool = False
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def is_prompt(self):
@@ -38,7 +47,10 @@ def generate(seed):
     producers.append([maker.pause(), *(maker.emit() for _ in range(chance.randint(0, 2)))])
     if seed % 100 == 7:  # Seldom, because it takes as long as twenty others, or a thousand.
         producers.append(maker.crowd())
-    return Scenario(Faults(**rates | {"seed": seed}), producers, maker.is_async)
+    if seed % 2:
+        producers += maker.pick(held_back=5, bundled=2)()
+    limits = Limits(*map(chance.choice, ([1, 1, 2], [1, 2], [0.1, 0.5, 2, 60], [1, 1, 3])))
+    return Scenario(Faults(**rates | {"seed": seed}), producers, maker.is_async, limits)
 
 
 @dataclass
@@ -73,6 +85,38 @@ class Maker:
         emits = [self.emit() | {"name": wait["names"][0], "key": 0, "n": 2} for _ in range(2)]
         pause = {"do": "pause", "seconds": self.chance.choice([1, 70, 1200])}
         return [{"do": "start", "how": "plain", "n": 1, "program": program}, pause, *emits]
+
+    def held_back(self):
+        """Producers whose runs or steps want the same slots, key or rate."""
+        chance = self.chance
+        hows = chance.choice([["limited"], ["paced"], ["limited", "paced"], ["queue"], ["skip"], ["plain"], ["plain"]])
+        limit = chance.choice(["slots", "slots", "rate", "both"])
+
+        def start():
+            how, limited_step = chance.choice(hows), self.run() | {"limit": limit}
+            program = [self.pick(run=6, sleep=1, boom=1)()] if chance.random() < 0.8 else self.chain(1)
+            if how == "plain" or chance.random() < 0.15:
+                group = self.pick(all=2, race=1, gather=self.is_async)(2)
+                in_branches = group | {"branches": [[limited_step, *each] for each in group["branches"]]}
+                program = [in_branches] if chance.random() < 0.25 else [limited_step, *program]
+            return {"do": "start", "how": how, "n": 1, "program": program}
+
+        def then():
+            return self.pick(pause=5, cancel=1, retry=1, hold=0.5)()
+
+        return [[each for _ in range(chance.randint(1, 3)) for each in (start(), then())] for _ in range(2)]
+
+    def hold(self):
+        return {"do": "hold", "seconds": self.chance.choice([1, 70, 1200])}
+
+    def bundled(self):
+        """Producers of events for a batch or a debounce. Some have older code, which knows less of the workflow."""
+        name = self.chance.choice(["batch", "debounce"])
+
+        def emit():
+            return self.emit() | {"name": name, "by": self.chance.choice(["now", "now", "now", "older", "oldest"])}
+
+        return [[each for _ in range(self.chance.randint(1, 4)) for each in (emit(), self.pause())] for _ in range(2)]
 
     def send(self):
         return {"do": "send"}

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from crux_cloud import App
+from crux_cloud import App, Batch, Debounce
 from crux_cloud.testing import LocalCloud
 from tests.soak.safeguards import Safeguard, without
 from tests.support import Crash, answer_lost, before_request, conflict, crash, failing, kind_of, relay, work
@@ -135,6 +135,104 @@ def an_emit_loses_its_answer_and_then_conflicts(app, cloud):
     return len(list(app.events.list("e")))
 
 
+def holding_the_only_slot(app):
+    """Its runs note their start, and end at the event of their input's name."""
+    started = []
+
+    @app.workflow("w", limit=app.limit("l", concurrency=1))
+    def body(step, name):
+        step.run("start", started.append, name)
+        step.wait_for_event("end", name)
+
+    return body, started
+
+
+def just_before_a_ticket(cloud, action):
+    def interceptor(request, send):
+        if request.params.get("Item", {}).get("kind") == {"S": "ticket"} and not done:
+            done.append(request)
+            return action(send)
+        return send()
+
+    done = []
+    return cloud.intercept(interceptor)
+
+
+def two_runs_find_the_same_slot_free(app, cloud):
+    workflow, started = holding_the_only_slot(app)
+    workflow.trigger("slow")
+    with just_before_a_ticket(cloud, lambda send: [workflow.trigger("quick"), cloud.drain(), send()][-1]):
+        cloud.drain()
+    return started
+
+
+def a_slot_comes_free_as_a_run_joins_its_line(app, cloud):
+    workflow, started = holding_the_only_slot(app)
+    workflow.trigger("first")
+    cloud.drain()
+    workflow.trigger("second")
+    with just_before_a_ticket(cloud, lambda send: [app.emit("first"), cloud.drain(), send()][-1]):
+        cloud.drain()
+    return started
+
+
+def a_ticket_is_put_back_by_a_write_that_comes_late(app, cloud):
+    workflow, started = holding_the_only_slot(app)
+    late = []
+    workflow.trigger("first")
+    app.emit("first")
+    with just_before_a_ticket(cloud, lambda send: late.append(send) or send()):
+        cloud.drain()
+    late[0]()
+    workflow.trigger("second")
+    cloud.advance("1h")
+    return started
+
+
+def a_worker_is_slow_after_it_has_reserved_a_start(app, cloud):
+    times = []
+    workflow = app.workflow("w", limit=app.limit("l", rate="1/m"))(lambda step, _: times.append(cloud.now))
+
+    def slow_answer(request, send):
+        reply = send()
+        if "next_start" in request.params.get("UpdateExpression", "") and not was_slow:
+            was_slow.append(cloud.skip("59s"))
+        return reply
+
+    was_slow = []
+    workflow.trigger()
+    workflow.trigger()
+    with cloud.intercept(slow_answer):
+        cloud.advance("1h")
+    return (times[1] - times[0]).seconds
+
+
+def the_stream_repeats_an_event_whose_emitter_knew_of_no_batch(app, cloud):
+    app.workflow("w", on="e", batch=Batch(1, "1h"))(lambda step, events: None)
+    App("older").emit("e")
+    records = cloud.take_records()
+    for _ in range(2):
+        cloud.invoke("relay", {"Records": records})
+        cloud.drain()
+    return len(list(app.runs.list()))
+
+
+def an_older_event_commits_after_a_debounce_has_run(app, cloud):
+    app.workflow("w", on="e", debounce=Debounce("1s"))(lambda step, event: event.payload)
+    with just_before_the_commit(cloud, None, lambda: [app.emit("e", "newer"), cloud.advance("5s")]):
+        app.emit("e", "older")
+    cloud.advance("1m")
+    return sorted(run.output for run in app.runs.list())
+
+
+def the_newer_run_of_a_key_reaches_a_worker_first(app, cloud):
+    workflow = app.workflow("w", key=lambda _: "k")(lambda step, _: step.sleep("nap", "1m"))
+    runs = [workflow.trigger(), workflow.trigger()]
+    relay(cloud)
+    cloud.invoke("worker", {"Records": cloud.take_messages()[::-1]})
+    return [app.runs.get(run.id).status for run in runs]
+
+
 # The script, what it sees with the safeguard, and what it sees without.
 SCRIPTS = {
     "reconcile-events": (an_emit_misses_a_waiter_that_has_been_checked, 1, None),
@@ -146,6 +244,13 @@ SCRIPTS = {
     "watchdog": (the_stream_loses_a_new_run, "completed", "queued"),
     "second-walk": (a_long_timers_message_is_lost, "completed", "waiting"),
     "put-back": (a_worker_dies_with_the_news_of_an_answer, "yes", None),
+    "count-holders": (two_runs_find_the_same_slot_free, ["quick"], ["quick", "slow"]),
+    "call-on-queuing": (a_slot_comes_free_as_a_run_joins_its_line, ["first", "second"], ["first"]),
+    "audit-lines": (a_ticket_is_put_back_by_a_write_that_comes_late, ["first", "second"], ["first"]),
+    "start-on-time": (a_worker_is_slow_after_it_has_reserved_a_start, 60, 1),
+    "bundle-once": (the_stream_repeats_an_event_whose_emitter_knew_of_no_batch, 1, 2),
+    "newest-wins": (an_older_event_commits_after_a_debounce_has_run, ["newer"], ["newer", "older"]),
+    "arrivals": (the_newer_run_of_a_key_reaches_a_worker_first, ["waiting", "skipped"], ["skipped", "waiting"]),
     "same-id-retry": (an_emit_loses_its_answer_and_then_conflicts, 1, 2),
 }
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.soak.checker import ViolationError
 from tests.soak.run import run_seed
 from tests.soak.safeguards import without
+from tests.soak.violations import ViolationError
 
 
 @pytest.mark.parametrize("seed", range(100))

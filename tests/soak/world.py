@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 
-from crux_cloud import App, CruxError, RunError, SignalError
+from crux_cloud import App, Batch, CruxError, Debounce, RunError, SignalError
+from crux_cloud._app import runtime_of
+from crux_cloud.operations._lines import resume
 from tests.soak.interpreter import Interpreter, accepted, payload_of
 
 TIMEOUT = timedelta(minutes=30)
+BATCH = 3
+QUIET = timedelta(seconds=4)
 
 
 @dataclass
@@ -35,14 +39,25 @@ class Notes:
     asked: dict = field(default_factory=dict)
     answers: dict = field(default_factory=lambda: defaultdict(dict))
     cancel_asked: set = field(default_factory=set)
+    unknown_to_the_emitter: set = field(default_factory=set)
+    bodies: list = field(default_factory=list)
+    limited_attempts: list = field(default_factory=list)
 
 
 def flat(item):
     return {name: next(iter(value.values())) for name, value in (item or {}).items()}
 
 
+def key_of(event):
+    return str(event.payload["key"])
+
+
+def ids_of(_step, given):
+    return [event.id for event in (given if isinstance(given, list) else [given])]
+
+
 class World:
-    def __init__(self, is_async=False):
+    def __init__(self, scenario):
         self.notes = Notes()
         self.app = app = App("soak")
         self.cloud = None
@@ -52,7 +67,11 @@ class World:
         self.mended = set()
         self.emitting = {}
 
-        body = Interpreter(self, is_async).body()
+        body, limits = Interpreter(self, scenario.is_async).body(), scenario.limits
+        rate = {"rate": f"1/{limits.interval * 1000:g}ms", "burst": limits.burst}
+        run_slots, run_rate = app.limit("runs", concurrency=limits.run_slots), app.limit("starts", **rate)
+        step_slots, step_rate = app.limit("steps", concurrency=limits.step_slots), app.limit("calls", **rate)
+        self.step_limits = {"slots": step_slots, "rate": step_rate, "both": [step_rate, step_slots]}
 
         self.workflows = {
             "plain": app.workflow("plain")(body),
@@ -60,9 +79,17 @@ class World:
             "skip": app.workflow("skip", key=lambda _: "k")(body),
             "replace": app.workflow("replace", key=lambda _: "k", on_conflict="replace")(body),
             "timed": app.workflow("timed", timeout=TIMEOUT)(body),
+            "limited": app.workflow("limited", limit=run_slots.per(lambda _: "k"))(body),
+            "paced": app.workflow("paced", limit=[run_rate, run_slots.per("k")])(body),
+            "queue": app.workflow("queue", key=lambda _: "k", on_conflict="queue")(body),
         }
         app.workflow("on", on="on")(body)
         app.workflow("picky", on=self.signals["picky"].when(accepted))(body)
+        app.workflow("batch", on="batch", batch=Batch(BATCH, "30s", key=key_of))(ids_of)
+        app.workflow("debounce", on="debounce", debounce=Debounce(QUIET, key=key_of, max_wait="6s"))(ids_of)
+        self.emitters = {"now": app, "older": App("soak"), "oldest": App("soak")}
+        for name in ("batch", "debounce"):
+            self.emitters["older"].workflow(name, on=name)(ids_of)
 
     def play(self, cloud, scenario):
         self.cloud, self.scheduler = cloud, cloud._simulator.scheduler
@@ -105,7 +132,9 @@ class World:
                 row = {"TableName": self.cloud.table_name, "Item": {"pk": {"S": "row"}, "sk": {"S": uid}}}
                 key, payload = uid if action["keyed"] else None, payload_of(action, producer, number)
                 self.emitting[self.scheduler.current.invocation] = payload
-                receipt = app.emit(action["name"], payload, idempotency_key=key, writes=[{"Put": row}])
+                emitter = self.emitters[action.get("by", "now")]
+                notes.unknown_to_the_emitter.update([uid] if emitter is self.emitters["oldest"] else [])
+                receipt = emitter.emit(action["name"], payload, idempotency_key=key, writes=[{"Put": row}])
                 notes.receipts[uid].add(receipt)
             case "start" if action["how"] in self.workflows:
                 run = self.workflows[action["how"]].trigger(action["program"], idempotency_key=uid)
@@ -126,6 +155,11 @@ class World:
                     app.runs.retry(latest)
                 except RunError as refusal:
                     assert refusal.code == "not_retryable"
+            case "hold":
+                store = runtime_of(app).workflows.bus.store
+                store.pauses.set("limited", is_paused=True)
+                self.cloud.sleep(action["seconds"])
+                resume(store, "limited")
             case "reply":
                 self.reply(action, uid)
 

@@ -178,7 +178,7 @@ def test_overlapping_sweeps_start_a_tick_once(app, cloud):
         ({"cron": "61 * * * *"}, "minute"),
         ({"cron": "* * * * * *"}, "five fields"),
         ({"cron": "* * * * *", "timezone": "Mars/Olympus"}, "not a time zone"),
-        ({"on_conflict": "queue"}, "'skip' or 'replace'"),
+        ({"on_conflict": "queue"}, "needs a key="),
         ({"key": "id"}, "must be a function"),
     ],
 )

@@ -12,16 +12,7 @@ import pytest
 from benchmarks.load import scenarios
 from crux_cloud import StepError, StoreError, current_attempt
 from crux_cloud.testing import Faults
-from tests.support import Context, Crash, before_request, crash, kill_worker, relay, writes
-
-
-def through_deaths(cloud, duration):
-    end = cloud.now + duration
-    while cloud.now < end:
-        try:
-            cloud.advance(end - cloud.now)
-        except Crash:
-            continue
+from tests.support import Context, Crash, before_request, crash, kill_worker, relay, through_deaths, writes
 
 
 @pytest.mark.parametrize("error", [("ThrottlingException", 400), ("InternalServerError", 500)])

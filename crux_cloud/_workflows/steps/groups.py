@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus
+from crux_cloud._flow import leave_lines_of_steps
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
 from crux_cloud._user_code import check_function
@@ -146,6 +147,7 @@ def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], 
         while not record.finished:
             yield Begin()
             cancelled = replace(record.cancelled(), order=next_order())
+            yield StoreWork(partial(leave_lines_of_steps, store, branch.lease.limits, [record]))
             if record.child:
                 child = yield StoreWork(partial(cancel_child, bus, reason, record.child))
                 cancelled = replace(cancelled, child_was_stopping=not child.has_ended)

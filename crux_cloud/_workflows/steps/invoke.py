@@ -10,8 +10,8 @@ from crux_cloud._errors import SignalError
 from crux_cloud._events import Bus, NewRun, check_depth
 from crux_cloud._store import RunRecord, StepRecord
 from crux_cloud._util import observe_id
-from crux_cloud._workflows.admission import new_run
 from crux_cloud._workflows.branch import Branch
+from crux_cloud._workflows.creation import new_run
 from crux_cloud._workflows.definition import Definition
 from crux_cloud._workflows.failures import error_for, refused
 from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from crux_cloud._codec import TypeSource, annotation_of, decode_result, encode_result, schema_for
 from crux_cloud._errors import ConfigError, CruxError, SignalError
+from crux_cloud._flow import Deadlock, Held
 from crux_cloud._observer import AttemptFailed, tell
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Attempt, Failure
@@ -19,13 +20,21 @@ from crux_cloud._workflows.needs import Begin, Call, Keep, Pause, Plan, Save, St
 from crux_cloud._workflows.options import Retry, StepOptions
 from crux_cloud._workflows.raised_outcomes import read_exception, write_exception
 
+from .limited import StepTurn, WithArguments, arguments_of
+
 MAX_DEATHS = 3
 
 Changes = dict[str, Any]
 
 
 def plan_run(
-    branch: Branch, name: str, fn: Callable[[], Any], options: StepOptions, default: Retry, method: str = "run"
+    branch: Branch,
+    name: str,
+    fn: Callable[[], Any],
+    options: StepOptions,
+    default: Retry,
+    method: str = "run",
+    with_arguments: WithArguments | None = None,
 ) -> Plan[Any]:
     def declared() -> Any:
         return annotation_of(fn) if options.returns is None else options.returns
@@ -37,28 +46,78 @@ def plan_run(
     standing = branch.standing
     while not record.finished:
         branch.standing = standing and standing.after_working(record)
-        if record.wake_at is not None and not record.is_due(now_millis()):
+        is_in_line = record.status == "waiting"
+        if is_in_line and not (record.is_due(now_millis()) or branch.lease.is_woken(record.position)):
+            yield Pause(record, until_woken=True)
+        if not is_in_line and record.wake_at is not None and not record.is_due(now_millis()):
             yield Pause(record)
         yield Begin(has_effects=True, may_take=options.timeout or 0)
-        if record.begun and options.at_most_once:
-            record = yield Save(_after_attempt(record, _interrupted(record, "its worker stopped")))
-            continue
-        if record.begun and record.deaths >= MAX_DEATHS and branch.lease.follows_a_death:
-            record = yield Save(_after_attempt(record, _deadly(record)))
-            continue
-        must_be_seen = options.undo or options.at_most_once
-        if must_be_seen or branch.lease.run.deaths:
-            begun = _begun(record, options, _deaths_if_lost(branch, record))
-            # With the lease, so that no such attempt can begin unseen once the run has been ended.
-            record = yield Save(begun, [branch.store.runs.holds(branch.lease.run)] if must_be_seen else [])
-            if record.begun != begun.begun:
-                continue
-        record = yield Save((yield from _attempt(branch, record, fn, options, retry, declared)))
+        attempt = partial(_attempt, branch, fn=fn, options=options, retry=retry, declared=declared)
+        if options.limit or record.turn:
+            record = yield from _in_turn(branch, record, options, with_arguments or arguments_of(fn), attempt)
+        elif verdict := _verdict_on_lost_attempt(branch, record, options):
+            record = yield Save(verdict)
+        else:
+            record, is_mine = yield from _begin(branch, record, options)
+            record = (yield Save((yield from attempt(record)))) if is_mine else record
     observe_id(record.after)  # What it emitted comes before what follows, even if this worker's clock is behind.
     branch.standing = standing and standing.after_working(record)
     if record.status == "failed" and record.result is not None:
         return (yield from _recorded_exception(branch, record, options))
     return (yield from recorded_result(branch, record, declared))
+
+
+def _in_turn(
+    branch: Branch,
+    record: StepRecord,
+    options: StepOptions,
+    with_arguments: WithArguments,
+    attempt: Callable[[StepRecord], Plan[StepRecord]],
+) -> Plan[StepRecord]:
+    """One attempt under the step's limits, or a pause until it is called up."""
+    turn = StepTurn(branch, record)
+    held: Held | None = None
+    outcome = _verdict_on_lost_attempt(branch, record, options)
+    if outcome is None:
+        match (yield StoreWork(partial(turn.enter, options.limit, with_arguments))):
+            case Raised(error):
+                outcome = _after_attempt(turn.record, _kept_from_its_turn(record, error))
+            case Held() as held:
+                pass
+            case None:
+                record, is_mine = yield from _begin(branch, turn.record, options)
+                if not is_mine:
+                    return record
+                held = yield StoreWork(partial(turn.pace, record))
+                outcome = None if held else (yield from attempt(record))
+    if outcome:
+        yield StoreWork(turn.leave)  # First, because the record is what tells the next worker of its slots.
+        return cast(StepRecord, (yield Save(outcome)))
+    assert held
+    if waiting := turn.waiting(held):
+        return cast(StepRecord, (yield Save(waiting)))
+    branch.lease.handled(record.position)
+    return turn.record
+
+
+def _verdict_on_lost_attempt(branch: Branch, record: StepRecord, options: StepOptions) -> StepRecord | None:
+    """Its last record, if an attempt was begun that there must not be another after."""
+    if record.begun and options.at_most_once:
+        return _after_attempt(record, _interrupted(record, "its worker stopped"))
+    if record.begun and record.deaths >= MAX_DEATHS and branch.lease.follows_a_death:
+        return _after_attempt(record, _deadly(record))
+    return None
+
+
+def _begin(branch: Branch, record: StepRecord, options: StepOptions) -> Plan[tuple[StepRecord, bool]]:
+    """Record the attempt beforehand, if it needs that. Also returns whether no other worker was quicker."""
+    must_be_seen = options.undo or options.at_most_once
+    if not (must_be_seen or branch.lease.run.deaths):
+        return record, True
+    begun = _begun(record, options, _deaths_if_lost(branch, record))
+    # With the lease, so that no such attempt can begin unseen once the run has been ended.
+    stored: StepRecord = yield Save(begun, [branch.store.runs.holds(branch.lease.run)] if must_be_seen else [])
+    return stored, stored.begun == begun.begun
 
 
 def _begun(record: StepRecord, options: StepOptions, deaths: int) -> StepRecord:
@@ -81,7 +140,7 @@ def _deaths_if_lost(branch: Branch, record: StepRecord) -> int:
 
 def _after_attempt(record: StepRecord, changes: Changes) -> StepRecord:
     place = new_id() if record.can_undo else latest_stamp()  # Undos go by it, so theirs must differ.
-    cleared = {"result": None, "error": None, "wake_at": None, "begun": None, "deaths": 0}
+    cleared = {"result": None, "error": None, "wake_at": None, "begun": None, "deaths": 0, "turn": None}
     return record.revised(attempts=record.attempts + 1, after=place, **cleared | changes)
 
 
@@ -169,6 +228,14 @@ def _interrupted(record: StepRecord, how: str) -> Changes:
     )
     failure = Failure("interrupted", message, record.name, record.attempts + 1)
     return {"status": "failed", "error": write_failure(failure), "in_doubt": record.can_undo}
+
+
+def _kept_from_its_turn(record: StepRecord, error: Exception) -> Changes:
+    code = cause.code if isinstance(cause := decisive(error), Deadlock) else "invalid_key"
+    failure = describe_failure(
+        error, f"Step {record.name!r} can't take its turn", code, record.name, record.attempts + 1
+    )
+    return {"status": "failed", "error": write_failure(failure)}
 
 
 def _deadly(record: StepRecord) -> Changes:

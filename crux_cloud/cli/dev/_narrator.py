@@ -2,18 +2,20 @@
 
 import json
 
+from crux_cloud._flow import Turn
 from crux_cloud._observer import (
     ChangeRelayed,
     EventStored,
     ProgressSet,
     RunCreated,
     RunEnded,
+    RunHeld,
     RunRetried,
     StepRecorded,
     WaitFoundEnded,
     listen,
 )
-from crux_cloud._store import EventRecord, RunRecord, StepRecord
+from crux_cloud._store import EventRecord, Line, LineKind, RunRecord, StepRecord
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import read_failure
 
@@ -34,6 +36,7 @@ class Narrator:
         listen(RunCreated, lambda created: self._run(created.run))
         listen(RunRetried, lambda retried: self._retried(retried.run.id))
         listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
+        listen(RunHeld, lambda held: say("wait", f"{self._label(held.run.id)} {_held_at(held.line)}"))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
@@ -121,6 +124,8 @@ def _outcome(step: StepRecord) -> str:
 
 
 def _awaited(step: StepRecord) -> str | None:
+    if step.turn:
+        return _held_at(Turn.read(step.turn).waits_at) if step.status == "waiting" else None
     if names := dict.fromkeys(name for name, _ in step.read_sources()):
         return f"waits for {' or '.join(names)}" + (f", up to {_until(step.wake_at)}" if step.wake_at else "")
     if step.question:
@@ -132,6 +137,13 @@ def _awaited(step: StepRecord) -> str | None:
     if step.branches:
         return f"waits for {step.branches} branches"
     return f"sleeps {_until(step.wake_at)}" if step.wake_at else None
+
+
+def _held_at(line: Line | None) -> str:
+    """Without the key, which comes from a payload."""
+    if line is None or line.kind in (LineKind.SLOTS, LineKind.RATE):
+        return f"is held back by limit {line.name}" if line else "is held back"
+    return "is held back, since its workflow is paused" if line.kind == LineKind.PAUSE else f"waits for its {line.kind}"
 
 
 def _until(when: int) -> str:

@@ -5,6 +5,14 @@ from collections.abc import Iterator
 from ._connection import Json
 from ._output import brief, cause, facts, heading, moment, run_status, say, table
 
+_HELD_BY = {
+    "limit": "its turn under limit {}",
+    "key": "the earlier runs of {}",
+    "pause": "{} to be resumed",
+    "batch": "its batch to close",
+    "debounce": "its events to stop coming",
+}
+
 
 def show_run(run: Json) -> None:
     say(f"Run {run['id']} of {run['workflow']}: {run_status(run)}", bold=True)
@@ -28,7 +36,8 @@ def show_run(run: Json) -> None:
     if run["stopping"]:
         heading("It is stopping, and ends once its steps and children have stopped and its undos are over.")
     for wait in run["waiting_on"]:
-        heading(f"Step {_name(wait['branch'], wait['step'])} waits for {_awaited(wait)}")
+        who = f"Step {_name(wait['branch'], wait['step'])}" if wait["step"] else "The run"
+        heading(f"{who} waits for {_awaited(wait)}")
         say(f"  Since {moment(wait['since'])}, until {moment(wait['deadline']) or 'it comes'}")
         for line in _diagnosis(wait):
             say(f"  {line}")
@@ -75,6 +84,9 @@ def _result(step: Json) -> str:
 
 
 def _awaited(wait: Json) -> str:
+    if wait["kind"] in _HELD_BY:
+        key = f", under the key {brief(wait['match']['key'])}" if wait["match"] else ""
+        return _HELD_BY[wait["kind"]].format(wait["source"]) + key
     if wait["kind"] == "answer":
         return f"an answer to question {wait['source']}"
     if wait["kind"] == "event":

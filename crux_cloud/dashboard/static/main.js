@@ -8,6 +8,7 @@ import deadLetters from "./pages/dead-letters.js";
 import event from "./pages/event.js";
 import events from "./pages/events.js";
 import find from "./pages/find.js";
+import limits from "./pages/limits.js";
 import machine from "./pages/machine.js";
 import machines from "./pages/machines.js";
 import run from "./pages/run.js";
@@ -16,7 +17,7 @@ import { bar } from "./parts/bar.js";
 import { empty } from "./parts/states.js";
 
 const PAGES = new Map(
-  Object.entries({ runs, run, events, event, machines, machine, find, "dead-letters": deadLetters }),
+  Object.entries({ runs, run, events, event, machines, machine, limits, find, "dead-letters": deadLetters }),
 );
 const NOWHERE = {
   title: "Not found",

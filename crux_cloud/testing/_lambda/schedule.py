@@ -23,6 +23,9 @@ class Timers:
         self._ahead: list[_Entry] = []  # On AWS some sweep has met each entry by this time.
         self._swept_at: int | None = None
 
+    def ask_for_a_sweep(self) -> None:
+        insort(self._ahead, (self._clock.now, ""))
+
     def track(self, change: Change) -> None:
         old, new = _times(change.old), _times(change.new)
         if old == new:

@@ -8,7 +8,13 @@ import { go, to } from "../lib/routes.js";
 import { now, overview } from "../lib/stack.js";
 import { button, onSubmit } from "./controls.js";
 
-const SECTIONS = { runs: "Runs", events: "Events", machines: "Machines", "dead-letters": "Dead letters" };
+const SECTIONS = {
+  runs: "Runs",
+  events: "Events",
+  machines: "Machines",
+  limits: "Limits",
+  "dead-letters": "Dead letters",
+};
 
 export function bar(section, view) {
   const links = Object.entries(SECTIONS).map(([page, label]) =>

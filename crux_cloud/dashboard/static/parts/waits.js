@@ -15,6 +15,8 @@ const DEADLINES = {
   timer: "wakes",
   retry: "next attempt",
   child: "times out",
+  batch: "closes",
+  debounce: "runs",
 };
 
 export const eventsNamed = (name) => h("a", { href: to("events", { pattern: name }) }, h("code", name));
@@ -28,6 +30,11 @@ export function waits(run, view) {
   return card("Waiting for", h("ul.waits", rows), all.length > 1 && h("span.muted", number(all.length)));
 }
 
+const line = ({ source: name, match }) => [
+  h("a", { href: to("limits", { name }) }, h("code", name)),
+  match && [" for ", h("code.chip", match.key)],
+];
+
 const looksMeant = (event) => event.fields.length > 0 && event.fields.every((miss) => miss.looks_meant);
 
 function row(wait, view) {
@@ -37,6 +44,11 @@ function row(wait, view) {
     answer: () => ["An answer to ", h("code", wait.source)],
     timer: () => "A timer",
     retry: () => "An attempt",
+    limit: () => ["Its turn under limit ", line(wait)],
+    key: () => ["The earlier runs of ", line(wait)],
+    pause: () => [line(wait), " to be resumed"],
+    batch: () => ["Its batch of ", line(wait), " to close"],
+    debounce: () => ["The events of ", line(wait), " to stop coming"],
   }[wait.kind]();
   const deadline = wait.deadline &&
     Date.parse(wait.deadline) > 0 && [DEADLINES[wait.kind], " ", relative(wait.deadline)];
@@ -51,7 +63,7 @@ function row(wait, view) {
         h("p.what", what),
         h(
           "p.muted",
-          `Step ${step} · ${wait.kind === "event" ? "window opened" : "began"} `,
+          `${step ? `Step ${step}` : "The whole run"} · ${wait.kind === "event" ? "window opened" : "began"} `,
           relative(wait.since),
           deadline && [" · ", deadline],
         ),

@@ -1,0 +1,25 @@
+"""Limits: who may start, who waits, and who is called up next."""
+
+from .calling import audit, call_up, leave, leave_lines_of_steps, look_at
+from .limits import Limit, Limits, check_limits, checked_key, key_functions, lines_of
+from .taking import Deadlock, Held, Taker
+from .turn import Place, Turn
+
+__all__ = [
+    "Deadlock",
+    "Held",
+    "Limit",
+    "Limits",
+    "Place",
+    "Taker",
+    "Turn",
+    "audit",
+    "call_up",
+    "check_limits",
+    "checked_key",
+    "key_functions",
+    "leave",
+    "leave_lines_of_steps",
+    "lines_of",
+    "look_at",
+]

@@ -1,0 +1,181 @@
+"""Limits as they were declared, and how many each of their lines lets through."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from crux_cloud._errors import ConfigError, quote
+from crux_cloud._store import Line, LineHeader, LineKind, Store
+from crux_cloud._user_code import check_function
+from crux_cloud._util import check_name, now_millis, to_millis
+
+MAX_CONCURRENCY = 1000
+MAX_BURST = 1000
+MAX_LIMITS = 5
+_SHORTEST_INTERVAL = 1000
+_DRAINING = 100
+"""How many are called up at once in a line that no longer limits anything. Each leaves it, and calls up the next."""
+_MICROSECONDS_CALLED_AHEAD = 800_000
+
+Key = str | Callable[..., Any]
+
+
+class Rate(NamedTuple):
+    interval: int
+    """In microseconds."""
+    burst: int
+
+    @property
+    def tolerance(self) -> int:
+        """How far ahead of its due time a start may be."""
+        return (self.burst - 1) * self.interval
+
+    def next_start(self, header: LineHeader | None) -> int:
+        if header is None or not header.interval:
+            return 0
+        # If a deploy has changed the rate, the starts that are still to be made up for count at the new one.
+        to_make_up_for = max(-((now_millis() * 1000 - header.next_start) // header.interval), 1)
+        return header.next_start + to_make_up_for * (self.interval - header.interval)
+
+    def earliest_start(self, header: LineHeader | None) -> int:
+        """In milliseconds."""
+        return -(-(self.next_start(header) - self.tolerance) // 1000)
+
+
+class Limit:
+    """What `app.limit` gives. All the workflows and steps that name it share it."""
+
+    def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: Key = "") -> None:
+        self.name = check_name(name, "Limit name")
+        self.concurrency, self.rate, self.burst = concurrency, rate, burst
+        self._key = key
+        if concurrency is None and rate is None:
+            raise ConfigError(f"Limit {name!r} needs a concurrency=, a rate= or both.")
+        if concurrency is not None:
+            _check_count(concurrency, f"The concurrency of limit {name!r}", MAX_CONCURRENCY)
+        _check_count(burst, f"The burst of limit {name!r}", MAX_BURST)
+        if rate is None and burst != 1:
+            raise ConfigError(f"Limit {name!r} has a burst= but no rate=. Give it a rate, or leave the burst out.")
+        self._rate = None if rate is None else Rate(_interval_of(rate), burst)
+
+    def __repr__(self) -> str:
+        return f"<Limit {self.name!r}>"
+
+    def per(self, key: Key) -> Limit:
+        """The same limit, for each key by itself: text, or a function of the input or of the step's arguments."""
+        if not (isinstance(key, str) and key):
+            check_function(key, f"The key of limit {self.name!r}, unless it is text that isn't empty,")
+        return Limit(self.name, self.concurrency, self.rate, self.burst, key)
+
+
+def _check_count(count: object, what: str, most: int) -> None:
+    if type(count) is not int or not 1 <= count <= most:
+        raise ConfigError(f"{what} must be a whole number from 1 to {most:,}, not {quote(count)}.")
+
+
+def _interval_of(rate: object) -> int:
+    parts = re.fullmatch(r" *([1-9][0-9]{0,11}) */ *(\S.*?) *", rate) if isinstance(rate, str) else None
+    try:
+        span = to_millis(parts[2] if parts[2][0].isdigit() else f"1{parts[2]}") if parts else 0
+    except ConfigError:
+        span = 0
+    if not (parts and span):
+        raise ConfigError(
+            f'{quote(rate)} is not a rate. Give a count and a span, such as "10/s", "100/m" or "5000/1h".'
+        )
+    interval = -(-span * 1000 // int(parts[1]))
+    if interval < _SHORTEST_INTERVAL:
+        raise ConfigError(
+            f"The rate {quote(rate)} is over 1,000 a second, which is the limit. Split it with .per(key)."
+        )
+    return interval
+
+
+def check_limits(given: object, what: str) -> tuple[Limit, ...]:
+    limits = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(limit, Limit) for limit in limits):
+        raise ConfigError(f"The limit= of {what} takes what app.limit returns, or a list of those.")
+    if len(limits) > MAX_LIMITS:
+        raise ConfigError(f"The limit= of {what} takes {MAX_LIMITS} limits at most.")
+    return limits
+
+
+def lines_of(limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[Line]:
+    """In the one order in which everyone takes them, so that no two can each wait for what the other has."""
+    lines = set()
+    for limit in limits:
+        given = limit._key  # noqa: SLF001
+        key = given if isinstance(given, str) else checked_key(call_key(given), f"limit {limit.name!r}")
+        kinds = {LineKind.SLOTS: limit.concurrency, LineKind.RATE: limit.rate}
+        lines |= {Line.of(kind, limit.name, key) for kind, setting in kinds.items() if setting}
+    return sorted(lines, key=lambda line: (line.kind == LineKind.RATE, not line.key, line.name, line.id))
+
+
+def key_functions(limits: Sequence[Limit]) -> list[Callable[..., Any]]:
+    return [key for limit in limits if not isinstance(key := limit._key, str)]  # noqa: SLF001
+
+
+def checked_key(key: object, whose: str) -> str:
+    if not isinstance(key, str) or not key:
+        found = "empty text" if isinstance(key, str) else type(key).__name__
+        raise ConfigError(f"The key of {whose} must return text that isn't empty, not {found}.", code="invalid_key")
+    return key
+
+
+class Limits:
+    """An app's. A line stores no number of its own, so that a deploy takes effect on what is waiting."""
+
+    def __init__(self) -> None:
+        self._declared: dict[str, Limit] = {}
+        self._users: dict[str, set[str]] = defaultdict(set)
+
+    def add(self, limit: Limit) -> None:
+        if limit.name in self._declared:
+            raise ConfigError(f"There is already a limit named {limit.name!r}. Use that one.", code="duplicate_limit")
+        self._declared[limit.name] = limit
+
+    def check_own(self, limits: Iterable[Limit]) -> None:
+        for limit in limits:
+            if limit.name not in self._declared:
+                raise ConfigError(f"Limit {limit.name!r} belongs to another app. Declare it with this one's limit().")
+
+    def note_user(self, user: str, limits: Sequence[Limit]) -> None:
+        self.check_own(limits)
+        for limit in limits:
+            self._users[limit.name].add(f"{user}, by key" if limit._key else user)  # noqa: SLF001
+
+    def manifest(self) -> dict[str, Any]:
+        return {
+            name: {
+                "concurrency": it.concurrency,
+                "rate": it.rate,
+                "burst": it.burst,
+                "users": sorted(self._users[name]),
+            }
+            for name, it in self._declared.items()
+        }
+
+    def rate_of(self, line: Line) -> Rate | None:
+        limit = self._declared.get(line.name)
+        return limit._rate if limit and line.kind == LineKind.RATE else None  # noqa: SLF001
+
+    def usual_capacity(self, line: Line) -> int:
+        """How many of its tickets may hold a slot, as far as the code says."""
+        if line.kind == LineKind.KEY:
+            return 1
+        if rate := self.rate_of(line):
+            # A rate's holders are those that are on their way to start. Enough of them hide the time that takes.
+            return max(_MICROSECONDS_CALLED_AHEAD // rate.interval, 1)
+        limit = self._declared.get(line.name) if line.kind == LineKind.SLOTS else None
+        return (limit and limit.concurrency) or _DRAINING
+
+    def capacity(self, store: Store, line: Line, header: LineHeader | None) -> int:
+        if line.kind == LineKind.PAUSE and line.name in store.pauses.read():
+            return 0
+        if rate := self.rate_of(line):
+            still_to_make_up = max(rate.next_start(header) - now_millis() * 1000, 0)
+            return self.usual_capacity(line) + max(rate.tolerance - still_to_make_up, 0) // rate.interval
+        return self.usual_capacity(line)

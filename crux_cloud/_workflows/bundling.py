@@ -1,0 +1,154 @@
+"""Batches and debounces.
+
+An event commits with an entry in its key's line, and one run at a time collects from that line.
+
+That run is one of the workflow's own, which has no input yet. Once its bundle is closed it stores the events' ids as
+its input, removes their entries, and only then lets the next run open. So each event goes to exactly one run.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice, takewhile
+from typing import Any
+
+from crux_cloud._codec import compact_json
+from crux_cloud._events import Bundled, Origin
+from crux_cloud._flow import checked_key
+from crux_cloud._observer import RunHeld, tell
+from crux_cloud._store import (
+    WATCHDOG,
+    BundleEntry,
+    Line,
+    LineHeader,
+    LineKind,
+    Look,
+    RunRecord,
+    Store,
+)
+from crux_cloud._types import Event, Failure
+from crux_cloud._user_code import call_user
+from crux_cloud._util import DAY, SWITCHED_OFF, Safeguard, new_token, now_millis, time_of
+
+from .bundle_options import Batch, Bundle
+from .creation import new_run
+from .definition import Definition
+from .lease import Lease
+from .outcomes import Skipped, Suspended
+from .unwinding import LeaseLost
+
+_REMEMBERS_ITS_NEWEST = DAY  # As long as the stream may take to bring an older event.
+_PAGE = 200
+
+
+def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEntry:
+    """It calls the user's key function, and raises what that raises."""
+    option, key = definition.bundling, ""
+    assert option
+    size = len(compact_json(event.payload).encode())
+    if option.key:
+        given = call_user("key=", option.key, definition.typed_input(event, option.key))
+        key = checked_key(given, f"the {option.kind} of workflow {definition.name!r}")
+    line = Line.of(option.kind, definition.name, key)
+    return BundleEntry(line.id, event.id, line.kind, line.name, line.key, size, depth)
+
+
+def bundle_late(store: Store, definition: Definition, run: RunRecord, event: Event[Any]) -> Skipped:
+    """For an event that got a run of its own: its emitter's code is older, or the key function failed there."""
+    entry = store.lines.add_entry(entry_for(definition, event, run.depth))
+    Bundled(definition.name, [entry]).commit_after(store, event.id)
+    return Skipped(Failure("bundled", "Its event has joined the others of its key, and another run gets them."))
+
+
+def tend(store: Store, definition: Definition, line: Line) -> None:
+    """See that a run is collecting the line's events, and that it knows if its batch is full. It is safe to repeat."""
+    option = definition.bundling
+    look = store.lines.look(line, option.size + 1 if isinstance(option, Batch) else 2)
+    header = look.header
+    if header and header.run:
+        if isinstance(option, Batch) and option.bundle(look.entries(), time_of(header.run)).closes_at == 0:
+            store.table.commit_if(store.runs.wake(header.run, [""]))
+        return
+    outdated = list(takewhile(lambda entry: _is_outdated(header, entry), look.entries()))
+    store.lines.remove_entries(line, (entry.event for entry in outdated))
+    if first := next(islice(look.entries(), len(outdated), None), None):
+        # Its id has the first event's time: that gives it its age in a limit's line, and has retention keep its events.
+        run_id, origin = first.event[:16] + new_token()[:16], Origin(first.event, first.depth)
+        run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(line))
+        opened = replace(header or LineHeader(*line), run=run_id, revision=new_token()[:8])
+        if not store.table.commit_if(*run.writes, store.lines.replace(header, opened)):
+            tend(store, definition, line)  # Another has opened one, or the header has just been removed.
+
+
+def _is_outdated(header: LineHeader | None, entry: BundleEntry) -> bool:
+    return header is not None and entry.event <= header.newest and Safeguard.NEWEST_WINS not in SWITCHED_OFF
+
+
+def collect(lease: Lease, definition: Definition) -> Suspended | Skipped | None:
+    """None once the run has its input."""
+    store, run = lease.store, lease.run
+    line, (record,) = line_of_bundle(run), store.runs.input_records(run)
+    if not record.event_ids():
+        bundle = _bundle_in(store.lines.look(line, _PAGE), definition, run)
+        store.lines.remove_entries(line, bundle.superseded)
+        if not bundle.events:
+            return Skipped(Failure("bundled", "Its events have gone to another run."))
+        if bundle.closes_at > now_millis():
+            tell(RunHeld(run, line))
+            return Suspended(bundle.closes_at, open_from=None, has_work_left=False)
+        ids = bundle.events if isinstance(definition.bundling, Batch) else bundle.events[0]
+        is_stored = store.table.commit_if(store.runs.holds(run), store.runs.give_events(run, compact_json(ids)))
+        if not (is_stored or lease.is_still_held()):  # Otherwise an unanswered try has stored it.
+            raise LeaseLost
+    hand_on(store, definition, run)
+    # The workflow's timeout doesn't count the collecting.
+    lease.note(bundle=None, deadline=definition.timeout and now_millis() + definition.timeout)
+    return None
+
+
+def _bundle_in(look: Look, definition: Definition, run: RunRecord) -> Bundle:
+    outdated = [entry.event for entry in takewhile(lambda entry: _is_outdated(look.header, entry), look.entries())]
+    entries = islice(look.entries(), len(outdated), None)
+    if definition.bundling is None:  # A deploy has removed the option, so each event gets a run again.
+        return Bundle([entry.event for entry in islice(entries, 1)], 0, outdated)
+    bundle = definition.bundling.bundle(entries, run.created_at)
+    return bundle._replace(superseded=[*outdated, *bundle.superseded])
+
+
+def hand_on(store: Store, definition: Definition | None, run: RunRecord) -> None:
+    """Let the next run collect: this one has its events, or has ended without any. It is safe to repeat."""
+    line, (record,) = line_of_bundle(run), store.runs.input_records(run)
+    taken = record.event_ids()
+    store.lines.remove_entries(line, taken)
+    header = store.lines.look(line, 1).header
+    if header and header.run == run.id:
+        newest = taken[-1] if taken and line.kind == LineKind.DEBOUNCE else header.newest
+        store.table.commit_if(
+            store.lines.replace(header, replace(header, run=None, newest=newest, revision=new_token()[:8]))
+        )
+    if definition:  # Otherwise the header is due, and the sweeper waits for the workflow to come back.
+        tend(store, definition, line)
+
+
+def visit_bundle(store: Store, definition: Definition | None, line: Line, entries: Sequence[BundleEntry]) -> None:
+    """For a line whose header or `entries` are due, in case the stream never told of them."""
+    if definition:
+        tend(store, definition, line)
+    look = store.lines.look(line, 2)
+    header = look.header or store.lines.open(line)
+    for entry in entries:  # A run is collecting them, or else the header is due.
+        store.table.commit_if(store.lines.stop_watching(entry))
+    if header.run:
+        return
+    needed_until = time_of(header.newest) + _REMEMBERS_ITS_NEWEST if header.newest else 0
+    if look.has_backlog or needed_until > now_millis():
+        at = None if look.has_backlog else max(needed_until + WATCHDOG, now_millis() + WATCHDOG)
+        store.table.commit_if(store.lines.watch(header, closely=True, at=at))
+    else:
+        store.table.commit_if(store.lines.remove(header))
+
+
+def line_of_bundle(run: RunRecord) -> Line:
+    return Line(*json.loads(run.bundle or "")[:4])

@@ -1,0 +1,132 @@
+"""The one constructor of runs. A run is created in whatever transaction causes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from crux_cloud._codec import decode_input, is_exact
+from crux_cloud._events import NewRun, Origin, wanted
+from crux_cloud._flow import Place, Turn
+from crux_cloud._observer import RunCreated, telling
+from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store, Write
+from crux_cloud._types import Event
+from crux_cloud._user_code import try_briefly
+from crux_cloud._util import new_id, to_datetime
+
+from .definition import Definition
+from .keys import key_of, lock_of
+from .outcomes import Continued
+
+
+def new_run(
+    store: Store,
+    definition: Definition,
+    origin: Origin,
+    *,
+    id: str | None = None,
+    input_text: str | None = None,
+    event: Callable[[], Event[Any]] | None = None,
+    event_id: str | None = None,
+    needs_predicate: bool = False,
+    tick: int | None = None,
+    parent: StepRecord | None = None,
+    idempotency_hash: str | None = None,
+    delay: int = 0,
+    window_from: str | None = None,
+    succeeds: tuple[RunRecord, str] | None = None,
+    bundle: str | None = None,
+) -> NewRun:
+    """Its input is one of `input_text`, `event_id` and `tick`. `event` gives a copy of that event.
+
+    `parent` is the step that invokes it.
+
+    `succeeds` is the run that continues as this one, with the inheritance that it leaves.
+    """
+    stored_input, inheritance = input_text and store.values.keep(input_text), None
+    run = RunRecord(
+        id=id or new_id(),
+        workflow=definition.name,
+        status="queued",
+        version=definition.version,
+        input=stored_input,
+        event=event_id,
+        bundle=bundle,
+        needs_predicate=needs_predicate,
+        tick=tick,
+        parent=parent.run if parent else None,
+        parent_position=parent.position if parent else "",
+        depth=origin.depth,
+        cause=origin.cause,
+        idempotency_hash=idempotency_hash,
+        window_from=window_from,
+    )
+    if definition.timeout and not bundle:
+        run = replace(run, deadline=run.created_at + delay + definition.timeout)
+    if succeeds:
+        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1])
+    if delay:
+        run = replace(run, not_before=run.created_at + delay)
+        needs_worker_now = definition.key or definition.cancel_on  # Those two hold from the run's creation.
+        if not needs_worker_now:
+            run = replace(run, status="waiting", wake_at=run.not_before)
+    announcement: list[Write] = []
+    if definition.key and definition.on_conflict != "replace" and not (succeeds or bundle):
+        read_input = event or (partial(to_datetime, tick) if tick else partial(decode_input, input_text or "null"))
+        run, announcement = _announced(store, definition, run, read_input)
+    put_run, *others = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
+    return NewRun(run, [telling(RunCreated(run), put_run), *others, *announcement])
+
+
+def _announced(
+    store: Store, definition: Definition, run: RunRecord, read_input: Callable[[], Any]
+) -> tuple[RunRecord, list[Write]]:
+    """Workers get runs in any order, so a run's place among those of its key commits with it.
+
+    If the key can't be had here, its worker asks again, and any failure is then that run's.
+    """
+
+    def find_key() -> str | None:
+        is_wanted = not run.needs_predicate or wanted(definition.selectors, read_input())
+        return key_of(definition, read_input()) if is_wanted else None
+
+    is_for_a_bundle = definition.bundling and run.event
+    key = None if is_for_a_bundle else next(iter(try_briefly(find_key)), None)
+    if key is None:
+        return run, []
+    if definition.on_conflict == "skip":
+        lock = lock_of(definition.name, key)
+        return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
+    if run.parent:  # Its place depends on whether an ancestor has the key.
+        return run, []
+    place = Place.new(Line.of(LineKind.KEY, definition.name, key), run.id)
+    turn = Turn(run.id[:16], (place,), waits_at=place.line)
+    return replace(run, turn=turn.write()), [store.lines.queue(place.ticket(run.id))]
+
+
+def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
+    return replace(
+        run,
+        first=predecessor.first or predecessor.id,
+        window_from=predecessor.window_start,
+        deadline=predecessor.deadline,
+        key_lock=predecessor.key_lock,
+        turn=Turn(run.id[:16], Turn.places_in(predecessor.turn), has_started=True).write()
+        if predecessor.turn
+        else None,
+        parent=predecessor.parent,
+        parent_position=predecessor.parent_position,
+    )
+
+
+def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
+    """Its writes must commit with the end of `run`."""
+    origin, succeeds = Origin(run.cause, run.depth), (run, outcome.inheritance)
+    successor = new_run(
+        store, outcome.definition, origin, id=new_id(after=run.id), input_text=outcome.input, succeeds=succeeds
+    )
+    hand_over = [store.locks.take(store.locks.get(run.key_lock), successor.record.id)] if run.key_lock else []
+    hand_over += [store.lines.pass_on(place.ticket(successor.record.id)) for place in Turn.places_in(run.turn)]
+    return NewRun(successor.record, [*successor.writes, *hand_over])

@@ -1,0 +1,145 @@
+"""A workflow's `key=`: one live run a key, and what becomes of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from crux_cloud._codec import digest
+from crux_cloud._errors import ConfigError, RunError
+from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write
+from crux_cloud._types import Failure
+from crux_cloud._user_code import call_user
+from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, now_millis
+
+from .definition import Definition
+from .lease import Lease
+from .outcomes import Cancelled, Skipped
+from .unwinding import LeaseLost
+
+# Only the latest of several runs that wait for a key is woken when it is free.
+_ASK_AGAIN = 30 * SECOND
+
+Replace = Callable[[RunRecord, Failure, str], bool]
+"""Cancels a run, for a reason, in favour of the run with this id. Returns whether it has ended."""
+
+
+class AwaitsKey(NamedTuple):
+    until: int
+
+
+def key_of(definition: Definition, given: Any) -> str:
+    assert definition.key
+    key = call_user("key=", definition.key, definition.typed_input(given, definition.key))
+    if not isinstance(key, str) or not key:
+        message = f"The key= of workflow {definition.name!r} must return text that isn't empty."
+        raise ConfigError(message, code="invalid_key")
+    return key
+
+
+def lock_of(workflow: str, key: str) -> str:
+    return digest([workflow, key])[:32]
+
+
+def take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skipped | Cancelled | AwaitsKey | None:
+    """Give the run its key, or return what becomes of it for want of that."""
+    store, run, budget = lease.store, lease.run, lease.store.table.budget()
+    while True:
+        held, arrivals = store.locks.get_with_arrivals(lock)
+        holder = _other_holder(store, held, run)
+        has_it_already = held.run == run.id  # By a try that went unanswered.
+        if on_conflict == "skip" and not has_it_already and (rival := _rival(store, run, holder, arrivals)):
+            return Skipped(Failure("key_held", f"Run {rival.id} had the same key."))
+        if holder and on_conflict == "replace":
+            if (holder.first or holder.id) > run.id:
+                return Cancelled(_replaced_by(holder))
+            if not cancel(holder, _replaced_by(run), run.id):  # Its end will wake this run.
+                return AwaitsKey(now_millis() + _ASK_AGAIN)
+        elif holder and holder.live:
+            if store.table.commit_if(store.runs.await_key(holder, run.id)):
+                return AwaitsKey(now_millis() + max(_ASK_AGAIN, now_millis() - run.created_at))
+            continue
+        note = store.runs.note_lock(run, lock)
+        try:
+            store.table.commit(store.locks.take(held, run.id), note, *withdrawal(store, run))
+        except RefusedError as refusal:
+            if note in refusal.failed:
+                raise LeaseLost from None
+            budget.wait("other runs kept taking the key")
+        else:
+            lease.run = replace(run, key_lock=lock, arrival=None)
+            return None
+
+
+def withdrawal(store: Store, run: RunRecord) -> list[Write]:
+    return [store.locks.withdraw(run.arrival, run.id)] if run.arrival else []
+
+
+def _rival(store: Store, run: RunRecord, holder: RunRecord | None, arrivals: Iterator[str]) -> RunRecord | None:
+    """The run for whose sake this one is skipped. Their creation decides, however late either reaches a worker."""
+    if holder and _was_live_when_created(holder, run) and not _was_started_by(store, holder, run):
+        return holder
+    if Safeguard.ARRIVALS in SWITCHED_OFF:
+        return None
+    for older in filter(None, map(store.runs.get, takewhile(lambda run_id: run_id < run.id, arrivals))):
+        is_to_be_skipped = (
+            holder and _was_live_when_created(holder, older) and not _was_started_by(store, holder, older)
+        )
+        if _was_live_when_created(older, run) and not is_to_be_skipped:
+            return older
+    return None
+
+
+def _was_live_when_created(holder: RunRecord, run: RunRecord) -> bool:
+    return holder.ended is None or holder.ended > run.id
+
+
+def _was_started_by(store: Store, holder: RunRecord, run: RunRecord) -> bool:
+    """By a trigger or an emit in one of its steps. That is no duplicate, but the next to have the key."""
+    if run.parent or not run.cause:  # A parent would wait for ever.
+        return False
+    cause = store.events.find(run.event) if run.event else run
+    return cause is not None and cause.cause == holder.id
+
+
+def _other_holder(store: Store, lock: LockRecord, run: RunRecord) -> RunRecord | None:
+    """The run that last took the key, live or not, unless that is `run` itself."""
+    return store.runs.get(lock.run) if lock.run and lock.run != run.id else None
+
+
+def _replaced_by(newer: RunRecord) -> Failure:
+    return Failure("replaced", f"Run {newer.id}, with the same key, replaced it.")
+
+
+def readmit(store: Store, run: RunRecord) -> list[Write]:
+    """The writes that give a failed run back what it held. Raises `RunError` if it can't have that again."""
+    take_key = [store.locks.take(_key_still_free(store, run, run), run.id)] if run.key_lock else []
+    for ancestor in ancestors(store, run):  # A child does its parent's work, under its parent's key.
+        if ancestor.key_lock:
+            _key_still_free(store, ancestor, run)
+    return take_key
+
+
+def _key_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockRecord:
+    """The lock of a key that `owner` has held. Once a newer run has had it, going on would overwrite its work."""
+    held, whose = store.locks.get(owner.key_lock or ""), "its key" if owner is retried else f"the key of run {owner.id}"
+    holder = _other_holder(store, held, owner)
+    if holder and holder.live:
+        raise not_retryable(retried, f"run {holder.id} now has {whose}")
+    if held.run is None or held.run > owner.id:  # Retention removes a lock with its last holder.
+        newer = f"run {held.run}" if held.run else "a newer run"
+        raise not_retryable(
+            retried, f"{newer} has since had {whose}, and its work would be overwritten. Start a new run"
+        )
+    return held
+
+
+def ancestors(store: Store, run: RunRecord) -> Iterator[RunRecord]:
+    while run.parent and (parent := store.runs.get(run.parent)):
+        yield (run := parent)
+
+
+def not_retryable(run: RunRecord, reason: str) -> RunError:
+    return RunError(f"Run {run.id} can't be retried: {reason}.", code="not_retryable", run_id=run.id)

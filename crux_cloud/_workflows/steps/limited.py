@@ -1,0 +1,79 @@
+"""A step's `limit=`: each attempt takes a turn, and gives its slots back as it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from crux_cloud._events import acting_as
+from crux_cloud._flow import Deadlock, Held, Limit, Place, Taker, Turn, lines_of
+from crux_cloud._store import StepRecord
+from crux_cloud._user_code import call_user, decisive
+from crux_cloud._util import new_id
+from crux_cloud._workflows.admission import places_above
+from crux_cloud._workflows.branch import Branch, Raised
+from crux_cloud._workflows.driver import save_now
+from crux_cloud._workflows.unwinding import EngineFault, Suspend
+
+WithArguments = Callable[[Callable[..., Any]], object]
+"""Calls another function with the step's arguments."""
+
+
+def arguments_of(fn: Callable[..., Any]) -> WithArguments:
+    args, keywords = tuple[Any, ...](), dict[str, Any]()
+    while isinstance(fn, partial):
+        args, keywords = (*fn.args, *args), fn.keywords | keywords
+        fn = fn.func
+    return lambda other: other(*args, **keywords)
+
+
+class StepTurn:
+    """It stores the step's record as the turn changes, so `record` is always the latest."""
+
+    def __init__(self, branch: Branch, record: StepRecord) -> None:
+        self.record = record
+        self._branch = branch
+        lease, turn = branch.lease, Turn.read(record.turn) if record.turn else Turn(new_id()[:16])
+        self._taker = Taker(
+            lease.store, lease.limits, turn, (record.run, record.position), self._note, self._held_above
+        )
+
+    def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Held | Raised | None:
+        try:
+            self._branch.lease.limits.check_own(limits)
+            with acting_as(self._branch.lease.origin):
+                lines = lines_of(limits, lambda key: call_user("A limit's key", with_arguments, key))
+        except Exception as error:
+            if self._branch.store.is_outage(cause := decisive(error)):
+                raise EngineFault(cause) from None
+            return Raised(error)
+        try:
+            return self._taker.enter(lines)
+        except Deadlock as error:
+            return Raised(error)
+
+    def pace(self, record: StepRecord) -> Held | None:
+        self.record = record
+        return self._taker.pace()
+
+    def leave(self) -> None:
+        self._taker.give_up(reversed(self._taker.turn.places))
+
+    def waiting(self, held: Held) -> StepRecord | None:
+        """The record that says what it waits for, unless that is stored already."""
+        changes = {"status": "waiting", "wake_at": held.until, "turn": self._taker.turn.write(), "begun": None}
+        is_stored = all(getattr(self.record, name) == value for name, value in changes.items())
+        return None if is_stored else self.record.revised(**changes)
+
+    def _note(self, turn: Turn) -> None:
+        """It isn't `waiting` until its ticket is in the line, so that the next worker goes on if this one dies."""
+        mine = self.record.revised(status="running", wake_at=None, turn=turn.write())
+        self.record = save_now(self._branch, mine)
+        if self.record != mine:  # A worker that has lost the run was quicker.
+            self._branch.replay.has_work_left = True
+            raise Suspend
+
+    def _held_above(self) -> list[Place]:
+        lease = self._branch.lease
+        return [*Turn.places_in(lease.run.turn), *places_above(lease)]

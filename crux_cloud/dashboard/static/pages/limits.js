@@ -1,0 +1,110 @@
+// Who holds each limit's slots, what is held back, the open batches, and the workflows that are paused.
+
+import { ask } from "../actions/dialog.js";
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { number, relative } from "../lib/format.js";
+import { overview, readOverview } from "../lib/stack.js";
+import { button } from "../parts/controls.js";
+import { badge, card, heading, link, table } from "../parts/data.js";
+import { live } from "../parts/states.js";
+
+const KINDS = { slots: "concurrency", key: "queue" };
+const HOLDERS_SHOWN = 5;
+const isBundle = (line) => line.kind === "batch" || line.kind === "debounce";
+
+export default {
+  title: "Limits",
+  load: async ({ name, key }) => (await Promise.all([call("limits", { name, key }), overview ?? readOverview()]))[0],
+  isLive: () => true,
+  render(found, view) {
+    const bundles = found.lines.filter(isBundle);
+    const queues = found.lines.filter((line) => line.kind === "key" || line.kind === "pause");
+    const limited = found.lines.filter((line) => !bundles.includes(line) && !queues.includes(line));
+    const names = new Set([...Object.keys(found.limits), ...limited.map((line) => line.name)]);
+    return [
+      heading("Limits", "What is held back waits here, oldest first, and is never dropped.", live()),
+      [...names].map((name) =>
+        limitCard(
+          found,
+          name,
+          limited.filter((line) => line.name === name),
+        ),
+      ),
+      queues.length > 0 && card("Queued runs", lineTable(found, queues, true)),
+      bundles.length > 0 && card("Open batches and debounces", bundleTable(found, bundles)),
+      found.has_more_keys.length > 0 &&
+        h("p.muted", `Only some keys of ${found.has_more_keys.join(", ")} are shown. See crux limits --key.`),
+      card("Workflows", workflowTable(found, view)),
+    ];
+  },
+};
+
+function limitCard(found, name, lines) {
+  const { concurrency, rate, burst } = found.limits[name] ?? {};
+  const settings = [concurrency && `${number(concurrency)} at once`, rate, burst > 1 && `bursts of ${number(burst)}`];
+  return card(
+    name,
+    lines.length ? lineTable(found, lines, false) : h("p.muted.padded", "Nothing holds a slot or is held back."),
+    h("span.muted", settings.filter(Boolean).join(" · ") || "no longer declared"),
+  );
+}
+
+const keyOf = (line) => (line.key ? h("code", line.key) : h("span.muted", "all"));
+const backlog = (found, line) => number(line.waiting) + (line.waiting === found.counted_up_to ? "+" : "");
+const identity = (line) => `${line.kind} ${line.name} ${line.key}`;
+
+const lineTable = (found, lines, isNamed) =>
+  table(
+    ["Kind", "Key", "Holders", "Waiting", "Oldest"],
+    lines.map((line) => [
+      identity(line),
+      [KINDS[line.kind] ?? line.kind, isNamed && ` of ${line.name}`],
+      keyOf(line),
+      [
+        number(line.held),
+        [...new Set(line.holders)].slice(0, HOLDERS_SHOWN).map((id) => [" ", link("run", id)]),
+      ],
+      backlog(found, line),
+      line.oldest && relative(line.oldest),
+    ]),
+  );
+
+const bundleTable = (found, lines) =>
+  table(
+    ["Run", "Kind", "Key", "Events", "Oldest"],
+    lines.map((line) => [
+      identity(line),
+      line.run ? link("run", line.run, line.name) : line.name,
+      line.kind,
+      keyOf(line),
+      backlog(found, line),
+      relative(line.oldest),
+    ]),
+  );
+
+const workflowTable = (found, view) =>
+  table(
+    ["Workflow", "Status", "Action"],
+    [...new Set([...(overview?.workflows ?? []), ...found.paused])].map((name) => {
+      const isPaused = found.paused.includes(name);
+      const action = isPaused ? button("Resume", () => resume(view, name)) : button("Pause", () => pause(view, name));
+      return [name, name, isPaused ? badge("paused") : h("span.muted", "starts runs"), action];
+    }),
+  );
+
+const pause = (view, workflow) =>
+  ask(view, {
+    title: `Pause ${workflow}?`,
+    body: h("p", "Its new runs are held back until it is resumed. Those that have started go on."),
+    verb: "Pause",
+    act: async () => `Paused ${(await call("pause", { workflow })).paused}.`,
+  });
+
+const resume = (view, workflow) =>
+  ask(view, {
+    title: `Resume ${workflow}?`,
+    body: h("p", "The runs that were held back start, oldest first."),
+    verb: "Resume",
+    act: async () => `Resumed ${(await call("resume", { workflow })).resumed}.`,
+  });

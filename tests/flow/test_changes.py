@@ -1,0 +1,126 @@
+"""Deploys that change a limit, and pausing a workflow: both take effect on what is held back."""
+
+import pytest
+
+from crux_cloud import App, ConfigError
+from crux_cloud.operations import Operator, deployed
+from tests.support import as_deployed
+
+
+def version(started, level="run", name="l", *, is_used=True, key=None, **settings):
+    app = App("test")
+    limit = app.limit(name, **settings) if settings else None
+    used = (limit.per(key) if key else limit) if limit and is_used else None
+    start = app.step(name="start", limit=used if level == "step" else None)(lambda n: started.append(n))
+
+    @app.workflow("w", limit=used if level == "run" else None)
+    def body(step, n):
+        start(n)
+        step.wait_for_event("go", "go", match={"n": n})
+
+    return app, body
+
+
+def held_back(local_cloud, started, count=6, level="run", **settings):
+    app, workflow = version(started, level, **settings)
+    cloud = local_cloud(app)
+    for number in range(count):
+        workflow.trigger(number)
+    cloud.drain()
+    return app, cloud
+
+
+@pytest.mark.parametrize(
+    ("change", "starts"),
+    [
+        ({"concurrency": 4}, 4),
+        ({}, 6),
+        ({"concurrency": 2, "is_used": False}, 6),
+        ({"concurrency": 3, "name": "renamed"}, 5),
+        ({"concurrency": 2, "key": str}, 6),
+        ({"rate": "1/h"}, 3),
+    ],
+)
+def test_a_limit_that_is_raised_renamed_or_removed_lets_runs_go_at_once(local_cloud, change, starts):
+    started = []
+    _, cloud = held_back(local_cloud, started, concurrency=2)
+    cloud.deploy(version(started, **change)[0])
+    cloud.drain()
+    assert started == list(range(starts))
+
+
+def test_removing_a_limit_lets_a_long_backlog_go(local_cloud):
+    started = []
+    _, cloud = held_back(local_cloud, started, 520, concurrency=1)
+    cloud.deploy(version(started, concurrency=1, is_used=False)[0])
+    cloud.drain()
+    assert sorted(started) == list(range(520))
+
+
+def test_a_lowered_limit_starts_nothing_until_there_is_room(local_cloud):
+    started = []
+    app, cloud = held_back(local_cloud, started, concurrency=3)
+    cloud.deploy(version(started, concurrency=1)[0])
+    counts = []
+    for number in range(4):
+        app.emit("go", {"n": number})
+        cloud.drain()
+        counts.append(len(started))
+    assert counts == [3, 3, 4, 5]
+
+
+@pytest.mark.parametrize("level", ["run", "step"])
+@pytest.mark.parametrize(("old", "new", "starts"), [("1/h", "1/m", 4), ("1/m", "1/h", 1), ("1/h", None, 6)])
+def test_a_changed_rate_counts_from_the_last_start(local_cloud, level, old, new, starts):
+    started = []
+    _, cloud = held_back(local_cloud, started, level=level, rate=old)
+    cloud.advance("10s")
+    cloud.deploy(version(started, level, **({"rate": new} if new else {}))[0])
+    cloud.advance("171s")
+    assert sorted(started) == list(range(starts))
+
+
+def test_a_new_limit_does_not_stop_a_run_that_has_started(local_cloud):
+    started = []
+    app, cloud = held_back(local_cloud, started, 3)
+    cloud.deploy(version(started, concurrency=1)[0])
+    for number in range(3):
+        app.emit("go", {"n": number})
+    cloud.drain()
+    assert {run.status for run in app.runs.list()} == {"completed"}
+
+
+def test_a_pause_holds_back_new_runs_and_drops_none(app, cloud, operator, tickets):
+    started = []
+    workflow = app.workflow("w")(lambda step, n: [step.sleep("nap", "1m"), step.run("s", started.append, n)][1])
+    other = app.workflow("other")(lambda step, _: "done")
+    cloud.invoke("sweeper", {})
+    workflow.trigger("under way")
+    cloud.drain()
+    operator.pause("w")
+    runs, unpaused = [workflow.trigger(number) for number in range(130)], other.trigger()
+    cloud.advance("2d")
+    (wait,) = app.runs.get(runs[0].id).waiting_on
+    assert (started, wait.kind, wait.source, app.runs.wait(unpaused.id)) == (["under way"], "pause", "w", "done")
+    assert (operator.limits()["paused"], operator.limits()["lines"][0]["waiting"]) == (["w"], 130)
+
+    operator.resume("w")
+    cloud.advance("1m")
+    assert (started[1:], tickets(), operator.limits()["paused"]) == (list(range(130)), (0, 0), [])
+    with pytest.raises(ConfigError, match="no workflow named 'typo'"):
+        operator.pause("typo")
+
+
+def test_a_pause_also_holds_a_run_that_was_waiting_for_a_limit(local_cloud):
+    started = []
+    app, cloud = held_back(local_cloud, started, 3, concurrency=1)
+    cloud.invoke("sweeper", {})
+    with as_deployed(cloud):
+        operator = Operator(deployed("shop"))
+    operator.pause("w")
+    app.emit("go", {"n": 0})
+    cloud.advance("1h")
+    assert started == [0]
+    operator.resume("w")
+    cloud.drain()
+    assert started == [0, 1]
