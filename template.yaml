@@ -680,6 +680,10 @@ Resources:
               - Effect: Allow
                 Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
                 Resource: !GetAtt RunQueue.Arn
+              # For the library's own workflows.
+              - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub ${Table.Arn}/index/listing
               # Only for when it can't reach the table.
               - Effect: Allow
                 Action: ["sqs:ChangeMessageVisibility", "sqs:SendMessage"]

@@ -1,6 +1,6 @@
 """Limits: who may start, who waits, and who is called up next."""
 
-from .calling import audit, call_up, leave, leave_lines_of_steps, look_at
+from .calling import audit, call_up, leave, leave_lines_of_steps, look_at, place_of
 from .limits import Limit, Limits, check_limits, checked_key, key_functions, lines_of
 from .taking import Deadlock, Held, Taker
 from .turn import Place, Turn
@@ -22,4 +22,5 @@ __all__ = [
     "leave_lines_of_steps",
     "lines_of",
     "look_at",
+    "place_of",
 ]

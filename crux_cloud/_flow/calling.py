@@ -11,7 +11,7 @@ from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, in_parallel, new_t
 
 from .limits import Limits
 from .pacing import LONGEST_PAUSE
-from .turn import Place, Turn
+from .turn import Place, Turn, descendants_of
 
 _SPARE = 8  # Tickets to read beyond the holders.
 _A_CALL_TAKES = 10 * SECOND
@@ -99,7 +99,7 @@ def _call(store: Store, limits: Limits, look: Look, by: str, ticket: Ticket) -> 
         return _Call.ANOTHERS
     is_live = ticket.order == by or _wake(store, limits, look, ticket)
     was_waiting = store.table.commit_if(store.lines.unqueue(ticket))
-    if (is_live and was_waiting) or is_wanted_by_its_owner(store, ticket):
+    if (is_live and was_waiting) or place_of(store, ticket):
         return _Call.MADE
     store.table.commit_if(store.lines.free(ticket))
     return _Call.GONE
@@ -114,22 +114,36 @@ def _wake(store: Store, limits: Limits, look: Look, ticket: Ticket) -> bool:
     return store.table.commit_if(store.runs.wake(ticket.run, [ticket.position]))
 
 
-def is_wanted_by_its_owner(store: Store, ticket: Ticket) -> bool:
+def place_of(store: Store, ticket: Ticket) -> Place | None:
+    """As its owner knows it. None if its owner no longer wants it."""
     run = store.runs.get(ticket.run)
     if run is None or not run.live:
-        return False
+        return None
     owner = next(store.steps.get_many(run.id, [ticket.position]), None) if ticket.position else run
-    return owner is not None and any(place.order == ticket.order for place in Turn.places_in(owner.turn))
+    places = Turn.places_in(owner.turn) if owner else ()
+    return next((place for place in places if place.order == ticket.order), None)
+
+
+def is_deadlocked(store: Store, look: Look) -> bool:
+    """Whether every holder has a descendant that waits in this line."""
+
+    def has_one_waiting(prefix: str) -> bool:
+        first = next(store.lines.waiting(look.line, after=prefix, page=1), None)
+        return first is not None and first.order.startswith(prefix)
+
+    return bool(look.holders) and all(map(has_one_waiting, map(descendants_of, look.holders)))
 
 
 def audit(store: Store, limits: Limits, header: LineHeader) -> None:
     """Free the slots that nobody will, which takes a write that came late and a crash. Remove a line that is empty."""
     look = look_at(store, limits, header.line)
     holders = [] if Safeguard.AUDIT_LINES in SWITCHED_OFF else list(look.holders.values())
-    are_wanted = in_parallel(partial(is_wanted_by_its_owner, store), holders)
-    for holder, is_wanted in zip(holders, are_wanted, strict=True):
-        if not is_wanted:
+    for holder, place in zip(holders, in_parallel(partial(place_of, store), holders), strict=True):
+        if place is None:
             store.table.commit_if(store.lines.free(holder))
+    if look.has_backlog and is_deadlocked(store, look):  # The limit has been lowered. Its first waiter must give up.
+        first = next(look.waiting())
+        store.table.commit_if(store.runs.wake(first.run, [first.position]))
     if look.header is None:
         return
     is_idle = not (look.holders or look.has_backlog)

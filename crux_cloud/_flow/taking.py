@@ -15,7 +15,7 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._store import Line, LineKind, Look, Store, Ticket
 from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, current_clock, new_token, now_millis
 
-from .calling import call_one, leave, look_at
+from .calling import call_one, is_deadlocked, leave, look_at
 from .limits import Limits
 from .pacing import LONGEST_PAUSE, Pacer
 from .turn import Place, Turn
@@ -185,12 +185,8 @@ class Taker:
         self._holding.add(place)
 
     def _refuse_deadlock(self, look: Look, place: Place) -> None:
-        def waits_for_this_line(holder: str) -> bool:
-            first = next(self._store.lines.waiting(look.line, after=f"{holder}.", page=1), None)
-            return first is not None and first.order.startswith(f"{holder}.")
-
         has_ancestor_here = "." in place.order
-        if has_ancestor_here and look.holders and all(map(waits_for_this_line, look.holders)):
+        if has_ancestor_here and is_deadlocked(self._store, look):
             self.give_up([place])
             line = look.line
             what = (

@@ -14,6 +14,11 @@ from crux_cloud._store import Line, Ticket
 from crux_cloud._util import new_token
 
 
+def descendants_of(order: str) -> str:
+    """What their orders begin with. It sorts before the order of any ticket that has no ancestor in the line."""
+    return f"-{order}."
+
+
 class Place(NamedTuple):
     line: Line
     order: str
@@ -21,7 +26,7 @@ class Place(NamedTuple):
     @classmethod
     def new(cls, line: Line, age: str, ancestor: Place | None = None) -> Place:
         """One whose ancestor holds a slot of that line comes first, since that slot is only freed after it."""
-        return cls(line, (f"{ancestor.order}." if ancestor else "") + age[:16] + new_token()[:8])
+        return cls(line, (descendants_of(ancestor.order) if ancestor else "") + age[:16] + new_token()[:8])
 
     def ticket(self, run_id: str, position: str = "") -> Ticket:
         return Ticket(self.line.id, self.order, run_id, position)

@@ -63,14 +63,16 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LineHeader(Record):
-    """What a line is for. By it the sweeper and operators find the line."""
+    """What a line is for. By it the sweeper and operators find the line.
+
+    It outlasts the runs that used it, so it doesn't have the key, which may be personal data.
+    """
 
     kind: ClassVar[str] = "line"
 
     id: str = stored_as("id")
     line_kind: str = stored_as("line_kind")
     name: str = stored_as("name")
-    key: str = stored_as("key", absent="")
     due_at: int | None = stored_as("due_at", absent=None)
     next_start: int = stored_as("next_start", absent=0)
     """For a rate: when the next start would be due if there were no burst, in microseconds."""
@@ -89,7 +91,7 @@ class LineHeader(Record):
 
     @property
     def line(self) -> Line:
-        return Line(self.id, self.line_kind, self.name, self.key)
+        return Line(self.id, self.line_kind, self.name, "")
 
     @property
     def is_watched(self) -> bool:
@@ -246,7 +248,7 @@ class Lines:
 
     def open(self, line: Line) -> LineHeader:
         """The line's header, which is made if there is none."""
-        header = LineHeader(line.id, line.kind, line.name, line.key)
+        header = LineHeader(line.id, line.kind, line.name)
         write = self.replace(None, header)
         try:
             self._table.commit(write)

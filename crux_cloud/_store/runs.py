@@ -81,6 +81,8 @@ class RunRecord(Record):
     """Its places in lines: see `Turn`."""
     bundle: str | None = stored_as("bundle", absent=None)
     """The line whose events it is collecting, as JSON."""
+    collected: str | None = stored_as("collected", absent=None)
+    """When it got those events, as a place among ids."""
     window_from: str | None = stored_as("window_from", absent=None)
     """Where its waits' windows open, for a child or a successor."""
     first: str | None = stored_as("first", absent=None)
@@ -142,6 +144,11 @@ class RunRecord(Record):
     @property
     def created_at(self) -> int:
         return time_of(self.id)
+
+    @property
+    def arrived(self) -> str:
+        """Its place among the runs that want its key. A bundle's run has the id of its first event's time."""
+        return self.collected or self.first or self.id
 
     @property
     def window_start(self) -> str:

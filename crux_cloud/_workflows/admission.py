@@ -36,7 +36,6 @@ class Start:
 class Hold(NamedTuple):
     until: int | None
     """Otherwise until something wakes it."""
-    has_its_key: bool = True
 
 
 Admission = Start | Hold | Skipped | Cancelled | Failed
@@ -47,7 +46,7 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
     run = lease.run
     if run.is_past_deadline(now_millis()):
         return timed_out(run)
-    was_admitted = bool(lease.journal.records or run.key_lock)
+    was_admitted = lease.journal.has_steps_of_the_body or run.key_lock
     if not was_admitted:
         if run.needs_predicate and not wanted(definition.selectors, read_input()):
             return Skipped(Failure("not_wanted", "The trigger's predicate was false."))
@@ -72,9 +71,9 @@ def _claim_key(
         taker.save()
         if held:
             tell(RunHeld(lease.run, queue[0]))
-            return Hold(held.until, has_its_key=False)
+            return Hold(held.until)
     refusal = take_key(lease, lock_of(definition.name, key), definition.on_conflict, cancel) if key else None
-    return Hold(refusal.until, has_its_key=False) if isinstance(refusal, AwaitsKey) else refusal
+    return Hold(refusal.until) if isinstance(refusal, AwaitsKey) else refusal
 
 
 def take_turn(lease: Lease, definition: Definition, read_input: Callable[[], Any]) -> Hold | None:
@@ -86,7 +85,7 @@ def take_turn(lease: Lease, definition: Definition, read_input: Callable[[], Any
         lines = lines_of(
             definition.limits, lambda key: call_user("A limit's key", key, definition.typed_input(read_input(), key))
         )
-        is_new = not lease.journal.has_steps_of_the_body
+        is_new = not (lease.journal.has_steps_of_the_body or run.first)
         if is_new and lease.is_paused():
             lines.insert(0, Line.of(LineKind.PAUSE, definition.name))
         if not (lines or run.turn):
@@ -116,7 +115,7 @@ def has_started(run: RunRecord, has_steps: bool) -> bool:
 
 def _taker(lease: Lease) -> Taker:
     run = lease.run
-    turn = Turn.read(run.turn) if run.turn else Turn(run.id[:16], retries=run.retries)
+    turn = Turn.read(run.turn) if run.turn else Turn((run.collected or run.id)[:16], retries=run.retries)
     taker = Taker(
         lease.store,
         lease.limits,

@@ -71,6 +71,8 @@ class Replay:
         self.was_restarted = False
         self.moving: dict[str, set[int]] = {}
         """For each `step.all`, by its position, the branches that were found to have work before the restart."""
+        self.bundled: list[str] = []
+        """The ids of the events of a batch or a debounce that are its input."""
         self.is_survey = False
         """It goes through every branch that has records, only to fill the next two."""
         self.undos: dict[str, Undo] = {}
@@ -130,7 +132,9 @@ class Branch:
         """It is being held against the journal, and raises `HasWork` in place of doing any."""
         self.has_ended = has_ended
         """Its group has, so it can have no new step."""
-        self.inbox: Inbox = parent.inbox.fork(parent_goes_on=is_task) if parent else Inbox.at_the_start(lease.run)
+        self.inbox: Inbox = (
+            parent.inbox.fork(parent_goes_on=is_task) if parent else Inbox.at_the_start(lease.run, replay.bundled)
+        )
         self.woken: str = parent.woken if parent else lease.run.window_start
         """The place among ids of what last woke it: its run's creation, an event, a timer, a child or an answer."""
         self.standing: Standing | None = parent.standing if parent else None

@@ -30,7 +30,7 @@ from crux_cloud._store import (
 )
 from crux_cloud._types import Event, Failure
 from crux_cloud._user_code import call_user
-from crux_cloud._util import DAY, SWITCHED_OFF, Safeguard, new_token, now_millis, time_of
+from crux_cloud._util import DAY, SWITCHED_OFF, Safeguard, new_id, new_token, now_millis, time_of
 
 from .bundle_options import Batch, Bundle
 from .creation import new_run
@@ -76,8 +76,8 @@ def tend(store: Store, definition: Definition, line: Line) -> None:
     if first := next(islice(look.entries(), len(outdated), None), None):
         # Its id has the first event's time: that gives it its age in a limit's line, and has retention keep its events.
         run_id, origin = first.event[:16] + new_token()[:16], Origin(first.event, first.depth)
-        run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(line))
-        opened = replace(header or LineHeader(*line), run=run_id, revision=new_token()[:8])
+        run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(first.line))
+        opened = replace(header or LineHeader(line.id, line.kind, line.name), run=run_id, revision=new_token()[:8])
         if not store.table.commit_if(*run.writes, store.lines.replace(header, opened)):
             tend(store, definition, line)  # Another has opened one, or the header has just been removed.
 
@@ -102,9 +102,9 @@ def collect(lease: Lease, definition: Definition) -> Suspended | Skipped | None:
         is_stored = store.table.commit_if(store.runs.holds(run), store.runs.give_events(run, compact_json(ids)))
         if not (is_stored or lease.is_still_held()):  # Otherwise an unanswered try has stored it.
             raise LeaseLost
-    hand_on(store, definition, run)
-    # The workflow's timeout doesn't count the collecting.
-    lease.note(bundle=None, deadline=definition.timeout and now_millis() + definition.timeout)
+    first = store.runs.input_records(run)[0].event_ids()[0]
+    deadline = definition.timeout and now_millis() + definition.timeout  # It doesn't count the collecting.
+    lease.note(collected=new_id(after=run.id), window_from=first, deadline=deadline)
     return None
 
 

@@ -36,10 +36,9 @@ class Inbox:
         self._last_waits: ChainMap[tuple[str, Match], _LastWait] = ChainMap()
 
     @classmethod
-    def at_the_start(cls, run: RunRecord, inheritance: Inheritance | None = None) -> Inbox:
+    def at_the_start(cls, run: RunRecord, bundled: Iterable[str] = (), inheritance: Inheritance | None = None) -> Inbox:
         inbox = cls()
-        if run.event:
-            inbox.events[run.event] = ""
+        inbox.events.update(dict.fromkeys([run.event] if run.event else bundled, ""))
         if inheritance:
             inbox.inheritance = inheritance
             inbox.events.update(inheritance.received)

@@ -53,7 +53,7 @@ def take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skip
         if on_conflict == "skip" and not has_it_already and (rival := _rival(store, run, holder, arrivals)):
             return Skipped(Failure("key_held", f"Run {rival.id} had the same key."))
         if holder and on_conflict == "replace":
-            if (holder.first or holder.id) > run.id:
+            if holder.arrived > run.arrived:
                 return Cancelled(_replaced_by(holder))
             if not cancel(holder, _replaced_by(run), run.id):  # Its end will wake this run.
                 return AwaitsKey(now_millis() + _ASK_AGAIN)
@@ -83,7 +83,7 @@ def _rival(store: Store, run: RunRecord, holder: RunRecord | None, arrivals: Ite
         return holder
     if Safeguard.ARRIVALS in SWITCHED_OFF:
         return None
-    for older in filter(None, map(store.runs.get, takewhile(lambda run_id: run_id < run.id, arrivals))):
+    for older in filter(None, map(store.runs.get, takewhile(lambda run_id: run_id < run.arrived, arrivals))):
         is_to_be_skipped = (
             holder and _was_live_when_created(holder, older) and not _was_started_by(store, holder, older)
         )
@@ -93,7 +93,7 @@ def _rival(store: Store, run: RunRecord, holder: RunRecord | None, arrivals: Ite
 
 
 def _was_live_when_created(holder: RunRecord, run: RunRecord) -> bool:
-    return holder.ended is None or holder.ended > run.id
+    return holder.ended is None or holder.ended > run.arrived
 
 
 def _was_started_by(store: Store, holder: RunRecord, run: RunRecord) -> bool:
@@ -128,7 +128,8 @@ def _key_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockR
     holder = _other_holder(store, held, owner)
     if holder and holder.live:
         raise not_retryable(retried, f"run {holder.id} now has {whose}")
-    if held.run is None or held.run > owner.id:  # Retention removes a lock with its last holder.
+    last_taken = (holder and holder.collected) or held.run  # Retention removes a lock with its last holder.
+    if last_taken is None or last_taken > (owner.collected or owner.id):
         newer = f"run {held.run}" if held.run else "a newer run"
         raise not_retryable(
             retried, f"{newer} has since had {whose}, and its work would be overwritten. Start a new run"

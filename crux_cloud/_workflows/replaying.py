@@ -13,10 +13,10 @@ from crux_cloud._types import Event, Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import now_millis, observe_id
 
-from .admission import Hold, Start, admit, take_turn
+from .admission import Hold, admit, take_turn
 from .async_step import AsyncStep
 from .branch import Branch, Raised, Replay, Returned
-from .bundling import collect
+from .bundling import collect, hand_on
 from .cancelling import cancel_run
 from .definition import Definition, input_reader
 from .driver import drive
@@ -33,7 +33,7 @@ from .unwinding import Abort, Continue, HasWork, Restart, Suspend, Unwind
 
 def replay_run(bus: Bus, lease: Lease, definition: Definition, *, only_checking: bool = False) -> Outcome:
     """With `only_checking`, nothing is done, and `HasWork` is raised where something would be."""
-    if lease.run.bundle:
+    if lease.run.bundle and not lease.run.collected:
         still_collecting = Suspended(None, None, has_work_left=False) if only_checking else collect(lease, definition)
         if still_collecting:
             return still_collecting
@@ -54,6 +54,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
     observe_id(lease.run.event or lease.run.id)  # What it does comes after its cause, even if this clock is behind.
     read_input = input_reader(lease.store, lease.run)
     inheritance = Inheritance.read(lease.store, lease.run) if lease.run.first else None
+    replay.bundled = lease.store.runs.input_records(lease.run)[0].event_ids() if lease.run.collected else []
 
     def body(branch: Branch) -> Outcome:
         needs_admission = not (replay.was_restarted or only_checking)
@@ -68,7 +69,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
     while True:
         branch = Branch(replay, only_checking=only_checking)
         if inheritance:
-            branch.inbox = Inbox.at_the_start(lease.run, inheritance)
+            branch.inbox = Inbox.at_the_start(lease.run, inheritance=inheritance)
             branch.woken = inheritance.woken
         with acting_as(lease.origin._replace(in_body=True)):
             ending = branch.follow(partial(body, branch))
@@ -97,9 +98,11 @@ def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_inpu
     admission = admit(replay.lease, definition, read_input, lambda *whom: cancel_run(bus, *whom).has_ended)
     if isinstance(admission, Skipped | Cancelled | Failed):
         return admission
+    if replay.lease.run.bundle:  # Only now, so that the next bundle's run comes after it in a key's queue.
+        hand_on(replay.lease.store, definition, replay.lease.run)
+        replay.lease.note(bundle=None)
     replay.timers += filter(None, [replay.lease.run.deadline])
-    # It holds while the run is held back too. Its record would make a run that lacks its key seem admitted.
-    if definition.cancel_on and (isinstance(admission, Start) or admission.has_its_key):
+    if definition.cancel_on:  # It holds while the run is held back too.
         given = definition.typed_input(read_input(), definition.cancel_on)
         if event := _cancelling_event(bus, replay, call_user("cancel_on=", definition.cancel_on, given)):
             return Cancelled(Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it."))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import chain, islice
 
-from crux_cloud._flow import Limits, call_up, look_at
-from crux_cloud._store import Line, LineKind, Store
+from crux_cloud._flow import Limits, call_up, look_at, place_of
+from crux_cloud._store import Line, LineKind, Look, Store
 from crux_cloud._util import in_parallel, time_of
 
 from ._runs import when
@@ -13,6 +13,7 @@ from ._target import Json
 
 COUNTED = 1000
 _HOLDERS_SHOWN = 20
+_OWNERS_ASKED = 3
 
 
 def lines(store: Store, name: str | None, key: str | None, limit: int) -> Json:
@@ -40,13 +41,20 @@ def _described(store: Store, line: Line) -> Json:
     return {
         "kind": line.kind,
         "name": line.name,
-        "key": line.key,
+        "key": line.key or _key_of(store, look),
         "held": len(look.holders),
         "holders": [ticket.run for ticket in islice(look.holders.values(), _HOLDERS_SHOWN)],
         "waiting": len(ages),
         "oldest": when(time_of(min(ages)) if ages else None),
         "run": look.header and look.header.run,
     }
+
+
+def _key_of(store: Store, look: Look) -> str:
+    if look.line.kind in (LineKind.BATCH, LineKind.DEBOUNCE):
+        return next((entry.key for entry in look.entries()), "")
+    tickets = islice(chain(look.holders.values(), look.waiting()), _OWNERS_ASKED)
+    return next((place.line.key for ticket in tickets if (place := place_of(store, ticket))), "")
 
 
 def resume(store: Store, workflow: str) -> None:

@@ -12,7 +12,7 @@ PARTS = 3
 JOBS_AT_ONCE = 8
 
 app = App("killed")
-slots, parts = app.limit("jobs", concurrency=JOBS_AT_ONCE), app.limit("parts", concurrency=1)
+slots, one_part = app.limit("jobs", concurrency=JOBS_AT_ONCE), app.limit("parts", concurrency=1)
 
 
 def note(file, **fields):
@@ -41,7 +41,7 @@ def job(step, event):
     calls = {"first": step.run("first", effect, job, "first")}
     for n in range(PARTS):
         parts.append(step.wait_for_event(f"wait-{n}", "job.part", match={"job": job}, timeout="1h").payload["part"])
-        calls[f"part-{n}"] = step.run(f"part-{n}", effect, job, f"part-{n}", limit=parts.per(str(job % 2)))
+        calls[f"part-{n}"] = step.run(f"part-{n}", effect, job, f"part-{n}", limit=one_part.per(str(job % 2)))
         step.emit(f"emit-{n}", "job.progressed", [job, n])
     calls["child"], calls["branch"] = step.all(
         "both",

@@ -233,3 +233,38 @@ def test_a_deploy_that_removes_the_batch_gives_each_waiting_event_a_run(app, clo
 def test_a_bad_declaration_is_refused(app, options, told):
     with pytest.raises(ConfigError, match=told):
         declare(app, **options())
+
+
+@pytest.mark.parametrize(
+    ("option", "ran"), [({"debounce": Debounce("10m")}, [0, 1]), ({"batch": Batch(9, "10m")}, [[0], [1]])]
+)
+def test_a_key_counts_from_when_a_run_has_its_events(app, cloud, option, ran):
+    app.workflow("w", on="e", key=lambda _: "k", **option)(
+        lambda step, given: step.sleep("nap", "1m") or numbers(given)
+    )
+    for n in range(2):
+        emit(app, n)
+        cloud.advance("630s")
+    cloud.advance("1h")
+    assert outputs(app) == ran
+
+
+def test_the_run_that_got_its_events_last_replaces_the_other(app, cloud):
+    options = {"debounce": Debounce("1m", key=by_user), "key": lambda _: "k", "on_conflict": "replace"}
+    app.workflow("w", on="e", **options)(lambda step, given: step.sleep("nap", "1h") or numbers(given))
+    for n, user in enumerate("aba"):
+        emit(app, n, user=user)
+        cloud.advance("20s")
+    cloud.advance("2h")
+    assert outputs(app) == [2]
+
+
+@pytest.mark.parametrize("option", [{"debounce": Debounce("1m")}, {"batch": Batch(9, "1m")}])
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_run_does_not_receive_the_events_of_its_own_bundle(app, cloud, option, cancels):
+    app.workflow("w", on="e", cancel_on=(lambda _: "e") if cancels else None, **option)(
+        lambda step, _: step.wait_for_event("next", "e", timeout="1h") or "none"
+    )
+    emit(app, 0, 1, 2)
+    cloud.advance("2h")
+    assert outputs(app) == ["none"]

@@ -124,3 +124,39 @@ def test_a_pause_also_holds_a_run_that_was_waiting_for_a_limit(local_cloud):
     operator.resume("w")
     cloud.drain()
     assert started == [0, 1]
+
+
+def family(slots):
+    app = App("test")
+    limit = app.limit("l", concurrency=slots)
+    child = app.workflow("child", limit=limit)(lambda step, nap: step.sleep("nap", nap))
+    return app, child, app.workflow("parent", limit=limit)(lambda step, _: step.invoke("child", child, 1))
+
+
+def test_a_lowered_limit_that_leaves_a_child_no_slot_fails_it(local_cloud):
+    app, other, parent = family(2)
+    cloud = local_cloud(app)
+    other.trigger("1h")
+    run = parent.trigger()
+    cloud.drain()
+    cloud.deploy(family(1)[0])
+    cloud.advance("2h")
+    assert "a slot of limit 'l'" in app.runs.get(run.id).error.message
+
+
+def test_a_child_goes_before_a_run_that_is_older_than_its_parent(local_cloud):
+    app, other, parent = family(2)
+    cloud = local_cloud(app)
+    runs = [parent.trigger(delay="1m"), other.trigger("1h"), parent.trigger()]
+    cloud.advance("2h")
+    assert {app.runs.get(run.id).status for run in runs} == {"completed"}
+
+
+def test_a_pause_lets_a_chain_of_successors_go_on(app, cloud, operator):
+    chain = app.workflow("w")(lambda step, n: n == 3 or step.sleep("nap", "1m") or step.continue_as_new(n + 1))
+    cloud.invoke("sweeper", {})
+    run = chain.trigger(0)
+    cloud.drain()
+    operator.pause("w")
+    cloud.advance("1h")
+    assert app.runs.wait(run.id) is True

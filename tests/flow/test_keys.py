@@ -157,3 +157,12 @@ def test_a_key_function_that_hangs_or_fails_for_the_emitter_costs_no_event(app, 
     cloud.drain()
     assert app.runs.get(ids[0]).status == "completed"
     assert app.runs.get(ids[1]).status == {"skip": "skipped", "queue": "completed"}[on_conflict]
+
+
+def test_cancel_on_applies_to_a_run_that_is_queued_for_its_key(app, cloud, tickets):
+    workflow = queued(app, [], cancel_on=lambda given: f"stop.{given}")
+    runs = [workflow.trigger("a1"), workflow.trigger("a2")]
+    cloud.drain()
+    app.emit("stop.a2")
+    cloud.drain()
+    assert ([app.runs.get(run.id).status for run in runs], tickets()) == (["waiting", "cancelled"], (1, 0))
