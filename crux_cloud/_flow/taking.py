@@ -61,9 +61,9 @@ class Taker:
 
     def enter(self, lines: Sequence[Line], leaving_alone: Collection[str] = ()) -> Held | None:
         """Get a slot in each line, and leave any other, except those of the kinds given."""
-        mine = [place for place in self.turn.places if place.line.kind not in leaving_alone]
-        latest = {place.line: place for place in mine}
-        self.give_up(place for place in mine if place.line not in lines or place != latest[place.line])
+        self.give_up(
+            each for each in self.turn.places if each.line.kind not in leaving_alone and each.line not in lines
+        )
         has_reservation = now_millis() <= self.turn.start_at + _MAY_BE_LATE
         if not has_reservation:
             self.turn = self.turn._replace(start_at=0)
@@ -131,13 +131,8 @@ class Taker:
 
     def _take_slot(self, line: Line) -> Look | None:
         """The look that found it holding one, or None if it must wait."""
-        store, look = self._store, self._look(line)
-        place = next((place for place in self.turn.places if place.line == line), None)
-        if place and place.order not in look.holders and not store.lines.is_waiting(self._ticket(place)):
-            look = self._look(line)  # It may have been called up between the two reads.
-            if place.order not in look.holders:
-                self.give_up([place])  # It was cut short. A ticket is never put again, in case its removal comes late.
-                place = None
+        store = self._store
+        place, look = self._earlier_place(line)
         if place is None:
             is_free = not look.has_backlog and len(look.holders) < self._capacity(look)
             place, look = self._join(line, as_holder=is_free), self._look(line)
@@ -155,6 +150,22 @@ class Taker:
             self.give_up([earlier])
             budget.wait("others kept taking the slot")
             look = self._look(line)
+
+    def _earlier_place(self, line: Line) -> tuple[Place | None, Look]:
+        """Its latest that has a ticket. It gives up any other: a worker may have died between two."""
+        look, mine = self._look(line), [place for place in self.turn.places if place.line == line]
+        found = None
+        for place in reversed(mine):
+            is_waiting = place.order not in look.holders and self._store.lines.is_waiting(self._ticket(place))
+            if not (is_waiting or place.order in look.holders):
+                look = self._look(line)  # It may have been called up between the two reads.
+            if is_waiting or place.order in look.holders:
+                found = place
+                break
+        if others := [place for place in mine if place != found]:
+            self.give_up(others)  # A ticket is never put again, in case its removal comes late.
+            look = self._look(line)
+        return found, look
 
     def _capacity(self, look: Look) -> int:
         return self._limits.capacity(self._store, look.line, look.header)

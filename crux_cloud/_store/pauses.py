@@ -34,6 +34,13 @@ class Pauses:
         return self._workflows if 0 <= now_millis() - self._read_at < PAUSE_TAKES else None
 
     def set(self, workflow: str, *, is_paused: bool) -> None:
-        change = f"SET #kind = :kind, #v = :v {'ADD' if is_paused else 'DELETE'} #workflows :workflow"
-        self._table.commit(update(_ITEM, change, None, kind="paused", v=1, workflow={workflow}))
+        """On condition, so that a repeat which comes late can't undo a later change."""
+        change = f"SET #kind = :kind, #v = :v, #revision = :new {'ADD' if is_paused else 'DELETE'} #workflows :workflow"
+        budget, values = self._table.budget(), {"kind": "paused", "v": 1, "workflow": {workflow}}
+        while True:
+            read = int((self._table.get(_ITEM) or {}).get("revision", {}).get("N", 0))
+            when = "#revision = :read" if read else "attribute_not_exists(#revision)"
+            if self._table.commit_if(update(_ITEM, change, when, read=read, new=read + 1, **values)):
+                break
+            budget.wait("the paused workflows kept changing")
         self._read_at = 0

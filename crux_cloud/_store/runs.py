@@ -412,9 +412,14 @@ class Runs:
     def note_lock(self, run: RunRecord, lock: str) -> Write:
         return assign(run.item_key, {"lock": lock, "arrival": None}, _HOLDS_LEASE, lease=run.lease)
 
-    def note(self, run: RunRecord, *names: str) -> Write:
-        """Store these fields as `run` has them, by its worker."""
-        return assign(run.item_key, to_stored(run, *names), _HOLDS_LEASE, lease=run.lease)
+    def note(self, run: RunRecord, *names: str, turn_before: str | None) -> Write:
+        """Store these fields as `run` has them, by its worker. A repeat that comes late can't undo a later turn."""
+        turns = {"before": turn_before, "after": run.turn}
+        is_either = " OR ".join(
+            f"#turn = :{name}" if it else "attribute_not_exists(#turn)" for name, it in turns.items()
+        )
+        when = f"{_HOLDS_LEASE} AND ({is_either})" if turn_before != run.turn else _HOLDS_LEASE
+        return assign(run.item_key, to_stored(run, *names), when, lease=run.lease, **turns)
 
     def give_events(self, run: RunRecord, ids: str) -> Write:
         return put(InputRecord(run.id, ids, names_events=True).to_item(), "#input = :none", none="null")

@@ -133,13 +133,13 @@ class Lease:
     def note(self, **fields: Any) -> None:
         """Change these fields of the run, whose names are the stored ones."""
         run = replace(self.run, **fields)
-        if not self.store.table.commit_if(self.store.runs.note(run, *fields)):
+        if not self.store.table.commit_if(self.store.runs.note(run, *fields, turn_before=self.run.turn)):
             raise LeaseLost
         self.run = run
 
     def note_later(self, **fields: Any) -> None:
         """`note`, for what needs to be stored only if the run is suspended."""
-        self.run, self._unnoted = replace(self.run, **fields), fields
+        self._unnoted = fields
 
     def is_still_held(self) -> bool:
         run = self.store.runs.get(self.run.id)
