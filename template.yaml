@@ -565,7 +565,7 @@ Resources:
                 Destination: !GetAtt FailureBucket.Arn
             FilterCriteria:
               Filters:
-                - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["entry", "event", "waiter"]}}}}'
+                - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["entry", "event", "machine", "waiter"]}}}}'
                 - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["run"]}, "status": {"S": ["queued", "waiting"]}}}}'
                 - Pattern: '{"dynamodb": {"NewImage": {"kind": {"S": ["run"]}, "closing": {"S": ["yes"]}}}}'
 
@@ -680,10 +680,16 @@ Resources:
               - Effect: Allow
                 Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
                 Resource: !GetAtt RunQueue.Arn
-              # For the library's own workflows.
+              # For the library's own workflows: changed limits, migration and erasure.
               - Effect: Allow
                 Action: dynamodb:Query
                 Resource: !Sub ${Table.Arn}/index/listing
+              - Effect: Allow
+                Action: dynamodb:Scan
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
               # Only for when it can't reach the table.
               - Effect: Allow
                 Action: ["sqs:ChangeMessageVisibility", "sqs:SendMessage"]

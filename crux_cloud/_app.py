@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._events import Callback, EventLog, Listener, On, Rewrite, Signal, View, Writes, selector_for
+from crux_cloud._events import Callback, Listener, On, Rewrite, Signal, View, Writes, selector_for, stored_match
 from crux_cloud._flow import Limit, check_limits
 from crux_cloud._http import Webhook
+from crux_cloud._jobs import StoredEvents, StoredRuns
 from crux_cloud._machines import Machine, States
 from crux_cloud._runtime import Runtime
 from crux_cloud._store import Location
-from crux_cloud._types import AnswerReceipt, Event, Receipt
+from crux_cloud._types import AnswerReceipt, Event, Receipt, Run
 from crux_cloud._util import Duration, check_label, check_name, to_millis
 from crux_cloud._workflows import (
     Batch,
@@ -25,7 +26,6 @@ from crux_cloud._workflows import (
     Definition,
     Retry,
     RunOptions,
-    Runs,
     Schedule,
     Workflow,
     WorkflowOptions,
@@ -69,8 +69,8 @@ class App:
         self.name = check_label(name, "App name")
         self._runtime = Runtime(name, Location(table, bucket, stack), max_depth)
         self._bus = self._runtime.bus
-        self.events = EventLog(self._bus)
-        self.runs = Runs(self._runtime.workflows)
+        self.events = StoredEvents(self._runtime.jobs)
+        self.runs = StoredRuns(self._runtime.jobs)
 
     def emit(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None, writes: Writes = ()
@@ -122,9 +122,9 @@ class App:
 
         return register
 
-    def machine(self, name: str, *, initial: str, states: States) -> Machine:
-        """Declare a state machine. Each transition emits `{name}.{state}`."""
-        self._runtime.machines[name] = Machine(self._bus, name, initial, states)
+    def machine(self, name: str, *, initial: str, states: States, data: Any = None) -> Machine:
+        """Declare a state machine. Each transition emits `{name}.{state}`. `data` is the type of an instance's data."""
+        self._runtime.machines[name] = Machine(self._bus, self._runtime.jobs, name, initial, states, data)
         return self._runtime.machines[name]
 
     @overload
@@ -232,6 +232,16 @@ class App:
             raise ConfigError(f"Give a step's name as @app.step(name={fn!r}), or leave it to the function's own.")
         declare = partial(declare_step, name=name, given=options, limits=self._runtime.workflows.limits)
         return declare if fn is None else declare(fn)
+
+    def erase(self, pattern: str, match: Mapping[str, Any], *, cancel: bool = False, dry_run: bool = False) -> Run:
+        """Remove the data of the events that match, and of all that came of them. `{}` matches every event.
+
+        A live run among that is left and reported, unless `cancel`. The run that it returns has the counts.
+        """
+        if match is None:
+            raise ConfigError("An erasure needs a match=. To erase every event of those names, give {}.")
+        wanted = stored_match(self._bus, pattern, match)
+        return self._runtime.jobs.erase_events(pattern, wanted, cancel=cancel, dry_run=dry_run)
 
     def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
         """Answer a question. The first answer counts. With `error`, its wait raises `StepError`."""

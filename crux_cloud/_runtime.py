@@ -7,10 +7,14 @@ from typing import Any
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Inbound
 from crux_cloud._http import Webhook
+from crux_cloud._jobs import Jobs
 from crux_cloud._machines import Machine
 from crux_cloud._release import library_version
 from crux_cloud._store import Location, Store
 from crux_cloud._workflows import Workflows
+
+_LAYOUT = 2
+"""It rises when a table that an earlier release has used needs a migration."""
 
 
 class Runtime:
@@ -19,6 +23,7 @@ class Runtime:
         self.bus = Bus(location, max_depth)
         self.workflows = Workflows(self.bus)
         self.machines: dict[str, Machine] = {}
+        self.jobs = Jobs(self.workflows, self.machines)
         self.inbound = Inbound(self.bus)
         self.webhooks: dict[str, Webhook] = {}
 
@@ -38,6 +43,8 @@ class Runtime:
             "app": self.name,
             "library": library_version(),
             "workflows": list(self.workflows.definitions),
+            "layout": _LAYOUT,
+            "listeners": self.jobs.listeners(),
             "limits": self.workflows.limits.manifest(),
             "signals": {name: schema.json_schema() if schema else {} for name, schema in schemas.items()},
             "machines": {
@@ -48,5 +55,7 @@ class Runtime:
     def publish(self) -> None:
         """Store the manifest, and act on what has changed since the last."""
         published = self.store.catalog.manifest()
+        if published and published.get("layout", 1) < _LAYOUT:
+            self.jobs.migrate()
         self.workflows.apply_changed_limits((published or {}).get("limits", {}))
         self.store.catalog.publish(self.manifest(), published)

@@ -79,6 +79,17 @@ class Transition:
 
 
 @dataclass(frozen=True)
+class Instance(Generic[Payload_co]):
+    """One instance of a machine."""
+
+    id: str
+    state: str
+    data: Payload_co
+    since: datetime | None
+    """When it entered its state. It is None for one that release 0.1 created, and that has never moved."""
+
+
+@dataclass(frozen=True)
 class Failure:
     """Why a step or a run failed."""
 

@@ -48,6 +48,8 @@ def needs(request):
         return {(action, table + name + index) for name in params.get("RequestItems") or [params["TableName"]]}
     if request.service == "sqs":
         return {(action, f"arn:aws:sqs:{where}:{params['QueueUrl'].rpartition('/')[2]}")}
+    if request.operation == "ListObjectsV2":
+        return {("s3:ListBucket", f"arn:aws:s3:::{params['Bucket']}")}
     if request.service == "s3":
         return {(action, f"arn:aws:s3:::{params['Bucket']}/{params.get('Key')}")}
     if request.service == "ssm":

@@ -2,8 +2,10 @@
 
 import io
 import json
+import zlib
 from contextlib import contextmanager
 
+import boto3
 from botocore.exceptions import ReadTimeoutError
 
 from crux_cloud.testing._account.invocations import Death
@@ -51,7 +53,7 @@ def items(cloud, kind=None):
     import boto3
 
     pages = boto3.client("dynamodb").get_paginator("scan").paginate(TableName=cloud.table_name)
-    return [item for page in pages for item in page["Items"] if kind in (None, item["kind"]["S"])]
+    return [item for page in pages for item in page["Items"] if kind in (None, item.get("kind", {}).get("S"))]
 
 
 def make_newer(cloud, pk, sk, version=99):
@@ -163,3 +165,18 @@ def as_deployed(cloud, quota=1000, mappings=None):
         return invoke(request.params) if request.operation == "Invoke" else answers.get(request.operation) or send()
 
     return cloud.intercept(answer)
+
+
+def traces_of(cloud, word):
+    """The keys of the items and the objects that have that word anywhere, compressed or not."""
+
+    def text(value):
+        return zlib.decompress(value["B"]).decode() if "B" in value else str(value)
+
+    found = [item for item in items(cloud) if any(word in text(value).lower() for value in item.values())]
+    s3 = boto3.client("s3")
+    keys = [each["Key"] for each in s3.list_objects_v2(Bucket=cloud.bucket_name).get("Contents", ())]
+    bodies = {key: s3.get_object(Bucket=cloud.bucket_name, Key=key)["Body"].read().decode() for key in keys}
+    return [f"{item['pk']['S']} {item['sk']['S']}" for item in found] + [
+        key for key in keys if word in bodies[key].lower()
+    ]

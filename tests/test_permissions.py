@@ -1,5 +1,6 @@
 """No role grants what its function never uses. That none lacks anything is checked after every test, in conftest."""
 
+from crux_cloud._app import runtime_of
 from tests.permissions import covers, grants, missing, needs_by_function
 from tests.support import failing, relay, work
 
@@ -94,6 +95,8 @@ def test_every_granted_action_is_used(app, cloud):
         for _ in range(100):
             waiter.trigger("batch")
         limited.trigger()
+        app.erase("big", match={})
+        runtime_of(app).jobs.migrate()
         cloud.advance("15m")
 
     used = needs_by_function(requests)

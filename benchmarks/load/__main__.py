@@ -3,7 +3,7 @@
 import logging
 
 from benchmarks import speed
-from benchmarks.load import flow, scenarios
+from benchmarks.load import flow, scenarios, stored
 from benchmarks.load.network import Boto3Cost
 from benchmarks.report import table
 
@@ -68,9 +68,27 @@ def flow_rows(model):
     yield "Worker's requests for a run, with 1,000 and 100,000 held back", f"{few:.1f} and {many:.1f}", ""
 
 
+def stored_rows():
+    for name, job in {
+        "Replay": stored.replay,
+        "Erasure": stored.erasure,
+        "Erasure of one among": stored.search,
+    }.items():
+        for count in (1000, 10_000 if job is stored.search else 100_000):
+            it = job(count)
+            yield (
+                f"{name}: {count:,} events",
+                f"{it.requests:.2f}",
+                f"{it.dollars:.2f}",
+                f"{it.largest_page / 1000:.0f} KB",
+            )
+
+
 logging.disable(logging.WARNING)
 cost = Boto3Cost(*speed.boto3_cost())
 print(f"boto3 takes {cost.request:.2f} ms a request, and {cost.object * 1000:.1f} µs an object.\n")
 table(["Load", "Measured", "The fullest part"], rows({"boto3_cost": cost}))
 print()
 table(["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost}))
+print()
+table(["Job", "Requests an event", "$ a million", "Largest page"], stored_rows())

@@ -7,7 +7,7 @@ import functools
 from crux_cloud._events import Reconciler, subscriber_messages
 from crux_cloud._observer import ChangeRelayed, tell
 from crux_cloud._services import Queue
-from crux_cloud._store import BundleEntry, EventRecord, Line, RunRecord, Waiter
+from crux_cloud._store import BundleEntry, EventRecord, Line, MachineRecord, RunRecord, Waiter
 from crux_cloud._util import SWITCHED_OFF, Safeguard, in_parallel
 from crux_cloud._workflows import Workflows, tend
 
@@ -34,6 +34,7 @@ class Relay:
         self._run_messages: list[dict[str, object]] = []
         self._events: list[EventRecord] = []
         self._waiters: list[Waiter] = []
+        self._machines: list[MachineRecord] = []
 
     def take(self, old: object, new: object) -> None:
         tell(ChangeRelayed(old, new))
@@ -41,6 +42,8 @@ class Relay:
             self._events.append(new)
         elif isinstance(new, BundleEntry) and old is None and new.name in self._definitions:
             self._bundles[new.line] = None
+        elif isinstance(new, MachineRecord):
+            self._machines.append(new)
         elif isinstance(new, Waiter):
             self._waiters.append(new)
         elif isinstance(new, RunRecord):
@@ -59,7 +62,9 @@ class Relay:
             self._subscriber_queue.send_in_parallel(self._subscriber_messages)
             if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
                 self._reconciler.waiters(self._waiters)
-            self._store.catalog.note("events", names)
+            self._store.catalog.note("events", names)  # An emitter of release 0.1 does neither of these two.
+            for machine in self._machines:
+                self._store.machines.mend_listing(machine)
             in_parallel(lambda line: tend(self._store, self._definitions[line.name], line), list(self._bundles))
 
     def _follow_up(self, event: EventRecord) -> None:

@@ -1,4 +1,8 @@
-"""Opt-in retention: which runs and events may go."""
+"""Opt-in retention: which runs and events may go.
+
+A round first removes runs, and learns from those that stay what they hold. It then removes the events that no run holds
+in this round or the last: a run that fails or is retried moves in the index, and one round can miss it.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +10,45 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from crux_cloud._codec import log_channel
 from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW
 from crux_cloud._services import batches
-from crux_cloud._store import RunRecord, Store, from_stored, remove_events, remove_run, stored_as, to_stored
+from crux_cloud._store import (
+    EVERY_NAME,
+    EVERY_PAYLOAD,
+    Gone,
+    RunRecord,
+    Store,
+    expire_payloads,
+    from_stored,
+    remove_events,
+    remove_run,
+    stored_as,
+    to_stored,
+)
 from crux_cloud._util import HOUR, id_bound, in_parallel, now_millis, time_of
 
+from .holding import hold_for
+
 _BATCH = 100
+_PATIENCE = 3 * HOUR  # For the batches of runs that were handed out.
 
 
 @dataclass
 class RetentionRound:
-    """Runs first, and then events. It is stored, so that one sweep can go on where the last one stopped."""
+    """It is stored, so that one sweep can go on where the last one stopped."""
 
     cutoff: int = stored_as("cutoff")
     horizon: int = stored_as("horizon")
-    """Events stay from this time on: a run that is kept may need any since its creation."""
+    """Events stay from this time on. It is 0 if the round couldn't learn what every run holds."""
     last_horizon: int = stored_as("last_horizon", absent=0)
-    """A run that fails or is retried moves in the index, and one round can miss it. So two must agree."""
+    number: int = stored_as("number", absent=0)
     after_run: str | None = stored_as("after_run", absent="")
     """None once the runs are done."""
+    awaits_until: int = stored_as("awaits_until", absent=0)
     after_name: str = stored_as("after_name", absent="")
     after_event: str = stored_as("after_event", absent="")
     """Within the name after that."""
@@ -41,6 +60,10 @@ class Removal(NamedTuple):
     ids: list[str]
     cutoff: int
     event_name: str | None = None
+    only_payloads: bool = False
+    round: int = 0
+    after: str = ""
+    """The run after which it begins. It tells the batch from the others of its round."""
 
 
 Remove = Callable[[Removal], None]
@@ -51,17 +74,20 @@ def apply_retention(store: Store, retention: int, have_removed: Remove, has_time
     lock, now = store.locks.get("retention"), now_millis()
     if lock.tick is not None and lock.tick > now:
         return
-    stored = from_stored(RetentionRound, json.loads(lock.cursor)) if lock.cursor else RetentionRound(0, 0)
-    is_under_way = lock.cursor and lock.tick is None
-    state = stored if is_under_way else RetentionRound(now - retention, now - retention, last_horizon=stored.horizon)
-    is_done = False
-    for removal in chain(_runs(store, state), _events(store, state)):
-        if removal:
-            have_removed(removal)
-        if not has_time():
-            break
-    else:
-        is_done = True
+    state = from_stored(RetentionRound, json.loads(lock.cursor)) if lock.cursor else RetentionRound(0, 0)
+    if lock.tick is not None or not lock.cursor:
+        state = RetentionRound(now - retention, now - retention, state.horizon, state.number + 1)
+        store.holds.begin(state.number)
+
+    def finishes(removals: Iterator[Removal | None]) -> bool:
+        for removal in removals:
+            if removal:
+                have_removed(removal)
+            if not has_time():
+                return False
+        return True
+
+    is_done = finishes(_runs(store, state)) and _holds_are_settled(store, state) and finishes(_events(store, state))
     store.table.commit_if(
         store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(to_stored(state)))
     )
@@ -70,49 +96,66 @@ def apply_retention(store: Store, retention: int, have_removed: Remove, has_time
 def _runs(store: Store, state: RetentionRound) -> Iterator[Removal]:
     if state.after_run is None:
         return
-    workflows = list(store.catalog.names("workflows"))
-    old_runs = partial(store.indexes.listed, workflows, before=id_bound(state.cutoff), descending=False)
-    for ids in batches(old_runs(after=state.after_run, page=5 * _BATCH), _BATCH):
-        state.after_run = ids[-1]
-        yield Removal(ids, state.cutoff)
-    if oldest_kept := next(old_runs(page=1), None):
-        # A batch's run has the time of its first event, and an older one may commit after that.
-        state.horizon = min(state.horizon, time_of(oldest_kept) - COMMIT_WINDOW)
-    state.after_run = None
+    workflows, before = list(store.catalog.names("workflows")), id_bound(state.cutoff)
+    old_runs = store.indexes.listed(workflows, after=state.after_run, before=before, descending=False, page=5 * _BATCH)
+    for ids in batches(old_runs, _BATCH):
+        after, state.after_run = state.after_run, ids[-1]
+        yield Removal(ids, state.cutoff, round=state.number, after=after)
+    state.after_run, state.awaits_until = None, now_millis() + _PATIENCE
+
+
+def _holds_are_settled(store: Store, state: RetentionRound) -> bool:
+    if store.holds.are_all_in(state.number):
+        return True
+    if now_millis() < state.awaits_until:
+        return False
+    state.horizon = 0
+    return True
 
 
 def _events(store: Store, state: RetentionRound) -> Iterator[Removal | None]:
-    horizon = min(state.horizon, state.last_horizon)
-    for name in store.catalog.names("events", after=state.after_name):
-        shards = store.channels.shapes(name).log_shards
-        pointers = store.channels.pointers(
-            log_channel(name), shards, state.after_event, id_bound(horizon), page=5 * _BATCH
-        )
-        for ids in batches(pointers, _BATCH):
+    # A batch's run has the time of its first event, and an older one may commit after that.
+    horizon = max(min(state.horizon, state.last_horizon) - COMMIT_WINDOW, 0)
+    wholly_before = min(horizon, store.holds.since(EVERY_NAME))
+    for name in store.catalog.names("events", after=state.after_name) if horizon else ():
+        read = partial(store.channels.pointers, log_channel(name), store.channels.shapes(name).log_shards)
+        for ids in batches(read(state.after_event, id_bound(wholly_before), page=5 * _BATCH), _BATCH):
             state.after_event = ids[-1]
             yield Removal(ids, horizon, name)
+        if wholly_before < horizon:
+            after, before = (
+                max(state.after_event, id_bound(wholly_before)),
+                min(horizon, store.holds.since(name), store.holds.since(EVERY_PAYLOAD)),
+            )
+            for ids in batches(read(after, id_bound(before), lacking=Gone.EXPIRED), _BATCH):
+                state.after_event = ids[-1]
+                yield Removal(ids, horizon, name, only_payloads=True)
         state.after_name, state.after_event = name, ""
         yield None  # The time may run out among many names that have nothing to remove.
 
 
 def remove(store: Store, removal: Removal) -> None:
     if removal.event_name:
-        remove_events(store, store.channels.shapes(removal.event_name), removal.ids)
+        act = expire_payloads if removal.only_payloads else remove_events
+        act(store, store.channels.shapes(removal.event_name), removal.ids, removal.cutoff)
         return
-    found, _ = store.runs.get_readable(removal.ids)
+    found, unreadable = store.runs.get_readable(removal.ids)
+    kept = []
     # Parents first: a child stays for as long as its parent may read its outcome.
     for runs in ([run for run in found if not run.parent], [run for run in found if run.parent]):
-        in_parallel(partial(_remove_if_expired, store, removal.cutoff), runs)
+        are_removed = in_parallel(partial(_remove_if_expired, store, removal.cutoff), runs)
+        kept += [run for run, is_removed in zip(runs, are_removed, strict=True) if not is_removed]
+    hold_for(store, removal.round, kept, unreadable)
 
 
-def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> None:
+def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> bool:
     if run.ended is None or run.closing or time_of(run.ended) >= cutoff:
-        return
+        return False
     try:
         parent = store.runs.get(run.parent) if run.parent else None
         is_needed = parent and (parent.live or parent.closing or parent.status == "failed") and not parent.expiring
-        if not is_needed:
-            remove_run(store, run)
+        return not is_needed and remove_run(store, run)
     except StoreError as error:
         if error.code != "newer_format":  # That is left for the code that wrote it.
             raise
+        return False

@@ -86,7 +86,9 @@ class Sweeper:
         if "visit" in message:
             visit(self._workflows, self._runs, message["visit"])
         elif self._retention:
-            remove(store, Removal(*message["remove"]))
+            remove(store, removal := Removal(*message["remove"]))
+            if not removal.event_name:
+                store.holds.arrived(removal.round, removal.after)
 
     def _apply_retention(self, store: Store, has_time: Callable[[], bool]) -> None:
         hand_out_from = now_millis() + _TIME_FOR_OWN_REMOVALS
@@ -94,8 +96,10 @@ class Sweeper:
         def have_removed(removal: Removal) -> None:
             if now_millis() < hand_out_from:
                 remove(store, removal)
-            else:
-                self._removals.send([{"remove": removal}])
+                return
+            if not removal.event_name:
+                store.holds.expect(removal.round, removal.after)
+            self._removals.send([{"remove": removal}])
 
         apply_retention(store, self._retention, have_removed, has_time)
 

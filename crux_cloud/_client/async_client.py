@@ -32,12 +32,23 @@ class AsyncClient:
     ) -> Run:
         return await _on_thread(self._client.trigger, workflow, input, idempotency_key=idempotency_key, delay=delay)
 
-    async def send(self, machine: str, id: str, event: str, *, idempotency_key: str | None = None) -> Transition:
-        return await _on_thread(self._client.send, machine, id, event, idempotency_key=idempotency_key)
+    async def send(
+        self,
+        machine: str,
+        id: str,
+        event: str,
+        *,
+        data: Any = None,
+        expect: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Transition:
+        return await _on_thread(
+            self._client.send, machine, id, event, data=data, expect=expect, idempotency_key=idempotency_key
+        )
 
-    async def create(self, machine: str, id: str) -> str:
+    async def create(self, machine: str, id: str, *, data: Any = None) -> str:
         """Create `id` unless it exists, and return its state."""
-        return await _on_thread(self._client.create, machine, id)
+        return await _on_thread(self._client.create, machine, id, data=data)
 
     async def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
         """Answer a question. The token is the only credential."""

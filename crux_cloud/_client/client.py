@@ -51,14 +51,27 @@ class Client:
         run: Run = self._post(body, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
         return run
 
-    def send(self, machine: str, id: str, event: str, *, idempotency_key: str | None = None) -> Transition:
-        body = checked_text(normalize({"event": event}), "The event")
+    def send(
+        self,
+        machine: str,
+        id: str,
+        event: str,
+        *,
+        data: Any = None,
+        expect: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Transition:
+        body = _fields(event=event, data=data, expect=expect)
         transition: Transition = self._post(body, idempotency_key, *_machine_path(machine, id), "events")
         return transition
 
-    def create(self, machine: str, id: str) -> str:
+    def create(self, machine: str, id: str, *, data: Any = None) -> str:
         """Create `id` unless it exists, and return its state."""
-        return str(self._transport.request("PUT", *_machine_path(machine, id))[0]["state"])
+        return str(
+            self._transport.request(
+                "PUT", *_machine_path(machine, id), body="" if data is None else _fields(data=data)
+            )[0]["state"]
+        )
 
     def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
         """Answer a question. The token is the only credential. With `error`, its wait raises `StepError`."""
@@ -137,6 +150,11 @@ class RemoteRuns:
         return self._connect().request(
             method, "runs", check_label(id, "Run id", RunError), *rest, query=query, repeatable=repeatable
         )
+
+
+def _fields(**fields: Any) -> str:
+    """Without those that are None, which a stack of an earlier release would refuse."""
+    return checked_text(normalize({name: it for name, it in fields.items() if it is not None}), "The request")
 
 
 def _machine_path(machine: str, id: str) -> tuple[str, ...]:

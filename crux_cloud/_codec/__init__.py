@@ -19,6 +19,7 @@ from .payloads import MAX_BYTES, canonical, checked_text, compact_json, digest, 
 
 if TYPE_CHECKING:
     from .schemas import LenientJsonSchema, Schema
+from .exact import event_as_input
 
 __all__ = [
     "MAX_BYTES",
@@ -39,6 +40,7 @@ __all__ = [
     "digest",
     "encode_input",
     "encode_result",
+    "event_as_input",
     "input_digest",
     "is_exact",
     "log_channel",

@@ -19,6 +19,7 @@ from crux_cloud._types import (
     AnswerReceipt,
     Event,
     Failure,
+    Instance,
     Receipt,
     Run,
     StepInfo,
@@ -70,6 +71,7 @@ RECORDS: dict[type, str] = {
     AnswerReceipt: "AnswerReceipt",
     Event: "Event",
     Failure: "Failure",
+    Instance: "Instance",
     Receipt: "Receipt",
     Run: "Run",
     StepInfo: "StepInfo",
@@ -96,8 +98,8 @@ def encode_result(value: Any, what: str, declared: TypeSource) -> str:
         return checked_text(_tagged(value, (), Walk(value, what)), what)
     except _NeedsTypeError as need:
         annotation = declared()
-        if annotation in (None, Any, Event, Run):
-            if type(value) not in (Event, Run):
+        if annotation in (None, Any, Event, Instance, Instance | None, Run):
+            if type(value) not in (Event, Instance, Run):
                 raise need.refusal from None
             untyped = _without_types(value)
             return checked_text(_tagged(untyped, (), Walk(untyped, what)), what)
@@ -108,6 +110,8 @@ def _without_types(record: Any) -> Any:
     """An event or a run that holds models, as a reader without the app's code would get it."""
     if isinstance(record, Event):
         return replace(record, payload=normalize(record.payload))
+    if isinstance(record, Instance):
+        return replace(record, data=normalize(record.data))
     if isinstance(record, Run):
         return replace(record, input=_without_types(record.input), output=_without_types(record.output))
     return normalize(record)
@@ -174,6 +178,16 @@ def encode_input(given: Any, what: str) -> str:
     if is_plain(kept, what):
         return checked_text(kept, what)
     return _EXACT + encode_result(kept, what, lambda: None)
+
+
+def event_as_input(event: Event[Any]) -> str:
+    """For a stored event, whose payload has passed every check and may be as large as any value."""
+    return _EXACT + compact_json(_tagged(event, (), _Unchecked(event, "")))
+
+
+class _Unchecked(Walk):
+    def visit(self, *_: Any) -> None:
+        pass
 
 
 def is_exact(text: str) -> bool:

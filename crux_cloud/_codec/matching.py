@@ -72,6 +72,11 @@ class Match:
         return cls._of(list(leaves(_as_json(fields), ())))
 
     @classmethod
+    def read(cls, conditions: list[list[Any]]) -> Match:
+        """From its `conditions` as JSON."""
+        return cls(tuple((tuple(path), text) for path, text, *_ in conditions))
+
+    @classmethod
     def _of(cls, conditions: list[tuple[FieldPath, str]]) -> Match:
         distinct = tuple(set(conditions))
         if len(distinct) > MAX_PATHS or len(canonical(distinct)) > MAX_MATCH_BYTES:

@@ -17,8 +17,8 @@ from .consumers import (
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
 from .forwarding import to_eventbridge
 from .inbound import Delivery, Inbound, Provenance, Rewrite
-from .index import COMMIT_WINDOW, MAX_SHAPES, Scan, register_shape, scan, window_end
-from .log import EventLog
+from .index import COMMIT_WINDOW, MAX_SHAPES, ExpiredError, Scan, register_shape, scan, window_end
+from .log import EventLog, Span, matches, stored_match
 from .payload_types import PayloadType
 from .reconcile import Reconciler
 from .signals import On, Signal, View
@@ -34,6 +34,7 @@ __all__ = [
     "Delivery",
     "Draft",
     "EventLog",
+    "ExpiredError",
     "Inbound",
     "JointWrites",
     "Listener",
@@ -47,6 +48,7 @@ __all__ = [
     "Scan",
     "Selector",
     "Signal",
+    "Span",
     "Trigger",
     "View",
     "Writes",
@@ -59,11 +61,13 @@ __all__ = [
     "deliver_to_subscriber",
     "first_answer",
     "hash_idempotency_key",
+    "matches",
     "redelivery_delay",
     "refuse_in_body",
     "register_shape",
     "scan",
     "selector_for",
+    "stored_match",
     "subscriber_messages",
     "to_eventbridge",
     "wanted",

@@ -131,9 +131,10 @@ class Bundled(NamedTuple):
     workflow: str
     writes: list[Write]
 
-    def commit_after(self, store: Store, event_id: str) -> None:
-        """For an event that is stored already. However often this is called, it is bundled once."""
-        mark = [] if Safeguard.BUNDLE_ONCE in SWITCHED_OFF else [store.events.note_bundled(event_id, self.workflow)]
+    def commit_after(self, store: Store, event_id: str, replay: str | None = None) -> None:
+        """For an event that is stored already. However often this is called, it is bundled once, or once a replay."""
+        note = store.events.note_bundled(event_id, replay or self.workflow)
+        mark = [] if Safeguard.BUNDLE_ONCE in SWITCHED_OFF else [note]
         if self.writes:
             store.table.commit_if(*self.writes, *mark)
 

@@ -26,6 +26,7 @@ from crux_cloud._store import (
     Store,
     Waiter,
     Write,
+    owner_for_name,
 )
 from crux_cloud._types import Receipt
 from crux_cloud._util import MAX_KEY, SWITCHED_OFF, Safeguard, new_id, now_millis, time_of, to_datetime
@@ -52,6 +53,8 @@ class Draft(NamedTuple):
     """It triggers no workflow."""
     redelivery: bool = False
     """The key is a sender's id for this delivery, so a repeat is a duplicate whatever it holds."""
+    carries: str | None = None
+    """The run or event that a part of its payload came of, other than its cause."""
 
 
 class JointWrites(NamedTuple):
@@ -76,7 +79,7 @@ def hash_idempotency_key(key: str | None, *scope: str) -> str | None:
 
 def first_answer(record: IdempotencyRecord, digests: frozenset[str], what: str) -> str:
     """The first answer to a key that has been used before."""
-    if record.digests.isdisjoint(digests):
+    if not record.is_erased and record.digests.isdisjoint(digests):
         raise SignalError(
             f"This idempotency key was already used for {what} with different data. Send the same data to get "
             "the first answer, or use a new key.",
@@ -130,7 +133,7 @@ class Emission:
         budget = self.store.table.budget()
         try:
             with deadline():
-                stored = self.store.values.keep(self.draft.text)
+                stored = self.store.values.keep(self.draft.text, self.origin.cause or owner_for_name(self.draft.name))
                 while (receipt := self._try(stored, budget)) is None:
                     budget.wait("the transaction kept conflicting")
         except StoreError as error:
@@ -159,6 +162,8 @@ class Emission:
     def _prepare(self, stored: str, *, keep_id: bool) -> _Transaction:
         store, draft = self.store, self.draft
         shapes = store.channels.shapes(draft.name)
+        if not shapes.revision:  # Retention and erasure find events by their names. A name with shapes is noted.
+            store.catalog.note("events", [draft.name])
         channels = read_channels(store, shapes, draft.payload)
         if not keep_id:
             self._event_id = new_id(after=_latest_window_start(channels))
@@ -172,6 +177,7 @@ class Emission:
             idempotency_hash=draft.idempotency_hash,
             shapes=known,
             inert=draft.inert,
+            carries=draft.carries,
         )
         responses = self.consumers.responses(store, event, lambda: draft.payload)
         runs = [each for each in responses if isinstance(each, NewRun)]

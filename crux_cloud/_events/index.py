@@ -17,7 +17,7 @@ from itertools import groupby, islice, takewhile
 from typing import Any, NamedTuple
 
 from crux_cloud._codec import Match, Paths, channel_of, log_channel
-from crux_cloud._errors import ConfigError
+from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import LOG_SHARDS, ChannelRead, EventRecord, LogEntry, Shape, Shapes, Store, Waiter
 from crux_cloud._util import MINUTE, SWITCHED_OFF, Safeguard, id_bound, new_token, now_millis, time_of
 
@@ -34,6 +34,19 @@ MAX_COUNTED = 1000
 """Of a channel's waiters, by one emit."""
 
 
+class ExpiredError(SignalError):
+    """Retention has removed the payload of an event that a wait has had in its window, and may have matched."""
+
+    code = "event_expired"
+
+    def __init__(self, event_id: str) -> None:
+        super().__init__(
+            f"Event {event_id} came in its window and may have been for it, but retention has removed it. Give the "
+            "wait a since= to go without it, and retry the run. To keep such events, raise RetentionDays."
+        )
+        self.event_id = event_id
+
+
 def register_shape(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape]:
     budget = store.table.budget()
     while True:
@@ -46,6 +59,7 @@ def register_shape(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape
                 "Match on one of those sets, or retire an unused one with `crux doctor`.",
                 code="too_many_shapes",
             )
+        store.catalog.note("events", [name])  # From here on its emits don't.
         now = now_millis()
         shape = Shape(paths, new_token()[:8], now, indexed_from=id_bound(now - COMMIT_WINDOW))
         if not paths:
@@ -55,13 +69,19 @@ def register_shape(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape
         budget.wait("the shapes kept changing")
 
 
-def catch_up(
-    store: Store, shapes: Shapes, shape: Shape, after: str, should_stop: Callable[[], bool] | None = None
-) -> bool:
+def catch_up(store: Store, shapes: Shapes, shape: Shape, after: str) -> bool:
     """Give every event later than `after` its pointer in `shape`. Read the pointers only after this.
 
-    Returns False if it gave up: when `should_stop` said so or, without that, when there was much to do.
+    Returns False if there was much to do, or anything else that is for a worker.
     """
+    try:
+        return _catch_up(store, shapes, shape, after, None)
+    except ExpiredError:
+        return False
+
+
+def _catch_up(store: Store, shapes: Shapes, shape: Shape, after: str, should_stop: Callable[[], bool] | None) -> bool:
+    """It goes back no further than an expired event, whose channel nobody can tell."""
     if not shape.is_caught_up:
         recent, quiet_from = id_bound(shape.registered_at - COMMIT_WINDOW), shape.registered_at + COMMIT_WINDOW
         is_last_check = now_millis() > quiet_from
@@ -106,10 +126,14 @@ def index_events(store: Store, shape: Shape, events: Iterable[EventRecord]) -> N
 
 
 def _index_logged(store: Store, shape: Shape, entries: list[LogEntry]) -> None:
-    ids = [entry.event_id for entry in entries]
-    index_events(store, shape, filter(None, (store.events.find(id_, ids[at + 1 :]) for at, id_ in enumerate(ids))))
+    ids, reader = [entry.event_id for entry in entries], object()
+    found = (store.events.find(id_, ids[at + 1 :], reader) for at, id_ in enumerate(ids))
+    events = [event for event in takewhile(bool, found) if event]
+    index_events(store, shape, (event for event in events if not event.is_erased))
     # Marks come second, so whoever sees a mark will find the pointer.
-    store.table.write_many(store.channels.mark_indexed(entry, shape) for entry in entries)
+    store.table.write_many(store.channels.mark_indexed(entry, shape) for entry in entries[: len(events)])
+    if len(events) < len(ids):
+        raise ExpiredError(ids[len(events)])
 
 
 def _amend(store: Store, name: str, shape: Shape, change: Callable[[Shape], Shape]) -> None:
@@ -145,12 +169,14 @@ def scan(
     passed_over: Callable[[str], bool],
     should_stop: Callable[[], bool],
     *,
+    owed_after: str,
     will_be_checked: bool = False,
 ) -> Scan:
     """No read is a snapshot: it can miss an event and yet find the same producer's next one, in another
     shard, source or page. So an event counts only once a second read shows nothing new before it.
 
-    `will_be_checked` says that finding nothing only leads to a new waiter, which reconciling will check.
+    `will_be_checked` says that finding nothing only leads to a new waiter, which reconciling will check. It raises
+    `ExpiredError` if it can't tell whether an event later than `owed_after` matched.
     """
     cursor = max(after, id_bound(now_millis() - COMMIT_WINDOW))
     known: set[str] = set()
@@ -163,8 +189,12 @@ def scan(
             may_be_outdated = will_be_checked and cursor == after and not known
             remembered = _remembered_shape(store, name, match.paths) if may_be_outdated else None
             shapes, shape = remembered or register_shape(store, name, match.paths)
-            if not catch_up(store, shapes, shape, after, should_stop):
-                return Scan(after)
+            try:
+                if not _catch_up(store, shapes, shape, after, should_stop):
+                    return Scan(after)
+            except ExpiredError as expired:
+                if expired.event_id > owed_after:
+                    raise
             channel = match.channel(name)
             pointers = store.channels.pointers(channel, shape.shards, after, window_end(deadline), page=_POINTER_PAGE)
             reads.append(_unpassed(pointers, passed_over, cursor, passed.setdefault(channel, [])))

@@ -32,7 +32,9 @@ def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
     if listener is None:
         raise ConfigError(f"The deployed code has no subscriber named {name!r}.")
     events = bus.store.events
-    record = events.require(event_id)
+    record = events.require(event_id, reader=object())
+    if record.is_erased:
+        return
     observe_id(record.id)  # What it emits comes after its cause, even if this clock is behind.
     with acting_as(Origin(record.id, record.depth + 1)):
         if wanted(listener.selectors, events.open(record)):

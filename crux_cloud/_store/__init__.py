@@ -6,14 +6,17 @@ The rules ask a `Store` for records and for `Write`s, and commit the writes that
 from .api_keys import ApiKeyRecord
 from .channels import LOG_SHARDS, ChannelRead, LogEntry, Role, Shape, Shapes, Waiter
 from .dead_letters import DeadLetters
-from .events import EventRecord, IdempotencyRecord
+from .erasing import Share, erase_event, erase_input, erase_run
+from .events import EventRecord, Gone, IdempotencyRecord
 from .export import export_run, open_export
+from .holds import EVERY_NAME, EVERY_PAYLOAD
 from .items import Write, from_stored, stored_as, to_stored
 from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
+from .migrating import list_a_page
 from .questions import QuestionRecord
-from .removal import remove_events, remove_run
+from .removal import expire_payloads, remove_events, remove_run
 from .run_indexes import Due, due_key, is_run
 from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, RunRecord
 from .steps import StepRecord, parse_sources, tag_of
@@ -21,9 +24,14 @@ from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
 from .user_writes import check_user_writes
-from .values import INLINE_BYTES
+from .values import ERASED, ERASED_JSON, INLINE_BYTES, StoredObject, owner_for_name
+from .worklists import Finding, JobRecord
 
 __all__ = [
+    "ERASED",
+    "ERASED_JSON",
+    "EVERY_NAME",
+    "EVERY_PAYLOAD",
     "EVERY_TAG",
     "INLINE_BYTES",
     "LEASE_GRACE",
@@ -37,7 +45,10 @@ __all__ = [
     "DeadLetters",
     "Due",
     "EventRecord",
+    "Finding",
+    "Gone",
     "IdempotencyRecord",
+    "JobRecord",
     "Line",
     "LineHeader",
     "LineKind",
@@ -52,8 +63,10 @@ __all__ = [
     "RunRecord",
     "Shape",
     "Shapes",
+    "Share",
     "StepRecord",
     "Store",
+    "StoredObject",
     "Ticket",
     "TransitionRecord",
     "Waiter",
@@ -63,10 +76,16 @@ __all__ = [
     "connect",
     "disconnect",
     "due_key",
+    "erase_event",
+    "erase_input",
+    "erase_run",
+    "expire_payloads",
     "export_run",
     "from_stored",
     "is_run",
+    "list_a_page",
     "open_export",
+    "owner_for_name",
     "parse_sources",
     "remove_events",
     "remove_run",

@@ -15,7 +15,7 @@ from .table import Table
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
-Topic = Literal["workflows", "events", "lines"]
+Topic = Literal["workflows", "events", "lines", "states"]
 
 
 class Catalog:

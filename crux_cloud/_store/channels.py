@@ -17,6 +17,7 @@ from crux_cloud._codec import Paths, channel_of
 from crux_cloud._util import Cache, now_millis
 
 from .items import (
+    EXISTS,
     IS_NEW,
     Item,
     ItemKey,
@@ -31,6 +32,7 @@ from .items import (
     shard_of,
     stored_as,
     to_stored,
+    update,
 )
 from .table import Table
 
@@ -181,11 +183,14 @@ class Channels:
         *,
         descending: bool = False,
         page: int | None = None,
+        lacking: str | None = None,
     ) -> Iterator[str]:
-        """Event ids strictly between `after` and `before`, read as they are needed."""
+        """Event ids strictly between `after` and `before`, read as they are needed. A log's may be `lacking` a mark."""
         reads = [
             (_event_id(item) for items, _ in pages for item in items)
-            for pages in self._read_shards(channel, shards, after, before, descending=descending, page=page)
+            for pages in self._read_shards(
+                channel, shards, after, before, descending=descending, page=page, lacking=lacking
+            )
         ]
         # After a change of shard count, a pointer that was written again can stand in two shards.
         return (event_id for event_id, _ in groupby(heapq.merge(*reads, reverse=descending)))
@@ -209,6 +214,11 @@ class Channels:
         """Racing another shape's mark can drop one of them, which only has that event indexed again."""
         marks = from_attribute(entry.item["shapes"]) if "shapes" in entry.item else frozenset()
         return put({**entry.item, "shapes": {"SS": sorted(marks | {shape.id})}})
+
+    def mark(self, log: str, shards: int, event_id: str, marks: set[str]) -> list[Write]:
+        """One for each shard that it may be in. The others are refused."""
+        keys = (write.item_key for write in self.unpoint(log, shards, event_id, LOG_SHARDS))
+        return [update(key, "ADD #shapes :marks", EXISTS, marks=marks) for key in keys if key]
 
     def _read_shards(
         self,

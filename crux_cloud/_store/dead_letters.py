@@ -23,7 +23,7 @@ class DeadLetters:
     def send(self, event: Any, why: dict[str, Any]) -> None:
         values = self._store().values
         # Escaped to ASCII, because SQS refuses some characters.
-        kept = values.keep(json.dumps(event), _INLINE_BYTES)
+        kept = values.keep(json.dumps(event), "dead-letters", _INLINE_BYTES)
         content = {"stored": kept} if values.in_s3(kept) else {"event": event}
         call_aws("sqs", "send_message", {"QueueUrl": self._url, "MessageBody": json.dumps({_MARK: why | content})})
 

@@ -15,11 +15,18 @@ from crux_cloud._util import HOUR, Cache, now_millis, time_of, to_datetime
 
 from .items import EXISTS, IS_NEW, Item, ItemKey, Record, Write, check_format, put, stored_as, update
 from .table import Table
-from .values import Values
+from .values import ERASED, Values
 
 _WRITE_UNIT = 1024
 _PACKED_FROM = 2 * _WRITE_UNIT
 _PACKED_VERSION = 4
+GONE_VERSION = 6
+
+
+class Gone:
+    ERASED = "erased"
+    EXPIRED = "expired"
+    """Its item and pointers stay while an older run does, so that a wait can tell that it has missed the event."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +52,36 @@ class EventRecord(Record):
     inert: bool = stored_as("inert", absent=False)
     """Triggers no run: it announces the last in a chain of failing handlers of failures."""
 
+    carries: str | None = stored_as("carries", absent=None)
+    """For a machine's transition: the run or event that its data came of, unless that is this event."""
+    joined_at: int = stored_as("joined_at", absent=0)
+    """When it was last put in a bundle, if that was after its commit."""
+
+    gone: str | None = stored_as("gone", absent=None)
+    """One of `Gone`, once its payload can't be read."""
+    channels: frozenset[str] = stored_as("channels", absent=frozenset())
+    """Those that it has pointers in, once there is no payload to tell that by."""
+    erased_by: str | None = stored_as("erased_by", absent=None)
+    erased_for: str | None = stored_as("erased_for", absent=None)
+    """A digest of the match that erased it, if that erasure left a live run for a later one."""
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has removed all but this item and its payload."""
 
     @property
     def item_key(self) -> ItemKey:
         return event_key(self.id)
+
+    @property
+    def format_version(self) -> int:
+        return GONE_VERSION if self.gone else 1
+
+    @property
+    def is_erased(self) -> bool:
+        return self.gone == Gone.ERASED
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expiring or self.gone == Gone.EXPIRED
 
     def to_packed_item(self) -> Item:
         """With the payload compressed, if that saves write units: in a transaction, each KB costs two."""
@@ -79,6 +110,8 @@ class IdempotencyRecord(Record):
     answer: str = stored_as("answer")
     """The receipt of an event, or the id of a run."""
     digests: frozenset[str] = stored_as("digests", absent=frozenset())
+    is_erased: bool = stored_as("erased", absent=False)
+    """It has no digests then, and any repeat is a duplicate."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -97,15 +130,16 @@ class Events:
     def __init__(self, table: Table, values: Values) -> None:
         self._table = table
         self._values = values
-        self._recent: Cache[EventRecord] = Cache(16 * 1024 * 1024)
+        self._recent: Cache[tuple[EventRecord, object]] = Cache(16 * 1024 * 1024)
 
     def add(self, record: EventRecord | IdempotencyRecord) -> Write:
         return put(record.to_packed_item() if isinstance(record, EventRecord) else record.to_item(), IS_NEW)
 
-    def note_bundled(self, event_id: str, workflow: str) -> Write:
-        """It is refused if that has been noted already."""
-        when = f"{EXISTS} AND NOT contains(#bundled, :workflow)"
-        return update(event_key(event_id), "ADD #bundled :workflows", when, workflow=workflow, workflows={workflow})
+    def note_bundled(self, event_id: str, mark: str) -> Write:
+        """`mark` is the workflow's name, or a replay's id. It is refused if that has been noted already."""
+        when = f"{EXISTS} AND NOT contains(#bundled, :mark)"
+        change = "SET #joined_at = :now ADD #bundled :marks"
+        return update(event_key(event_id), change, when, now=now_millis(), mark=mark, marks={mark})
 
     def get(self, event_id: str) -> EventRecord | None:
         return self._table.load(EventRecord, event_key(event_id))
@@ -114,35 +148,45 @@ class Events:
         return self._table.load(IdempotencyRecord, _idempotency_key(idempotency_hash))
 
     def get_many(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
-        records = self._table.load_many(EventRecord, map(event_key, event_ids))
-        return (record for record in records if not record.expiring)
+        return (record for record in self.get_all(event_ids) if not record.has_expired)
 
-    def require(self, event_id: str, upcoming: Iterable[str] = ()) -> EventRecord:
-        record = self.find(event_id, upcoming)
+    def get_all(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
+        """Also those of which only the item is left."""
+        return self._table.load_many(EventRecord, map(event_key, event_ids))
+
+    def require(self, event_id: str, upcoming: Iterable[str] = (), reader: object = None) -> EventRecord:
+        record = self.find(event_id, upcoming, reader)
         if record is None:
             raise StoreError(f"Event {event_id} is gone: retention has removed it.", code="expired", transient=False)
         return record
 
-    def find(self, event_id: str, upcoming: Iterable[str] = ()) -> EventRecord | None:
-        """An event that another item names; None if it has expired. `upcoming` ones are read along with it."""
-        record = self._recent.get(event_id)
+    def find(self, event_id: str, upcoming: Iterable[str] = (), reader: object = None) -> EventRecord | None:
+        """An event that another item names; None if it has expired. `upcoming` ones are read along with it.
+
+        A `reader` gets only what it has read itself. What another read earlier may have been erased since.
+        """
+        record = self._remembered(event_id, reader)
         if record is None and (others := list(upcoming)):
             for found in self.get_many([event_id, *others]):
-                self._remember(found)
-            record = self._recent.get(event_id)
+                self._remember(found, reader)
+            record = self._remembered(event_id, reader)
         if record is None:
             may_be_committing = time_of(event_id) > now_millis() - HOUR
             record = self._table.require(EventRecord, event_key(event_id)) if may_be_committing else self.get(event_id)
-        if record is None or record.expiring:
-            return None
-        self._remember(record)
+            if record is None or record.has_expired:
+                return None
+            self._remember(record, reader)
         return record
 
-    def _remember(self, record: EventRecord) -> None:
-        self._recent.put(record.id, record, len(record.payload) + 1000)
+    def _remembered(self, event_id: str, reader: object) -> EventRecord | None:
+        record, read_by = self._recent.get(event_id) or (None, None)
+        return record if reader in (None, read_by) else None
+
+    def _remember(self, record: EventRecord, reader: object) -> None:
+        self._recent.put(record.id, (record, reader), len(record.payload) + 1000)
 
     def payload(self, record: EventRecord) -> Any:
-        return json.loads(self._values.read(record.payload))
+        return ERASED if record.is_erased else json.loads(self._values.read(record.payload))
 
     def open(self, record: EventRecord) -> Event[Any]:
         return Event(record.id, record.name, self.payload(record), to_datetime(time_of(record.id)))

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from crux_cloud._errors import StoreError
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """The newest that this code reads. An item is written as version 1 unless an older reader would misread it."""
 
 Item = dict[str, dict[str, Any]]

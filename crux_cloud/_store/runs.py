@@ -82,7 +82,11 @@ class RunRecord(Record):
     bundle: str | None = stored_as("bundle", absent=None)
     """The line whose events it is collecting, as JSON."""
     collected: str | None = stored_as("collected", absent=None)
-    """When it got those events, as a place among ids."""
+    """When it got its input, as a place among ids, if its own id is of an earlier time."""
+    is_replay: bool = stored_as("replay", absent=False)
+    """A replay of stored events started it."""
+    has_worklist: bool = stored_as("worklist", absent=False)
+    """It is one of the library's jobs, whose end removes that."""
     window_from: str | None = stored_as("window_from", absent=None)
     """Where its waits' windows open, for a child or a successor."""
     first: str | None = stored_as("first", absent=None)
@@ -130,6 +134,8 @@ class RunRecord(Record):
     continued_as: str | None = stored_as("continued_as", absent=None)
     closing: str | None = stored_as("closing", absent=None)
     """One of `Closing`, on a run that has ended but may still have waiters, places in lines or a parent to wake."""
+    erased_by: str | None = stored_as("erased_by", absent=None)
+    """The first erasure that took all or some of its data."""
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has begun to remove it."""
 
@@ -146,8 +152,12 @@ class RunRecord(Record):
         return time_of(self.id)
 
     @property
+    def has_input_apart(self) -> bool:
+        return self.input == _INPUT_APART
+
+    @property
     def arrived(self) -> str:
-        """Its place among the runs that want its key. A bundle's run has the id of its first event's time."""
+        """Its place among the runs that want its key."""
         return self.collected or self.first or self.id
 
     @property
@@ -325,7 +335,7 @@ class Runs:
 
     def input_records(self, run: RunRecord, *, must_exist: bool = True) -> list[InputRecord]:
         read = self._table.require if must_exist else self._table.load
-        record = read(InputRecord, input_key(run.id)) if run.input == _INPUT_APART else None
+        record = read(InputRecord, input_key(run.id)) if run.has_input_apart else None
         return [record] if record else []
 
     def stored_input(self, run: RunRecord) -> str | None:
@@ -414,7 +424,7 @@ class Runs:
 
     def note(self, run: RunRecord, *names: str, turn_before: str | None) -> Write:
         """Store these fields as `run` has them, by its worker. A repeat that comes late can't undo a later turn."""
-        turns = {"before": turn_before, "after": run.turn}
+        turns: dict[str, Any] = {"before": turn_before, "after": run.turn}
         is_either = " OR ".join(
             f"#turn = :{name}" if it else "attribute_not_exists(#turn)" for name, it in turns.items()
         )
@@ -483,7 +493,7 @@ class Runs:
         fields = dict.fromkeys(("ended", "error", "failed_at", "closing"))
         fresh = {"status": "queued", "epoch": run.retries + 1, "woken_at": now_millis(), "listing": _listing(run)}
         due = _due(run, now_millis() + WATCHDOG, near=True)
-        when = "#ended = :ended AND attribute_not_exists(#expiring)"
+        when = "#ended = :ended AND attribute_not_exists(#expiring) AND attribute_not_exists(#erased_by)"
         return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_TAG})
 
     def postpone(self, run: RunRecord, due_at: int, resends: int = 0) -> Write:

@@ -154,10 +154,7 @@ class StepRecord(Record):
 
 @functools.lru_cache(maxsize=256)
 def parse_sources(sources: str) -> tuple[tuple[str, Match], ...]:
-    return tuple(
-        (name, Match(tuple((tuple(path), text) for path, text, *_ in conditions)))
-        for name, conditions, *_ in json.loads(sources)
-    )
+    return tuple((name, Match.read(conditions)) for name, conditions, *_ in json.loads(sources))
 
 
 def _step_key(run_id: str, position: str) -> ItemKey:

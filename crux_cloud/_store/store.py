@@ -14,6 +14,7 @@ from .api_keys import ApiKeys
 from .catalog import Catalog
 from .channels import Channels
 from .events import Events
+from .holds import Holds
 from .lines import Lines
 from .locks import Locks
 from .machines import Machines
@@ -24,6 +25,7 @@ from .runs import Runs
 from .steps import Steps
 from .table import Table
 from .values import Placeholders, Values
+from .worklists import Worklists
 
 
 class Location(NamedTuple):
@@ -44,12 +46,14 @@ class Store:
         self.indexes = RunIndexes(table)
         self.steps = Steps(table)
         self.questions = Questions(table)
-        self.machines = Machines(table)
         self.locks = Locks(table)
         self.api_keys = ApiKeys(table)
         self.catalog = Catalog(table)
         self.lines = Lines(table, self.catalog)
         self.pauses = Pauses(table)
+        self.machines = Machines(table, self.catalog)
+        self.holds = Holds(table)
+        self.worklists = Worklists(table)
 
     def caused(self, error: BaseException) -> TypeGuard[CruxError]:
         """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""
@@ -62,6 +66,10 @@ class Store:
     def without_large_values(self) -> Store:
         """For reading many items to show them, without fetching megabytes for each."""
         return Store(self.table, Placeholders(None))
+
+    def afresh(self) -> Store:
+        """For reading what may have been erased: it remembers nothing of what this one has read."""
+        return Store(self.table, self.values.afresh())
 
     @classmethod
     def at(cls, table: str, bucket: str | None) -> Store:

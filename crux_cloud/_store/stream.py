@@ -8,9 +8,12 @@ from .channels import Waiter
 from .events import EventRecord
 from .items import Item, Record
 from .lines import BundleEntry
+from .machines import MachineRecord
 from .runs import RunRecord, readable_run
 
-_RELAYED: dict[str, type[Record]] = {record.kind: record for record in (BundleEntry, EventRecord, RunRecord, Waiter)}
+_RELAYED: dict[str, type[Record]] = {
+    record.kind: record for record in (BundleEntry, EventRecord, MachineRecord, RunRecord, Waiter)
+}
 
 
 def changed_records(change: dict[str, Any]) -> tuple[Record | None, Record | None]:

@@ -9,7 +9,7 @@ from crux_cloud._errors import StoreError, WriteError
 from crux_cloud._services import RetryBudget, batches, call_aws
 from crux_cloud._util import current_clock
 
-from .items import Item, ItemKey, Record, Write, expressions, key_item
+from .items import Item, ItemKey, Record, Write, delete, expressions, key_item
 
 MAX_WRITES = 100
 
@@ -118,6 +118,19 @@ class Table:
     def query(self, condition: str, /, **options: Any) -> Iterator[Item]:
         for items, _ in self.pages(condition, **options):
             yield from items
+
+    def scan(self, attributes: Sequence[str], start: Item | None) -> tuple[list[Item], Item | None]:
+        """A page of the whole table, and where the next starts. Only a migration may do this."""
+        projection = expressions({"ProjectionExpression": ", ".join(f"#{name}" for name in attributes)}, {})
+        request = {"TableName": self.name, "ConsistentRead": True, "Limit": 1000, **projection}
+        reply = call_aws(
+            "dynamodb", "scan", request | ({"ExclusiveStartKey": start} if start else {}), budget=self.budget()
+        )
+        return reply["Items"], reply.get("LastEvaluatedKey")
+
+    def delete_partition(self, partition: str) -> None:
+        items = self.query("#pk = :partition", page=500, partition=partition)
+        self.write_many(delete((partition, item["sk"]["S"])) for item in items)
 
     def commit(self, *writes: Write) -> None:
         """Apply all or none, trying again through conflicts. Raises `RefusedError` on a lost condition.

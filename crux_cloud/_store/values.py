@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
+from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError, StoreError
 from crux_cloud._services import RetryBudget, call_aws
-from crux_cloud._util import Cache, new_token
+from crux_cloud._util import Cache, id_bound, new_token, now_millis, time_of
 
 INLINE_BYTES = 64 * 1024
 
@@ -15,17 +16,37 @@ INLINE_BYTES = 64 * 1024
 _IN_S3 = "@"
 
 
+ERASED = "erased"
+"""What a reader gets in place of a value that has been erased."""
+ERASED_JSON = f'"{ERASED}"'
+
+
+class StoredObject(NamedTuple):
+    stored: str
+    owner: str
+    """It is empty for an object of release 0.1."""
+    written_at: int
+
+
+def owner_for_name(event_name: str) -> str:
+    """For the payload of an event that nothing caused."""
+    return f"name-{digest(event_name)[:16]}"
+
+
 class Values:
     def __init__(self, bucket: str | None) -> None:
         self.bucket = bucket
         self._recent: Cache[str] = Cache(16 * 1024 * 1024)
 
-    def keep(self, text: str, inline: int = INLINE_BYTES) -> str:
-        """What an item should hold in place of `text`."""
+    def keep(self, text: str, owner: str, inline: int = INLINE_BYTES) -> str:
+        """What an item should hold in place of `text`.
+
+        `owner` is the run or event that it came of, by which an erasure finds it even if no item came to name it.
+        """
         body = text.encode()
         if len(body) <= inline:
             return text
-        stored = f"{_IN_S3}values/{new_token()}"
+        stored = f"{_IN_S3}values/{owner}/{id_bound(now_millis())}{new_token()}"
         self._call("put_object", stored, Body=body)
         return stored
 
@@ -51,6 +72,16 @@ class Values:
         with contextlib.suppress(StoreError):
             self.delete(stored)
 
+    def afresh(self) -> Values:
+        return PartlyErased(self.bucket)
+
+    def listed(self, after: str) -> tuple[list[StoredObject], bool]:
+        """A page of the bucket's objects, and whether there are more."""
+        start = {"StartAfter": after.removeprefix(_IN_S3)} if after else {}
+        request = {"Bucket": self.bucket, "Prefix": "values/", "MaxKeys": 200, **start}
+        reply = call_aws("s3", "list_objects_v2", request, budget=RetryBudget(self.bucket))
+        return [_stored_object(each["Key"]) for each in reply.get("Contents", ())], bool(reply.get("IsTruncated"))
+
     def _call(self, operation: str, stored: str, **request: Any) -> dict[str, Any]:
         if not self.bucket:
             raise ConfigError(
@@ -61,6 +92,26 @@ class Values:
         return call_aws("s3", operation, request, budget=RetryBudget(self.bucket))
 
 
+def _stored_object(key: str) -> StoredObject:
+    owner, _, name = key.removeprefix("values/").rpartition("/")
+    return StoredObject(_IN_S3 + key, owner, time_of(name) if owner else 0)
+
+
+class PartlyErased(Values):
+    """An erasure deletes an object before it rewrites the item that names it."""
+
+    def read(self, stored: str) -> str:
+        try:
+            return super().read(stored)
+        except StoreError as error:
+            if error.transient:
+                raise
+            return ERASED_JSON
+
+
 class Placeholders(Values):
+    def afresh(self) -> Values:
+        return self
+
     def read(self, stored: str) -> str:
         return '"(a large value, kept in S3)"' if self.in_s3(stored) else stored

@@ -29,9 +29,15 @@ from .workflow import Workflow, start_run
 
 if TYPE_CHECKING:
     from .async_signatures import TypedAsyncStep
+from .bundling import entry_for, line_of_bundle
+from .cancelling import cancel_run, finish_closing
+from .inheritance import Inheritance
+from .report import what_holds_back
+from .steps import Advance, Page
 
 __all__ = [
     "BETWEEN_POLLS",
+    "Advance",
     "AsyncStep",
     "Batch",
     "Debounce",
@@ -40,7 +46,9 @@ __all__ = [
     "DeclaresWorkflow",
     "Definition",
     "Hint",
+    "Inheritance",
     "Later",
+    "Page",
     "Question",
     "Retry",
     "RunOptions",
@@ -55,7 +63,11 @@ __all__ = [
     "answer_question",
     "await_end",
     "branch_of",
+    "cancel_run",
     "declare_step",
+    "entry_for",
+    "finish_closing",
+    "line_of_bundle",
     "lock_of",
     "new_run",
     "no_output",
@@ -71,4 +83,5 @@ __all__ = [
     "status_of",
     "tend",
     "visit_bundle",
+    "what_holds_back",
 ]

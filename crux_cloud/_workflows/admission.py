@@ -18,7 +18,8 @@ from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import RESERVED, now_millis
 
-from .bundling import bundle_late
+from .bundling import bundle_late, hand_on
+from .creation import age_in_line
 from .definition import Definition
 from .journal import Journal
 from .keys import AwaitsKey, Replace, ancestors, key_of, lock_of, take_key
@@ -48,16 +49,25 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
         return timed_out(run)
     was_admitted = lease.journal.has_steps_of_the_body or run.key_lock
     if not was_admitted:
+        if _has_lost_its_input(lease.store, run, read_input):
+            return Skipped(Failure("erased", "Its event has been erased."))
         if run.needs_predicate and not wanted(definition.selectors, read_input()):
             return Skipped(Failure("not_wanted", "The trigger's predicate was false."))
         with _faults_as_the_engines(lease.store):
-            if definition.bundling and run.event:
+            if definition.bundling and (run.event or run.is_replay):
                 return bundle_late(lease.store, definition, run, read_input())
             if refusal := _claim_key(lease, definition, read_input, cancel):
                 return refusal
     if run.not_before and run.not_before > now_millis():
         return Hold(until=run.not_before)
     return Start()
+
+
+def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:
+    """An erasure leaves a live run's events, but a run can be created while it goes by."""
+    if run.event:
+        return store.events.require(run.event).is_erased
+    return run.collected is not None and read_input() == []
 
 
 def _claim_key(
@@ -115,7 +125,7 @@ def has_started(run: RunRecord, has_steps: bool) -> bool:
 
 def _taker(lease: Lease) -> Taker:
     run = lease.run
-    turn = Turn.read(run.turn) if run.turn else Turn((run.collected or run.id)[:16], retries=run.retries)
+    turn = Turn.read(run.turn) if run.turn else Turn(age_in_line(run, run.collected or run.id), retries=run.retries)
     taker = Taker(
         lease.store,
         lease.limits,
@@ -150,16 +160,20 @@ def _faults_as_the_engines(store: Store) -> ExitStack:
     return stack
 
 
-def has_places(run: RunRecord, journal: Journal) -> bool:
-    return bool(run.bundle or Turn.places_in(run.turn) or journal.in_line())
+def has_things_to_give_back(run: RunRecord, journal: Journal) -> bool:
+    return bool(run.bundle or run.has_worklist or Turn.places_in(run.turn) or journal.in_line())
 
 
-def give_back(store: Store, limits: Limits, run: RunRecord, journal: Journal) -> None:
-    """The slots and places of a run that has ended, and of its steps. It is safe to repeat."""
+def give_back(store: Store, limits: Limits, definition: Definition | None, run: RunRecord, journal: Journal) -> None:
+    """The slots and places of a run that has ended and of its steps, its bundle and its worklist. Safe to repeat."""
     leave_lines_of_steps(store, limits, journal.in_line())
     may_be_waiting = not has_started(run, journal.has_steps_of_the_body) and run.status != "completed"
     for place in () if run.continued_as else reversed(Turn.places_in(run.turn)):
         leave(store, limits, place, place.ticket(run.id), may_be_waiting=may_be_waiting)
+    if run.bundle:
+        hand_on(store, definition, run)
+    if run.has_worklist:
+        store.worklists.remove(run.id)
 
 
 def wake_dependants(store: Store, run: RunRecord) -> list[Write]:

@@ -41,7 +41,7 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
             text, digests = None, frozenset([digest(["error", error])])
         if question.answered is None:
             mine = replace(question, answered=new_id(after=run.id), error=error, digests=digests)
-            question = _commit(store, replace(mine, value=text and store.values.keep(text)))
+            question = _commit(store, replace(mine, value=text and store.values.keep(text, mine.run)))
             if question.answered == mine.answered:
                 return AnswerReceipt(to_datetime(time_of(mine.answered or "")))
     if question.digests.isdisjoint(digests):

@@ -58,7 +58,7 @@ def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEn
 def bundle_late(store: Store, definition: Definition, run: RunRecord, event: Event[Any]) -> Skipped:
     """For an event that got a run of its own: its emitter's code is older, or the key function failed there."""
     entry = store.lines.add_entry(entry_for(definition, event, run.depth))
-    Bundled(definition.name, [entry]).commit_after(store, event.id)
+    Bundled(definition.name, [entry]).commit_after(store, event.id, run.id if run.is_replay else None)
     return Skipped(Failure("bundled", "Its event has joined the others of its key, and another run gets them."))
 
 

@@ -14,7 +14,7 @@ from crux_cloud._observer import RunCreated, telling
 from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store, Write
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
-from crux_cloud._util import new_id, to_datetime
+from crux_cloud._util import HOUR, id_bound, new_id, time_of, to_datetime
 
 from .definition import Definition
 from .keys import key_of, lock_of
@@ -38,22 +38,29 @@ def new_run(
     window_from: str | None = None,
     succeeds: tuple[RunRecord, str] | None = None,
     bundle: str | None = None,
+    replayed_at: str | None = None,
+    has_worklist: bool = False,
 ) -> NewRun:
     """Its input is one of `input_text`, `event_id` and `tick`. `event` gives a copy of that event.
 
     `parent` is the step that invokes it.
 
-    `succeeds` is the run that continues as this one, with the inheritance that it leaves.
+    `succeeds` is the run that continues as this one, with the inheritance that it leaves. `replayed_at` is the
+    present, as a place among ids, for a run that a replay starts.
     """
-    stored_input, inheritance = input_text and store.values.keep(input_text), None
+    id = id or new_id()
+    stored_input, inheritance = input_text and store.values.keep(input_text, origin.cause or id), None
     run = RunRecord(
-        id=id or new_id(),
+        id=id,
         workflow=definition.name,
         status="queued",
         version=definition.version,
         input=stored_input,
         event=event_id,
         bundle=bundle,
+        collected=replayed_at,
+        is_replay=replayed_at is not None,
+        has_worklist=has_worklist,
         needs_predicate=needs_predicate,
         tick=tick,
         parent=parent.run if parent else None,
@@ -64,9 +71,9 @@ def new_run(
         window_from=window_from,
     )
     if definition.timeout and not bundle:
-        run = replace(run, deadline=run.created_at + delay + definition.timeout)
+        run = replace(run, deadline=time_of(run.arrived) + delay + definition.timeout)
     if succeeds:
-        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1])
+        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1], id)
     if delay:
         run = replace(run, not_before=run.created_at + delay)
         needs_worker_now = definition.key or definition.cancel_on  # Those two hold from the run's creation.
@@ -92,18 +99,25 @@ def _announced(
         is_wanted = not run.needs_predicate or wanted(definition.selectors, read_input())
         return key_of(definition, read_input()) if is_wanted else None
 
-    is_for_a_bundle = definition.bundling and run.event
+    is_for_a_bundle = definition.bundling and (run.event or run.is_replay)
     key = None if is_for_a_bundle else next(iter(try_briefly(find_key)), None)
     if key is None:
+        return run, []
+    if definition.on_conflict == "skip" and run.is_replay:  # Its id doesn't say which of two came first.
         return run, []
     if definition.on_conflict == "skip":
         lock = lock_of(definition.name, key)
         return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
     if run.parent:  # Its place depends on whether an ancestor has the key.
         return run, []
-    place = Place.new(Line.of(LineKind.KEY, definition.name, key), run.id)
-    turn = Turn(run.id[:16], (place,), waits_at=place.line)
+    place = Place.new(Line.of(LineKind.KEY, definition.name, key), run.arrived)
+    turn = Turn(age_in_line(run, run.arrived), (place,), waits_at=place.line)
     return replace(run, turn=turn.write()), [store.lines.queue(place.ticket(run.id))]
+
+
+def age_in_line(run: RunRecord, since: str) -> str:
+    """What a replay has started lets an hour's live traffic go first."""
+    return id_bound(time_of(since) + HOUR * run.is_replay) + since[12:16]
 
 
 def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:

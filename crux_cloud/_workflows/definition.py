@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from crux_cloud._codec import Schema
 
 
-def input_reader(store: Store, run: RunRecord) -> Callable[[], Any]:
+def input_reader(store: Store, run: RunRecord, *, with_erased: bool = False) -> Callable[[], Any]:
     """Each call gives a new copy of the run's input, so that no function can change what another sees."""
     if run.tick is not None:
         return partial(to_datetime, run.tick)
@@ -46,8 +46,9 @@ def input_reader(store: Store, run: RunRecord) -> Callable[[], Any]:
     record = next(iter(store.runs.input_records(run)), None)
     if record and record.names_events and (ids := record.event_ids()):
         events = [store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids)]
-        is_a_batch = record.input.startswith("[")
-        return lambda: list(map(store.events.open, events)) if is_a_batch else store.events.open(events[0])
+        events = [event for event in events if with_erased or not event.is_erased]
+        is_a_list = record.input.startswith("[") or not events
+        return lambda: list(map(store.events.open, events)) if is_a_list else store.events.open(events[0])
     return partial(decode_input, store.values.read((record.input if record else run.input) or "null"))
 
 

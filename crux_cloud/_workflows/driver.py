@@ -72,7 +72,7 @@ def _meet(branch: Branch, need: Need) -> Any:
             return branch.lease.defer(record, along)
         case Keep(text):
             is_full = branch.lease.journal.inline_bytes > _INLINE_PER_RUN
-            return branch.store.values.keep(text, _ALWAYS_INLINE if is_full else INLINE_BYTES)
+            return branch.store.values.keep(text, branch.lease.run.id, _ALWAYS_INLINE if is_full else INLINE_BYTES)
         case Call(has_own_timeout=True):
             return _call_on_a_thread(branch, need)
         case Call():

@@ -14,7 +14,7 @@ from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Stor
 from crux_cloud._types import Failure
 from crux_cloud._util import RESERVED, new_id
 
-from .admission import has_places, wake_dependants
+from .admission import has_things_to_give_back, wake_dependants
 from .creation import successor_of
 from .failures import write_failure
 from .journal import MAIN, Journal
@@ -36,12 +36,12 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_bac
     Only its worker can `give_back` its places in lines, since that takes the app's code.
     """
     waiters, closing, by_worker = journal.waiters(), None, give_back is not None
-    has_many_waiters, is_in_lines = len(waiters) > _WAITERS_IN_THE_END, has_places(run, journal)
-    if has_many_waiters or is_in_lines or run.parent:
+    has_many_waiters, must_give_back = len(waiters) > _WAITERS_IN_THE_END, has_things_to_give_back(run, journal)
+    if has_many_waiters or must_give_back or run.parent:
         closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
     along = [*([] if has_many_waiters else map(bus.store.channels.disarm, waiters)), *withdrawal(bus.store, run)]
     found = _commit_end(bus, run, outcome, journal, along, closing=closing, by_worker=by_worker)
-    if closing and found and not found.live and (by_worker or not is_in_lines):
+    if closing and found and not found.live and (by_worker or not must_give_back):
         if give_back:
             give_back(found, journal)
         close_run(bus.store, found, waiters if has_many_waiters else [])
@@ -75,7 +75,7 @@ def _commit_end(
     run = replace(
         live,
         status=STATUS_OF[type(outcome)],
-        output=store.values.keep(outcome.output) if isinstance(outcome, Completed) else None,
+        output=store.values.keep(outcome.output, live.id) if isinstance(outcome, Completed) else None,
         error=write_failure(reason) if reason else None,
         failed_at=outcome.position if isinstance(outcome, Failed) else None,
         continued_as=successor.record.id if successor else None,

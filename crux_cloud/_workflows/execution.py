@@ -12,8 +12,6 @@ from crux_cloud._store import LEASE_GRACE, RunRecord, connect
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, RESERVED, SECOND, Backoff, Cache, current_clock, now_millis
 
-from .admission import give_back
-from .bundling import hand_on
 from .cancelling import finish_closing
 from .ending import end_run
 from .journal import Journal
@@ -57,6 +55,7 @@ class Worker:
         self._bus = workflows.bus
         self._definitions = workflows.definitions
         self._limits = workflows.limits
+        self._give_back = workflows.give_back
         self._journals: Cache[Journal] = Cache(48 * 1024 * 1024)
 
     def work(self, hint: Hint, time_left: Callable[[], int]) -> Later | None:
@@ -157,11 +156,6 @@ class Worker:
             lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
             if has_been_stopped:
                 return False
-
-    def _give_back(self, run: RunRecord, journal: Journal) -> None:
-        give_back(self._bus.store, self._limits, run, journal)
-        if run.bundle:
-            hand_on(self._bus.store, self._definitions.get(run.workflow), run)
 
     def _stall(self, lease: Lease, reason: str, unhandled: frozenset[int], *, will_pass: bool = False) -> bool:
         """False if the run no longer has that lease."""

@@ -18,6 +18,8 @@ from .unwinding import HasWork
 
 def replay_export(workflows: Workflows, export: dict[str, Any]) -> Status:
     store, run, steps = open_export(export)
+    if run.erased_by:
+        raise RunError(f"Run {run.id} can't be replayed: its data has been erased.", code="erased", run_id=run.id)
     if run.workflow not in workflows.definitions:
         raise RunError(f"The code has no workflow named {run.workflow!r}.", code="unknown_workflow", run_id=run.id)
     journal = Journal(run.id)

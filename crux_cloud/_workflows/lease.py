@@ -122,6 +122,10 @@ class Lease:
     def note_action(self) -> None:
         self._has_acted = self._has_acted_in_this_replay = True
 
+    def hand_over(self) -> None:
+        """Have the run go to the back of the queue before it does more."""
+        self._needs_new_invocation = True
+
     def is_short_of_time(self) -> bool:
         """Half the invocation is kept for the last step to finish in. Every lease gets something done."""
         return self._needs_new_invocation or (self._has_worked and self.time_left() < self._reserve)

@@ -9,9 +9,12 @@ from typing import Any
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Trigger
 from crux_cloud._flow import Limits
+from crux_cloud._store import RunRecord
 
+from .admission import give_back
 from .definition import Definition
 from .fan_out import fan_out_definition, fan_out_run
+from .journal import Journal
 from .limit_changes import limit_change_definition, start_limit_changes
 from .schedule import Schedule
 from .triggers import respond_to
@@ -41,6 +44,9 @@ class Workflows:
         if definition.selectors:
             trigger = Trigger(definition.name, definition.selectors, partial(respond_to, definition))
             self.bus.consumers.triggers.append(trigger)
+
+    def give_back(self, run: RunRecord, journal: Journal) -> None:
+        give_back(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)
 
     def apply_changed_limits(self, old: Mapping[str, Any]) -> None:
         """`old` is what the manifest of the last deploy says of them."""

@@ -36,7 +36,7 @@ def status_of(run: RunRecord) -> Status:
 
 
 def output_of(store: Store, run: RunRecord, definition: Definition | None) -> Any:
-    text = store.values.read(run.output or "null")
+    text = (store.afresh() if run.erased_by else store).values.read(run.output or "null")
     try:
         return decode_result(text, "The output", definition.output_type if definition else None)
     except (SignalError, ConfigError):
@@ -50,6 +50,7 @@ def report_run(
     steps: Iterable[StepRecord] | None = None,
     input_text: str | None = None,
 ) -> Run:
+    store = store.afresh() if run.erased_by else store
     records = {record.position: record for record in (store.steps.read(run.id) if steps is None else steps)}
     given = _input(store, run) if input_text is None else decode_input(input_text)
     with contextlib.suppress(SignalError, ConfigError):
@@ -69,7 +70,7 @@ def report_run(
             if record.method != "cancel_on"
         ],
         waiting_on=[
-            *_what_holds_back(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
+            *what_holds_back(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
             *(wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)),
         ],
         created_at=to_datetime(run.created_at),
@@ -87,14 +88,14 @@ def report_without_steps(store: Store, run: RunRecord, definition: Definition | 
 
 def _input(store: Store, run: RunRecord) -> Any:
     try:
-        return input_reader(store, run)()
+        return input_reader(store, run, with_erased=True)()
     except StoreError as error:
         if error.code != "expired":
             raise
         return None  # Retention has removed its event. The run itself must stay readable.
 
 
-def _what_holds_back(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
+def what_holds_back(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
     if run.status != "waiting" or run.stopping or run.stalls:
         return
     since = to_datetime(run.created_at)
@@ -174,7 +175,8 @@ def _step(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepI
 
 
 def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]:
-    if record.finished or record.begun or record.method in ("all", "race", "cancel_on", "emit", "send"):
+    is_at_work = record.begun or (record.method == "job" and record.status != "waiting")
+    if record.finished or is_at_work or record.method in ("all", "race", "cancel_on", "emit", "send"):
         return
     deadline, branch = _time(record.wake_at), _branch(record, records)
     if record.turn:
@@ -190,5 +192,7 @@ def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]
         for name, match in record.read_sources():
             yield Wait(record.name, "event", name, match.as_json() or None, since, deadline, branch)
     else:
-        kind = {"sleep": "timer", "invoke": "child"}.get(record.method, "retry")
+        kind = {"sleep": "timer", "invoke": "child", "job": "timer" if deadline else "pause"}.get(
+            record.method, "retry"
+        )
         yield Wait(record.name, kind, record.child, None, to_datetime(record.started_at), deadline, branch)

@@ -21,6 +21,10 @@ from .report import status_of
 def retry_run(store: Store, run: RunRecord) -> None:
     if run.status != "failed":
         raise not_retryable(run, f"it is {status_of(run)}, and only a failed run can be")
+    if run.erased_by:
+        raise not_retryable(run, "its data has been erased. Start a new run")
+    if run.has_worklist:
+        raise not_retryable(run, "it has let go of its arguments. Start it again")
     journal = Journal.read(store, run.id)
     if journal.undos():
         raise not_retryable(run, "some of its steps have been undone. Start a new run")

@@ -65,7 +65,7 @@ class Runs:
 
     def export(self, id: str) -> dict[str, Any]:
         """All that `crux_cloud.testing.replay` needs, as JSON. It holds the run's data."""
-        return export_run(self._bus.store, require_run(self._bus, id))
+        return export_run(self._bus.store.afresh(), require_run(self._bus, id))
 
     def _report(self, run: RunRecord) -> Run:
         return report_run(self._bus.store, run, self._workflows.definitions.get(run.workflow))

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypedDict, TypeVar, TypeVarTuple, Unpack, overl
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
 from crux_cloud._flow import Limit
-from crux_cloud._machines import Machine
+from crux_cloud._machines import Machine, Sending
 from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
 from crux_cloud._util import Duration, check_label, from_datetime, now_millis, to_millis
@@ -29,6 +29,7 @@ from .options import Exceptions, Retry, step_options
 from .run_log import RunLog
 from .steps import (
     MAX_BRANCHES,
+    Advance,
     EventWait,
     Group,
     Question,
@@ -38,6 +39,7 @@ from .steps import (
     plan_continue,
     plan_emit,
     plan_invoke,
+    plan_job,
     plan_now,
     plan_progress,
     plan_question,
@@ -311,11 +313,13 @@ class Step(BaseStep):
         event_name = event.name if isinstance(event, Signal) else event
         return self._take(lambda branch: plan_emit(branch, self._bus, name, event_name, payload, writes))
 
-    def send(self, name: str, machine: Machine, id: str, event: str) -> Transition:
+    def send(
+        self, name: str, machine: Machine, id: str, event: str, *, data: Any = None, expect: str | None = None
+    ) -> Transition:
         """Make a machine's transition exactly once. A `TransitionError` is recorded too."""
         if not isinstance(machine, Machine):
             raise ConfigError(f"Step {name!r} needs a machine, as app.machine returns it.")
-        return self._take(lambda branch: plan_send(branch, name, machine, id, event))
+        return self._take(lambda branch: plan_send(branch, name, machine, Sending(id, event, data, expect)))
 
     def progress(self, value: Any) -> None:
         """Set `Run.progress`, unless this code has run before."""
@@ -324,6 +328,9 @@ class Step(BaseStep):
     def continue_as_new(self, input: Any = None) -> Any:
         """Complete this run, and go on in a successor with an empty journal. It doesn't return."""
         return self._take(lambda branch: plan_continue(branch, self._definition, input))
+
+    def _job(self, advance: Advance) -> Any:
+        return self._take(lambda branch: plan_job(branch, advance))
 
     @classmethod
     def _call(

@@ -27,7 +27,7 @@ from .steps import plan_run
 from .unwinding import EngineFault, LeaseLost, Suspend
 
 # The code is at fault, and the run can go on once that is mended. An undo would rule that out.
-_MENDABLE = ("ambiguous_wait", "code_changed", "not_awaited", "not_durable")
+_MENDABLE = ("ambiguous_wait", "code_changed", "event_expired", "not_awaited", "not_durable")
 _LEAST_ATTEMPTS = 3
 
 

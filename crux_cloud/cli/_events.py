@@ -1,6 +1,7 @@
 """`crux events`: what was emitted, and what came of it."""
 
 import json
+from functools import partial
 from itertools import islice
 
 import click
@@ -10,40 +11,59 @@ from crux_cloud._util import is_id, to_millis
 
 from .operating import (
     Call,
+    Json,
+    bound,
     brief,
+    carry_out,
     cause,
     connected,
     facts,
     follow,
     gather,
     heading,
+    job_options,
     json_option,
     limit_option,
+    match_option,
     moment,
     print_json,
     remark,
+    resume_job,
     run_table,
     say,
+    span_options,
     table,
 )
 
 
 @click.group()
 def command() -> None:
-    """List, show and follow events."""
+    """List, show, follow and replay events."""
 
 
 @command.command("list")
 @click.argument("pattern", default="**")
 @click.option("--before", metavar="EVENT", help="Only older events than this one.")
+@span_options
+@match_option
 @limit_option
 @json_option
 @connected
-def list_events(call: Call, pattern: str, before: str | None, limit: int, as_json: bool) -> None:
+def list_events(
+    call: Call,
+    pattern: str,
+    before: str | None,
+    since: str | None,
+    until: str | None,
+    match: Json | None,
+    limit: int,
+    as_json: bool,
+) -> None:
     """List events, newest first. PATTERN is a name, or such as 'order.*'."""
     if before is not None and not is_id(before):
         raise click.BadParameter("give an event's id.", param_hint="--before")
-    page = gather(call, "events", limit, before, pattern=pattern)
+    before = min(filter(None, [before, bound(call, until, "--until")]), default=None)
+    page = gather(call, "events", limit, before, pattern=pattern, after=bound(call, since, "--since"), match=match)
     if page["names_left_out"]:
         remark(f"{page['names_left_out']} more names match, and were left out. Give a narrower pattern.")
     if as_json:
@@ -94,3 +114,41 @@ def tail(call: Call, pattern: str, since: str | None, limit: int | None, as_json
             print_json(event)
         else:
             say(f"{event['id']}  {moment(event['emitted_at'])}  {event['name']}  {brief(event['payload'])}")
+
+
+@command.command()
+@click.argument("name", required=False)
+@click.option("--to", metavar="CONSUMER", help="The workflow or subscriber that gets them.")
+@span_options
+@match_option
+@job_options
+@connected
+def replay(
+    call: Call,
+    name: str | None,
+    to: str | None,
+    since: str | None,
+    until: str | None,
+    match: Json | None,
+    resume: str | None,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Give the stored events of NAME to one workflow or subscriber again."""
+    if resume:
+        counts = resume_job(call, resume, "crux.replay", _described, as_json=as_json)
+    elif name and to and since:
+        span = {"after": bound(call, since, "--since"), "before": bound(call, until, "--until")}
+        # So that it replays no more than it has shown. "g" sorts after every id of that millisecond.
+        span["before"] = span["before"] or f"{bound(call, '0s', '--until')}g"
+        start = partial(call, "replay", name=name, to=to, match=match, **span)
+        counts = carry_out(call, start, _described, yes=yes, dry_run=dry_run, as_json=as_json)
+    else:
+        raise click.UsageError("Give NAME, --to and --since.")
+    if counts.get("failed"):
+        raise click.ClickException(f"The subscriber failed on some. See, and retry: {' '.join(counts['failed_runs'])}")
+
+
+def _described(counts: Json) -> str:
+    return f"events: {counts['replayed']:,}" + (f", failed: {counts['failed']:,}" if counts["failed"] else "")

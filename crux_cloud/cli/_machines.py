@@ -1,13 +1,48 @@
 """`crux machines`: a state machine's state and history."""
 
+import shlex
+from typing import Any
+
 import click
 
-from .operating import Call, connected, facts, json_option, moment, print_json, say, table
+from .operating import (
+    Call,
+    brief,
+    connected,
+    facts,
+    json_option,
+    json_value,
+    limit_option,
+    moment,
+    print_json,
+    remark,
+    say,
+    table,
+)
 
 
 @click.group()
 def command() -> None:
-    """Show a state machine, or send it an event."""
+    """List or show a machine's instances, or send one an event."""
+
+
+@command.command("list")
+@click.argument("name")
+@click.option("--state", help="Only those in this state.")
+@click.option("--after", metavar="ID", help="Only those with later ids than this.")
+@limit_option
+@json_option
+@connected
+def list_instances(call: Call, name: str, state: str | None, after: str | None, limit: int, as_json: bool) -> None:
+    """List the instances of the machine NAME, in the order of their ids."""
+    page = call("instances", name=name, state=state, after=after, limit=limit)
+    if as_json:
+        print_json(page)
+        return
+    rows = ([each["id"], each["state"], moment(each["since"]), each["preview"]] for each in page["instances"])
+    table(["ID", "STATE", "SINCE", "DATA"], rows, f"No {name} is {state}." if state else f"There is no {name} yet.")
+    if page["next"]:
+        remark(f"For more, add --after {shlex.quote(page['next'])}")
 
 
 @command.command()
@@ -22,6 +57,9 @@ def show(call: Call, name: str, id: str, as_json: bool) -> None:
         print_json(machine)
         return
     say(f"{name} {id}: {machine['state']}", bold=True)
+    facts(
+        {"Since": moment(machine["since"]), "Data": None if machine["data"] is None else brief(machine["data"], 2000)}
+    )
     if machine["state"] in machine["transitions"]:
         takes = [f"{event} (to {state})" for event, state in machine["transitions"][machine["state"]].items()]
         facts({"Takes": ", ".join(takes) or "nothing more"})
@@ -38,11 +76,15 @@ def show(call: Call, name: str, id: str, as_json: bool) -> None:
 @click.argument("id")
 @click.argument("event")
 @click.option("--key", help="An idempotency key, which makes a repeat harmless.")
+@click.option("--expect", metavar="STATE", help="Refuse unless it is in this state.")
+@click.option("--data", metavar="JSON", callback=json_value, help="Store this in place of its data.")
 @json_option
 @connected
-def send(call: Call, name: str, id: str, event: str, key: str | None, as_json: bool) -> None:
+def send(
+    call: Call, name: str, id: str, event: str, key: str | None, expect: str | None, data: Any, as_json: bool
+) -> None:
     """Send EVENT to the machine NAME with this ID."""
-    transition = call("send", name=name, id=id, event=event, idempotency_key=key)
+    transition = call("send", name=name, id=id, event=event, idempotency_key=key, expect=expect, data=data)
     if as_json:
         print_json(transition)
     else:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import heapq
+import json
 from itertools import islice
 from typing import Any
 
-from crux_cloud._codec import log_channel
+from crux_cloud._codec import Match, log_channel
 from crux_cloud._errors import ConfigError, SignalError, TransitionError, quote
-from crux_cloud._events import COMMIT_WINDOW
+from crux_cloud._events import COMMIT_WINDOW, Span, matches
 from crux_cloud._http import as_json
-from crux_cloud._store import EventRecord, RunRecord
+from crux_cloud._store import ERASED_JSON, EventRecord, MachineRecord, RunRecord
+from crux_cloud._types import Run
 from crux_cloud._util import RESERVED, Pattern, check_label, check_name, id_bound, is_id, now_millis, time_of
-from crux_cloud._workflows import Runs, lock_of, page_of_runs, require_run, retry_run
+from crux_cloud._workflows import Runs, lock_of, page_of_runs, report_without_steps, require_run, retry_run
 from crux_cloud.operations import _dead_letters, _doctor, _lines
 
 from ._runs import cause_of, details, summary, when
@@ -70,8 +72,18 @@ class Operator:
         retry_run(self._store, require_run(self._runtime.bus, id))
         return summary(require_run(self._runtime.bus, id))
 
-    def events(self, pattern: str = "**", before: str | None = None, after: str | None = None, limit: int = 50) -> Json:
-        """Newest first, between two ids or times (12 hex digits of milliseconds), with a preview of each payload."""
+    def events(
+        self,
+        pattern: str = "**",
+        before: str | None = None,
+        after: str | None = None,
+        limit: int = 50,
+        match: Json | None = None,
+    ) -> Json:
+        """Newest first, between two ids or times (12 hex digits of milliseconds), with a preview of each payload.
+
+        With a `match`, a page can be short, or empty, and still have a `next`.
+        """
         matcher, channels = Pattern(pattern), self._store.channels
         names = list(filter(matcher.matches, self._event_names())) if "*" in pattern else [pattern]
         reads = (
@@ -86,8 +98,10 @@ class Operator:
             for name in names[:_NAMES_MERGED]
         )
         ids = list(islice((id_ for id_ in heapq.merge(*reads, reverse=True) if id_ != before), limit))
+        wanted = _match(match)
+        found = (event for event in self._store.events.get_many(ids) if matches(self._store, wanted, event))
         return {
-            "events": list(map(self._event_summary, self._store.events.get_many(ids))),
+            "events": list(map(self._event_summary, found)),
             "next": ids[-1] if len(ids) == limit else None,
             "names_left_out": max(len(names) - _NAMES_MERGED, 0),
         }
@@ -111,7 +125,7 @@ class Operator:
         """`woke` has the runs that its own transaction woke. `deferred` more may have been woken just after."""
         store = self._store
         event = store.events.get(id) if is_id(check_label(id, "Event id", SignalError)) else None
-        if event is None or event.expiring:
+        if event is None or event.has_expired:
             raise SignalError(f"There is no event {quote(id)}.", code="not_found")
         document: Json = as_json(store.events.open(event))
         return document | {
@@ -146,17 +160,75 @@ class Operator:
             "id": id,
             "state": record.state,
             "version": record.version,
+            "data": json.loads(record.data or "null"),
+            "since": when(machines.since(record)),
             "history": history,
             **definition,
         }
 
-    def send(self, name: str, id: str, event: str, idempotency_key: str | None = None) -> Json:
+    def send(
+        self,
+        name: str,
+        id: str,
+        event: str,
+        idempotency_key: str | None = None,
+        expect: str | None = None,
+        data: Any = None,
+    ) -> Json:
         if "/" in check_label(id, "Machine id", TransitionError):
             raise TransitionError(
                 "An id with a slash can be sent to only from the app's own code.", code="invalid_name"
             )
         path = f"/machines/{check_name(name, 'Machine name')}/{id}/events"
-        return dict(self._target.call_api("POST", path, {"event": event}, idempotency_key))
+        body = {name: it for name, it in {"event": event, "expect": expect, "data": data}.items() if it is not None}
+        return dict(self._target.call_api("POST", path, body, idempotency_key))
+
+    def instances(self, name: str, state: str | None = None, after: str | None = None, limit: int = 50) -> Json:
+        """A machine's, in the order of their ids."""
+        machines, declared = self._store.machines, self._manifest().get("machines", {})
+        states = {
+            *declared.get(name, {}).get("transitions", ()),
+            *(it for each, it in machines.states() if each == name),
+        }
+        if not states or state not in (None, *states):
+            what = f"{name} has no state {quote(state)}" if states else f"There is no machine {quote(name)}"
+            raise TransitionError(f"{what}.", code="not_found")
+        page = list(islice(machines.listed(name, state, after or "", page=limit), limit))
+        return {
+            "instances": list(map(self._instance_summary, page)),
+            "next": page[-1].id if len(page) == limit else None,
+        }
+
+    def replay(
+        self,
+        name: str,
+        to: str,
+        after: str,
+        before: str | None = None,
+        match: Json | None = None,
+        dry_run: bool = False,
+    ) -> Json:
+        """`after` and `before` are as for `events`. It returns the job, as `job` does."""
+        span, listeners = Span(after, before or Span().before), self._manifest().get("listeners", {})
+        return _job(self._runtime.jobs.replay(name, to, listeners, span, _match(match), dry_run=dry_run))
+
+    def erase(self, pattern: str, match: Json, cancel: bool = False, dry_run: bool = False) -> Json:
+        return _job(self._runtime.jobs.erase_events(pattern, Match.deep(match), cancel=cancel, dry_run=dry_run))
+
+    def erase_run(self, id: str, cancel: bool = False, dry_run: bool = False) -> Json:
+        return _job(self._runtime.jobs.erase_run(id, cancel=cancel, dry_run=dry_run))
+
+    def erase_instance(self, name: str, id: str, cancel: bool = False, dry_run: bool = False) -> Json:
+        name, id = check_name(name, "Machine name"), check_label(id, "Machine id", TransitionError)
+        return _job(self._runtime.jobs.erase_instance(name, id, cancel=cancel, dry_run=dry_run))
+
+    def job(self, id: str) -> Json:
+        """The status and the counts of a replay or an erasure."""
+        return _job(report_without_steps(self._store, require_run(self._runtime.bus, id), None))
+
+    def pause_job(self, id: str, paused: bool = True) -> Json:
+        """It stops after the page that it is in, until this is called again without `paused`."""
+        return _job(self._runtime.jobs.set_paused(id, is_paused=paused))
 
     def limits(self, name: str | None = None, key: str | None = None, limit: int = 50) -> Json:
         """The limits, the paused workflows, and up to `limit` keys of each limit, queue, batch and debounce."""
@@ -221,14 +293,27 @@ class Operator:
             )
         )
 
+    def _instance_summary(self, record: MachineRecord) -> Json:
+        since = when(self._store.machines.since(record))
+        return {"id": record.id, "state": record.state, "since": since, "preview": (record.data or "")[:300]}
+
     def _event_summary(self, event: EventRecord) -> Json:
-        preview = self._store.without_large_values().values.read(event.payload)
+        preview = ERASED_JSON if event.is_erased else self._store.without_large_values().values.read(event.payload)
         return {
             "id": event.id,
             "name": event.name,
             "emitted_at": when(time_of(event.id)),
             "preview": preview[:300],
         }
+
+
+def _match(fields: Json | None) -> Match:
+    return Match() if fields is None else Match.deep(fields)
+
+
+def _job(run: Run) -> Json:
+    error = run.error and run.error.message
+    return {"id": run.id, "workflow": run.workflow, "status": run.status, "counts": run.progress or {}, "error": error}
 
 
 OPERATIONS = tuple(name for name in vars(Operator) if not name.startswith("_"))

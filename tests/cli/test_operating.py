@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 
 import pytest
 from botocore.exceptions import NoCredentialsError
@@ -338,3 +339,68 @@ def test_limits_shows_who_holds_and_who_waits_and_pauses_a_workflow(app, cloud, 
     crux("limits", "resume", "import")
     cloud.advance("2h")
     assert len(list(app.runs.list("import", "completed"))) == 3
+
+
+@pytest.fixture
+def sleeps(cloud, monkeypatch):
+    """The stack works while a command waits for it. A test may put exceptions here, for the next waits to raise."""
+    interruptions = []
+
+    def sleep(_seconds):
+        if interruptions and (interruption := interruptions.pop(0)):
+            raise interruption
+        cloud.advance("1s")
+
+    monkeypatch.setattr("crux_cloud.cli.operating._jobs.time.sleep", sleep)
+    return interruptions
+
+
+def test_events_are_listed_by_time_and_match_and_replayed_after_asking(app, cloud, crux, sleeps):
+    seen = []
+    app.workflow("w", on="e")(lambda step, event: step.run("s", seen.append, event.payload["n"]))
+    for number in range(4):
+        cloud.advance("1h")
+        app.emit("e", {"n": number, "odd": number % 2})
+    cloud.drain()
+    since = f"{cloud.now - timedelta(minutes=150):%Y-%m-%dT%H:%M}"
+    listed = crux("events", "list", "--since", since, "--until", "30m", "--match", '{"odd": 1}', "--json")
+    assert [event["preview"] for event in listed["events"]] == ['{"n":1,"odd":1}']
+    assert "JSON object" in crux("events", "list", "--match", "1", exits=2)
+    assert "such as 2h" in crux("events", "list", "--since", "soon", exits=2)
+
+    command = ["events", "replay", "e", "--to", "w", "--since", since]
+    assert "It would touch events: 3." in crux(*command, input="n\n", exits=1)
+    assert "Those that do: w" in crux(*command, "--to", "typo", exits=3)
+    assert len(seen) == 4
+    assert "Done: events: 3." in crux(*command, input="y\n")
+    assert seen[4:] == [1, 2, 3]
+
+
+def test_an_erasure_is_shown_asked_for_interrupted_and_resumed(app, cloud, crux, sleeps):
+    app.workflow("w", on="e")(lambda step, event: step.sleep("nap", event.payload["nap"]))
+    receipts = [app.emit("e", {"who": "ada", "nap": nap}) for nap in (0, "1d")]
+    cloud.drain()
+    command = ["erase", "e", "--match", '{"who": "ada"}']
+    assert "It would touch events: 1, runs: 1, live runs: 1." in crux(*command, "--dry-run")
+    assert "--match" in crux("erase", "e", exits=2)
+
+    sleeps.append(KeyboardInterrupt)
+    job = re.search(r"--resume (\w+)", crux(*command, "--yes", exits=130))[1]
+    cloud.advance("1h")
+    assert app.events.get(receipts[0].id).payload != "erased"
+    assert receipts[1].run_ids[0] in crux("erase", "--resume", job, exits=1)
+    assert crux(*command, "--cancel", "--yes", "--json")["counts"]["live"] == 0
+    assert [event["preview"] for event in crux("events", "list", "--json")["events"]] == ['"erased"'] * 2
+
+
+def test_a_machines_instances_are_listed_sent_data_and_erased(app, cloud, crux, sleeps):
+    parcel = app.machine("parcel", initial="sent", states={"sent": {"on": {"LOSE": "lost"}}, "lost": {}}, data=dict)
+    for id in "abc":
+        parcel.create(id)
+    assert "as expected" in crux("machines", "send", "parcel", "b", "LOSE", "--expect", "lost", exits=1)
+    crux("machines", "send", "parcel", "b", "LOSE", "--data", '{"at": "sea"}')
+    assert re.search(r'b +lost .*"sea"', crux("machines", "list", "parcel", "--state", "lost"))
+    assert "--after a" in crux("machines", "list", "parcel", "--limit", "1")
+    assert "no state 'typo'" in crux("machines", "list", "parcel", "--state", "typo", exits=3)
+    crux("erase", "--machine", "parcel", "b", "--yes")
+    assert [each["id"] for each in crux("machines", "list", "parcel", "--json")["instances"]] == ["a", "c"]

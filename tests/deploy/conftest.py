@@ -31,5 +31,5 @@ def stack(project):
 
 @pytest.fixture(scope="session")
 def bearer(stack):
-    """The Authorization header of a key that may emit anything and read runs."""
-    return "Bearer " + stack.keys("create", "--name", "test", "--allow", "**", "--grant", "runs")
+    """The Authorization header of a key that may emit anything, and use runs and machines."""
+    return "Bearer " + stack.keys("create", "--name", "test", "--allow", "**", "--grant", "runs", "--grant", "machines")

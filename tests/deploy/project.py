@@ -35,6 +35,9 @@ import reference_job
 
 reference_job.install(app)
 
+app.machine("parcel", initial="sent", states={"sent": {"on": {"LOSE": "lost"}, "after": {"2s": "LOSE"}}, "lost": {}})
+
+
 @app.subscriber("audit", on="order.paid")
 def audit_order(event):
     app.emit("order.audited", audit.describe(event.payload["order"]), idempotency_key=event.id)
@@ -154,6 +157,9 @@ class Stack:
 
     def keys(self, action, *arguments):
         return self.project.run(".venv/bin/crux", "keys", action, "--stack", self.name, *arguments).stdout.strip()
+
+    def crux(self, *arguments):
+        return json.loads(self.project.run(".venv/bin/crux", *arguments, "--stack", self.name, "--json").stdout)
 
     def physical_id(self, resource):
         cloudformation = self.project.ministack.client("cloudformation")

@@ -83,6 +83,29 @@ def test_the_ingest_queue_starts_a_run(stack, bearer, ministack):
     eventually(lambda: {"order": "C1"} in waits(), "the ingested order's run")
 
 
+def test_a_machines_timer_fires(stack, bearer):
+    assert stack.http("PUT", "/machines/parcel/p1", authorization=bearer)[1]["state"] == "sent"
+    eventually(
+        lambda: stack.http("GET", "/machines/parcel/p1", authorization=bearer)[1]["state"] == "lost", "the timer"
+    )
+    assert [each["id"] for each in stack.crux("machines", "list", "parcel", "--state", "lost")["instances"]] == ["p1"]
+
+
+def test_an_event_is_erased_with_its_run(stack, bearer, ministack):
+    def items_that_name(order):
+        pages = ministack.client("dynamodb").get_paginator("scan").paginate(TableName=stack.outputs["TableName"])
+        return [item for page in pages for item in page["Items"] if order in str(item)]
+
+    for order in ("to-erase", "to-keep"):
+        pay_for(stack, bearer, order)
+    eventually(lambda: sum("to-erase" in str(run["output"]) for run in runs_of(stack, bearer, "file")), "its filing")
+    counts = stack.crux("erase", "order.*", "--match", '{"order": "to-erase"}', "--yes", "--cancel")["counts"]
+
+    assert (counts["events"] >= 3, counts["runs"] >= 2, counts["live"]) == (True, True, 0)
+    eventually(lambda: not items_that_name("to-erase"), "the end of the erasure's own arguments")
+    assert len(items_that_name("to-keep")) >= 5
+
+
 def test_the_sweeper_runs(stack, ministack):
     answer = ministack.client("lambda").invoke(FunctionName=stack.physical_id("SweeperFunction"), Payload=b"{}")
     assert "FunctionError" not in answer, answer["Payload"].read()

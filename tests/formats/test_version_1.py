@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+import boto3
 import pytest
 
 from crux_cloud import SignalError
@@ -136,3 +137,40 @@ def test_the_dump_is_never_made_again():
 
 def test_the_present_format_has_a_dump():
     assert (make.DUMP.parents[1] / f"v{FORMAT_VERSION}/dump.json").exists()
+
+
+def test_a_migration_lists_its_instances_and_the_names_that_it_had_not_noted(world, cloud):
+    name = {"pk": {"S": "catalog#events"}, "sk": {"S": "noted"}}
+    boto3.client("dynamodb").delete_item(TableName=cloud.table_name, Key=name)
+    for _ in range(2):
+        cloud.deploy(world.app)
+        cloud.invoke("sweeper", {})
+        cloud.drain()
+
+    stored = sorted((item["id"]["S"], item["state"]["S"]) for item in DUMP["items"] if item["kind"]["S"] == "machine")
+    assert [(each.id, each.state) for each in world.order.list()] == stored
+    assert next(world.order.list("paid")).since == world.order.history("o-1")[0].at
+    assert name["sk"] in [item["sk"] for item in items(cloud, "name")]
+    assert len(list(world.app.runs.list("crux.migration", "completed"))) == 1
+
+
+def test_an_instance_that_the_release_moves_after_the_migration_is_listed_too(world, cloud):
+    key = {"pk": {"S": "machine#order/o-1"}, "sk": {"S": "state"}}
+    change = {"UpdateExpression": "SET #s = :s", "ExpressionAttributeNames": {"#s": "state"}}
+    cloud.advance("1h")
+    boto3.client("dynamodb").update_item(
+        TableName=cloud.table_name, Key=key, ExpressionAttributeValues={":s": {"S": "sent"}}, **change
+    )
+    cloud.drain()
+    assert "o-1" in [each.id for each in world.order.list("sent")]
+
+
+def test_its_events_and_runs_are_erased(world, cloud):
+    cloud.advance("1h")
+    jobs = [world.app.erase("noted", match={"a": 1}), world.app.runs.erase(RUNS["completed"])]
+    cloud.drain()
+    assert ([world.app.runs.wait(job.id)["live"] for job in jobs], world.app.runs.wait(RUNS["completed"])) == (
+        [0, 0],
+        "erased",
+    )
+    assert world.app.events.get(EVENTS["plain"]).payload == "erased"

@@ -37,7 +37,10 @@ def test_a_transition_commits_with_its_event_wake_ups_and_runs(app, cloud, order
     with cloud.record() as requests:
         transition = order.send("1", "PAY")
 
-    assert [r.operation for r in requests if r.operation not in ("GetItem", "Query")] == ["TransactWriteItems"]
+    assert [r.operation for r in requests if r.operation not in ("GetItem", "Query")] == [
+        "BatchWriteItem",  # The state's name, which a process notes once.
+        "TransactWriteItems",
+    ]
     assert transition == Transition("created", "paid", "PAY", cloud.now)
     assert (order.state("1"), order.history("1")) == ("paid", [transition])
     payload = {"machine": "order", "id": "1", "from": "created", "event": "PAY", "to": "paid"}

@@ -7,6 +7,7 @@ from itertools import combinations, pairwise
 
 from tests.soak.flow import BUNDLING, FlowChecker
 from tests.soak.interpreter import accepted
+from tests.soak.records import is_its_own
 from tests.soak.violations import PROMPT, SKEW, require
 from tests.soak.world import TIMEOUT
 
@@ -27,9 +28,11 @@ class Checker:
         self.is_prompt = scenario.is_prompt and not world.cloud._simulator.failed_invocations
         self.table = {(c.new or c.old)["pk"] + "|" + (c.new or c.old)["sk"]: c.new for c in self.notes.commits}
         self.born = {f"{c.new['pk']}|{c.new['sk']}": c for c in reversed(self.notes.commits) if c.new and not c.old}
-        self.runs = {run.id: run for run in app.runs.list()}
-        names = {item["name"] for item in self.items("event")}
-        self.events = {event.id: event for name in sorted(names) for event in app.events.list(name)}
+        self.runs = {run.id: run for run in app.runs.list() if not is_its_own(run.workflow)}
+        names = {item["name"] for item in self.items("event") if not is_its_own(item["name"])}
+        self.events = {
+            event.id: event for name in sorted(names) for event in app.events.list(name) if event.payload != "erased"
+        }
         self.steps = {(run.id, step.branch, step.name): step for run in self.runs.values() for step in run.steps}
         self.predecessors = {run.continued_as: run for run in self.runs.values() if run.continued_as}
 
@@ -68,10 +71,12 @@ class Checker:
         self.nothing_outlives_its_run()
         self.cost_follows_the_work()
         FlowChecker(self).check()
+        self.world.records.check(self)
 
     def events_have_their_consequences(self):
         promise = "no event without its consequences"
-        require(len(self.events) == len(self.items("event")), promise, "an event is missing from its log")
+        stored = sum(not (is_its_own(item["name"]) or "gone" in item) for item in self.items("event"))
+        require(len(self.events) == stored, promise, "an event is missing from its log")
         by_uid = defaultdict(list)
         for event in self.events.values():
             by_uid[event.payload.get("uid")].append(event)
@@ -167,7 +172,8 @@ class Checker:
             require(len(values) == 1, "all replays see the same results", where, values)
         recorded = {}
         for commit in self.notes.commits:
-            if commit.old.get("kind") == "step" and commit.old.get("status") == "completed":
+            is_a_checked_step = commit.old.get("kind") == "step" and commit.old["run"] in self.runs
+            if is_a_checked_step and commit.old.get("status") == "completed":
                 changed = {name for name in commit.old | commit.new if commit.old.get(name) != commit.new.get(name)}
                 require(
                     commit.old["method"] == "all" or changed == {"order", "revision"},
@@ -377,7 +383,7 @@ class Checker:
     def nothing_outlives_its_run(self):
         promise = "no waiter or due entry outlives its run"
         live = {item["id"] for item in self.items("run") if "ended" not in item}
-        require(live <= self.runs.keys(), "every run finishes", "a fan-out is still live")
+        require(live <= self.runs.keys(), "every run finishes", "a fan-out, a timer or a job is still live")
         require(all(waiter["run"] in live for waiter in self.items("waiter")), promise)
         require(live == {item["id"] for item in self.items("run") if "due_at" in item}, promise)
 

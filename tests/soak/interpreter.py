@@ -128,7 +128,8 @@ class Interpreter:
             return outcome.args[0]
         except StepError as error:
             is_by_its_options = "at_most_once" in chosen or ("timeout" in chosen and error.attempts == 3)
-            if not is_by_its_options:
+            was_frozen = error.cause_type == "TimeoutError" and self.world.cloud.faults_injected["freeze"]
+            if not (is_by_its_options or was_frozen):
                 raise
             return error.code
 

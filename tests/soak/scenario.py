@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from crux_cloud.testing import Faults
 
 NAMES = ["a", "b"]
+PEOPLE = ["adalovelace", "bobbytables"]
 CROWDS = [55, 55, 55, 55, 100, 100, 300, 1000]
 SLOW_TO_RECOVER = ("crash_before", "crash_after", "freeze", "late_write", "lost_record", "lost_message")
 
@@ -49,6 +50,8 @@ def generate(seed):
         producers.append(maker.crowd())
     if seed % 2:
         producers += maker.pick(held_back=5, bundled=2)()
+    elif seed % 4 == 2:
+        producers += maker.pick(parcels=2, replayed=1, erased=2)()
     limits = Limits(*map(chance.choice, ([1, 1, 2], [1, 2], [0.1, 0.5, 2, 60], [1, 1, 3])))
     return Scenario(Faults(**rates | {"seed": seed}), producers, maker.is_async, limits)
 
@@ -105,6 +108,36 @@ class Maker:
             return self.pick(pause=5, cancel=1, retry=1, hold=0.5)()
 
         return [[each for _ in range(chance.randint(1, 3)) for each in (start(), then())] for _ in range(2)]
+
+    def parcels(self):
+        """Sends that are aimed at the moments when an instance's timers fire."""
+
+        def about_then():
+            return {"do": "pause", "seconds": self.chance.choice([0, 4.99, 5, 5, 29.99, 30, 30, 1200])}
+
+        def send():
+            return {"do": "move", "event": self.chance.choice(["SCAN", "DELIVER", "RETURN"])}
+
+        return [
+            [{"do": "create"}, *(each for _ in range(self.chance.randint(0, 3)) for each in (about_then(), send()))]
+            for _ in range(2)
+        ]
+
+    def by_people(self, count):
+        def write():
+            return {"do": "write", "who": self.chance.choice(PEOPLE), "size": self.chance.choice([0, 0, 500, 70_000])}
+
+        return [each for _ in range(count) for each in (write(), self.pause())]
+
+    def replayed(self):
+        replay = {"do": "replay", "to": self.chance.choice(["profile", "audit", "mailing"]), "keyed": False}
+        return [[*self.by_people(self.chance.randint(1, 4)), replay], self.by_people(2)]
+
+    def erased(self):
+        """One erasure comes while the runs are at work, and another when all is quiet."""
+        erase = {"do": "erase", "cancel": self.chance.random() < 0.5}
+        collect = {"do": "collect", "count": self.chance.randint(1, 3)}
+        return [[collect, *self.by_people(self.chance.randint(1, 3)), erase], self.by_people(1)]
 
     def hold(self):
         return {"do": "hold", "seconds": self.chance.choice([1, 70, 1200])}

@@ -9,6 +9,7 @@ from crux_cloud import App, Batch, CruxError, Debounce, RunError, SignalError
 from crux_cloud._app import runtime_of
 from crux_cloud.operations._lines import resume
 from tests.soak.interpreter import Interpreter, accepted, payload_of
+from tests.soak.records import Records
 
 TIMEOUT = timedelta(minutes=30)
 BATCH = 3
@@ -63,6 +64,7 @@ class World:
         self.cloud = None
         self.signals = {name: app.signal(name) for name in ("a", "b", "picky", "stop")}
         self.machine = app.machine("m", initial="x", states={"x": {"on": {"FLIP": "y"}}, "y": {"on": {"FLIP": "x"}}})
+        self.records = Records(app)
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -98,11 +100,13 @@ class World:
                 Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new))
             )
         )
+        self.records.cloud = cloud
         self.machine.create("1")
         cloud.faults = scenario.faults
         for number, actions in enumerate(scenario.producers):
             cloud.spawn(partial(self.produce, f"p{number}", actions, [0]))
         cloud.advance("12h")
+        self.records.once_all_is_quiet()
         # Whatever was lost, the table alone must now finish the work.
         cloud.faults = type(scenario.faults).only()
         cloud.advance("4d")
@@ -162,6 +166,8 @@ class World:
                 resume(store, "limited")
             case "reply":
                 self.reply(action, uid)
+            case other:
+                getattr(self.records, other)(action, uid)
 
     def reply(self, action, uid):
         token = action["token"]

@@ -5,6 +5,7 @@ from .continue_as_new import plan_continue
 from .emit import plan_emit, plan_send, read_transition
 from .groups import MAX_BRANCHES, MAX_NESTING, Group, check_group, plan_cancel
 from .invoke import plan_invoke
+from .job import Advance, Page, plan_job
 from .now import moment_of, plan_now
 from .progress import plan_progress
 from .question import Question, plan_answer, plan_question
@@ -16,8 +17,10 @@ from .wait import EventWait
 __all__ = [
     "MAX_BRANCHES",
     "MAX_NESTING",
+    "Advance",
     "EventWait",
     "Group",
+    "Page",
     "Question",
     "check_group",
     "moment_of",
@@ -27,6 +30,7 @@ __all__ = [
     "plan_continue",
     "plan_emit",
     "plan_invoke",
+    "plan_job",
     "plan_now",
     "plan_progress",
     "plan_question",

@@ -9,7 +9,7 @@ from typing import Any
 
 from crux_cloud._errors import SignalError, TransitionError, WriteError
 from crux_cloud._events import Bus, JointWrites, Writes
-from crux_cloud._machines import Machine, send_along
+from crux_cloud._machines import Machine, Sending, send_along
 from crux_cloud._store import RefusedError, StepRecord, Write
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
@@ -35,9 +35,9 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
     return receipt
 
 
-def plan_send(branch: Branch, name: str, machine: Machine, id: str, event: str) -> Plan[Transition]:
+def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> Plan[Transition]:
     def commit(record: Recorder) -> str:
-        made = send_along(machine, id, event, branch.lease.origin, lambda made: record(_write_transition(made)))
+        made = send_along(machine, sending, branch.lease.origin, lambda made: record(_write_transition(made)))
         return _write_transition(made)
 
     transition = read_transition((yield from _once(branch, name, "send", commit, has_users_writes=False)))

@@ -13,6 +13,7 @@ from crux_cloud._user_code import call_user, decisive
 from crux_cloud._util import new_id
 from crux_cloud._workflows.admission import places_above
 from crux_cloud._workflows.branch import Branch, Raised
+from crux_cloud._workflows.creation import age_in_line
 from crux_cloud._workflows.driver import save_now
 from crux_cloud._workflows.unwinding import EngineFault, Suspend
 
@@ -34,7 +35,10 @@ class StepTurn:
     def __init__(self, branch: Branch, record: StepRecord) -> None:
         self.record = record
         self._branch = branch
-        lease, turn = branch.lease, Turn.read(record.turn) if record.turn else Turn(new_id()[:16])
+        lease, turn = (
+            branch.lease,
+            Turn.read(record.turn) if record.turn else Turn(age_in_line(branch.lease.run, new_id())),
+        )
         self._taker = Taker(
             lease.store, lease.limits, turn, (record.run, record.position), self._note, self._held_above
         )

@@ -12,15 +12,36 @@ from typing import Any, cast
 
 from crux_cloud._codec import Match
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._events import COMMIT_WINDOW, Consumers, Scan, Selector, as_seen_by, scan, wanted, window_end
+from crux_cloud._events import (
+    COMMIT_WINDOW,
+    Consumers,
+    ExpiredError,
+    Scan,
+    Selector,
+    as_seen_by,
+    scan,
+    wanted,
+    window_end,
+)
 from crux_cloud._store import EventRecord, Role, StepRecord, Waiter
 from crux_cloud._types import Event
-from crux_cloud._util import SWITCHED_OFF, Safeguard, from_datetime, id_bound, new_id, now_millis, observe_id, time_of
+from crux_cloud._util import (
+    HOUR,
+    SWITCHED_OFF,
+    Safeguard,
+    from_datetime,
+    id_bound,
+    new_id,
+    now_millis,
+    observe_id,
+    time_of,
+)
 from crux_cloud._workflows.branch import Branch, Replay
 from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
 
 MAX_SOURCES = 20
 _READ_AHEAD = 50
+_SAFE_FROM_RETENTION = 12 * HOUR
 _AMBIGUOUS = (
     "The wait {second!r} is for the same events as the wait {first!r}, with a step between them, so an event from "
     "before that step might or might not count. Give both one name, to take every event in order; or give "
@@ -121,14 +142,14 @@ class EventWait:
 
     def _received(self, record: StepRecord, event: EventRecord) -> Plan[StepRecord]:
         ended = record.ended_by(event, now_millis())
-        if event.id >= id_bound(self._branch.lease.run.created_at):
+        if time_of(event.id) >= max(self._branch.lease.run.created_at, now_millis() - _SAFE_FROM_RETENTION):
             return ended
-        # Retention keeps what came since the run's creation, so an older event is copied.
+        # Retention may not know in time that the run needs an older event, so that is copied.
         payload = yield StoreWork(partial(self._store.values.read, event.payload))
         return replace(ended, result=(yield Keep(payload)))
 
     def _oldest(self, record: StepRecord, sources: str, cursor: str) -> EventRecord | Scan:
-        branch, events = self._branch, self._store.events
+        branch, events, run = self._branch, self._store.events, self._branch.lease.run
         end, is_short_of_time = window_end(record.wake_at), branch.lease.is_short_of_time
         # What one scan finds serves the next waits too. A predicate's rejections hold for its own wait alone.
         backlog = (
@@ -147,8 +168,11 @@ class EventWait:
                 event_id = backlog.popleft()
                 if passed_over(event_id):
                     continue
-                event = events.find(event_id, (backlog[at] for at in range(min(len(backlog), _READ_AHEAD))))
-                if event and self._takes(event):
+                upcoming = (backlog[at] for at in range(min(len(backlog), _READ_AHEAD)))
+                event = events.find(event_id, upcoming, reader=run.lease)
+                if event is None and event_id > run.window_start:
+                    raise ExpiredError(event_id)
+                if event and not event.is_erased and self._takes(event):
                     backlog.appendleft(
                         event_id
                     )  # An emit may yet end this wait with another, and leave it for the next.
@@ -164,6 +188,7 @@ class EventWait:
                 record.wake_at,
                 passed_over,
                 is_short_of_time,
+                owed_after=run.window_start,
                 will_be_checked=is_new_and_not_due,
             )
             if not found.events:
@@ -220,7 +245,10 @@ class EventWait:
         events = self._store.events
         if record.result is not None:
             return events.open(record.inline_event())
-        return events.open(events.require(record.event or "", self._next_large_events(record)))
+        event = events.require(record.event or "", self._next_large_events(record))
+        if event.is_erased:  # The run took it just as the erasure went by.
+            raise SignalError(f"Event {event.id}, which it had received, has been erased.", code="erased")
+        return events.open(event)
 
     def _next_large_events(self, record: StepRecord) -> Iterator[str]:
         for later in self._branch.lease.journal.following(record.position, _READ_AHEAD):

@@ -2,6 +2,7 @@
 
 from ._bulk import Account, Bulk
 from ._connection import Call, Json, connected
+from ._jobs import carry_out, job_options, resume_job
 from ._output import (
     brief,
     cause,
@@ -18,6 +19,7 @@ from ._output import (
 )
 from ._pages import gather
 from ._payloads import Line, key_in, read_lines, read_payload, text_of
+from ._selection import bound, json_value, match_option, span_options
 from ._tail import follow
 from ._timeline import show_run
 
@@ -27,24 +29,31 @@ __all__ = [
     "Call",
     "Json",
     "Line",
+    "bound",
     "brief",
+    "carry_out",
     "cause",
     "connected",
     "facts",
     "follow",
     "gather",
     "heading",
+    "job_options",
     "json_option",
+    "json_value",
     "key_in",
     "limit_option",
+    "match_option",
     "moment",
     "print_json",
     "read_lines",
     "read_payload",
     "remark",
+    "resume_job",
     "run_table",
     "say",
     "show_run",
+    "span_options",
     "table",
     "text_of",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aws_lambda_powertools.event_handler import Response
 
+from crux_cloud._codec import normalize
 from crux_cloud._errors import SignalError, TransitionError, quote
 from crux_cloud._machines import Machine
 
@@ -12,26 +13,31 @@ from ._request import Request
 
 
 def create_machine(request: Request, name: str, id: str) -> Response[str]:
-    machine = _allowed(request, name)
-    if request.json():
-        raise SignalError("A machine is created in its initial state, so the request takes no body.", code="malformed")
-    if machine.create(id):
-        return document(request, 201, {"machine": name, "id": id, "state": machine.initial})
-    return get_machine(request, name, id)
+    machine, body = _allowed(request, name), request.json() or {}
+    if not (isinstance(body, dict) and body.keys() <= {"data"}):
+        message = 'A machine is created in its initial state, so the request takes no body, or {"data": DATA}.'
+        raise SignalError(message, code="malformed")
+    return _instance(request, 201 if machine.create(id, **body) else 200, machine, id)
 
 
 def get_machine(request: Request, name: str, id: str) -> Response[str]:
-    state = _allowed(request, name).state(id)
-    if state is None:
-        raise TransitionError(f"There is no {name} {quote(id)}.", code="not_found")
-    return document(request, 200, {"machine": name, "id": id, "state": state})
+    return _instance(request, 200, _allowed(request, name), id)
+
+
+def _instance(request: Request, status: int, machine: Machine, id: str) -> Response[str]:
+    """It has `data` only if the instance does."""
+    instance = machine.get(id)
+    if instance is None:
+        raise TransitionError(f"There is no {machine.name} {quote(id)}.", code="not_found")
+    data = {} if instance.data is None else {"data": normalize(instance.data)}
+    return document(request, status, {"machine": machine.name, "id": id, "state": instance.state, **data})
 
 
 def send(request: Request, name: str, id: str) -> Response[str]:
     machine, body = _allowed(request, name), request.json()
-    if not isinstance(body, dict) or body.keys() != {"event"}:
-        raise SignalError('The body must be {"event": NAME}.', code="malformed")
-    return document(request, 200, machine.send(id, body["event"], idempotency_key=request.idempotency_key))
+    if not (isinstance(body, dict) and {"event"} <= body.keys() <= {"event", "data", "expect"}):
+        raise SignalError('The body must be {"event": NAME}, and may have "data" and "expect".', code="malformed")
+    return document(request, 200, machine.send(id, **body, idempotency_key=request.idempotency_key))
 
 
 def _allowed(request: Request, name: str) -> Machine:

@@ -45,7 +45,7 @@ _PROBLEM = _object(
 )
 _ENTRY = _object({"name": _DOTTED}, payload={}, idempotency_key={"anyOf": [_KEY, {"type": "null"}]}) | _CLOSED
 _CLOUDEVENT = _object({"specversion": {"const": "1.0"}, "id": _KEY, "source": _KEY, "type": _DOTTED}, data={})
-_STATE = _object({"machine": _TEXT, "id": _TEXT, "state": _TEXT})
+_STATE = _object({"machine": _TEXT, "id": _TEXT, "state": _TEXT, "data": {}}) | {"required": ["machine", "id", "state"]}
 _ANSWERED = _object({"at": {"type": "string", "format": "date-time"}, "duplicate": {"type": "boolean"}})
 _RUNS = _object(
     {
@@ -108,13 +108,19 @@ def describe(request: Request) -> Response[str]:
         ("get /runs/{id}", "Read a run", {200: run}, None, _query(steps={"type": "boolean", "default": True})),
         ("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}, None, []),
         ("post /runs/{id}/retry", "Retry a failed run", {200: run}, None, []),
-        ("put /machines/{name}/{id}", "Create a machine", {201: _STATE, 200: _STATE}, None, []),
+        (
+            "put /machines/{name}/{id}",
+            "Create a machine",
+            {201: _STATE, 200: _STATE},
+            _object({"data": {}}) | _CLOSED | {"required": []},
+            [],
+        ),
         ("get /machines/{name}/{id}", "Read a machine's state", {200: _STATE}, None, []),
         (
             "post /machines/{name}/{id}/events",
             "Make a transition",
             {200: schemas[Transition]},
-            _object({"event": _NAME}) | _CLOSED,
+            _object({"event": _NAME, "data": {}, "expect": _NAME}) | _CLOSED | {"required": ["event"]},
             [_KEY_HEADER],
         ),
         ("post /webhooks/{name}", "Take a signed delivery", {202: {"type": "object"}, 200: receipt}, {}, []),

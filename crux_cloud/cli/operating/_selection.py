@@ -1,0 +1,58 @@
+"""The options by which a command selects stored events."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._util import from_datetime, id_bound, to_millis
+
+from ._connection import Call, Json
+from ._payloads import read_payload
+
+
+def json_value(_context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else read_payload(text, f"--{option.name}")
+    except SignalError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _fields(context: click.Context, option: click.Parameter, text: str | None) -> Json | None:
+    fields = json_value(context, option, text)
+    if text is not None and not isinstance(fields, dict):
+        raise click.BadParameter('give a JSON object, such as {"customer": "c1"}.')
+    return fields  # type: ignore[no-any-return]
+
+
+match_option = click.option("--match", metavar="JSON", callback=_fields, help="Only events with these fields' values.")
+
+
+def span_options(command: Callable[..., None]) -> Callable[..., None]:
+    since = click.option(
+        "--since", metavar="TIME", help="From this time on: 2030-01-31T09:00 in UTC, or 2h for that long ago."
+    )
+    return since(click.option("--until", metavar="TIME", help="Before this time.")(command))
+
+
+def bound(call: Call, text: str | None, option: str) -> str | None:
+    """A time as `Operator` takes it. How long ago goes by the stack's clock, which `crux dev` may have skipped."""
+    if text is None:
+        return None
+    try:
+        ago = to_millis(text)
+    except ConfigError:
+        return id_bound(_millis(text, option))
+    return id_bound(_millis(call("overview")["now"], option) - ago)
+
+
+def _millis(text: str, option: str) -> int:
+    try:
+        when = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter(
+            "give a time such as 2030-01-31T09:00, or a duration such as 2h.", param_hint=option
+        ) from None
+    return from_datetime(when if when.tzinfo else when.replace(tzinfo=UTC), option)
