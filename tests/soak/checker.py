@@ -250,6 +250,9 @@ class Checker:
                 w: s for w, s in mine.items() if s.status == "completed" and "undo" in self.notes.runs.get(w, ())
             }
             due = undoable if run.status in ("failed", "cancelled") else {}
+            if any(s.kind == "undo" and s.error and s.error.code == "worker_died" for s in run.steps):
+                require(self.workers_killed >= MAX_DEATHS, promise, run.id, "an undo is blamed too soon")
+                continue
             undone = list(dict.fromkeys(each for each in self.notes.undone if each[0][0] == run.id))
             require(set(undone) == {(where, step.result) for where, step in due.items()}, promise, run.id, undone)
             require([s.status for s in run.steps if s.kind == "undo"] == ["completed"] * len(due), promise, run.id)
@@ -355,10 +358,12 @@ class Checker:
             elif commit.new.get("id") == run.id and int(commit.new.get("deaths", 0)) > int(commit.old.get("deaths", 0)):
                 in_a_row += 1
             most = max(most, in_a_row)
-        killed = sum(
-            self.world.cloud.faults_injected[fault] for fault in ("crash_before", "crash_after", "freeze", "late_write")
-        )
-        return min(most, killed)
+        return min(most, self.workers_killed)
+
+    @property
+    def workers_killed(self):
+        faults = self.world.cloud.faults_injected
+        return sum(faults[fault] for fault in ("crash_before", "crash_after", "freeze", "late_write"))
 
     def one_live_run_a_key(self):
         holders = defaultdict(set)
