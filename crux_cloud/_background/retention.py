@@ -15,6 +15,7 @@ from typing import NamedTuple
 from crux_cloud._codec import log_channel
 from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW
+from crux_cloud._jobs import REPLAY
 from crux_cloud._services import batches
 from crux_cloud._store import (
     EVERY_NAME,
@@ -96,12 +97,18 @@ def apply_retention(store: Store, retention: int, have_removed: Remove, has_time
 def _runs(store: Store, state: RetentionRound) -> Iterator[Removal]:
     if state.after_run is None:
         return
-    workflows, before = list(store.catalog.names("workflows")), id_bound(state.cutoff)
-    old_runs = store.indexes.listed(workflows, after=state.after_run, before=before, descending=False, page=5 * _BATCH)
-    for ids in batches(old_runs, _BATCH):
+    for ids in batches(_that_may_hold_old_events(store, state.after_run, id_bound(state.cutoff)), _BATCH):
         after, state.after_run = state.after_run, ids[-1]
         yield Removal(ids, state.cutoff, round=state.number, after=after)
     state.after_run, state.awaits_until = None, now_millis() + _PATIENCE
+
+
+def _that_may_hold_old_events(store: Store, after: str, cutoff: str) -> Iterator[str]:
+    """Old runs, and those of recent replays, whose ids begin as their job's does."""
+    listed = partial(store.indexes.listed, list(store.catalog.names("workflows")), descending=False, page=5 * _BATCH)
+    yield from listed(after=after, before=cutoff)
+    for job in store.indexes.listed([REPLAY], after=max(cutoff, after[:16]), descending=False):
+        yield from listed(after=max(after, job[:16]), before=f"{job[:16]}g")
 
 
 def _holds_are_settled(store: Store, state: RetentionRound) -> bool:

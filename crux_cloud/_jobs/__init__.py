@@ -2,5 +2,6 @@
 
 from .calls import StoredEvents, StoredRuns
 from .jobs import Jobs
+from .names import REPLAY
 
-__all__ = ["Jobs", "StoredEvents", "StoredRuns"]
+__all__ = ["REPLAY", "Jobs", "StoredEvents", "StoredRuns"]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from crux_cloud._codec import Match, compact_json
@@ -19,9 +21,9 @@ from crux_cloud._errors import (
 )
 from crux_cloud._events import Origin, Span, deliver_to_subscriber, refuse_in_body
 from crux_cloud._machines import Machine, Timer, send_on_time
-from crux_cloud._store import ERASED, JobRecord, MachineRecord, RunRecord, Write, list_a_page
+from crux_cloud._store import ERASED, JobRecord, MachineRecord, RunRecord, Write, leftovers_of, list_a_page
 from crux_cloud._types import Run
-from crux_cloud._util import Pattern, check_name, time_of
+from crux_cloud._util import Pattern, check_name, time_of, to_datetime
 from crux_cloud._workflows import Definition, Page, Retry, Step, Workflows, new_run, report_run, require_run
 
 from .names import DELIVERY, ERASURE, MIGRATION, REPLAY, TIMER
@@ -60,6 +62,7 @@ class Jobs:
 
     def erase_events(self, pattern: str, match: Match, *, cancel: bool, dry_run: bool) -> Run:
         arguments = {"pattern": Pattern(pattern).text, "match": match.conditions}
+        arguments["leftovers"] = leftovers_of(match.conditions or pattern)
         return self._start_erasure(arguments, {"events": pattern}, cancel=cancel, dry_run=dry_run)
 
     def erase_run(self, id: str, *, cancel: bool, dry_run: bool) -> Run:
@@ -68,13 +71,16 @@ class Jobs:
             raise RunError(
                 f"Run {id} is one of the library's jobs, which keep no data.", code="not_erasable", run_id=id
             )
-        return self._start_erasure({"run": run.id}, {"run": run.id}, cancel=cancel, dry_run=dry_run)
+        arguments = {"run": run.id, "leftovers": leftovers_of({"run": run.id})}
+        return self._start_erasure(arguments, {"run": run.id}, cancel=cancel, dry_run=dry_run)
 
     def erase_instance(self, machine: str, id: str, *, cancel: bool, dry_run: bool) -> Run:
-        machines = self._bus.store.machines
-        if not (machines.get(machine, id) or next(machines.history(machine, id, 1), None)):
+        store, leftovers = self._bus.store, leftovers_of({"machine": machine, "id": id})
+        remains = chain(store.machines.history(machine, id, 1), store.worklists.listed(leftovers, None, page=1))
+        if not (store.machines.get(machine, id) or next(remains, None)):
             raise TransitionError(f"There is no {machine} {quote(id)}.", code="not_found")
-        return self._start_erasure({"machine": machine, "id": id}, {"machine": machine}, cancel=cancel, dry_run=dry_run)
+        arguments = {"machine": machine, "id": id, "leftovers": leftovers}
+        return self._start_erasure(arguments, {"machine": machine}, cancel=cancel, dry_run=dry_run)
 
     def migrate(self) -> None:
         self._start(MIGRATION, {}, {})
@@ -129,16 +135,18 @@ class Jobs:
         return Page(read | {"start": start}, read, is_last=start is None)
 
     def _fire(self, step: Step, given: Any) -> None:
-        def send() -> None:
-            name, id, born, version, after, event = given[:6]
-            if machine := self._machines.get(name):
-                send_on_time(machine, id, born, version, Timer(after, event), Origin(step.run_id, 1))
+        def send(after: int, event: str) -> tuple[int, str, int] | None:
+            (name, id, born, version), origin = given[:4], Origin(step.run_id, 1)
+            machine = self._machines.get(name)
+            return send_on_time(machine, id, born, version, Timer(after, event), origin) if machine else None
 
+        timer = given[4:6]
         while given != ERASED:
-            try:
-                return step.run("send", send)
-            except StepError:  # Workers kept dying in it.
-                continue
+            with contextlib.suppress(StepError):  # Workers kept dying in it.
+                if not (following := step.run("send", send, *timer)):
+                    return
+                *timer, due = following
+                step.sleep_until("the next timer", to_datetime(due))
 
     def _deliver(self, step: Step, given: Json) -> None:
         step.run("deliver", deliver_to_subscriber, self._bus, given["subscriber"], given["event"])

@@ -16,7 +16,7 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bundled, Origin, Span, matches, wanted
 from crux_cloud._store import BundleEntry, EventRecord, RunRecord
 from crux_cloud._user_code import try_briefly
-from crux_cloud._util import MINUTE, SECOND, Backoff, in_parallel, new_id
+from crux_cloud._util import MINUTE, SECOND, Backoff, id_bound, in_parallel, new_id
 from crux_cloud._workflows import Page, Workflows, entry_for, new_run, what_holds_back
 
 from .names import DELIVERY
@@ -86,7 +86,9 @@ class _Replay:
         return any(step.turn for step in steps) or any(what_holds_back(run, has_steps=bool(steps)))
 
     def give_more(self, state: _State) -> None:
-        span = self._span._replace(after=state.after or self._span.after)
+        # Retention may be removing what followed an older event, which its run's waits would then miss.
+        oldest = "" if self._is_for_a_subscriber else id_bound(self._store.locks.retention_cutoff())
+        span = self._span._replace(after=max(state.after, self._span.after, oldest))
         ids, chosen = list(islice(span.ids(self._store, self._name), _READ)), list[EventRecord]()
         state.after, state.has_read_all = (ids[-1] if ids else state.after), len(ids) < _READ
         makes_runs = not (self._dry_run or self._definition.bundling)

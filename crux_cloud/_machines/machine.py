@@ -197,13 +197,21 @@ class Machine:
         except StoreError as error:
             raise unconfirmed(f"The send to {self.name} {id!r}", error, maybe_written=False) from error
 
-    def _send_on_time(self, id: str, born: str | None, version: int, timer: Timer, origin: Origin) -> None:
-        """The version decides a race with a send. A timer that a deploy has taken away does nothing."""
+    def _send_on_time(
+        self, id: str, born: str | None, version: int, timer: Timer, origin: Origin
+    ) -> tuple[int, str, int] | None:
+        """The version decides a race with a send.
+
+        If a deploy has taken the timer away, it returns the state's next one and when that is due.
+        """
         record = self._bus.store.machines.get(self.name, id)
-        if record and (record.born, record.version) == (born, version) and (state := self._states.get(record.state)):
-            is_still_declared = any(each.event == timer.event for each in state.timers)
-            if is_still_declared:
-                self._move(record, _Move(timer.event, None, Draft("", None, ""), origin, timer=timer))
+        if not (record and (record.born, record.version) == (born, version) and record.state in self._states):
+            return None
+        timers = self._states[record.state].timers
+        if any(each.event == timer.event for each in timers):
+            self._move(record, _Move(timer.event, None, Draft("", None, ""), origin, timer=timer))
+            return None
+        return next(((*each, (record.since or 0) + each.after) for each in timers if each.after > timer.after), None)
 
     def _move(self, record: MachineRecord, move: _Move) -> Transition | None:
         """None if another sender moved the machine first."""

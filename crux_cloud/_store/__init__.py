@@ -25,7 +25,7 @@ from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
 from .user_writes import check_user_writes
 from .values import ERASED, ERASED_JSON, INLINE_BYTES, StoredObject, owner_for_name
-from .worklists import Finding, JobRecord
+from .worklists import Finding, JobRecord, leftovers_of
 
 __all__ = [
     "ERASED",
@@ -83,6 +83,7 @@ __all__ = [
     "export_run",
     "from_stored",
     "is_run",
+    "leftovers_of",
     "list_a_page",
     "open_export",
     "owner_for_name",

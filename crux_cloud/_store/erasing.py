@@ -35,11 +35,11 @@ class Share(NamedTuple):
     """The events and children whose copies go whatever they hold. None if the whole run is to go."""
 
 
-def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str, erased_for: str | None) -> None:
+def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
     store.table.write_many(unpoint(store, shapes, event))
     _erase_digests(store, event.idempotency_hash, event.receipt)
     by = event.erased_by or job
-    drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by, erased_for=erased_for))
+    drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
 
 
 def erase_run(store: Store, run: RunRecord, steps: Sequence[StepRecord], job: str, share: Share) -> bool:

@@ -62,8 +62,6 @@ class EventRecord(Record):
     channels: frozenset[str] = stored_as("channels", absent=frozenset())
     """Those that it has pointers in, once there is no payload to tell that by."""
     erased_by: str | None = stored_as("erased_by", absent=None)
-    erased_for: str | None = stored_as("erased_for", absent=None)
-    """A digest of the match that erased it, if that erasure left a live run for a later one."""
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has removed all but this item and its payload."""
 

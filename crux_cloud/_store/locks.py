@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -36,6 +37,10 @@ class Locks:
     def get(self, name: str) -> LockRecord:
         unused = LockRecord(name)
         return self._table.load(LockRecord, unused.item_key) or unused
+
+    def retention_cutoff(self) -> int:
+        """The time from which retention's current round keeps everything, or 0 if there has been no round."""
+        return int(json.loads(self.get("retention").cursor or "{}").get("cutoff", 0))
 
     def get_with_arrivals(self, name: str) -> tuple[LockRecord, Iterator[str]]:
         """Also the ids of the runs that want it and that no worker has seen, oldest first. It is one request."""

@@ -128,9 +128,12 @@ class Machines:
         records = self._table.load_many(MachineRecord, ((partition, "state") for partition, _ in groupby(partitions)))
         return (record for record in records if state in (None, record.state))
 
-    def erase_data(self, machine: str, id: str, data_from: str) -> Write:
+    def erase_data(self, machine: str, id: str, data_from: str | None) -> Write:
         """Unless it has been given other data since."""
-        return assign((_partition(machine, id), "state"), {"data": ERASED_JSON}, "#data_from = :was", was=data_from)
+        key, fields = (_partition(machine, id), "state"), {"data": ERASED_JSON}
+        if data_from is None:
+            return assign(key, fields, "attribute_exists(#data) AND attribute_not_exists(#data_from)")
+        return assign(key, fields, "#data_from = :was", was=data_from)
 
     def remove(self, machine: str, id: str) -> Write:
         return delete((_partition(machine, id), "state"))

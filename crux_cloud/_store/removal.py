@@ -95,7 +95,7 @@ def _expire_payload(store: Store, shapes: Shapes, event: EventRecord) -> None:
 
 def drop_payload(store: Store, gone: EventRecord) -> None:
     """`gone` has the fields that say why."""
-    fields = {name: it or None for name, it in to_stored(gone, "gone", "channels", "erased_by", "erased_for").items()}
+    fields = {name: it or None for name, it in to_stored(gone, "gone", "channels", "erased_by").items()}
     fields["v"] = GONE_VERSION
     if store.values.in_s3(gone.payload):
         store.table.commit_if(assign(gone.item_key, fields, EXISTS))  # It can't be read again.

@@ -1,10 +1,15 @@
-"""A job's own partition: its arguments, and what it has found. All of it is removed when the job ends."""
+"""A job's own partition: its arguments, and what it has found. All of it is removed when the job ends.
+
+An erasure that leaves a live run copies what it knows of that run to a partition of *leftovers*, for the next erasure.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
+
+from crux_cloud._codec import digest
 
 from .items import EXISTS, ItemKey, Record, Write, assign, put, stored_as
 from .table import Table
@@ -44,6 +49,11 @@ class Finding(Record):
     @property
     def item_key(self) -> ItemKey:
         return _key(self.job, f"f#{self.topic}#{self.id}")
+
+
+def leftovers_of(what: object) -> str:
+    """It stands in for a job's id."""
+    return f"left#{digest(what)}"
 
 
 def _key(job: str, sort: str) -> ItemKey:

@@ -247,16 +247,18 @@ def test_an_emitter_with_older_code_still_triggers(app, cloud):
 def test_an_event_whose_runs_exceed_a_transaction_is_refused(app, cloud):
     for number in range(99):
         app.workflow(f"w{number}", on="e")(lambda step, event: None)
-    with cloud.record() as requests, pytest.raises(SignalError, match="triggers 99 workflows"):
+    with pytest.raises(SignalError, match="triggers 99 workflows"):
         app.emit("e")
-    assert writes(requests) == []
+    assert [item["kind"]["S"] for item in items(cloud)] == ["name"]
 
 
 def test_an_emit_that_nothing_waits_for_takes_two_requests(app, cloud):
     app.workflow("w", on="e")(lambda step, event: None)
     with cloud.record() as requests:
-        app.emit("e", {"a": 1}, idempotency_key="k")
-    assert [request.operation for request in requests] == ["GetItem", "TransactWriteItems"]
+        for key in "ab":
+            app.emit("e", {"a": 1}, idempotency_key=key)
+    first_of_its_name = ["GetItem", "BatchWriteItem", "TransactWriteItems"]
+    assert [request.operation for request in requests] == [*first_of_its_name, "GetItem", "TransactWriteItems"]
 
 
 @pytest.mark.parametrize("others", [0, 200])

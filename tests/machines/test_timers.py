@@ -86,7 +86,13 @@ def test_a_timer_fires_once_under_faults(app, local_cloud, seed):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "told"), [({}, None, []), (None, {}, []), (None, {"1h": "EXPIRE"}, [("EXPIRE", 24)])]
+    ("before", "after", "told"),
+    [
+        ({}, None, []),
+        (None, {}, []),
+        (None, {"1h": "EXPIRE"}, [("EXPIRE", 24)]),
+        ({"1h": "REMIND", "24h": "EXPIRE"}, None, [("EXPIRE", 24)]),
+    ],
 )
 def test_an_instance_keeps_the_timer_that_it_entered_with_unless_a_deploy_removes_it(app, cloud, before, after, told):
     began = cloud.now

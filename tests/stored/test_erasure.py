@@ -302,3 +302,114 @@ def test_data_that_later_transitions_have_carried_on_goes_until_other_data_is_se
     account.send("1", "GO", data={"who": BOB})
     erased(app, cloud)
     assert (traces_of(cloud, ADA), account.get("1").data.who, len(account.history("1"))) == ([], BOB, 3)
+
+
+def mailing(app, given):
+    """A batch of two people's events, which starts a run for each."""
+    mail = app.workflow("mail")(lambda step, it: step.sleep("nap", "1h") or it)
+
+    @app.workflow("digest", on="user.joined", batch=Batch(2, within="1m"))
+    def digest(step, events):
+        for event in events:
+            step.run("mail", lambda payload=event.payload: mail.trigger(given(payload)).id)
+
+
+def test_a_live_run_that_came_of_a_shared_one_is_found_again(app, cloud):
+    mailing(app, dict)
+    for who in (ADA, BOB):
+        app.emit("user.joined", {"who": who})
+    cloud.drain()
+    assert erased(app, cloud)["live"] == 1
+    cloud.advance("2h")
+    assert (erased(app, cloud)["runs"], traces_of(cloud, ADA)) == (1, [])
+    assert {"who": BOB} in [run.output for run in app.runs.list("mail")]
+    assert items(cloud, "finding") == []
+
+
+def test_so_is_a_live_successor_of_a_shared_run(app, cloud):
+    @app.workflow("collect")
+    def collect(step, seen):
+        if len(seen) == 2:
+            return step.sleep("nap", "1h") or seen
+        return step.continue_as_new([*seen, step.wait_for_event("w", "user.joined").payload["who"]])
+
+    collect.trigger([])
+    for who in (ADA, BOB):
+        cloud.advance("1s")
+        app.emit("user.joined", {"who": who})
+    cloud.drain()
+    assert erased(app, cloud)["live"] == 1
+    cloud.advance("2h")
+    assert (erased(app, cloud)["live"], traces_of(cloud, ADA)) == (0, [])
+
+
+@pytest.mark.parametrize("more", [{"via": "email"}, {"note": "sent with love"}, {"ids": [*range(1000, 4000)]}])
+def test_a_word_of_the_workflows_own_code_is_no_ones_data(app, cloud, more):
+    mailing(app, lambda payload: {"email": payload["who"], "status": "sent"})
+    app.emit("user.joined", {"who": ADA} | more)
+    app.emit("user.joined", {"who": BOB})
+    cloud.advance("2h")
+    erased(app, cloud)
+    assert sorted(map(str, (run.output for run in app.runs.list("mail")))) == [
+        "erased",
+        str({"email": BOB, "status": "sent"}),
+    ]
+
+
+@pytest.mark.parametrize(("payload", "copy"), [({"who": 42}, dict), ({"who": 42, "name": "李"}, lambda it: it["name"])])
+def test_a_copy_of_short_values_goes_too(app, cloud, payload, copy):
+    mailing(app, copy)
+    for each in (payload, other := {"who": 43, "name": "王"}):
+        app.emit("user.joined", each)
+    cloud.advance("2h")
+    erased(app, cloud, 42)
+    assert sorted(str(run.output) for run in app.runs.list("mail")) == sorted(["erased", str(copy(other))])
+
+
+def test_an_instances_id_starts_afresh_while_a_run_of_its_erased_past_is_live(app, cloud):
+    account = app.machine("account", initial="a", states={"a": {"on": {"GO": "a"}}}, data=Person)
+    app.workflow("w", on="account.a")(lambda step, event: step.sleep("nap", "1h") or event.payload)
+    account.create("1")
+    account.send("1", "GO", data={"who": ADA})
+    account.erase("1")
+    cloud.drain()
+    assert (account.create("1"), account.history("1")) == (True, [])
+    account.send("1", "GO", data={"who": BOB})
+    cloud.advance("2h")
+    account.erase("1")
+    cloud.drain()
+    assert traces_of(cloud, ADA) == []
+
+
+def test_data_that_a_matching_transition_shows_is_not_emitted_again(app, cloud):
+    states = {"a": {"on": {"GO": "a"}, "after": {"1h": "GO"}}}
+    account = app.machine("account", initial="a", states=states, data=Person)
+    account.create("1", data={"who": ADA})
+    account.send("1", "GO")
+    app.erase("account.*", match={"data": {"who": ADA}})
+    cloud.advance("2h")
+    assert (traces_of(cloud, ADA), len(account.history("1"))) == ([], 3)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_events_that_have_expired_neither_hide_a_copy_nor_condemn_anothers_data(app, local_cloud, has_ended):
+    cloud = local_cloud(app, parameters={"RetentionDays": "1"})
+    account = app.machine("account", initial="a", states={"a": {"on": {"GO": "a"}}}, data=Person)
+
+    @app.workflow("w")
+    def body(step, _):
+        for id_ in "12":
+            step.send("s", account, id_, "GO", data=step.wait_for_event("w", "user.joined").payload)
+        step.sleep("nap", "2d" if has_ended else "54h")
+
+    body.trigger()
+    for id_, who in [("1", ADA), ("2", BOB)]:
+        account.create(id_)
+        app.emit("user.joined", {"who": who})
+    cloud.advance("49h")
+    for _ in range(6):
+        cloud.invoke("sweeper", {})
+        cloud.advance("61m" if has_ended else "50m")
+    cloud.advance("2h")
+    erased(app, cloud)
+    assert (traces_of(cloud, ADA), account.get("2").data.who) == ([], BOB)

@@ -157,3 +157,27 @@ def test_a_consumer_that_is_unknown_or_ambiguous_is_refused(app, cloud):
 def test_the_api_can_start_neither_a_replay_nor_an_erasure(app, cloud, workflow):
     assert cloud.http("POST", f"/workflows/{workflow}/runs", json={}).status_code == 404
     assert cloud.http("POST", f"/events/{workflow}", json={}).status_code == 400
+
+
+def test_under_retention_a_replayed_run_misses_nothing_in_silence(app, local_cloud):
+    cloud = local_cloud(app, parameters={"RetentionDays": "1"})
+
+    @app.workflow("w", on="order")
+    def body(step, _):
+        step.sleep("nap", "9h")
+        return step.wait_for_event("paid", "paid", timeout="1m") is not None
+
+    def sweep():
+        cloud.invoke("sweeper", {})
+        cloud.advance("61m")
+
+    began = cloud.now
+    for name, wait in [("order", "4h"), ("order", "1m"), ("paid", "22h")]:
+        app.emit(name, {})
+        cloud.advance(wait)
+    sweep()
+    job = app.events.replay("order", to="w", since=began)
+    for _ in range(9):
+        sweep()
+    newest = next(app.runs.list("w"))
+    assert (app.runs.wait(job.id)["replayed"], newest.error.code) == (1, "event_expired")

@@ -5,14 +5,18 @@ Items name only their causes, and a wait leaves no mark on the event that it tak
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
+from crux_cloud._codec import Match, compact_json, decode_input, is_exact
 from crux_cloud._store import ERASED_JSON, EventRecord, MachineRecord, RunRecord, StepRecord, Store
-from crux_cloud._util import time_of
-from crux_cloud._workflows import line_of_bundle
+from crux_cloud._types import Event
+from crux_cloud._util import Pattern, time_of
+from crux_cloud._workflows import Workflows, line_of_bundle
 
-from .words import Words, joined, quotes, without_those_of, words_of
+from .words import Words, joined, quotes, without_those_of, words_in_code, words_of
 from .worklist import Topic, Worklist
 
 Texts = Callable[[], Iterable[str | None]]
@@ -32,11 +36,13 @@ def is_collecting(run: RunRecord) -> bool:
 class Finder:
     """For one page. Nothing from before `earliest` can have come of what is to be erased."""
 
-    def __init__(self, store: Store, worklist: Worklist, earliest: int) -> None:
+    def __init__(self, workflows: Workflows, store: Store, worklist: Worklist, earliest: int) -> None:
+        self._definitions = workflows.definitions
         self._store = store
         self._worklist = worklist
         self._earliest = earliest
         self._causes: dict[str, list[str]] = {}
+        self._expired: set[str] = set()
 
     def add_event(self, event: EventRecord, *, is_root: bool = False) -> None:
         """With the runs in its receipt, which the index may not show yet."""
@@ -44,6 +50,29 @@ class Finder:
             self._worklist.add(Topic.EVENT, event.id, is_root=is_root, words=words_of(self._payloads([event])))
         for run_id in self._store.events.read_receipt(event.receipt).run_ids:
             self._add_run(run_id)
+
+    def add_data_shown_by(self, event: EventRecord) -> None:
+        """A transition's event repeats its instance's data, which the next transition would emit again."""
+        payload = self._store.events.payload(event)
+        if isinstance(payload, dict) and event.name == f"{payload.get('machine')}.{payload.get('to')}":
+            record = self._store.machines.get(payload["machine"], str(payload.get("id")))
+            if record and record.data and json.loads(record.data) == payload.get("data"):
+                self._add_data(record)
+
+    def add_events_copied_by(self, pattern: Pattern, match: Match, run: RunRecord) -> list[str]:
+        """Returns the ids of those that match."""
+        read, steps = self._store.values.read, self._store.steps.read(run.id)
+        copies = [(it.event, it.event_name or "", read(it.result)) for it in steps if it.event and it.result]
+        for given in map(decode_input, filter(is_exact, self._inputs(run))) if run.cause else ():
+            copies += [(given.id, given.name, compact_json(given.payload))] if isinstance(given, Event) else []
+        found = {
+            id_: text
+            for id_, name, text in copies
+            if text != ERASED_JSON and pattern.matches(name) and match.accepts(json.loads(text))
+        }
+        for id_, text in found.items():
+            self._worklist.add(Topic.EVENT, id_, words=words_of([text]))
+        return [*found]
 
     def examine_event(self, event: EventRecord) -> None:
         causes = list(filter(None, [event.cause, event.carries]))
@@ -57,7 +86,10 @@ class Finder:
     def examine_instance(self, record: MachineRecord) -> None:
         causes = [record.data_from] if record.data_from else []
         if self._descends(causes) or self._quotes_a_shared_run(causes, lambda: [record.data]):
-            self._worklist.add(Topic.DATA, f"{record.machine}/{record.id}", source=record.data_from)
+            self._add_data(record)
+
+    def _add_data(self, record: MachineRecord) -> None:
+        self._worklist.add(Topic.DATA, f"{record.machine}/{record.id}", source=record.data_from)
 
     def examine_run(self, run: RunRecord) -> None:
         worklist, bundled = self._worklist, bundled_events(self._store, run)
@@ -108,7 +140,10 @@ class Finder:
         copied = words_of(text for step in copies for text in (step.result and read(step.result), step.error))
         words = joined(copied, *passed_up, *(found.words for found in events.values()))
         others = self._store.events.get_many(id_ for id_ in received if id_ not in events)
-        words = without_those_of(words, self._payloads(others))
+        their_copies = (read(step.result) for step in steps if step.result and step.event and step.event not in events)
+        words = without_those_of(words, chain(self._payloads(others), their_copies))
+        if definition := self._definitions.get(run.workflow):
+            words -= words_in_code(definition.body)
         return words if run.first else without_those_of(words, self._inputs(run))
 
     def _add_run(self, run_id: str, *, is_root: bool = False) -> None:
@@ -148,8 +183,9 @@ class Finder:
         for run in runs:  # A bundle's run names its first event, but comes of all of them.
             may_be_a_bundle = run.has_input_apart and not (run.event or run.parent)
             found[run.id] = [run.cause] if run.cause and not may_be_a_bundle else []
-        for event in self._store.events.get_many(sorted(set(wanted) - {run.id for run in runs})):
+        for event in self._store.events.get_all(sorted(set(wanted) - {run.id for run in runs})):
             found[event.id] = list(filter(None, [event.cause, event.carries]))
+            self._expired |= {event.id} if event.has_expired else set()
         self._causes |= found
 
     def _causes_of(self, id_: str) -> list[str]:
@@ -158,11 +194,13 @@ class Finder:
 
     def _quotes_a_shared_run(self, causes: Sequence[str], texts: Texts) -> bool:
         """What has been erased before can't be told by its words, and may lead to something that was left."""
-        shared = filter(None, (self._worklist.get(Topic.RUN, cause) for cause in causes))
+        behind_the_expired = [each for cause in causes if cause in self._expired for each in self._causes_of(cause)]
+        shared = filter(None, (self._worklist.get(Topic.RUN, cause) for cause in [*causes, *behind_the_expired]))
         return any(ERASED_JSON in texts() or quotes(run.words, texts()) for run in shared)
 
     def _payloads(self, events: Iterable[EventRecord]) -> Iterator[str]:
-        return (ERASED_JSON if event.gone else self._store.values.read(event.payload) for event in events)
+        readable = (event for event in events if event.is_erased or not event.gone)
+        return (ERASED_JSON if event.is_erased else self._store.values.read(event.payload) for event in readable)
 
     def _inputs(self, run: RunRecord) -> Iterator[str]:
         records = self._store.runs.input_records(run, must_exist=False)

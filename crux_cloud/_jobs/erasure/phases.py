@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from crux_cloud._codec import Match, digest
+from crux_cloud._codec import Match
 from crux_cloud._events import COMMIT_WINDOW, Span, matches
 from crux_cloud._jobs.names import TIMER
 from crux_cloud._store import EventRecord, RunRecord, owner_for_name
@@ -32,7 +32,7 @@ _BETWEEN_LOOKS = Backoff(first=SECOND, longest=MINUTE)
 
 @dataclass
 class _State:
-    phase: str = "roots"
+    phase: str = "leftovers"
     within: str = ""
     """The name, workflow or state that the phase has got to."""
     after: str = ""
@@ -67,10 +67,10 @@ class _Erasure:
         self._store = store = workflows.bus.store.afresh()
         self._job, self._arguments, self._state = job, arguments, state
         self._match = Match.read(arguments.get("match", []))
-        self._worklist = Worklist(store, job, state.search)
-        self._finder = Finder(store, self._worklist, state.earliest - COMMIT_WINDOW)
+        self._worklist = Worklist(store, job, state.search, arguments["leftovers"])
+        self._finder = Finder(workflows, store, self._worklist, state.earliest - COMMIT_WINDOW)
         self._counts = Counts(**state.counts)
-        self._remover = Remover(workflows, store, self._worklist, job, self._counts, dry_run=arguments["dry_run"])
+        self._remover = Remover(workflows, store, self._worklist, self._counts, dry_run=arguments["dry_run"])
         self._wait: int | None = None
 
     def go_on(self) -> int | None:
@@ -80,7 +80,7 @@ class _Erasure:
         is_over = not has_more()
         self._worklist.save()
         if is_over:
-            self._worklist = Worklist(self._store, self._job, state.search)
+            self._worklist = Worklist(self._store, self._job, state.search, self._arguments["leftovers"])
             state.phase, state.within, state.after = self._next_phase(), "", ""
         state.counts = asdict(self._counts)
         return self._wait
@@ -88,8 +88,10 @@ class _Erasure:
     def _next_phase(self) -> str:
         state, dry_run = self._state, self._arguments["dry_run"]
         match state.phase:
-            case "roots":
-                return "events" if state.earliest < END_OF_TIME else "done" if dry_run else "objects"
+            case "roots" if self._events_may_have_expired() and not state.confirmations:
+                return "copies"
+            case "roots" | "copies":
+                return "events" if state.earliest < END_OF_TIME else "done" if dry_run else "forgetting"
             case "instances" if self._worklist.search_found("roots"):
                 state.search += 1
                 return "events"
@@ -105,6 +107,9 @@ class _Erasure:
                 state.search, state.confirmations = 1000 * (state.confirmations + 1), state.confirmations + 1
                 return "roots"
         return _PHASES[_PHASES.index(state.phase) + 1]
+
+    def _events_may_have_expired(self) -> bool:
+        return "pattern" in self._arguments and self._store.locks.retention_cutoff() > 0
 
     def _confirmation_found_more(self) -> bool:
         is_a_repeated_search = self._state.search % 1000 > 0
@@ -134,6 +139,14 @@ class _Erasure:
         )
         return None if ids is None else list(store.events.get_all(ids))
 
+    def _leftovers(self) -> bool:
+        topics = iter([topic for topic in (Topic.EVENT, Topic.RUN) if topic > self._state.within])
+        findings = self._page_within(topics, self._worklist.left_over, lambda finding: finding.id)
+        for each in findings or ():
+            self._worklist.add(each.topic, each.id, is_shared=each.is_shared, words=each.words)
+            self._note_earliest([each.id])
+        return findings is not None
+
     def _roots(self) -> bool:
         arguments = self._arguments
         if "run" in arguments:
@@ -143,12 +156,16 @@ class _Erasure:
         if "machine" in arguments:
             return self._roots_of_the_instance(arguments["machine"], arguments["id"])
         events = self._page_of_events(Pattern(arguments["pattern"]), Span(id_bound(self._state.since), self._job))
-        self._add_roots([each for each in events or () if self._is_root(each)])
+        self._add_roots(roots := [each for each in events or () if matches(self._store, self._match, each)])
+        in_parallel(self._finder.add_data_shown_by, roots)
         return events is not None
 
-    def _is_root(self, event: EventRecord) -> bool:
-        was_left_unfinished = event.erased_for == digest(self._match.conditions)
-        return was_left_unfinished or matches(self._store, self._match, event)
+    def _copies(self) -> bool:
+        """Retention may have taken an event and left a run that had received it."""
+        runs, pattern = self._page_of_runs(), Pattern(self._arguments["pattern"])
+        for ids in in_parallel(partial(self._finder.add_events_copied_by, pattern, self._match), runs or ()):
+            self._note_earliest(ids)
+        return runs is not None
 
     def _roots_of_the_instance(self, machine: str, id: str) -> bool:
         machines, state = self._store.machines, self._state
@@ -188,7 +205,7 @@ class _Erasure:
             self._finder.examine_event(event)
         return events is not None
 
-    def _runs(self) -> bool:
+    def _page_of_runs(self) -> list[RunRecord] | None:
         store, within = self._store, self._state.within
         names = sorted({*self._workflows.definitions, *store.catalog.names("workflows")})
         listed = partial(store.indexes.listed, descending=False)
@@ -196,13 +213,17 @@ class _Erasure:
             iter([it for it in names if it > within]), lambda name, after: listed([name], after=after), str
         )
         runs = [run for run in store.runs.get_many(ids or ()) if not (run.has_worklist or run.expiring)]
-        runs = [run for run in runs if run.ended is None or time_of(run.ended) >= self._since]
+        return None if ids is None else runs
+
+    def _runs(self) -> bool:
+        page = self._page_of_runs()
+        runs = [run for run in page or () if run.ended is None or time_of(run.ended) >= self._since]
         self._worklist.read_ahead(Topic.RUN, (run.id for run in runs))
         self._finder.read_causes(run.cause for run in runs)
         in_parallel(self._finder.examine_run, [run for run in runs if not run.first])
         for successor in (run for run in runs if run.first):  # Each learns from the one before it.
             self._finder.examine_run(successor)
-        return ids is not None
+        return page is not None
 
     def _instances(self) -> bool:
         machines = self._store.machines
@@ -240,9 +261,7 @@ class _Erasure:
 
     def _erasing_events(self) -> bool:
         """The newest first, so that if the erasure is cancelled, another can still find the rest."""
-        is_unfinished = self._counts.live > 0 and "pattern" in self._arguments
-        findings = self._findings(Topic.EVENT)
-        self._remover.events(findings, digest(self._match.conditions) if is_unfinished else None)
+        self._remover.events(findings := self._findings(Topic.EVENT))
         return len(findings) == _PAGE
 
     def _erasing_instances(self) -> bool:
@@ -252,13 +271,17 @@ class _Erasure:
         return len(findings) == _PAGE
 
     def _history(self) -> bool:
-        """It stays while a live run does, so that a later erasure can find that."""
-        if "machine" not in self._arguments or self._counts.live:
+        if "machine" not in self._arguments:
             return False
         machines = self._store.machines
         history = list(islice(machines.history(self._arguments["machine"], self._arguments["id"], _PAGE), _PAGE))
         machines.remove_history(history)
         return len(history) == _PAGE
+
+    def _forgetting(self) -> bool:
+        if not self._counts.live:
+            self._store.worklists.remove(self._arguments["leftovers"])
+        return False
 
     def _objects(self) -> bool:
         """Those that no item came to name, because their writer died. One that a live run may name has to stay."""
@@ -273,7 +296,9 @@ class _Erasure:
 
 
 _PHASES = (
+    "leftovers",
     "roots",
+    "copies",
     "events",
     "runs",
     "instances",
@@ -282,6 +307,7 @@ _PHASES = (
     "erasing_events",
     "erasing_instances",
     "history",
+    "forgetting",
     "objects",
     "done",
 )

@@ -48,12 +48,12 @@ class Remover:
     """For one page."""
 
     def __init__(
-        self, workflows: Workflows, store: Store, worklist: Worklist, job: str, counts: Counts, *, dry_run: bool
+        self, workflows: Workflows, store: Store, worklist: Worklist, counts: Counts, *, dry_run: bool
     ) -> None:
         self._workflows = workflows
         self._store = store
         self._worklist = worklist
-        self._job = job
+        self._job = worklist.job
         self._counts = counts
         self._dry_run = dry_run
 
@@ -91,10 +91,16 @@ class Remover:
                 finish_closing(self._workflows.bus, run, self._workflows.give_back)
             if self._dry_run or erase_run(store, run, steps, self._job, self._share_of(finding, steps)):
                 return True
-        uncopied = (step.event for step in steps if step.result is None)
-        for event_id in filter(None, [run.event, *(bundled_events(store, run) or ()), *uncopied]):
-            self._worklist.add(Topic.NEEDED, event_id)
+        self._leave(run, steps)
         return False
+
+    def _leave(self, run: RunRecord, steps: Sequence[StepRecord]) -> None:
+        given = [run.event, *(bundled_events(self._store, run) or ())]
+        for event_id in filter(None, [*given, *(step.event for step in steps if step.result is None)]):
+            self._worklist.add(Topic.NEEDED, event_id)
+        if not self._dry_run:
+            self._worklist.leave(Topic.EVENT, [*given, *(step.event for step in steps)])
+            self._worklist.leave(Topic.RUN, [run.id, *(step.child for step in steps)])
 
     def _is_awaited(self, child: RunRecord) -> bool:
         """By a live parent that has yet to read its outcome."""
@@ -118,7 +124,7 @@ class Remover:
         store.lines.remove_entries(line_of_bundle(run), [id_ for id_ in ids if self._worklist.get(Topic.EVENT, id_)])
         store.table.commit_if(store.runs.wake(run.id, [""]))  # It ends if none is left.
 
-    def events(self, findings: Sequence[Finding], erased_for: str | None) -> None:
+    def events(self, findings: Sequence[Finding]) -> None:
         store, shapes = self._store, cache(self._store.channels.shapes)
         self._worklist.read_ahead(Topic.NEEDED, (finding.id for finding in findings) if self._counts.live else ())
         events = [event for event in store.events.get_all(finding.id for finding in findings) if not event.expiring]
@@ -127,7 +133,7 @@ class Remover:
         self._counts.events_left += len(events) - len(going)
 
         def erase(event: EventRecord) -> None:
-            erase_event(store, shapes(event.name), event, self._job, erased_for)
+            erase_event(store, shapes(event.name), event, self._job)
 
         has_large = any(store.values.in_s3(event.payload) for event in going)
         in_parallel(erase, [] if self._dry_run else going, 2 if has_large else 16)
@@ -136,7 +142,7 @@ class Remover:
         self._counts.instances += len(findings)
         for finding in () if self._dry_run else findings:
             machine, _, id_ = finding.id.partition("/")
-            self._store.table.commit_if(self._store.machines.erase_data(machine, id_, finding.source or ""))
+            self._store.table.commit_if(self._store.machines.erase_data(machine, id_, finding.source))
 
     def instance(self, machine: str, id_: str) -> None:
         self._counts.instances += not self._worklist.get(Topic.DATA, f"{machine}/{id_}")

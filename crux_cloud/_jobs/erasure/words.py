@@ -5,10 +5,12 @@ A worklist keeps the words as short hashes, so that the answer doesn't depend on
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from crux_cloud._store import ERASED_JSON
@@ -17,8 +19,8 @@ Words = frozenset[int]
 
 EVERY_WORD: Words = frozenset([-1])
 """It stands for more than a worklist's item should hold."""
-_MOST = 2000
-_WORD = re.compile(r"(?!\d{1,3}\b)\w{2,}")  # Without small numbers, which mean nothing by themselves.
+_MOST = 5000
+_WORD = re.compile(r"(?!\d{1,3}\b)\w{2,}|[^\W\x00-\x7f]")  # Without small numbers, which mean nothing by themselves.
 
 
 def words_of(texts: Iterable[str | None]) -> Words:
@@ -29,6 +31,23 @@ def words_of(texts: Iterable[str | None]) -> Words:
         if len(words) > _MOST:
             return EVERY_WORD
     return frozenset(words)
+
+
+def words_in_code(body: Callable[..., Any]) -> Words:
+    """The one-word strings in a function and in those of its module that it names, such as a status or a field."""
+    pending: list[Any] = [body]
+    seen, constants = set(), list[str]()
+    while pending:
+        it = pending.pop()
+        if isinstance(it, FunctionType) and it.__module__ == body.__module__ and it not in seen:
+            seen.add(it)
+            named = inspect.getclosurevars(it)
+            pending += [it.__code__, *filter(callable, [*named.globals.values(), *named.nonlocals.values()])]
+        elif isinstance(it, CodeType | tuple):
+            pending += it.co_consts if isinstance(it, CodeType) else it
+        elif isinstance(it, str) and it.isidentifier():
+            constants.append(it)
+    return frozenset(_hashed([json.dumps(constants)], with_names=False))
 
 
 def joined(*parts: Words) -> Words:
@@ -57,8 +76,15 @@ def _leaves(value: Any, *, with_names: bool) -> Iterator[str]:
     while pending:
         value = pending.pop()
         if isinstance(value, dict):
-            pending += [*value.values(), *(value if with_names else ())]
+            pending += [*value.values(), *(value if with_names else ()), *_as_one_word(value)]
         elif isinstance(value, list):
             pending += value
         elif not (value is None or isinstance(value, bool)):
             yield str(value)
+
+
+def _as_one_word(fields: dict[str, Any]) -> Iterator[str]:
+    """An object with a value that is too short to be a word is still known when it is copied whole."""
+    plain = {name: it for name, it in fields.items() if type(it) in (str, int, float)}
+    if any(not _WORD.search(str(it)) for it in plain.values()):
+        yield f"object{zlib.crc32(json.dumps(plain, sort_keys=True).encode())}"
