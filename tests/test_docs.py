@@ -30,7 +30,8 @@ def function(name):
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_runs(name):
+def test_a_block_runs(name, monkeypatch):
+    monkeypatch.setattr("opentelemetry.trace.set_tracer_provider", id)  # It would stay for every later test.
     assert len(run(BLOCKS[name])) > 2
 
 

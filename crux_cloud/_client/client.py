@@ -13,7 +13,7 @@ from crux_cloud._codec import checked_text, encode_input, normalize
 from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
 from crux_cloud._services import stack_output
 from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
-from crux_cloud._util import Duration, check_label, check_name, to_millis
+from crux_cloud._util import Duration, check_emitted_name, check_label, check_name, to_millis
 from crux_cloud._workflows import await_end, no_output
 
 from .transport import Transport
@@ -38,7 +38,7 @@ class Client:
         return Transport(self._url or stack_output(self._stack or "", "ApiUrl"), self._api_key)
 
     def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
-        path = ("events", check_name(name, "Event name", SignalError))
+        path = ("events", check_emitted_name(name))
         receipt: Receipt = self._post(checked_text(normalize(payload), "The payload"), idempotency_key, *path)
         # With a key of our own making, a duplicate can only be of this very call.
         return receipt if idempotency_key else replace(receipt, duplicate=False)

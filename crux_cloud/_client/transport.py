@@ -18,6 +18,7 @@ from botocore.utils import get_environ_proxies
 from crux_cloud._codec import decode_result, is_exact
 from crux_cloud._errors import ConfigError, CruxError, SignalError, StoreError
 from crux_cloud._http import EXACT, from_problem
+from crux_cloud._observer import current_trace
 from crux_cloud._services import RetryBudget
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -64,6 +65,7 @@ class Transport:
         if any(not set(segment).isdisjoint("/?%") or segment in (".", "..") for segment in segments):
             raise ConfigError("A name or id with /, ? or %, or of dots alone, can't be in a URL.", code="invalid_name")
         headers = {"Accept": EXACT, "Content-Type": EXACT if is_exact(body) else "application/json"}
+        headers |= {"traceparent": trace} if (trace := current_trace()) else {}
         if key is not None:
             if not (isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip() != ""):
                 message = "Over HTTPS an idempotency key must be printable ASCII, with no space at either end."

@@ -22,7 +22,7 @@ from .log import EventLog, Span, matches, stored_match
 from .payload_types import PayloadType
 from .reconcile import Reconciler
 from .signals import On, Signal, View
-from .subscribers import deliver_to_subscriber, redelivery_delay, subscriber_messages
+from .subscribers import deliver_to_subscriber, is_nearly_a_dead_letter, redelivery_delay, subscriber_messages
 
 __all__ = [
     "COMMIT_WINDOW",
@@ -61,6 +61,7 @@ __all__ = [
     "deliver_to_subscriber",
     "first_answer",
     "hash_idempotency_key",
+    "is_nearly_a_dead_letter",
     "matches",
     "redelivery_delay",
     "refuse_in_body",

@@ -10,9 +10,10 @@ from typing import Any
 
 from crux_cloud._codec import checked_text, digest, normalize
 from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._observer import Emitting, during
 from crux_cloud._store import IdempotencyRecord, Location, Store, check_user_writes, connect
 from crux_cloud._types import Event, Receipt
-from crux_cloud._util import RESERVED, Cache, check_name, new_id, time_of, to_datetime
+from crux_cloud._util import RESERVED, Cache, check_emitted_name, new_id, time_of, to_datetime
 
 from .causes import Origin, acting_as, check_depth, current_origin, refuse_in_body
 from .consumers import Consumers
@@ -43,7 +44,7 @@ class Bus:
         self._machine_of.update(dict.fromkeys(names, machine))
 
     def draft(self, name: str, payload: object, key: str | None = None, writes: Writes = ()) -> Draft:
-        check_name(name, "Event name", SignalError)
+        check_emitted_name(name)
         if name in self._machine_of:
             message = f"{name!r} is emitted only by a transition of machine {self._machine_of[name]!r}. Use its send()."
             raise SignalError(message, code="invalid_name")
@@ -72,7 +73,8 @@ class Bus:
         store = self.store
         if not draft.name.startswith(RESERVED):  # A run's end is announced at any depth.
             check_depth(store, origin, self.max_depth, draft.name)
-        receipt = Emission(store, self.consumers, draft, origin, joint or JointWrites()).commit()
+        with during(Emitting(draft.name)):
+            receipt = Emission(store, self.consumers, draft, origin, joint or JointWrites()).commit()
         if not receipt.duplicate:
             with acting_as(origin):
                 self._call_back(draft, receipt)

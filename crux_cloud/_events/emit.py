@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import digest, log_channel
 from crux_cloud._errors import CruxError, SignalError, StoreError, WriteError, unconfirmed
-from crux_cloud._observer import EventStored, telling
+from crux_cloud._observer import EventStored, current_trace, telling
 from crux_cloud._services import RetryBudget, deadline
 from crux_cloud._store import (
     MAX_WRITES,
@@ -178,6 +178,7 @@ class Emission:
             shapes=known,
             inert=draft.inert,
             carries=draft.carries,
+            trace=current_trace(),
         )
         responses = self.consumers.responses(store, event, lambda: draft.payload)
         runs = [each for each in responses if isinstance(each, NewRun)]

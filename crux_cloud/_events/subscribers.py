@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from crux_cloud._errors import ConfigError
+from crux_cloud._errors import ConfigError, StoreError
+from crux_cloud._observer import Delivering, during
 from crux_cloud._store import EventRecord
 from crux_cloud._user_code import requested_delay
 from crux_cloud._util import HOUR, SECOND, Backoff, observe_id
@@ -38,7 +40,16 @@ def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
     observe_id(record.id)  # What it emits comes after its cause, even if this clock is behind.
     with acting_as(Origin(record.id, record.depth + 1)):
         if wanted(listener.selectors, events.open(record)):
-            listener(events.open(record))
+            with during(Delivering(name, record)):
+                listener(events.open(record))
+    if name in record.failed_for:
+        with contextlib.suppress(StoreError):  # It isn't worth calling the subscriber again for.
+            bus.store.failures.forget(record.id, name)
+
+
+def is_nearly_a_dead_letter(tries: int) -> bool:
+    """Not only at the last try, which may be a crash."""
+    return tries >= _TRIES - 1
 
 
 def redelivery_delay(error: BaseException, tries: int) -> int:

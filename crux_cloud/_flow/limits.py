@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._store import Line, LineHeader, LineKind, Store
 from crux_cloud._user_code import check_function
-from crux_cloud._util import check_name, now_millis, to_millis
+from crux_cloud._util import VERIFY, check_name, now_millis, to_millis
 
 MAX_CONCURRENCY = 1000
 MAX_BURST = 1000
@@ -49,7 +49,7 @@ class Limit:
     """What `app.limit` gives. All the workflows and steps that name it share it."""
 
     def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: Key = "") -> None:
-        self.name = check_name(name, "Limit name")
+        self.name = check_name(name, "Limit name", reserved=name == VERIFY)
         self.concurrency, self.rate, self.burst = concurrency, rate, burst
         self._key = key
         if concurrency is None and rate is None:
@@ -156,6 +156,7 @@ class Limits:
                 "users": sorted(self._users[name]),
             }
             for name, it in self._declared.items()
+            if name != VERIFY
         }
 
     def rate_of(self, line: Line) -> Rate | None:

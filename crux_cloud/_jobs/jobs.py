@@ -23,10 +23,11 @@ from crux_cloud._events import Origin, Span, deliver_to_subscriber, refuse_in_bo
 from crux_cloud._machines import Machine, Timer, send_on_time
 from crux_cloud._store import ERASED, JobRecord, MachineRecord, RunRecord, Write, leftovers_of, list_a_page
 from crux_cloud._types import Run
-from crux_cloud._util import Pattern, check_name, time_of, to_datetime
+from crux_cloud._util import VERIFY, Pattern, check_name, time_of, to_datetime
 from crux_cloud._workflows import Definition, Page, Retry, Step, Workflows, new_run, report_run, require_run
 
 from .names import DELIVERY, ERASURE, MIGRATION, REPLAY, TIMER
+from .probe import add_probe
 
 Json = dict[str, Any]
 Listeners = Mapping[str, Mapping[str, Sequence[str]]]
@@ -42,6 +43,7 @@ class Jobs:
             workflows.add(Definition(name, _job_of(advance)))
         workflows.add(Definition(TIMER, self._fire, retries=sys.maxsize))
         workflows.add(Definition(DELIVERY, self._deliver, retries=Retry(attempts=8, first="10s", longest="1h")))
+        add_probe(workflows)
 
     def listeners(self) -> Listeners:
         consumers = self._bus.consumers
@@ -50,7 +52,9 @@ class Jobs:
             "subscriber": {name: listener.selectors for name, listener in consumers.subscribers.items()},
         }
         return {
-            kind: {name: [each.pattern.text for each in selectors] for name, selectors in of_kind.items()}
+            kind: {
+                name: [each.pattern.text for each in selectors] for name, selectors in of_kind.items() if name != VERIFY
+            }
             for kind, of_kind in of_each_kind.items()
         }
 

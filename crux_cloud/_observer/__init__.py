@@ -2,9 +2,13 @@
 
 from .happenings import (
     AttemptFailed,
+    Attempting,
     CallbackFailed,
     ChangeRelayed,
+    Delivering,
+    Emitting,
     EventStored,
+    Invoked,
     ProgressSet,
     RunCreated,
     RunEnded,
@@ -19,14 +23,20 @@ from .happenings import (
     VisitFailed,
     WaitFoundEnded,
     WorkerFaulted,
+    Working,
 )
 from .listeners import listen, tell, telling
+from .traces import current_trace, during
 
 __all__ = [
     "AttemptFailed",
+    "Attempting",
     "CallbackFailed",
     "ChangeRelayed",
+    "Delivering",
+    "Emitting",
     "EventStored",
+    "Invoked",
     "ProgressSet",
     "RunCreated",
     "RunEnded",
@@ -41,6 +51,9 @@ __all__ = [
     "VisitFailed",
     "WaitFoundEnded",
     "WorkerFaulted",
+    "Working",
+    "current_trace",
+    "during",
     "listen",
     "tell",
     "telling",

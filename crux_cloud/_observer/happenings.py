@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
@@ -100,3 +101,33 @@ class VisitFailed(NamedTuple):
 
 class RunsVisited(NamedTuple):
     overdue: int
+
+
+# These last for a while, and are told with `during`.
+
+
+class Invoked(NamedTuple):
+    """A function is handling one event of Lambda's."""
+
+    headers: Mapping[str, str] | None = None
+
+
+class Emitting(NamedTuple):
+    name: str
+
+
+class Working(NamedTuple):
+    """A worker has the run, for any number of replays."""
+
+    run: RunRecord
+
+
+class Attempting(NamedTuple):
+    run: RunRecord
+    step: str
+    number: int
+
+
+class Delivering(NamedTuple):
+    subscriber: str
+    event: EventRecord

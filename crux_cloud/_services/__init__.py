@@ -4,7 +4,14 @@ from .aws import RetryBudget, aws_client, batches, call_aws, deadline
 from .cloudformation import stack_output, stack_outputs
 from .eventbridge import check_bus, put_on_bus
 from .failed_batches import FailedBatch, FailedBatches
-from .functions import function_name, invoke_function, lambda_client, queue_caps, unreserved_concurrency
+from .functions import (
+    disabled_sources,
+    function_name,
+    invoke_function,
+    lambda_client,
+    queue_caps,
+    unreserved_concurrency,
+)
 from .sqs import MAX_DELAY, Queue, Received
 from .ssm import Secrets
 
@@ -21,6 +28,7 @@ __all__ = [
     "call_aws",
     "check_bus",
     "deadline",
+    "disabled_sources",
     "function_name",
     "invoke_function",
     "lambda_client",

@@ -43,6 +43,12 @@ def unreserved_concurrency() -> int:
     return int(call_aws("lambda", "get_account_settings", {})["AccountLimit"]["UnreservedConcurrentExecutions"])
 
 
+def disabled_sources(function: str) -> list[str]:
+    """The state of each of a function's event source mappings that isn't enabled."""
+    mappings = call_aws("lambda", "list_event_source_mappings", {"FunctionName": function})["EventSourceMappings"]
+    return [each["State"] for each in mappings if each.get("State", "Enabled") != "Enabled"]
+
+
 def queue_caps(function: str) -> Iterator[tuple[str, int | None]]:
     """The ARN of each queue that feeds a function, and how many invocations it may have at once, if that is set."""
     request = {"FunctionName": function}

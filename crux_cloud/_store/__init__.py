@@ -9,9 +9,10 @@ from .dead_letters import DeadLetters
 from .erasing import Share, erase_event, erase_input, erase_run
 from .events import EventRecord, Gone, IdempotencyRecord
 from .export import export_run, open_export
+from .failures import SubscriberFailure
 from .holds import EVERY_NAME, EVERY_PAYLOAD
 from .items import Write, from_stored, stored_as, to_stored
-from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket
+from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket, shown_key
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
 from .migrating import list_a_page
@@ -25,6 +26,7 @@ from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
 from .user_writes import check_user_writes
 from .values import ERASED, ERASED_JSON, INLINE_BYTES, StoredObject, owner_for_name
+from .verifying import contend, forget, has_a_date_header
 from .worklists import Finding, JobRecord, leftovers_of
 
 __all__ = [
@@ -67,6 +69,7 @@ __all__ = [
     "StepRecord",
     "Store",
     "StoredObject",
+    "SubscriberFailure",
     "Ticket",
     "TransitionRecord",
     "Waiter",
@@ -74,6 +77,7 @@ __all__ = [
     "changed_records",
     "check_user_writes",
     "connect",
+    "contend",
     "disconnect",
     "due_key",
     "erase_event",
@@ -81,7 +85,9 @@ __all__ = [
     "erase_run",
     "expire_payloads",
     "export_run",
+    "forget",
     "from_stored",
+    "has_a_date_header",
     "is_run",
     "leftovers_of",
     "list_a_page",
@@ -90,6 +96,7 @@ __all__ = [
     "parse_sources",
     "remove_events",
     "remove_run",
+    "shown_key",
     "stored_as",
     "tag_of",
     "to_stored",

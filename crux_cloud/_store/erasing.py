@@ -37,6 +37,7 @@ class Share(NamedTuple):
 
 def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
     store.table.write_many(unpoint(store, shapes, event))
+    store.failures.remove([event])
     _erase_digests(store, event.idempotency_hash, event.receipt)
     by = event.erased_by or job
     drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
@@ -63,6 +64,7 @@ def erase_run(store: Store, run: RunRecord, steps: Sequence[StepRecord], job: st
         "output": run.output and eraser.value(run.output),
         "progress": run.progress and eraser.value(run.progress),
         "error": run.error and eraser.failure(run.error),
+        "key_shown": run.key_shown and eraser.text(run.key_shown),
         "stall_reason": None,
         "lock": None if is_whole else run.key_lock,
     }

@@ -54,6 +54,10 @@ class EventRecord(Record):
 
     carries: str | None = stored_as("carries", absent=None)
     """For a machine's transition: the run or event that its data came of, unless that is this event."""
+    trace: str | None = stored_as("trace", absent=None)
+    """The `traceparent` of its emit."""
+    failed_for: frozenset[str] = stored_as("failed_for", absent=frozenset())
+    """The subscribers that may have a record of their failure on it."""
     joined_at: int = stored_as("joined_at", absent=0)
     """When it was last put in a bundle, if that was after its commit."""
 

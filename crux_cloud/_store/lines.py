@@ -47,6 +47,14 @@ class LineKind:
     DEBOUNCE = "debounce"
 
 
+def _as_text(key: str) -> str:
+    return key.encode(errors="backslashreplace").decode()
+
+
+def shown_key(key: str) -> str:
+    return _as_text(key)[:_KEY_SHOWN]
+
+
 class Line(NamedTuple):
     id: str
     kind: str
@@ -57,8 +65,7 @@ class Line(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, name: str, key: str = "") -> Line:
-        text = key.encode(errors="backslashreplace").decode()
-        return cls(digest([kind, name, text])[:24], kind, name, text[:_KEY_SHOWN])
+        return cls(digest([kind, name, _as_text(key)])[:24], kind, name, shown_key(key))
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,7 @@ def remove_events(store: Store, shapes: Shapes, event_ids: Sequence[str], bundle
     events, staying = _read_events(store, event_ids, bundled_before)
     whole = [event for event in events if not event.expiring]
     store.table.write_many(write for event in whole for write in unpoint(store, shapes, event))
+    store.failures.remove(whole)
     in_parallel(lambda event: _remove_key(store, event.idempotency_hash, event.receipt), whole)
     for event in events:
         if store.values.in_s3(event.payload):
@@ -88,6 +89,7 @@ def _expire_payload(store: Store, shapes: Shapes, event: EventRecord) -> None:
             store.table.commit_if(write)
         event = replace(event, gone=Gone.EXPIRED, channels=frozenset(id_ for _, id_ in channels))
     drop_payload(store, event)
+    store.failures.remove([event])
     _remove_key(store, event.idempotency_hash, event.receipt)
     for write in store.channels.mark(log, shapes.log_shards, event.id, {Gone.EXPIRED}):
         store.table.commit_if(write)

@@ -75,6 +75,10 @@ class RunRecord(Record):
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
     key_lock: str | None = stored_as("lock", absent=None)
     """The hash of its `key=`, once it holds that."""
+    key_shown: str | None = stored_as("key_shown", absent=None)
+    """The beginning of that key, for people to read."""
+    trace: str | None = stored_as("trace", absent=None)
+    """The `traceparent` of what started it."""
     arrival: str | None = stored_as("arrival", absent=None)
     """The hash of the `key=` that it has announced itself for, until a worker has decided."""
     turn: str | None = stored_as("turn", absent=None)
@@ -338,6 +342,9 @@ class Runs:
         record = read(InputRecord, input_key(run.id)) if run.has_input_apart else None
         return [record] if record else []
 
+    def inputs_apart(self, runs: Iterable[RunRecord]) -> Iterator[InputRecord]:
+        return self._table.load_many(InputRecord, (input_key(run.id) for run in runs if run.has_input_apart))
+
     def stored_input(self, run: RunRecord) -> str | None:
         return next((record.input for record in self.input_records(run)), run.input)
 
@@ -419,8 +426,10 @@ class Runs:
     def holds(self, run: RunRecord) -> Write:
         return check(run.item_key, _HOLDS_LEASE, lease=run.lease)
 
-    def note_lock(self, run: RunRecord, lock: str) -> Write:
-        return assign(run.item_key, {"lock": lock, "arrival": None}, _HOLDS_LEASE, lease=run.lease)
+    def note_lock(self, run: RunRecord, lock: str, key_shown: str) -> Write:
+        return assign(
+            run.item_key, {"lock": lock, "key_shown": key_shown, "arrival": None}, _HOLDS_LEASE, lease=run.lease
+        )
 
     def note(self, run: RunRecord, *names: str, turn_before: str | None) -> Write:
         """Store these fields as `run` has them, by its worker. A repeat that comes late can't undo a later turn."""

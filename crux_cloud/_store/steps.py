@@ -67,6 +67,8 @@ class StepRecord(Record):
     branches: int = stored_as("branches", absent=0)
     labels: str | None = stored_as("labels", absent=None)
     """The names of a race's branches, as JSON."""
+    raised: str | None = stored_as("raised", absent=None)
+    """As JSON, the number of each of a group's branches that has raised outside a step, and the exception's type."""
     winner: int | None = stored_as("winner", absent=None)
     """The branch whose end has stopped the others."""
     order: int = stored_as("order", absent=0)

@@ -14,6 +14,7 @@ from .api_keys import ApiKeys
 from .catalog import Catalog
 from .channels import Channels
 from .events import Events
+from .failures import Failures
 from .holds import Holds
 from .lines import Lines
 from .locks import Locks
@@ -52,6 +53,7 @@ class Store:
         self.lines = Lines(table, self.catalog)
         self.pauses = Pauses(table)
         self.machines = Machines(table, self.catalog)
+        self.failures = Failures(table)
         self.holds = Holds(table)
         self.worklists = Worklists(table)
 

@@ -25,7 +25,17 @@ from .clock import (
     use_clock,
 )
 from .event_loop import await_on_event_loop, is_on_event_loop
-from .names import MAX_KEY, MAX_NAME, RESERVED, Pattern, as_segments, check_label, check_name
+from .names import (
+    MAX_KEY,
+    MAX_NAME,
+    RESERVED,
+    VERIFY,
+    Pattern,
+    as_segments,
+    check_emitted_name,
+    check_label,
+    check_name,
+)
 from .safeguards import SWITCHED_OFF, Safeguard
 from .threads import (
     call_later,
@@ -47,6 +57,7 @@ __all__ = [
     "RESERVED",
     "SECOND",
     "SWITCHED_OFF",
+    "VERIFY",
     "Backoff",
     "Cache",
     "Duration",
@@ -57,6 +68,7 @@ __all__ = [
     "await_on_event_loop",
     "call_later",
     "call_within",
+    "check_emitted_name",
     "check_label",
     "check_name",
     "current_clock",

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from crux_cloud._errors import ConfigError, CruxError, quote
+from crux_cloud._errors import ConfigError, CruxError, SignalError, quote
 
 MAX_NAME = 200
 MAX_KEY = 1024
 RESERVED = "crux."
+VERIFY = "crux.verify"
+"""What the names of the events and workflows of `crux verify` begin with."""
 
 
 def _fault_as_label(text: object) -> str | None:
@@ -51,6 +53,11 @@ def check_name(name: str, what: str, error: type[CruxError] = ConfigError, *, re
             code="invalid_name",
         )
     return name
+
+
+def check_emitted_name(name: str) -> str:
+    """Of the library's own names, only those of `crux verify` may come from outside."""
+    return check_name(name, "Event name", SignalError, reserved=isinstance(name, str) and name.startswith(f"{VERIFY}."))
 
 
 def as_segments(text: str) -> str:

@@ -31,9 +31,11 @@ if TYPE_CHECKING:
     from .async_signatures import TypedAsyncStep
 from .bundling import entry_for, line_of_bundle
 from .cancelling import cancel_run, finish_closing
+from .failures import describe_failure, write_failure
 from .inheritance import Inheritance
+from .journal import Journal
 from .report import what_holds_back
-from .steps import Advance, Page
+from .steps import Advance, Page, write_token
 
 __all__ = [
     "BETWEEN_POLLS",
@@ -47,6 +49,7 @@ __all__ = [
     "Definition",
     "Hint",
     "Inheritance",
+    "Journal",
     "Later",
     "Page",
     "Question",
@@ -65,6 +68,7 @@ __all__ = [
     "branch_of",
     "cancel_run",
     "declare_step",
+    "describe_failure",
     "entry_for",
     "finish_closing",
     "line_of_bundle",
@@ -84,4 +88,6 @@ __all__ = [
     "tend",
     "visit_bundle",
     "what_holds_back",
+    "write_failure",
+    "write_token",
 ]

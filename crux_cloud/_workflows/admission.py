@@ -22,7 +22,7 @@ from .bundling import bundle_late, hand_on
 from .creation import age_in_line
 from .definition import Definition
 from .journal import Journal
-from .keys import AwaitsKey, Replace, ancestors, key_of, lock_of, take_key
+from .keys import AwaitsKey, Replace, ancestors, key_of, take_key
 from .lease import Lease
 from .outcomes import Cancelled, Failed, Skipped, timed_out
 from .unwinding import EngineFault
@@ -82,21 +82,21 @@ def _claim_key(
         if held:
             tell(RunHeld(lease.run, queue[0]))
             return Hold(held.until)
-    refusal = take_key(lease, lock_of(definition.name, key), definition.on_conflict, cancel) if key else None
+    refusal = take_key(lease, key, definition.on_conflict, cancel) if key else None
     return Hold(refusal.until) if isinstance(refusal, AwaitsKey) else refusal
 
 
 def take_turn(lease: Lease, definition: Definition, read_input: Callable[[], Any]) -> Hold | None:
     """None if the body may start now, or has started before."""
     run = lease.run
-    if has_started(run, lease.journal.has_steps_of_the_body) or run.workflow.startswith(RESERVED):
+    if has_started(run, lease.journal.has_steps_of_the_body):
         return None
     with _faults_as_the_engines(lease.store):
         lines = lines_of(
             definition.limits, lambda key: call_user("A limit's key", key, definition.typed_input(read_input(), key))
         )
-        is_new = not (lease.journal.has_steps_of_the_body or run.first)
-        if is_new and lease.is_paused():
+        may_be_paused = not (lease.journal.has_steps_of_the_body or run.first or run.workflow.startswith(RESERVED))
+        if may_be_paused and lease.is_paused():
             lines.insert(0, Line.of(LineKind.PAUSE, definition.name))
         if not (lines or run.turn):
             return None

@@ -10,11 +10,11 @@ from typing import Any
 from crux_cloud._codec import decode_input, is_exact
 from crux_cloud._events import NewRun, Origin, wanted
 from crux_cloud._flow import Place, Turn
-from crux_cloud._observer import RunCreated, telling
-from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store, Write
+from crux_cloud._observer import RunCreated, current_trace, telling
+from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store, Write, shown_key
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
-from crux_cloud._util import HOUR, id_bound, new_id, time_of, to_datetime
+from crux_cloud._util import HOUR, RESERVED, id_bound, new_id, time_of, to_datetime
 
 from .definition import Definition
 from .keys import key_of, lock_of
@@ -40,6 +40,7 @@ def new_run(
     bundle: str | None = None,
     replayed_at: str | None = None,
     has_worklist: bool = False,
+    trace: str | None = None,
 ) -> NewRun:
     """Its input is one of `input_text`, `event_id` and `tick`. `event` gives a copy of that event.
 
@@ -61,6 +62,7 @@ def new_run(
         collected=replayed_at,
         is_replay=replayed_at is not None,
         has_worklist=has_worklist,
+        trace=None if bundle or definition.name.startswith(RESERVED) else trace or current_trace(),
         needs_predicate=needs_predicate,
         tick=tick,
         parent=parent.run if parent else None,
@@ -103,6 +105,7 @@ def _announced(
     key = None if is_for_a_bundle else next(iter(try_briefly(find_key)), None)
     if key is None:
         return run, []
+    run = replace(run, key_shown=shown_key(key))
     if definition.on_conflict == "skip" and run.is_replay:  # Its id doesn't say which of two came first.
         return run, []
     if definition.on_conflict == "skip":
@@ -127,6 +130,8 @@ def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
         window_from=predecessor.window_start,
         deadline=predecessor.deadline,
         key_lock=predecessor.key_lock,
+        key_shown=predecessor.key_shown,
+        trace=predecessor.trace,
         turn=Turn(run.id[:16], Turn.places_in(predecessor.turn), has_started=True).write()
         if predecessor.turn
         else None,

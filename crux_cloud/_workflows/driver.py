@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from crux_cloud._errors import CruxError
 from crux_cloud._events import acting_as
+from crux_cloud._observer import Attempting, during
 from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
 from crux_cloud._user_code import attempting, call_step, decisive
 from crux_cloud._util import call_within, now_millis, side_by_side
@@ -98,7 +99,8 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
 
 def _call(branch: Branch, call: Call) -> Returned | Raised:
     try:
-        with acting_as(branch.lease.origin), attempting(call.attempt):
+        happening = Attempting(branch.lease.run, call.step, call.attempt.number)
+        with acting_as(branch.lease.origin), attempting(call.attempt), during(happening):
             return Returned(call_step(call.fn, cancel_after=call.limit / 1000))
     except Exception as error:
         if branch.store.is_outage(cause := decisive(error)):

@@ -12,7 +12,7 @@ from crux_cloud._events import Bus, Draft, JointWrites, Origin, chain_of_causes
 from crux_cloud._observer import RunEnded, tell
 from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Store, Waiter, Write
 from crux_cloud._types import Failure
-from crux_cloud._util import RESERVED, new_id
+from crux_cloud._util import RESERVED, VERIFY, new_id
 
 from .admission import has_things_to_give_back, wake_dependants
 from .creation import successor_of
@@ -86,7 +86,7 @@ def _commit_end(
     run, along = replace(run, stopping=None), [*along, *(successor.writes if successor else ())]
     while True:
         try:
-            if isinstance(outcome, Failed | Cancelled):
+            if isinstance(outcome, Failed | Cancelled) and not run.workflow.startswith(VERIFY):
                 _commit_with_event(bus, run, outcome.reason, journal, [end, *along, *wakeups])
             else:
                 store.table.commit(end, *along, *wakeups)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from crux_cloud._errors import SignalError, StoreError
-from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, tell
+from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, Working, during, tell
 from crux_cloud._store import LEASE_GRACE, RunRecord, connect
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, RESERVED, SECOND, Backoff, Cache, current_clock, now_millis
@@ -93,7 +93,8 @@ class Worker:
             current_clock().pause((hint.timer - now_millis()) / 1000)
         try:
             lease.refresh(lease.run, token)
-            self._execute(lease)
+            with during(Working(lease.run)):
+                self._execute(lease)
         except LeaseLost:
             tell(RunTakenAway(lease.run))
         except (EngineFault, StoreError, SignalError) as fault:

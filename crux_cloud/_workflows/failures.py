@@ -99,6 +99,11 @@ def blame(error: BaseException, position: str, failure: Failure) -> None:
     decisive(error).__dict__[_RAISED_BY] = (position, failure)
 
 
+def is_blamed(error: BaseException) -> bool:
+    """Whether a step, or a group, has recorded it."""
+    return _RAISED_BY in decisive(error).__dict__
+
+
 def trace_back(error: BaseException, prefix: str) -> tuple[str | None, Failure]:
     """The failure that `error` amounts to, and the step that it came from, even by way of an `except`."""
     cause = decisive(error)

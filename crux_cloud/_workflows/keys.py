@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError, RunError
-from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write
+from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, shown_key
 from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, now_millis
@@ -43,9 +43,10 @@ def lock_of(workflow: str, key: str) -> str:
     return digest([workflow, key])[:32]
 
 
-def take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skipped | Cancelled | AwaitsKey | None:
+def take_key(lease: Lease, key: str, on_conflict: str, cancel: Replace) -> Skipped | Cancelled | AwaitsKey | None:
     """Give the run its key, or return what becomes of it for want of that."""
     store, run, budget = lease.store, lease.run, lease.store.table.budget()
+    lock = lock_of(run.workflow, key)
     while True:
         held, arrivals = store.locks.get_with_arrivals(lock)
         holder = _other_holder(store, held, run)
@@ -61,7 +62,7 @@ def take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skip
             if store.table.commit_if(store.runs.await_key(holder, run.id)):
                 return AwaitsKey(now_millis() + max(_ASK_AGAIN, now_millis() - run.created_at))
             continue
-        note = store.runs.note_lock(run, lock)
+        note = store.runs.note_lock(run, lock, shown_key(key))
         try:
             store.table.commit(store.locks.take(held, run.id), note, *withdrawal(store, run))
         except RefusedError as refusal:
@@ -69,7 +70,7 @@ def take_key(lease: Lease, lock: str, on_conflict: str, cancel: Replace) -> Skip
                 raise LeaseLost from None
             budget.wait("other runs kept taking the key")
         else:
-            lease.run = replace(run, key_lock=lock, arrival=None)
+            lease.run = replace(run, key_lock=lock, key_shown=shown_key(key), arrival=None)
             return None
 
 

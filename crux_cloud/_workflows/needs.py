@@ -55,6 +55,7 @@ class Call(NamedTuple):
     """Call a step's function. The answer is `Returned`, `Raised`, or None if it outlasted `limit` milliseconds."""
 
     fn: Callable[[], Any]
+    step: str
     attempt: Attempt
     limit: int
     has_own_timeout: bool

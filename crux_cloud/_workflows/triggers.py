@@ -39,4 +39,5 @@ def respond_to(
         event=copy_of_event,
         event_id=event.id,
         needs_predicate=needs_predicate,
+        trace=event.trace,
     )

@@ -21,11 +21,14 @@ def list_letters(call: Call, kind: str | None, as_json: bool) -> None:
     listing = call("dead_letters")
     letters = [letter for letter in listing["letters"] if kind in (None, letter["kind"])]
     counts = {each: count for each, count in listing["counts"].items() if kind in (None, each)}
+    being_tried = listing["being_tried"] if kind in (None, "subscribers") else []
     if as_json:
-        print_json({"counts": counts, "letters": letters})
+        print_json({"counts": counts, "letters": letters, "being_tried": being_tried})
         return
     rows = ([each["kind"], each["id"], moment(each["at"]), each.get("event_id"), each["summary"]] for each in letters)
     table(["KIND", "ID", "AT", "EVENT", "WHAT"], rows, "" if any(counts.values()) else "There are no dead letters.")
+    if being_tried:
+        remark(f"{len(being_tried):,} that were redriven are being tried again.")
     for each, count in counts.items():
         if count > (shown := sum(letter["kind"] == each for letter in letters)):
             remark(f"Only {shown} of about {count:,} of {each} are shown.")

@@ -66,7 +66,7 @@ def command(app: str | None, port: int, localstack: bool, secrets: dict[str, str
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    capture_logs()
+    capture_logs(Path.cwd())
     with suppress(KeyboardInterrupt), listen(port) as listener, ExitStack() as opened:
         cloud.serve_at("http://{}:{}".format(*listener.getsockname()))
         opened.enter_context(cloud)

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import click
 
@@ -63,9 +64,7 @@ def list_events(
     if before is not None and not is_id(before):
         raise click.BadParameter("give an event's id.", param_hint="--before")
     before = min(filter(None, [before, bound(call, until, "--until")]), default=None)
-    page = gather(call, "events", limit, before, pattern=pattern, after=bound(call, since, "--since"), match=match)
-    if page["names_left_out"]:
-        remark(f"{page['names_left_out']} more names match, and were left out. Give a narrower pattern.")
+    page = _of_all_names(call, limit, before, pattern=pattern, after=bound(call, since, "--since"), match=match)
     if as_json:
         print_json(page)
         return
@@ -73,6 +72,15 @@ def list_events(
     table(["EVENT", "EMITTED", "NAME", "PAYLOAD"], rows, f"No event matches {pattern}.")
     if page["next"]:
         remark(f"For older ones, add --before {page['next']}")
+
+
+def _of_all_names(call: Call, limit: int, before: str | None, **filters: Any) -> Json:
+    pages = [gather(call, "events", limit, before, **filters)]
+    while names_after := pages[-1]["more_names_after"]:
+        pages.append(gather(call, "events", limit, before, names_after=names_after, **filters))
+    events = sorted((event for page in pages for event in page["events"]), key=lambda event: event["id"], reverse=True)
+    has_more = len(events) > limit or any(page["next"] for page in pages)
+    return {"events": events[:limit], "next": events[limit - 1]["id"] if has_more else None}
 
 
 @command.command()

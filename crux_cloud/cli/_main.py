@@ -20,13 +20,14 @@ COMMANDS = {
     "dev": "Run the whole stack on this machine, and reload on save.",
     "dashboard": "Serve a deployed stack's dashboard on loopback.",
     "emit": "Emit an event, or many.",
-    "runs": "List, show, cancel and retry runs.",
+    "runs": "List, show, start, cancel and retry runs.",
     "events": "List, show, follow and replay events.",
     "erase": "Erase events or a run, and all that came of them.",
     "machines": "List or show a machine's instances, or send one an event.",
     "limits": "Show limits, queues and open batches, or pause a workflow.",
     "dead-letters": "List and redrive dead letters.",
     "doctor": "Check the stack's health, and list its shapes.",
+    "verify": "Take a run through a deployed stack, to prove that it works.",
     "keys": "Create, list and revoke API keys.",
 }
 

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
 from crux_cloud._errors import CruxError, RunError, quote
-from crux_cloud._types import STATUSES
+from crux_cloud._types import LIVE, STATUSES
 from crux_cloud._util import RESERVED
 
 from ._exits import Exit, exit_for
@@ -16,6 +17,7 @@ from .operating import (
     connected,
     gather,
     json_option,
+    json_value,
     limit_option,
     print_json,
     remark,
@@ -27,7 +29,7 @@ from .operating import (
 
 @click.group()
 def command() -> None:
-    """List, show, cancel and retry runs."""
+    """List, show, start, cancel and retry runs."""
 
 
 @command.command("list")
@@ -59,7 +61,7 @@ def list_runs(
 def show(call: Call, run: str, as_json: bool) -> None:
     """Show a run's steps, and why it waits or failed.
 
-    RUN is its id, its key=, or the id of the event that started it.
+    RUN is its id or the end of that, its key=, or the id of the event that started it.
     """
     found = [each["id"] for each in call("find", text=run)["runs"]]
     if not found:
@@ -71,14 +73,34 @@ def show(call: Call, run: str, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("runs", nargs=-1, required=True)
+@click.argument("workflow")
+@click.argument("input", required=False, callback=json_value)
+@click.option("--key", help="An idempotency key, which makes a repeat harmless.")
 @json_option
 @connected
-def cancel(call: Call, runs: tuple[str, ...], as_json: bool) -> None:
-    """Cancel runs, by id."""
+def start(call: Call, workflow: str, input: Any, key: str | None, as_json: bool) -> None:
+    """Start a run of WORKFLOW. INPUT is JSON."""
+    run = call("trigger", workflow=workflow, input=input, idempotency_key=key)
+    print_json(run) if as_json else say(f"Started {run['id']}")
+
+
+@command.command()
+@click.argument("runs", nargs=-1)
+@click.option("--workflow", metavar="NAME", help="Cancel every live run of this workflow.")
+@click.option("--status", type=click.Choice(LIVE), help="Cancel every run that has this status.")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask before cancelling by a filter.")
+@json_option
+@connected
+def cancel(call: Call, runs: Sequence[str], workflow: str | None, status: str | None, yes: bool, as_json: bool) -> None:
+    """Cancel runs, by id or by a filter."""
+    if bool(runs) == bool(workflow or status):
+        raise click.UsageError("Give either the ids of runs, or --workflow or --status.")
+    is_by_a_filter = not runs
+    if is_by_a_filter and (runs := _selected(call, workflow, [status] if status else LIVE)) and not yes:
+        click.confirm(f"Cancel {len(runs):,} runs?", abort=True, err=True)
 
     def cancel_one(run_id: str) -> None:
-        if not call("cancel", id=run_id)["cancelled"]:
+        if not (call("cancel", id=run_id)["cancelled"] or is_by_a_filter):  # A parent may have taken it along.
             raise RunError(f"Run {run_id} has already ended, or is being cancelled.", code="not_cancellable")
 
     _for_each(runs, cancel_one, "cancelled", as_json)
@@ -87,18 +109,27 @@ def cancel(call: Call, runs: tuple[str, ...], as_json: bool) -> None:
 @command.command()
 @click.argument("runs", nargs=-1)
 @click.option("--workflow", metavar="NAME", help="Retry every failed run of this workflow, oldest first.")
+@click.option("--all", "everything", is_flag=True, help="Retry every failed run, oldest first.")
 @json_option
 @connected
-def retry(call: Call, runs: Sequence[str], workflow: str | None, as_json: bool) -> None:
+def retry(call: Call, runs: Sequence[str], workflow: str | None, everything: bool, as_json: bool) -> None:
     """Retry failed runs, from the step that failed."""
-    if bool(runs) == bool(workflow):
-        raise click.UsageError("Give either the ids of runs, or --workflow.")
-    if workflow:
-        runs = [run["id"] for run in reversed(gather(call, "runs", None, workflow=workflow, status="failed")["runs"])]
-        if not runs:
+    if sum(map(bool, (runs, workflow, everything))) != 1:
+        raise click.UsageError("Give either the ids of runs, or --workflow, or --all.")
+    _for_each(
+        runs or _selected(call, workflow, ["failed"]), lambda run_id: call("retry", id=run_id), "retried", as_json
+    )
+
+
+def _selected(call: Call, workflow: str | None, statuses: Sequence[str]) -> list[str]:
+    """Oldest first. All are listed before any is acted on, so one that starts or fails meanwhile is left alone."""
+    pages = (gather(call, "runs", None, workflow=workflow, status=status) for status in statuses)
+    ids = sorted({run["id"] for page in pages for run in page["runs"]})
+    if not ids:
+        if workflow:
             _require_workflow(call, workflow)
-            remark(f"{workflow} has no failed runs.")
-    _for_each(runs, lambda run_id: call("retry", id=run_id), "retried", as_json)
+        remark(f"{workflow or 'The stack'} has no {statuses[0] if len(statuses) == 1 else 'live'} runs.")
+    return ids
 
 
 def _require_workflow(call: Call, workflow: str) -> None:

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from crux_cloud._app import App, runtime_of
+from crux_cloud._observer import Invoked, during
 from crux_cloud._services import Queue
 from crux_cloud._util import has_left_threads_behind, now_millis
 from crux_cloud._workflows import Hint, Worker
@@ -27,7 +28,8 @@ class WorkerHandler:
     def __call__(self, event: Json, context: Any) -> Json:
         self._logger.append_keys(function_request_id=context.aws_request_id)
         try:
-            kept = [record for record in event["Records"] if not self._use_up(record, context)]
+            with during(Invoked()):
+                kept = [record for record in event["Records"] if not self._use_up(record, context)]
         finally:
             if has_left_threads_behind():
                 self._end_process()

@@ -2,5 +2,6 @@
 
 from ._operator import OPERATIONS, Operator
 from ._target import Target, deployed
+from ._verify import Check, verify
 
-__all__ = ["OPERATIONS", "Operator", "Target", "deployed"]
+__all__ = ["OPERATIONS", "Check", "Operator", "Target", "deployed", "verify"]

@@ -9,8 +9,11 @@ from contextlib import suppress
 from itertools import islice
 
 from crux_cloud._errors import ConfigError, CruxError, on_behalf_of, quote
+from crux_cloud._http import as_json
 from crux_cloud._services import FailedBatch, FailedBatches, Queue, Received, function_name
-from crux_cloud._store import DeadLetters
+from crux_cloud._store import DeadLetters, Store
+from crux_cloud._util import MAX_NAME, is_id
+from crux_cloud._workflows import read_failure
 
 from ._runs import when
 from ._target import Json, Target
@@ -31,7 +34,7 @@ def counts(target: Target) -> dict[str, int]:
     return queued | {"stream": len(list(islice(_batches(target).listed(), 1000)))}
 
 
-def listing(target: Target) -> Json:
+def listing(target: Target, store: Store) -> Json:
     letters: list[Json] = []
     with _one_reader:
         totals = counts(target)
@@ -42,28 +45,53 @@ def listing(target: Target) -> Json:
         {"kind": "stream", "id": key, "at": when(at), "summary": "A batch of stream records that kept failing"}
         for key, at in islice(_batches(target).listed(), SHOWN)
     ]
-    return {"counts": totals, "letters": sorted(letters, key=lambda letter: letter["at"], reverse=True)}
+    redriven = [
+        {"subscriber": each.subscriber, "event_id": each.event, "at": when(each.at)}
+        for each in islice(store.failures.redrives(), SHOWN)
+    ]
+    _explain(store, [letter for letter in (*letters, *redriven) if "subscriber" in letter])
+    is_back = {(letter.get("subscriber"), letter.get("event_id")) for letter in letters}
+    return {
+        "counts": totals,
+        "letters": sorted(letters, key=lambda letter: letter["at"], reverse=True),
+        "being_tried": [each for each in redriven if (each["subscriber"], each["event_id"]) not in is_back],
+    }
 
 
-def redrive(target: Target, kind: str, letter_id: str | None) -> int:
+def _explain(store: Store, letters: list[Json]) -> None:
+    """Give each its event's name and payload, and the subscriber's last error."""
+    pairs, store = [(letter["event_id"], letter["subscriber"]) for letter in letters], store.without_large_values()
+    events = {event.id: store.events.open(event) for event in store.events.get_many(event for event, _ in pairs)}
+    errors = {(each.event, each.subscriber): read_failure(each.error) for each in store.failures.get_many(pairs)}
+    for letter, pair in zip(letters, pairs, strict=True):
+        letter |= {"event": as_json(events.get(pair[0])), "error": as_json(errors.get(pair))}
+        if (error := errors.get(pair)) and "summary" in letter:
+            letter["summary"] += f": {error.cause_type}: {error.cause_message}"[:300].rstrip(": ")
+
+
+def redrive(target: Target, store: Store, kind: str, letter_id: str | None) -> int:
     """Each is delivered again before it is removed, so a crash can repeat one but not lose it."""
     if kind not in KINDS:
         raise ConfigError(f"{quote(kind)} is not a kind of dead letter. Use one of: {', '.join(KINDS)}.")
     with _one_reader:
         moved = sum(
-            _redrive_batches(target, letter_id) if kind == "stream" else _redrive_messages(target, kind, letter_id)
+            _redrive_batches(target, letter_id)
+            if kind == "stream"
+            else _redrive_messages(target, store, kind, letter_id)
         )
     if letter_id and not moved:
         raise ConfigError(f"There is no dead letter {quote(letter_id)} of {kind}.", code="not_found")
     return moved
 
 
-def _redrive_messages(target: Target, kind: str, letter_id: str | None) -> Iterator[int]:
+def _redrive_messages(target: Target, store: Store, kind: str, letter_id: str | None) -> Iterator[int]:
     dead, source = (Queue(target.output(name)) for name in _QUEUES[kind])
     with dead.browsing() as messages:
         # No more than were there at the start: one that fails again may come straight back.
         for message in messages if letter_id else islice(messages, max(dead.count(), 1)):
             if letter_id in (None, message.id):
+                if "subscriber" in (letter := _letter(kind, message)):
+                    store.failures.note_redrive(letter["event_id"], letter["subscriber"])
                 dead.move(message, source)
                 yield 1
                 if letter_id:
@@ -104,7 +132,9 @@ def _letter(kind: str, message: Received) -> Json:
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         body = json.loads(message.body)
         if kind == "subscribers":
-            letter |= {"summary": f"{body['subscriber']} failed on {body['name']}", "event_id": body["event"]}
+            letter["summary"] = f"{body['subscriber']} failed on {body['name']}"
+            if is_id(str(body["event"])):
+                letter |= {"subscriber": str(body["subscriber"])[:MAX_NAME], "event_id": body["event"]}
         elif DeadLetters.is_one(body):
             (why,) = body.values()
             letter["summary"] = why["reason"] or why["error"]

@@ -25,7 +25,7 @@ _NAMES_SHOWN = 1000
 
 
 def examine(target: Target, store: Store) -> Json:
-    checks = [{"name": name, "ok": ok, "detail": detail} for name, ok, detail in _checks(target, store)]
+    checks = [{"name": name, "ok": ok, "detail": detail} for name, ok, detail in checks_of(target, store)]
     shapes = [
         {
             "name": name,
@@ -40,7 +40,7 @@ def examine(target: Target, store: Store) -> Json:
     return {"ok": all(check["ok"] for check in checks), "checks": checks, "shapes": shapes, "max_shapes": MAX_SHAPES}
 
 
-def _checks(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
+def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
     template = target.outputs.get("StackVersion", "none")
     fits = template == STACK_VERSION
     remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux upgrade`, and deploy"

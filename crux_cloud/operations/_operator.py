@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import heapq
 import json
-from itertools import islice
+import re
+import threading
+from itertools import chain, groupby, islice
 from typing import Any
 
 from crux_cloud._codec import Match, log_channel
-from crux_cloud._errors import ConfigError, SignalError, TransitionError, quote
-from crux_cloud._events import COMMIT_WINDOW, Span, matches
+from crux_cloud._errors import ConfigError, SignalError, StoreError, TransitionError, quote
+from crux_cloud._events import COMMIT_WINDOW, Span
 from crux_cloud._http import as_json
-from crux_cloud._store import ERASED_JSON, EventRecord, MachineRecord, RunRecord
+from crux_cloud._store import EventRecord, MachineRecord, RunRecord
 from crux_cloud._types import Run
-from crux_cloud._util import RESERVED, Pattern, check_label, check_name, id_bound, is_id, now_millis, time_of
-from crux_cloud._workflows import Runs, lock_of, page_of_runs, report_without_steps, require_run, retry_run
-from crux_cloud.operations import _dead_letters, _doctor, _lines
+from crux_cloud._util import RESERVED, Pattern, check_label, check_name, id_bound, is_id, now_millis, time_of, to_millis
+from crux_cloud._workflows import Runs, lock_of, page_of_runs, report_without_steps, require_run, retry_run, write_token
+from crux_cloud.operations import _activity, _dead_letters, _doctor, _events, _lines
 
-from ._runs import cause_of, details, summary, when
+from ._runs import cause_of, details, summaries, summary, when
 from ._target import Json, Target
 
 _NAMES = 1000
-_NAMES_MERGED = 50
+_WORKFLOWS_SAMPLED = 20
+_SEARCHED = 5000
+_SHORT_ID = re.compile(r"[0-9a-f]{6,31}")
 _HISTORY = 200
 
 
@@ -30,6 +34,8 @@ class Operator:
         self._target = target
         self._runtime = target.runtime()
         self._store = self._runtime.store
+        self._skips: dict[str, int] = {}
+        self._skipping = threading.Lock()
 
     def overview(self) -> Json:
         """`signals` maps a name to its JSON Schema; `machines` a name to its `initial` and `transitions`."""
@@ -50,16 +56,32 @@ class Operator:
     ) -> Json:
         """Newest first. A page can be short, or empty, and still have a `next`."""
         found, following = page_of_runs(self._runtime.workflows, workflow, status, before, limit, self._workflows())
-        return {"runs": list(map(summary, found)), "next": following}
+        return {"runs": summaries(self._store, found), "next": following}
+
+    def activity(self, after: str = "") -> Json:
+        """For each of some workflows after that name, its newest runs and how many are stuck or held back."""
+        names = [name for name in self._workflows() if name > after and not name.startswith(RESERVED)]
+        try:
+            letters = _dead_letters.counts(self._target)
+        except StoreError:  # They need permissions of their own.
+            letters = None
+        following = names[_WORKFLOWS_SAMPLED - 1] if len(names) > _WORKFLOWS_SAMPLED else None
+        shown = _activity.activity(self._store, names[:_WORKFLOWS_SAMPLED])
+        return shown | {"next": following, "dead_letters": letters, "paused": sorted(self._store.pauses.read())}
 
     def find(self, text: str) -> Json:
-        """The run with this id, the event with this id and its runs, and the last run to hold this `key=`."""
+        """What has this id, the last run to hold this `key=`, and recent runs and events whose ids end so."""
         store, text = self._store, check_label(text.strip(), "The text to find")
-        event = store.events.get(text) if is_id(text) else None
+        run_ids, event_ids = self._ending_in(text) if _SHORT_ID.fullmatch(text) else ([text] * is_id(text),) * 2
+        events = list(store.events.get_many(event_ids))
         holders = [store.locks.get(lock_of(workflow, text)).run for workflow in self._workflows()]
-        ids = [*([text] if is_id(text) else []), *filter(None, holders)]
-        runs = [*store.runs.get_many(ids), *(self._started_by(event) if event else ())]
-        return {"runs": list(map(summary, runs)), "events": [self._event_summary(event)] if event else []}
+        runs = [*store.runs.get_many([*run_ids, *filter(None, holders)]), *chain(*map(self._started_by, events))]
+        instances = filter(None, (store.machines.get(name, text) for name in self._manifest().get("machines", ())))
+        return {
+            "runs": summaries(store, {run.id: run for run in runs}.values()),
+            "events": [_events.summary(store, event) for event in events],
+            "instances": list(map(self._instance_summary, instances)),
+        }
 
     def run(self, id: str, large_values: bool = False) -> Json:
         """A `Run`, with its cause, its children's states, and for each of its first waits the events that missed."""
@@ -67,6 +89,20 @@ class Operator:
 
     def cancel(self, id: str) -> Json:
         return {"cancelled": Runs(self._runtime.workflows).cancel(id)}
+
+    def trigger(self, workflow: str, input: Any = None, idempotency_key: str | None = None) -> Json:
+        path = f"/workflows/{check_name(workflow, 'Workflow name')}/runs"
+        run = self._target.call_api("POST", path, input, idempotency_key)
+        return {"id": run["id"], "workflow": run["workflow"]}
+
+    def answer(self, id: str, position: str, value: Any = None, error: str | None = None) -> Json:
+        """Answer the run's question at that position."""
+        asked = next(self._store.steps.get_many(require_run(self._runtime.bus, id).id, [position]), None)
+        if asked is None or asked.secret is None:
+            raise SignalError("The run has no such question.", code="not_found")
+        path = f"/answers/{write_token(id, asked.secret)}"
+        path, body = (path, value) if error is None else (f"{path}/error", {"error": error})
+        return dict(self._target.call_api("POST", path, body))
 
     def retry(self, id: str) -> Json:
         retry_run(self._store, require_run(self._runtime.bus, id))
@@ -79,31 +115,23 @@ class Operator:
         after: str | None = None,
         limit: int = 50,
         match: Json | None = None,
+        names_after: str = "",
     ) -> Json:
         """Newest first, between two ids or times (12 hex digits of milliseconds), with a preview of each payload.
 
-        With a `match`, a page can be short, or empty, and still have a `next`.
+        With a `match`, a page can be short, or empty, and still have a `next`. If too many names match,
+        `more_names_after` gives the `names_after` for the rest.
         """
-        matcher, channels = Pattern(pattern), self._store.channels
-        names = list(filter(matcher.matches, self._event_names())) if "*" in pattern else [pattern]
-        reads = (
-            channels.pointers(
-                log_channel(name),
-                channels.shapes(name).log_shards,
-                after or "",
-                before,
-                descending=True,
-                page=limit + 1,
-            )
-            for name in names[:_NAMES_MERGED]
+        matcher, declared = Pattern(pattern), self._manifest().get("signals", ())
+        known = heapq.merge(
+            sorted(it for it in declared if it > names_after), self._store.catalog.names("events", names_after)
         )
-        ids = list(islice((id_ for id_ in heapq.merge(*reads, reverse=True) if id_ != before), limit))
-        wanted = _match(match)
-        found = (event for event in self._store.events.get_many(ids) if matches(self._store, wanted, event))
-        return {
-            "events": list(map(self._event_summary, found)),
-            "next": ids[-1] if len(ids) == limit else None,
-            "names_left_out": max(len(names) - _NAMES_MERGED, 0),
+        matching = (name for name, _ in groupby(known) if matcher.matches(name)) if "*" in pattern else [pattern]
+        names = list(islice(matching, _events.NAMES_MERGED + 1))
+        names, has_more = names[: _events.NAMES_MERGED], len(names) > _events.NAMES_MERGED
+        ids = _events.newest_ids(self._store, names, after, before, limit)
+        return _events.page(self._store, ids, _match(match), limit) | {
+            "more_names_after": names[-1] if has_more else None
         }
 
     def event_ids(self, pattern: str = "**", after: str | None = None) -> Json:
@@ -130,8 +158,8 @@ class Operator:
         document: Json = as_json(store.events.open(event))
         return document | {
             "cause": cause_of(store, event.cause),
-            "started": list(map(summary, self._started_by(event))),
-            "woke": list(map(summary, store.runs.get_many(sorted(event.woke)))),
+            "started": summaries(store, self._started_by(event)),
+            "woke": summaries(store, store.runs.get_many(sorted(event.woke))),
             "deferred": store.events.read_receipt(event.receipt).deferred,
         }
 
@@ -182,6 +210,18 @@ class Operator:
         path = f"/machines/{check_name(name, 'Machine name')}/{id}/events"
         body = {name: it for name, it in {"event": event, "expect": expect, "data": data}.items() if it is not None}
         return dict(self._target.call_api("POST", path, body, idempotency_key))
+
+    def transitions(self, name: str, limit: int = 15) -> Json:
+        """A machine's latest, of all its instances."""
+        states = self._manifest().get("machines", {}).get(name, {}).get("transitions", ())
+        ids = _events.newest_ids(self._store, [f"{name}.{state}" for state in states], None, None, limit)
+        events = (self._store.events.open(event) for event in self._store.events.get_many(ids) if not event.gone)
+        made = [
+            {"id": event.payload["id"], "event_id": event.id, "name": event.name, "at": as_json(event.emitted_at)}
+            for event in events
+            if isinstance(event.payload, dict) and event.payload.get("machine") == name
+        ]
+        return {"transitions": made}
 
     def instances(self, name: str, state: str | None = None, after: str | None = None, limit: int = 50) -> Json:
         """A machine's, in the order of their ids."""
@@ -251,11 +291,11 @@ class Operator:
 
     def dead_letters(self) -> Json:
         """`counts` by kind, and up to 100 `letters` of each. It takes seconds, and hides them meanwhile: don't poll."""
-        return _dead_letters.listing(self._target)
+        return _dead_letters.listing(self._target, self._store)
 
     def redrive(self, kind: str, id: str | None = None) -> Json:
         """One dead letter, or all of the kind: `subscribers`, `ingest` or `stream`."""
-        return {"redriven": _dead_letters.redrive(self._target, kind, id)}
+        return {"redriven": _dead_letters.redrive(self._target, self._store, kind, id)}
 
     def doctor(self) -> Json:
         return _doctor.examine(self._target, self._store)
@@ -269,10 +309,16 @@ class Operator:
         _doctor.set_shards(self._store, name, shape, shards)
         return {"shards": shards}
 
-    def skip(self, duration: str) -> Json:
+    def skip(self, duration: str, idempotency_key: str | None = None) -> Json:
+        """A repeat of the key only finishes what the first began."""
         if self._target.skip is None:
             raise ConfigError("Time can be skipped only in `crux dev`.")
-        self._target.skip(duration)
+        with self._skipping:
+            if idempotency_key not in self._skips:
+                self._skips |= {idempotency_key: now_millis() + to_millis(duration)} if idempotency_key else {}
+                self._target.skip(duration)
+            elif (left := self._skips[idempotency_key] - now_millis()) > 0:
+                self._target.skip(f"{left}ms")
         return {"now": when(now_millis())}
 
     def _manifest(self) -> Json:
@@ -295,16 +341,18 @@ class Operator:
 
     def _instance_summary(self, record: MachineRecord) -> Json:
         since = when(self._store.machines.since(record))
-        return {"id": record.id, "state": record.state, "since": since, "preview": (record.data or "")[:300]}
+        shown = {"machine": record.machine, "id": record.id, "state": record.state}
+        return shown | {"since": since, "preview": (record.data or "")[:300]}
 
-    def _event_summary(self, event: EventRecord) -> Json:
-        preview = ERASED_JSON if event.is_erased else self._store.without_large_values().values.read(event.payload)
-        return {
-            "id": event.id,
-            "name": event.name,
-            "emitted_at": when(time_of(event.id)),
-            "preview": preview[:300],
-        }
+    def _ending_in(self, short_id: str) -> tuple[list[str], list[str]]:
+        """The ids of runs and of events. Only indexes are read, and only their newest entries."""
+        store = self._store
+        runs = [
+            *islice(store.indexes.listed(self._workflows(), page=500), _SEARCHED),
+            *islice(store.indexes.due_runs(), _SEARCHED),
+        ]
+        events = _events.newest_ids(store, self._event_names()[: _events.NAMES_MERGED], None, None, _SEARCHED // 10)
+        return [id_ for id_ in runs if id_.endswith(short_id)], [id_ for id_ in events if id_.endswith(short_id)]
 
 
 def _match(fields: Json | None) -> Match:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterable
 from typing import Any
 
+from crux_cloud._codec import compact_json, decode_input, decode_result, is_exact
 from crux_cloud._http import as_json
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import ERASED_JSON, RunRecord, StepRecord, Store
 from crux_cloud._types import Run
 from crux_cloud._util import now_millis, time_of, to_datetime
 from crux_cloud._workflows import read_failure, report_run, status_of
@@ -14,10 +17,38 @@ from ._diagnosis import explain
 from ._target import Json
 
 _WAITS_EXPLAINED = 10
+_GENERATIONS_SHOWN = 20
+_PREVIEW = 300
+_WAITS = ("wait_for_event", "wait_for_answer")
 
 
 def when(millis: int | None) -> Any:
     return None if millis is None else as_json(to_datetime(millis))
+
+
+def summaries(store: Store, runs: Iterable[RunRecord]) -> list[Json]:
+    """With the beginning of each one's input and output. Nothing is fetched from S3."""
+    runs, store = list(runs), store.without_large_values()
+    events = {event.id: event for event in store.events.get_many(run.event for run in runs if run.event)}
+    apart = {record.run: record for record in store.runs.inputs_apart(runs)}
+
+    def given(run: RunRecord) -> str:
+        if record := apart.get(run.id):
+            count = len(record.event_ids())
+            return f"{count:,} event{'s' * (count != 1)}" if record.names_events else _preview(store, record.input)
+        if event := events.get(run.event or ""):
+            return ERASED_JSON if event.is_erased else _preview(store, event.payload)
+        return str(when(run.tick)) if run.tick else _preview(store, None if run.has_input_apart else run.input)
+
+    return [summary(run) | {"input": given(run), "output": _preview(store, run.output)} for run in runs]
+
+
+def _preview(store: Store, stored: str | None) -> str:
+    text = store.values.read(stored or "")
+    has_types = text and not text.startswith(("{", "[", '"')) and ":" in text[:8]
+    if has_types or '"$"' in text:
+        text = compact_json(as_json(decode_input(text) if is_exact(text) else decode_result(text)))
+    return text[:_PREVIEW]
 
 
 def summary(run: RunRecord) -> Json:
@@ -25,9 +56,10 @@ def summary(run: RunRecord) -> Json:
         "id": run.id,
         "workflow": run.workflow,
         "status": status_of(run),
+        "key": run.key_shown,
         "created_at": when(run.created_at),
         "finished_at": when(time_of(run.ended) if run.ended else None),
-        "reason": read_failure(run.error).message[:300] if run.error else run.stall_reason,
+        "reason": read_failure(run.error).message[:_PREVIEW] if run.error else run.stall_reason,
         "parent_id": run.parent,
         "stopping": _is_stopping(run),
     }
@@ -41,6 +73,8 @@ def _is_stopping(run: RunRecord) -> bool:
 def _retry_is_ruled_out(run: RunRecord, records: list[StepRecord]) -> str | None:
     if run.status != "failed":
         return None
+    if run.erased_by or run.has_worklist:
+        return "its data has been erased" if run.erased_by else "it has let go of its arguments"
     if any(record.method == "undo" for record in records):
         return "some of its steps have been undone"
     return "its timeout has passed" if run.is_past_deadline(now_millis()) else None
@@ -63,7 +97,10 @@ def details(store: Store, run: RunRecord, *, large_values: bool) -> Json:
     for step, record in zip(document["steps"], reported, strict=True):
         step["child"] = children.get(step["child_id"])
         # Its result can't tell, since null is an answer too.
-        step["unanswered"] = record.method == "wait_for_answer" and record.result is None
+        step["timed_out"] = (
+            record.status == "completed" and record.method in _WAITS and not (record.result or record.event)
+        )
+        step["raised"] = _raised_in(record)
     # The report lists a wait's sources in this same order.
     open_sources = [(record, *source) for record in records if not record.finished for source in record.read_sources()]
     awaited = [each for each in open_sources if each[0].method == "wait_for_event"]
@@ -72,6 +109,12 @@ def details(store: Store, run: RunRecord, *, large_values: bool) -> Json:
         wait |= explain(store, run, records, record, name, match)
     return document | {
         "cause": cause_of(store, run.cause),
+        "key": run.key_shown,
+        "is_erased": run.erased_by is not None,
+        "parent": summary(parent) if run.parent and (parent := store.runs.get(run.parent)) else None,
+        "generations": _generations(store, run),
+        "questions": _open_questions(store, run, records),
+        "working_since": _working_since(run, records),
         "starts_at": when(run.not_before),
         "retries": run.retries,
         "stopping": _is_stopping(run),
@@ -86,3 +129,48 @@ def details(store: Store, run: RunRecord, *, large_values: bool) -> Json:
             if record.method == "cancel_on" and run.live
         ],
     }
+
+
+def _raised_in(group: StepRecord) -> Json:
+    """The type of the exception that each branch has raised outside a step, by its label."""
+    labels = json.loads(group.labels) if group.labels else range(group.branches)
+    return {str(labels[int(number)]): kind for number, kind in json.loads(group.raised or "{}").items()}
+
+
+def _working_since(run: RunRecord, records: list[StepRecord]) -> Any:
+    """Most attempts are recorded only as they end, so a worker's present one began after the last record."""
+    ends = (record.finished_at or record.started_at for record in records)
+    began = max(run.woken_at or 0, run.wake_at or 0, run.created_at, *ends)
+    return when(min(began, now_millis())) if status_of(run) == "running" else None
+
+
+def _open_questions(store: Store, run: RunRecord, records: list[StepRecord]) -> list[Json]:
+    """Without their tokens, which are credentials."""
+    asked = [record for record in records if record.secret] if run.live and not run.stopping else []
+    is_over = {record.question for record in records if record.finished} - {
+        record.question for record in records if not record.finished
+    }
+    unanswered = (
+        record
+        for record in [each for each in asked if each.position not in is_over][-_WAITS_EXPLAINED:]
+        if (question := store.questions.get(run.id, record.secret or "")) and not question.answered
+    )
+    return [{"position": each.position, "name": each.name, "asked_at": when(each.started_at)} for each in unanswered]
+
+
+def _generations(store: Store, run: RunRecord) -> list[Json | None]:
+    """The first ones and those from this one on. A run doesn't name its predecessor, so None stands for any gap."""
+
+    def onward(start: RunRecord | None, until: str | None = None) -> list[RunRecord]:
+        chain: list[RunRecord] = []
+        while start and start.id != until and len(chain) < _GENERATIONS_SHOWN:
+            chain.append(start)
+            start = store.runs.get(start.continued_as) if start.continued_as else None
+        return chain
+
+    if not (run.first or run.continued_as):
+        return []
+    earlier, later = onward(store.runs.get(run.first), run.id) if run.first else [], onward(run)
+    has_a_gap = run.first and not (earlier and earlier[-1].continued_as == run.id)
+    has_more = later[-1].continued_as is not None
+    return [*map(summary, earlier), *[None] * bool(has_a_gap), *map(summary, later), *[None] * has_more]

@@ -404,3 +404,15 @@ def test_a_machines_instances_are_listed_sent_data_and_erased(app, cloud, crux, 
     assert "no state 'typo'" in crux("machines", "list", "parcel", "--state", "typo", exits=3)
     crux("erase", "--machine", "parcel", "b", "--yes")
     assert [each["id"] for each in crux("machines", "list", "parcel", "--json")["instances"]] == ["a", "c"]
+
+
+def test_runs_are_started_and_are_cancelled_and_retried_by_a_filter(app, cloud, crux):
+    for name in "ab":
+        app.workflow(name, retries=0)(lambda step, by: step.run("s", divmod, 1, by) and step.sleep("nap", "1d"))
+    ids = [crux("runs", "start", name, by, "--json")["id"] for name, by in ("a1", "a1", "b1", "a0", "b0")]
+    cloud.drain()
+    assert "Cancel 2 runs?" in crux("runs", "cancel", "--workflow", "a", input="n\n", exits=1)
+    crux("runs", "cancel", "--workflow", "a", "--yes")
+    crux("runs", "retry", "--all")
+    assert [app.runs.get(id_).status for id_ in ids] == ["cancelled", "cancelled", "waiting", "queued", "queued"]
+    assert crux("runs", "show", ids[2][-6:], "--json")["id"] == ids[2]

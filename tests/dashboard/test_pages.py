@@ -11,23 +11,11 @@ from crux_cloud import Batch, RetryAfterError
 from crux_cloud.cli._serving import listen, serving
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.operations import Operator, deployed
+from tests.dashboard.using import confirm, has_status, press
 from tests.support import as_deployed
 
 BIG = 2**64 + 1
 MARKUP = "<img\tsrc=x\tonerror=alert(1)><b>bold</b>"
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def confirm(page, name):
-    press(page.get_by_role("dialog"), name)
-    expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-def has_status(page, status):
-    expect(page.locator("h1 .badge")).to_have_text(status)
 
 
 def test_a_run_stuck_on_a_mistyped_match_is_found_diagnosed_and_freed(app, collect, page, visit):
@@ -113,6 +101,7 @@ def test_markup_in_payloads_and_names_stays_text(app, page, visit):
     machine.send("<b>1", "<b>GO")
     receipt = app.emit("<b>e", {MARKUP: MARKUP})
     for address in (
+        "overview",
         "runs",
         f"run?id={receipt.run_ids[0]}",
         "events",
@@ -188,7 +177,8 @@ def test_a_stacks_list_needs_the_token_pages_and_updates_without_taking_focus(cl
             page.goto(f"{url}/{fragment}")
             expect(page.get_by_text("This page needs its token")).to_be_visible()
         page.goto(f"{url}/#token=right")
-        last = page.locator(f"[data-key='{oldest.id}'] a")
+        page.get_by_role("link", name="Runs", exact=True).click()
+        last = page.locator(f"tr[data-key='{oldest.id}'] a")
         last.focus()
         assert "right" not in page.url
         top = last.bounding_box()["y"]

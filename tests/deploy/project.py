@@ -27,13 +27,9 @@ import idna
 def describe(order):
     return [order, Path(__file__).with_name("label.txt").read_text(), idna.encode("bücher.example").decode()]
 """,
-    "reference_job.py": (ROOT / "examples/reference_job.py").read_text(encoding="utf-8"),
     "audit/label.txt": "audited",
     "app.py": """
 import audit
-import reference_job
-
-reference_job.install(app)
 
 app.machine("parcel", initial="sent", states={"sent": {"on": {"LOSE": "lost"}, "after": {"2s": "LOSE"}}, "lost": {}})
 
@@ -41,6 +37,10 @@ app.machine("parcel", initial="sent", states={"sent": {"on": {"LOSE": "lost"}, "
 @app.subscriber("audit", on="order.paid")
 def audit_order(event):
     app.emit("order.audited", audit.describe(event.payload["order"]), idempotency_key=event.id)
+
+@app.subscriber("note", on="box.scanned")
+def note(event):
+    app.emit("box.noted", event.payload)
 
 @app.workflow("file", on="order.audited")
 def file(step, event):

@@ -141,15 +141,6 @@ def test_what_was_uploaded_is_compiled_and_has_no_local_tools(stack, ministack):
     assert [name for name in names if "/.env" in name] == []
 
 
-def test_the_reference_job_can_be_timed_on_a_stack(stack):
-    report = stack.project.run(".venv/bin/python", "reference_job.py", stack.name, "3").stdout
-    print(report)
-    assert [line.split("median")[0].strip() for line in report.splitlines()][1::2] == [
-        "until waiting",
-        "until completed",
-    ]
-
-
 def test_the_command_line_operates_on_the_stack(stack, bearer):
     def crux(*arguments):
         return json.loads(stack.project.run(".venv/bin/crux", *arguments, "--stack", stack.name, "--json").stdout)

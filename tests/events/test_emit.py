@@ -12,7 +12,7 @@ from botocore.exceptions import ReadTimeoutError
 from pydantic import BaseModel
 
 from crux_cloud import App, ConfigError, Event, SignalError
-from tests.support import answer_lost, before_request, conflict, dynamodb, failing, items, writes
+from tests.support import answer_lost, before_request, conflict, dynamodb, failing, items
 
 
 def test_an_event_is_stored_as_a_copy(app, cloud):

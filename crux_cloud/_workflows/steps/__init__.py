@@ -8,7 +8,7 @@ from .invoke import plan_invoke
 from .job import Advance, Page, plan_job
 from .now import moment_of, plan_now
 from .progress import plan_progress
-from .question import Question, plan_answer, plan_question
+from .question import Question, plan_answer, plan_question, write_token
 from .race import plan_race
 from .run import plan_run
 from .sleep import plan_sleep
@@ -39,4 +39,5 @@ __all__ = [
     "plan_send",
     "plan_sleep",
     "read_transition",
+    "write_token",
 ]

@@ -32,6 +32,7 @@ def plan_all(
         return (yield from group.fail([error for _, error in schedule.failures]))
     ended = [ending for _, ending in sorted(endings.items()) if not isinstance(ending, Unwind)]
     if len(ended) < len(group.numbers):
+        yield from group.note_what_has_raised()
         raise Suspend
     for number in group.numbers:
         group.parent.join(group.branches[number])

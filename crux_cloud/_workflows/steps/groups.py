@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from crux_cloud._codec import compact_json
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus
 from crux_cloud._flow import leave_lines_of_steps
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
-from crux_cloud._user_code import check_function
+from crux_cloud._user_code import check_function, decisive
 from crux_cloud._workflows.branch import Branch, Raised, Returned
 from crux_cloud._workflows.cancelling import cancel_child
-from crux_cloud._workflows.failures import blame, trace_back, write_failure
+from crux_cloud._workflows.failures import blame, is_blamed, trace_back, write_failure
 from crux_cloud._workflows.journal import branch_below
 from crux_cloud._workflows.needs import Begin, Follow, Plan, Save, StoreWork
 from crux_cloud._workflows.standings import Gate, Standing
@@ -50,6 +51,7 @@ class Group:
         self.record: StepRecord
         self._bus = bus
         self._bodies = bodies
+        self._errors: dict[int, Exception] = {}
 
     def open(self, name: str, method: str, labels: str | None = None) -> Plan[bool]:
         """Returns whether the group is new."""
@@ -77,7 +79,10 @@ class Group:
         )
         if self.record.method == "race":
             branch.standing = branch.standing or Standing.at_the_start(self.record.started_at)
-        return branch.follow(partial(self._bodies[number], branch))
+        ending = branch.follow(partial(self._bodies[number], branch))
+        if isinstance(ending, Raised):
+            self._errors[number] = ending.error
+        return ending
 
     def follow(self, numbers: Iterable[int], one: Callable[[int], T], limit: int = 1) -> Plan[dict[int, T]]:
         order, may_work = sorted(numbers), not (self.record.finished or self.parent.only_checking)
@@ -119,16 +124,34 @@ class Group:
             yield from plan_cancel(self.parent, self._bus, f"{self.record.position}.")
         while not self.record.finished:
             yield Begin()
-            self.record = yield Save(self.record.revised(status="completed"))
+            self.record = yield Save(self.record.revised(status="completed", raised=self._raised()))
+
+    def note_what_has_raised(self) -> Plan[None]:
+        """While other branches go on. No step's record would show it."""
+        if self._raised() != self.record.raised and not self.parent.only_checking:
+            yield Begin()
+            self.record = yield Save(self.record.revised(raised=self._raised()))
+
+    def _raised(self) -> str | None:
+        raised = {
+            at: type(decisive(error)).__name__ for at, error in sorted(self._errors.items()) if not is_blamed(error)
+        }
+        return compact_json(raised) if raised else None
+
+    def _label(self, error: Exception) -> object:
+        number = next(at for at, raised in sorted(self._errors.items()) if raised is error)
+        return repr(json.loads(self.record.labels)[number]) if self.record.labels else number
 
     def fail(self, errors: list[Exception]) -> Plan[Raised]:
         record = self.record
-        traced = [trace_back(error, f"A branch of {record.name!r} failed") for error in errors]
+        traced = [trace_back(error, f"Branch {self._label(error)} of {record.name!r} failed") for error in errors]
         position, failure = traced[0]
         if not record.finished:
             yield Begin()
             culprits = json.dumps([at for at, _ in traced if at and at.startswith(f"{record.position}.")])
-            yield Save(record.revised(status="failed", result=culprits, error=write_failure(failure)))
+            yield Save(
+                record.revised(status="failed", result=culprits, raised=self._raised(), error=write_failure(failure))
+            )
         blame(errors[0], position or record.position, failure)
         return Raised(errors[0])
 

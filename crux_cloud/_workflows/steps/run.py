@@ -164,7 +164,7 @@ def _attempt(
             return ended(_interrupted(record, outlasted))
         return ended(_after_failure(record, TimeoutError(outlasted), retry) | {"in_doubt": record.can_undo})
 
-    match (yield Call(fn, attempt, allowed, options.timeout is not None, timed_out)):
+    match (yield Call(fn, record.name, attempt, allowed, options.timeout is not None, timed_out)):
         case Returned(value):
             kept = None if record.method == "undo" else value
             return ended((yield from _after_success(record, kept, declared, options.returns)))

@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -41,13 +42,22 @@ def run_label(workflow: str, run_id: str) -> str:
     return f"{workflow}[{run_id[-6:]}]"
 
 
-def capture_logs() -> None:
+def capture_logs(project: Path) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # So that a step's print() shows at once, through a pipe too.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     for name, level in (("", logging.WARNING), (".testing", logging.WARNING), (".run", logging.DEBUG)):
         logger = logging.getLogger(f"crux_cloud{name}")
         logger.handlers, logger.propagate = [_Handler()], False
         logger.setLevel(level)
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        path = Path(record.pathname)
+        is_the_apps_own = path.is_relative_to(project) and "site-packages" not in path.parts
+        return is_the_apps_own or record.levelno >= logging.WARNING
+
+    of_the_app = _Handler()
+    of_the_app.addFilter(is_wanted)
+    logging.basicConfig(level=logging.INFO, handlers=[of_the_app], force=True)
 
 
 def _escaped(text: str) -> str:

@@ -96,8 +96,11 @@ def run_status(run: dict[str, Any]) -> str:
 
 
 def run_table(runs: Iterable[dict[str, Any]], empty: str = "") -> None:
-    rows = ([run["id"], run["workflow"], run_status(run), moment(run["created_at"]), run["reason"]] for run in runs)
-    table(["RUN", "WORKFLOW", "STATUS", "CREATED", "REASON"], rows, empty)
+    rows = (
+        [run["id"], run["workflow"], run_status(run), moment(run["created_at"]), run["key"], run["reason"]]
+        for run in runs
+    )
+    table(["RUN", "WORKFLOW", "STATUS", "CREATED", "KEY", "REASON"], rows, empty)
 
 
 def cause(link: dict[str, str] | None) -> str | None:

@@ -80,7 +80,7 @@ def _result(step: Json) -> str:
         return ""
     if step["kind"] == "race":
         return f"won by {step['result']}"
-    return "timed out" if step["unanswered"] else brief(step["result"], 120)
+    return "timed out" if step["timed_out"] else brief(step["result"], 120)
 
 
 def _awaited(wait: Json) -> str:

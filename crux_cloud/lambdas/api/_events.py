@@ -13,7 +13,7 @@ from crux_cloud._http import as_json
 from crux_cloud._services import deadline
 from crux_cloud._types import Receipt
 from crux_cloud._user_code import loggable
-from crux_cloud._util import check_name
+from crux_cloud._util import check_emitted_name
 from crux_cloud.lambdas._setup import Json
 
 from . import _cloudevents
@@ -114,7 +114,7 @@ def _receive(request: Request, delivery: Delivery) -> Receipt:
 
 
 def _check(request: Request, name: str) -> None:
-    request.caller.require("emit", check_name(name, "Event name", SignalError))
+    request.caller.require("emit", check_emitted_name(name))
     request.runtime.bus.consumers.require_durable(name)
 
 

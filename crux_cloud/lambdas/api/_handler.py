@@ -10,6 +10,7 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import CruxError
+from crux_cloud._observer import Invoked, during
 from crux_cloud._services import Secrets
 from crux_cloud.lambdas._setup import Json, structured_logs
 
@@ -65,7 +66,8 @@ class ApiHandler:
 
     def __call__(self, event: Json, context: Any) -> Json:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        return self._resolver.resolve(event, context)
+        with during(Invoked({name.lower(): value for name, value in (event.get("headers") or {}).items()})):
+            return self._resolver.resolve(event, context)
 
     def _add(self, method: str, path: str, *, route: Route) -> None:
         # Powertools' own <name> takes too few characters: names and ids may have any printable one.

@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import CruxError
 from crux_cloud._events import Delivery
+from crux_cloud._observer import Invoked, during
 from crux_cloud._store import DeadLetters
 from crux_cloud._types import Receipt
 from crux_cloud._user_code import RetryAfterError, decisive, loggable
@@ -40,6 +41,10 @@ class IngestHandler:
 
     def __call__(self, event: Any, context: Any) -> Any:
         self._logger.append_keys(function_request_id=context.aws_request_id)
+        with during(Invoked()):
+            return self._handle(event, context)
+
+    def _handle(self, event: Any, context: Any) -> Any:
         records = records_of(event)
         if not records:
             return self._take(event, context.aws_request_id)

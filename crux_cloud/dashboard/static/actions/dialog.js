@@ -2,6 +2,7 @@
 
 import { h, patch } from "../lib/dom.js";
 import { button, onSubmit } from "../parts/controls.js";
+import { linked } from "../parts/data.js";
 import { notice, toast } from "../parts/states.js";
 
 /** `act` gets the form's values, and returns what to tell the user. */
@@ -20,14 +21,13 @@ export function ask(view, { title, body, verb, isDangerous, act }) {
       view.refresh();
     } catch (error) {
       const issues = error.issues?.map(({ path, reason }) => h("li", path && [h("code", path), ": "], reason));
-      patch(
-        problem,
-        notice(
-          "error",
-          issues ? "The payload was refused" : "That didn't work",
-          issues ? h("ul", issues) : error.message,
-        ),
-      );
+      const refusal = issues
+        ? notice("error", "The payload was refused", h("ul", issues))
+        : notice("error", "That didn't work", linked(error.message));
+      if (dialog.open) patch(problem, refusal);
+      else toast(refusal);
+      problem.scrollIntoView({ block: "nearest" });
+      view.refresh(); // It may have been refused because the page is out of date.
     } finally {
       submit.ariaDisabled = isBusy = false;
     }

@@ -1,12 +1,12 @@
 // Emitting an event.
 
-import { post } from "../lib/api.js";
+import { callWithTyped } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { example } from "../lib/example.js";
 import { count } from "../lib/format.js";
 import { isObject, stringify } from "../lib/json.js";
-import { overview } from "../lib/stack.js";
-import { field, input, suggestions } from "../parts/controls.js";
+import { canEmit, overview } from "../lib/stack.js";
+import { field, input, jsonInput, suggestions } from "../parts/controls.js";
 import { link } from "../parts/data.js";
 import { ask, keys } from "./dialog.js";
 
@@ -14,7 +14,7 @@ import { ask, keys } from "./dialog.js";
 export function emit(view, { name = "", payload, match } = {}) {
   const keyFor = keys();
   let offered = stringify(payload === undefined ? overlaid(blank(name), match) : payload, 2);
-  const editor = h("textarea", { id: "field-payload", name: "payload", rows: 10, spellcheck: "false" }, offered);
+  const editor = jsonInput("payload", offered);
   const oninput = (event) => {
     // What somebody has typed, or asked to send again, is never replaced.
     if (editor.value !== offered || payload !== undefined) return;
@@ -25,24 +25,14 @@ export function emit(view, { name = "", payload, match } = {}) {
     verb: "Emit",
     body: [
       field("Name", input("name", { value: name, required: true, list: "event-names", oninput })),
-      suggestions(
-        "event-names",
-        overview.event_names.filter((each) => !each.startsWith("crux.")),
-      ),
+      suggestions("event-names", overview.event_names.filter(canEmit)),
       field("Payload", editor, "JSON. A declared signal's fields are filled in for you."),
       field("Idempotency key", input("key", { placeholder: "Optional" })),
     ],
     async act(values) {
-      const text = values.payload.trim() || "null";
-      try {
-        JSON.parse(text);
-      } catch (error) {
-        throw new Error(`The payload is not valid JSON. ${error.message}`);
-      }
-      const key = values.key || keyFor(`${values.name} ${text}`);
-      // The payload goes as it was typed, so that no number passes through a double.
-      const body = `{"name":${stringify(values.name.trim())},"idempotency_key":${stringify(key)},"payload":${text}}`;
-      const receipt = await post("emit", body);
+      const key = values.key || keyFor(`${values.name} ${values.payload}`);
+      const args = { name: values.name.trim(), idempotency_key: key };
+      const receipt = await callWithTyped("emit", args, "payload", values.payload);
       const effects = `It started ${count(receipt.triggered, "run")} and woke ${count(receipt.woken, "wait")}.`;
       return [
         receipt.duplicate ? "Already emitted " : "Emitted ",

@@ -5,9 +5,10 @@ import { h } from "../lib/dom.js";
 import { utc } from "../lib/format.js";
 import { now } from "../lib/stack.js";
 import { button, field, input } from "../parts/controls.js";
-import { ask } from "./dialog.js";
+import { ask, keys } from "./dialog.js";
 
 export function skip(view) {
+  const keyFor = keys();
   const duration = input("duration", { value: "1h", required: true });
   const choose = (text) => () => {
     duration.value = text;
@@ -23,6 +24,12 @@ export function skip(view) {
         ["1m", "15m", "1h", "1d", "7d"].map((text) => button(text, choose(text))),
       ),
     ],
-    act: async (values) => `It is now ${utc((await call("skip", { duration: values.duration.trim() })).now)}.`,
+    async act(values) {
+      const skipped = await call("skip", {
+        duration: values.duration.trim(),
+        idempotency_key: keyFor(values.duration),
+      });
+      return `It is now ${utc(skipped.now)}.`;
+    },
   });
 }

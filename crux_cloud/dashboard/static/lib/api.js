@@ -9,14 +9,25 @@ export function takeToken() {
   const found = /^#token=([\w-]*)/.exec(location.hash);
   if (!found) return false;
   localStorage.setItem(TOKEN, found[1]);
-  history.replaceState(null, "", "#/runs");
+  history.replaceState(null, "", "#/");
   return true;
 }
 
 export const call = (operation, args = {}) => post(operation, stringify(args));
 
+/** The argument `name` is JSON that somebody has typed. It goes as it is, for the server to judge. */
+export function callWithTyped(operation, args, name, typed) {
+  const text = typed.trim() || "null";
+  try {
+    JSON.parse(text);
+  } catch (error) {
+    throw new Error(`The ${name} is not valid JSON. ${error.message}`);
+  }
+  return post(operation, `${stringify(args).slice(0, -1)},"${name}":${text}}`);
+}
+
 /** An error has the fields of the problem document. */
-export async function post(operation, body) {
+async function post(operation, body) {
   const token = localStorage.getItem(TOKEN);
   const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
   let response, answer;

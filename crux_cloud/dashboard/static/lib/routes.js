@@ -5,11 +5,13 @@ export function to(page, query = {}) {
   return `#/${page}${search && `?${search}`}`;
 }
 
+/** Going to the page that is shown reads it again. */
 export function go(page, query) {
-  location.hash = to(page, query);
+  if (location.hash === to(page, query)) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = to(page, query);
 }
 
 export function current() {
   const [, page, search] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
-  return { page: page || "runs", query: Object.fromEntries(new URLSearchParams(search)) };
+  return { page: page || "overview", query: Object.fromEntries(new URLSearchParams(search)) };
 }

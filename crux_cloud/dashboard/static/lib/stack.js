@@ -15,3 +15,11 @@ export const now = () => Date.parse(overview.now) + overviewAge();
 
 /** Milliseconds. Reading a deployed stack costs money. */
 export const pollInterval = () => (overview?.can_skip ? 1000 : 5000);
+
+/** The machine whose transitions have this name, if any. */
+export const machineBehind = (name) =>
+  Object.entries(overview.machines).find(([machine, { transitions }]) =>
+    Object.keys(transitions).some((state) => name === `${machine}.${state}`),
+  )?.[0];
+
+export const canEmit = (name) => !name.startsWith("crux.") && !machineBehind(name);

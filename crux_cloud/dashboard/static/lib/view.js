@@ -1,20 +1,20 @@
 // One visit to a page: it loads, draws, and stays up to date.
 
-import { failure, loading, notice } from "../parts/states.js";
+import { failure, loading, notice, updating } from "../parts/states.js";
 import { patch } from "./dom.js";
 import { overviewAge, pollInterval, readOverview } from "./stack.js";
 
 /** A page has `title`, `load(query, view)`, `render(data, view)`, and, if it is polled, `isLive(data, query)`. */
 export class View {
-  /** What the reader has opened or typed. It outlives each drawing. */
-  state = new Map();
   #data = null;
   #error = null;
   #timer = null;
   #turn = 0;
+  #isRefreshing = false;
 
-  constructor(element, page, query, onDraw) {
-    Object.assign(this, { element, page, query, onDraw });
+  /** `state` is what the reader has opened or typed. It outlives each drawing. */
+  constructor(element, page, query, state, onDraw) {
+    Object.assign(this, { element, page, query, state, onDraw });
   }
 
   set(key, value) {
@@ -27,12 +27,14 @@ export class View {
     const [data, error] = [this.#data, this.#error];
     const stale = error && notice("warning", "This may be out of date", error.message);
     const waiting = () => (error ? failure(error, () => this.refresh()) : loading());
-    patch(this.element, data ? [stale, this.page.render(data, this)] : waiting());
-    this.onDraw();
+    patch(this.element, data ? [stale, this.page.render(data, this), this.#isRefreshing && updating()] : waiting());
+    this.onDraw(Boolean(data));
   }
 
   /** After an action, which may have changed anything, the clock included. */
   refresh() {
+    this.#isRefreshing = true;
+    this.draw();
     return this.#read(true);
   }
 
@@ -52,6 +54,7 @@ export class View {
     // A page that isn't polled stays out of date until it is read again, and must go on saying so.
     const isRead = everything || this.page.isLive?.(data, this.query) || this.#error?.code === "offline";
     [this.#data, this.#error] = [data, error ?? (isRead ? null : this.#error)];
+    this.#isRefreshing = false;
     this.draw();
     // What is slow to read, such as a run of 10,000 steps, is read less often.
     const pause = Math.max(pollInterval(), Math.min(4 * (performance.now() - began), 60_000));

@@ -5,7 +5,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, number, relative } from "../lib/format.js";
 import { abridged, button } from "../parts/controls.js";
-import { card, heading, link } from "../parts/data.js";
+import { card, errorReport, facts, heading, json, link, table } from "../parts/data.js";
 import { empty } from "../parts/states.js";
 
 const KINDS = { subscribers: "Subscribers", ingest: "Ingest", stream: "Stream batches" };
@@ -13,7 +13,7 @@ const KINDS = { subscribers: "Subscribers", ingest: "Ingest", stream: "Stream ba
 export default {
   title: "Dead letters",
   load: () => call("dead_letters"),
-  render({ counts, letters }, view) {
+  render({ counts, letters, being_tried: beingTried }, view) {
     const cards = Object.keys(KINDS)
       .map((kind) =>
         section(
@@ -30,6 +30,7 @@ export default {
         "Mend the cause, then redrive.",
         button("Refresh", () => view.refresh()),
       ),
+      beingTried.length > 0 && redriven(beingTried),
       cards.length
         ? cards
         : h("div.card", empty("No dead letters", "No subscriber, ingest or stream batch has been given up on.")),
@@ -52,7 +53,8 @@ function section(view, kind, counted, letters) {
 }
 
 /** A stranger may have written the message, so its fields can be of any type. */
-function row(view, { kind, id, summary, at, event_id: event, body }) {
+function row(view, letter) {
+  const { kind, id, summary, at, event_id: event } = letter;
   const isOpen = view.state.get(id) ?? false;
   const toggle = { type: "button", "aria-expanded": String(isOpen), onclick: () => view.set(id, !isOpen) };
   return h(
@@ -65,9 +67,32 @@ function row(view, { kind, id, summary, at, event_id: event, body }) {
       h("span.muted", relative(at)),
       button("Redrive", () => redrive(view, kind, id, "this dead letter")),
     ),
-    isOpen && h("div.details", h("code.muted", id), body && h("pre", { tabindex: 0 }, body)),
+    isOpen && details(view, letter),
   );
 }
+
+const details = (view, { id, body, event, error }) =>
+  h(
+    "div.details",
+    facts({ Id: h("code", id), Attempts: error && String(error.attempts) }),
+    error && [h("h3", "Last error"), errorReport(error)],
+    event ? [h("h3", "Payload"), json(view, id, event.payload)] : body && h("pre", { tabindex: 0 }, body),
+  );
+
+const redriven = (tries) =>
+  card(
+    "Being tried again",
+    table(
+      ["Subscriber", "Event", "When"],
+      tries.map(({ subscriber, event_id: id, event, at }) => [
+        `${subscriber} ${id}`,
+        subscriber,
+        link("event", id, event?.name),
+        relative(at),
+      ]),
+    ),
+    h("span.muted", "Each leaves this list once its subscriber has succeeded, or has been given up on again."),
+  );
 
 const redrive = (view, kind, id, what) =>
   ask(view, {

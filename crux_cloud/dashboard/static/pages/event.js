@@ -5,7 +5,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, relative, utc } from "../lib/format.js";
 import { to } from "../lib/routes.js";
-import { overview } from "../lib/stack.js";
+import { canEmit, machineBehind } from "../lib/stack.js";
 import { button } from "../parts/controls.js";
 import { card, causeLink, facts, heading, json, runTable } from "../parts/data.js";
 
@@ -13,17 +13,18 @@ export default {
   title: "Event",
   section: "events",
   load: ({ id = "" }) => call("event", { id }),
-  isLive: (event) => [...event.started, ...event.woke].some((run) => !run.finished_at),
+  isLive: (event) => [...event.started, ...event.woke].some((run) => !run.finished_at || run.status === "failed"),
   render(event, view) {
     const { name, payload } = event;
-    const machine = machineOf(name, payload);
+    const machine = machineBehind(name) &&
+      typeof payload?.id === "string" && { name: machineBehind(name), id: payload.id };
     const runs = (list, none) => (list.length ? runTable(list) : h("p.muted.padded", none));
     const more = event.deferred > 0 && `and up to ${count(event.deferred, "more wait")} just afterwards`;
     return [
       heading(
         h("a", { href: to("events", { pattern: name }) }, name),
         h("code.whole", event.id),
-        !machine && !name.startsWith("crux.") && button("Edit and emit again", () => emit(view, { name, payload })),
+        canEmit(name) && button("Edit and emit again", () => emit(view, { name, payload })),
       ),
       facts({
         Emitted: [relative(event.emitted_at), h("span.muted", ` · ${utc(event.emitted_at)}`)],
@@ -36,9 +37,3 @@ export default {
     ];
   },
 };
-
-function machineOf(name, payload) {
-  const { machine, id, to: state } = payload ?? {};
-  const isTransition = [machine, id, state].every((each) => typeof each === "string") && name === `${machine}.${state}`;
-  return isTransition && Object.hasOwn(overview.machines, machine) && { name: machine, id };
-}

@@ -2,7 +2,6 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
 import { go, to } from "../lib/routes.js";
 import { overview } from "../lib/stack.js";
 import { input, onSubmit, pager, suggestions } from "../parts/controls.js";
@@ -11,9 +10,9 @@ import { empty, live, notice } from "../parts/states.js";
 
 export default {
   title: "Events",
-  async load({ pattern, before }) {
+  async load({ pattern, before, names_after: namesAfter }) {
     try {
-      return await call("events", { pattern, before });
+      return await call("events", { pattern, before, names_after: namesAfter });
     } catch (error) {
       // A mistyped pattern must leave its field there to be mended.
       if (error.status === 400) return { events: [], refusal: error.message };
@@ -21,7 +20,7 @@ export default {
     }
   },
   isLive: (data, query) => !query.before && !data.refusal,
-  render: ({ events, next, names_left_out: leftOut, refusal }, { query }) => [
+  render: ({ events, next, more_names_after: lastName, refusal }, { query }) => [
     heading("Events", null, !query.before && !refusal && live()),
     h(
       "form.filters",
@@ -35,12 +34,18 @@ export default {
       suggestions("names", overview.event_names),
       h("button", "Filter"),
     ),
-    leftOut > 0 &&
-      notice("warning", `This leaves out ${count(leftOut, "name")}`, "Narrow the pattern to see their events."),
+    (lastName || query.names_after) && someNames(query, lastName),
     h("div.card", events.length ? eventTable(events) : nothing(query, refusal)),
     pager("events", query, next),
   ],
 };
+
+function someNames({ pattern, names_after: after }, last) {
+  const range = [after && `after ${after}`, last && `up to ${last}`].filter(Boolean).join(" and ");
+  const [label, next] = last ? ["Show the next names", last] : ["Show the first names", null];
+  const link = h("a", { href: to("events", { pattern, names_after: next }) }, label);
+  return notice("warning", "Too many names match for one list", `These events have the names ${range}. `, link);
+}
 
 function nothing({ pattern, before }, refusal) {
   if (refusal) return empty("That filter can't be used", refusal);

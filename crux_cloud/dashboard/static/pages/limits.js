@@ -61,10 +61,7 @@ const lineTable = (found, lines, isNamed) =>
       identity(line),
       [KINDS[line.kind] ?? line.kind, isNamed && ` of ${line.name}`],
       keyOf(line),
-      [
-        number(line.held),
-        [...new Set(line.holders)].slice(0, HOLDERS_SHOWN).map((id) => [" ", link("run", id)]),
-      ],
+      [number(line.held), [...new Set(line.holders)].slice(0, HOLDERS_SHOWN).map((id) => [" ", link("run", id)])],
       backlog(found, line),
       line.oldest && relative(line.oldest),
     ]),

@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import { count, relative } from "../lib/format.js";
 import { to } from "../lib/routes.js";
 import { button } from "../parts/controls.js";
-import { card, heading, link, table } from "../parts/data.js";
+import { card, heading, json, link, table } from "../parts/data.js";
 import { diagram } from "../parts/diagram.js";
 import { empty, live } from "../parts/states.js";
 
@@ -33,7 +33,7 @@ export default {
           h("span", id),
           h("span.badge", { "data-status": "current" }, state),
         ],
-        null,
+        machine.since && ["Since ", relative(machine.since)],
         live(),
         allowed.map(([event, next]) => button(`Send ${event}`, () => send(machine, event, next, view))),
       ),
@@ -49,6 +49,7 @@ export default {
             h("span.muted", [rows.length >= HISTORY && "the latest ", count(rows.length, "transition")]),
         ),
       ),
+      machine.data !== null && card("Data", json(view, "data", machine.data)),
     ];
   },
 };
@@ -60,7 +61,7 @@ function send({ machine: name, id, state }, event, next, view) {
     body: h("p", `It goes from ${state} to ${next}, and emits `, h("code", `${name}.${next}`), "."),
     verb: "Send",
     async act() {
-      await call("send", { name, id, event, idempotency_key: keyFor(event) });
+      await call("send", { name, id, event, expect: state, idempotency_key: keyFor(event) });
       return `Sent ${event} to ${name} ${id}.`;
     },
   });

@@ -1,13 +1,12 @@
-// The machines that the app declares. Instances aren't indexed, so one is reached by its id or a recent transition.
+// The machines that the app declares, with their instances and latest transitions.
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { relative } from "../lib/format.js";
-import { parse } from "../lib/json.js";
 import { go, to } from "../lib/routes.js";
 import { overview } from "../lib/stack.js";
 import { input, onSubmit } from "../parts/controls.js";
-import { card, heading, link, table } from "../parts/data.js";
+import { card, heading, instanceTable, link, table } from "../parts/data.js";
 import { diagram } from "../parts/diagram.js";
 import { empty, live } from "../parts/states.js";
 
@@ -16,24 +15,28 @@ export default {
   async load(query) {
     const names = Object.keys(overview.machines);
     const name = names.includes(query.name) ? query.name : names[0];
-    const { events } = name ? await call("events", { pattern: `${name}.**`, limit: 15 }) : { events: [] };
-    return { name, names, definition: overview.machines[name], recent: events.flatMap((it) => transition(name, it)) };
+    if (!name) return {};
+    const [{ transitions: recent }, listed] = await Promise.all([
+      call("transitions", { name }),
+      call("instances", { name, state: query.state, after: query.after }),
+    ]);
+    return { name, names, definition: overview.machines[name], recent, listed };
   },
   isLive: () => true,
-  render({ name, names, definition, recent }) {
+  render({ name, names, definition, recent, listed }, { query }) {
     if (!name) {
       const help = ["Declare one with ", h("code", "app.machine()"), ", and its diagram appears here."];
       return [heading("Machines"), h("div.card", empty("No machines", help))];
     }
     const tab = (each) =>
       h("a", { href: to("machines", { name: each }), "aria-current": each === name && "true" }, each);
-    const rows = recent.map(({ id, event }) => [
-      event.id,
+    const rows = recent.map(({ id, event_id: event, name: eventName, at }) => [
+      event,
       h("a", { href: to("machine", { name, id }) }, id),
-      link("event", event.id, event.name),
-      relative(event.emitted_at),
+      link("event", event, eventName),
+      relative(at),
     ]);
-    const none = empty("No transitions yet", "One that was only created can be opened by its id.");
+    const none = empty("No transitions yet", "Creating an instance isn't one.");
     return [
       heading("Machines", null, live()),
       h(
@@ -45,16 +48,24 @@ export default {
       ),
       h(
         "div.columns",
-        card("States", diagram(name, definition)),
-        card("Recent transitions", rows.length ? table(["Instance", "Event", "When"], rows) : none),
+        card("States", diagram(name, { ...definition, state: query.state })),
+        h("div.stacked", instanceCard(name, query, listed)),
       ),
+      card("Recent transitions", rows.length ? table(["Instance", "Event", "When"], rows) : none),
     ];
   },
 };
 
-/** Other events can share the prefix, and a preview may be cut short, so only its `id` is read. */
-function transition(name, event) {
-  const id = /"id": ?("(?:[^"\\]|\\.)*")/.exec(event.preview)?.[1];
-  const isState = Object.hasOwn(overview.machines[name].transitions, event.name.slice(name.length + 1));
-  return isState && id ? [{ id: parse(id), event }] : [];
+function instanceCard(name, { state, after }, { instances, next }) {
+  const none = empty(state ? `None is ${state}` : "No instances", after && "This is the end of the list.");
+  return [
+    card(
+      state ? `Instances that are ${state}` : "Instances",
+      instances.length ? instanceTable(instances) : none,
+      state
+        ? h("a.end", { href: to("machines", { name }) }, "All states")
+        : h("span.muted", "Click a state to see only its own."),
+    ),
+    next && h("nav.pager", h("a.button", { href: to("machines", { name, state, after: next }) }, "More")),
+  ];
 }

@@ -1,20 +1,21 @@
 // One run.
 
-import { ask } from "../actions/dialog.js";
+import { answer, cancel, retry } from "../actions/runs.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, elapsed, relative } from "../lib/format.js";
 import { to } from "../lib/routes.js";
 import { now } from "../lib/stack.js";
 import { button } from "../parts/controls.js";
-import { badge, card, causeLink, errorReport, facts, heading, json, link } from "../parts/data.js";
+import { LIVE, badge, card, causeLink, errorReport, facts, heading, json, link, linked, table } from "../parts/data.js";
 import { live, notice } from "../parts/states.js";
 import { timeline } from "../parts/timeline.js";
 import { source, waits } from "../parts/waits.js";
 
 const IN_S3 = "(a large value, kept in S3)";
 const LATE = 60_000;
-const isLive = (run) => run.stopping || ["queued", "running", "waiting"].includes(run.status);
+const isLive = (run) => run.stopping || LIVE.includes(run.status);
+const canBeRetried = (run) => run.status === "failed" && !run.no_retry_because;
 
 export default {
   title: "Run",
@@ -29,31 +30,33 @@ export default {
     ];
     return { ...run, hasLargeValues: values.includes(IN_S3) };
   },
-  isLive,
+  isLive: (run) => isLive(run) || canBeRetried(run), // Somebody else may retry it.
   render: (run, view) => [
     heading(
       [h("a", { href: to("runs", { workflow: run.workflow }) }, run.workflow), badge(run.status)],
       h("code.whole", run.id),
       isLive(run) && live(),
       run.hasLargeValues && button("Load large values", () => loadLargeValues(view)),
-      isLive(run) && !run.stopping && button("Cancel run", () => cancel(run, view)),
-      run.status === "failed" &&
-        !run.no_retry_because &&
-        button("Retry run", () => retry(run, view), { class: "primary" }),
+      isLive(run) && !run.stopping && button("Cancel run", () => cancel(view, run)),
+      canBeRetried(run) && button("Retry run", () => retry(view, run), { class: "primary" }),
     ),
     summary(run),
     trouble(run),
     run.stopping &&
       notice("warning", "Stopping", "It ends once its steps and children have stopped and its undos are over."),
     leftBehind(run),
+    failedParent(run),
+    run.is_erased && notice("warning", "Erased", 'What an erasure has taken from this run reads as "erased".'),
     run.error &&
       card(
         run.status === "failed" ? "Why it failed" : run.stopping ? "Why it is stopping" : "Why it ended",
         errorReport(run.error),
         h("code.muted", run.error.code),
       ),
+    questions(run, view),
     waits(run, view),
     timeline(run, view),
+    generations(run),
     h(
       "div.columns",
       card("Input", json(view, "input", run.input)),
@@ -65,6 +68,7 @@ export default {
 
 const summary = (run) =>
   facts({
+    Key: run.key && h("code", run.key),
     Created: relative(run.created_at),
     Starts: run.status === "queued" && run.starts_at && relative(run.starts_at),
     Finished: run.finished_at && relative(run.finished_at),
@@ -77,6 +81,41 @@ const summary = (run) =>
     Retried: run.retries > 0 && count(run.retries, "time"),
     "Cancels on": run.cancel_on.length > 0 && run.cancel_on.map((each) => h("div", source(each.source, each.match))),
   });
+
+const failedParent = ({ parent, status, retries }) =>
+  parent?.status === "failed" &&
+  (status === "failed" || retries > 0) &&
+  notice(
+    "warning",
+    "Its parent needs a retry of its own",
+    link("run", parent.id, parent.workflow),
+    " has failed, and stays so whatever becomes of this run.",
+  );
+
+function questions(run, view) {
+  const rows = run.questions.map((each) => [
+    each.position,
+    h("code", each.name),
+    relative(each.asked_at),
+    button("Answer", () => answer(view, run, each), { class: "primary" }),
+  ]);
+  return rows.length > 0 && card("Open questions", table(["Question", "Asked", "Action"], rows));
+}
+
+/** A null among them stands for those that are left out. */
+function generations({ id, generations: runs }) {
+  const rows = runs.map((run, at) =>
+    run
+      ? [
+          run.id,
+          run.id === id ? "This run" : link("run", run.id, run.workflow),
+          badge(run.status),
+          relative(run.created_at),
+        ]
+      : [at, "…", null, null],
+  );
+  return rows.length > 0 && card("Generations", table(["Generation", "Status", "Created"], rows));
+}
 
 function leftBehind({ steps }) {
   const lines = steps.flatMap(({ name, kind, status }) => {
@@ -92,7 +131,7 @@ function trouble({ stall, needs_worker_since: since }) {
     return notice(
       "warning",
       `Stalled: ${count(stall.tries, "try", "tries")} without progress`,
-      h("p", stall.reason),
+      h("p", linked(stall.reason ?? "")),
       began,
     );
   }
@@ -112,24 +151,3 @@ function loadLargeValues(view) {
   view.state.set("large", true);
   view.refresh();
 }
-
-const cancel = (run, view) =>
-  ask(view, {
-    title: `Cancel this run of ${run.workflow}?`,
-    body: h("p", "It takes no more steps, and can't be resumed. Steps with an undo are undone; the others stay done."),
-    verb: "Cancel run",
-    isDangerous: true,
-    act: async () =>
-      (await call("cancel", { id: run.id })).cancelled ? "The run is cancelled." : "The run had already ended.",
-  });
-
-const retry = (run, view) =>
-  ask(view, {
-    title: `Retry this run of ${run.workflow}?`,
-    body: h("p", "It goes on from the failure that ended it. Steps that completed don't run again."),
-    verb: "Retry",
-    async act() {
-      await call("retry", { id: run.id });
-      return "The run is going on.";
-    },
-  });

@@ -1,26 +1,36 @@
 // Runs, by workflow and status.
 
+import { inBulk } from "../actions/bulk.js";
+import { start } from "../actions/runs.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { go, to } from "../lib/routes.js";
 import { overview } from "../lib/stack.js";
-import { pager } from "../parts/controls.js";
-import { heading, runTable } from "../parts/data.js";
+import { button, pager } from "../parts/controls.js";
+import { LIVE, STATUSES, heading, runTable } from "../parts/data.js";
 import { empty, live } from "../parts/states.js";
-
-const STATUSES = ["queued", "running", "waiting", "completed", "failed", "cancelled", "skipped"];
 
 export default {
   title: "Runs",
   load: ({ workflow, status, before }) => call("runs", { workflow, status, before }),
   isLive: () => true,
-  render: ({ runs, next }, { query }) => [
-    heading("Runs", null, live()),
-    filters(query),
-    h("div.card", runs.length ? runTable(runs) : nothing(query, next)),
-    pager("runs", query, next),
+  render: ({ runs, next }, view) => [
+    heading("Runs", null, live(), actions(view)),
+    filters(view.query),
+    h("div.card", runs.length ? runTable(runs) : nothing(view.query, next)),
+    pager("runs", view.query, next),
   ],
 };
+
+function actions(view) {
+  const { workflow, status } = view.query;
+  const canCancel = status ? LIVE.includes(status) : Boolean(workflow);
+  return [
+    status === "failed" && button("Retry all", () => inBulk(view, "retry", workflow, [status])),
+    canCancel && button("Cancel all", () => inBulk(view, "cancel", workflow, status ? [status] : LIVE)),
+    overview.workflows.length > 0 && button("Start a run", () => start(view, workflow)),
+  ];
+}
 
 function filters({ workflow, status }) {
   const option = (name) => h("option", { value: name, selected: name === workflow }, name);

@@ -9,6 +9,7 @@ import { now, overview } from "../lib/stack.js";
 import { button, onSubmit } from "./controls.js";
 
 const SECTIONS = {
+  overview: "Overview",
   runs: "Runs",
   events: "Events",
   machines: "Machines",
@@ -35,8 +36,8 @@ export function bar(section, view) {
       h("input", {
         id: "search",
         name: "text",
-        placeholder: "Run id, key or event id",
-        "aria-label": "Find by run id, key or event id",
+        placeholder: "Id or key",
+        "aria-label": "Find by id or key",
         autocomplete: "off",
         spellcheck: "false",
       }),

@@ -17,6 +17,9 @@ export const field = (label, control, hint) =>
 export const input = (name, attributes) =>
   h("input", { id: `field-${name}`, name, autocomplete: "off", spellcheck: "false", ...attributes });
 
+export const jsonInput = (name, text) =>
+  h("textarea", { id: `field-${name}`, name, rows: 8, spellcheck: "false" }, text);
+
 export const suggestions = (id, values) =>
   h(
     "datalist",

@@ -8,8 +8,12 @@ import { button } from "./controls.js";
 
 const SHOWN_CHARACTERS = 20_000;
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
+const ID = /(?<![\w-])(0[12][0-9a-f]{30})(?![\w-])/; // It begins with a time.
 // The library's frames at the top of a traceback, where frames of the app's own follow them.
 const WAY_IN = /(?<=last\):\n)( {2}File "(?=.*[/\\]crux_cloud[/\\]).*\n( {4}.*\n)*)+(?= {2}File)/g;
+
+export const LIVE = ["queued", "running", "waiting"];
+export const STATUSES = [...LIVE, "completed", "failed", "cancelled", "skipped"];
 
 export const badge = (status) => h("span.badge", { "data-status": status }, status.replaceAll("_", " "));
 
@@ -17,6 +21,14 @@ export const badge = (status) => h("span.badge", { "data-status": status }, stat
 export const shortId = (id) => h("span.id", { title: id }, id.slice(-6));
 export const link = (kind, id, name) => h("a.named", { href: to(kind, { id }) }, name, name && " ", shortId(id));
 export const causeLink = (cause) => [`${cause.kind} `, link(cause.kind, cause.id, cause.name)];
+
+/** Text in which each id is a link. One that isn't called a run's may be an event's, so it is looked for. */
+export const linked = (text, before = "") =>
+  text.split(ID).map((part, at, parts) => {
+    if (at % 2 === 0) return part;
+    const isARuns = /run(_?ids?)?\W+$/i.test((at === 1 ? before : "") + parts[at - 1]);
+    return h("a", { href: isARuns ? to("run", { id: part }) : to("find", { text: part }) }, part);
+  });
 
 export const heading = (title, subtitle, ...actions) =>
   h("div.heading", h("div", h("h1", title), subtitle && h("p", subtitle)), h("div.actions", actions));
@@ -57,14 +69,29 @@ export function table(titles, rows) {
 
 export const runTable = (runs) =>
   table(
-    ["Run", "Status", "Reason", "Created", "Duration"],
+    ["Run", "Status", "Input", "Outcome", "Created", "Duration"],
     runs.map((run) => [
       run.id,
-      link("run", run.id, run.workflow),
+      [link("run", run.id, run.workflow), run.key && h("code.key", { title: run.key }, run.key)],
       [badge(run.status), run.stopping && h("span.muted", " stopping")],
-      h("span", { title: run.reason }, run.reason),
+      h("code", { title: run.input }, run.input),
+      run.reason
+        ? h("span", { title: run.reason }, linked(run.reason))
+        : h("code", { title: run.output }, linked(run.output)),
       relative(run.created_at),
       elapsed(run.created_at, run.finished_at),
+    ]),
+  );
+
+export const instanceTable = (instances) =>
+  table(
+    ["Instance", "State", "Data", "Since"],
+    instances.map(({ machine: name, id, state, preview, since }) => [
+      `${name} ${id}`,
+      h("a.named", { href: to("machine", { name, id }) }, `${name} ${id}`),
+      state,
+      h("code", { title: preview }, preview),
+      since && relative(since),
     ]),
   );
 
@@ -77,7 +104,10 @@ export const eventTable = (events) =>
 export function json(view, key, value) {
   const text = stringify(value, 2);
   if (text.length <= SHOWN_CHARACTERS) {
-    const colour = (part, at) => (at % 2 ? h(part.endsWith(":") ? "span.key" : "span.string", part) : part);
+    const colour = (part, at, parts) => {
+      if (at % 2 === 0) return part;
+      return part.endsWith(":") ? h("span.key", part) : h("span.string", linked(part, parts[at - 2]));
+    };
     return h("pre", { tabindex: 0 }, text.split(TOKEN).map(colour));
   }
   const isWhole = view.state.get(`whole ${key}`);
@@ -91,6 +121,6 @@ export function json(view, key, value) {
 export const errorReport = (error) =>
   h(
     "div.report",
-    h("p", error.message),
+    h("p", linked(error.message)),
     error.traceback && h("pre", { tabindex: 0 }, error.traceback.replace(WAY_IN, "").trimEnd()),
   );

@@ -2,13 +2,14 @@
 
 import { h, svg } from "../lib/dom.js";
 import { STATE_HEIGHT, clipped, layout } from "../lib/layout.js";
+import { to } from "../lib/routes.js";
 
 const HALF = STATE_HEIGHT / 2;
 
 export function diagram(name, { initial, transitions, state: current, history = [] }) {
   if (!initial) return h("p.muted.padded", "The app doesn't declare this machine, so it can't be drawn.");
   const { states, edges, box } = layout(initial, transitions);
-  const taken = (from, to) => history.some((it) => it.from_state === from.name && it.to_state === to.name);
+  const taken = (from, next) => history.some((it) => it.from_state === from.name && it.to_state === next.name);
   const visited = new Set(history.map((it) => it.from_state));
   const [start] = states;
   return h(
@@ -17,8 +18,8 @@ export function diagram(name, { initial, transitions, state: current, history = 
     svg(
       "svg",
       {
-        role: "img",
-        "aria-label": `The states of ${name}${current ? `, now ${current}` : ""}`,
+        role: "group",
+        "aria-label": `The states of ${name}${current ? `, with ${current} marked` : ""}`,
         viewBox: `${box.left} 0 ${box.width} ${box.height}`,
         width: box.width,
         height: box.height,
@@ -34,8 +35,13 @@ export function diagram(name, { initial, transitions, state: current, history = 
       states.map((each) => each.loop && loop(each, taken(each, each))),
       states.map((each) =>
         svg(
-          "g.state",
-          { "data-current": each.name === current, "data-visited": visited.has(each.name) },
+          "a.state",
+          {
+            href: to("machines", { name, state: each.name }),
+            "aria-label": `Instances that are ${each.name}`,
+            "data-current": each.name === current,
+            "data-visited": visited.has(each.name),
+          },
           svg("rect", {
             x: each.x - each.width / 2,
             y: each.y - HALF,
@@ -60,7 +66,7 @@ function port(state, neighbours, neighbour) {
   return state.x + (state.width - 16) * ((at + 1) / (neighbours.length + 1) - 0.5);
 }
 
-function transition({ points, upper, lower, to, label }, isTaken) {
+function transition({ points, upper, lower, to: next, label }, isTaken) {
   const first = { x: port(upper, upper.below, points[1]), y: upper.y + HALF };
   const last = { x: port(lower, lower.above, points.at(-2)), y: lower.y - HALF };
   const stops = [{ ...first, y: first.y + 5 }, ...points.slice(1, -1), { ...last, y: last.y - 5 }];
@@ -72,7 +78,7 @@ function transition({ points, upper, lower, to, label }, isTaken) {
     "g.edge",
     { "data-taken": isTaken },
     svg("path", { d: `M${first.x} ${first.y}v5${curves.join("")}v5` }),
-    to === lower ? arrow(last.x, last.y, 0) : arrow(first.x, first.y, 180),
+    next === lower ? arrow(last.x, last.y, 0) : arrow(first.x, first.y, 180),
     text(points[1].x, points[1].y, label),
   );
 }

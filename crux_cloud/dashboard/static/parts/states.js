@@ -18,6 +18,8 @@ export const loading = () =>
     Array.from({ length: 6 }, () => h("div")),
   );
 
+export const updating = () => h("div.updating", { role: "progressbar", "aria-label": "Updating" });
+
 export const failure = (error, again) =>
   h(
     "div.empty.card",

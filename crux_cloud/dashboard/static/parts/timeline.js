@@ -1,13 +1,13 @@
 // A run's steps in order, with each `step.all` and `step.race` as a tree. Only what is open is drawn.
 
 import { h } from "../lib/dom.js";
-import { count, elapsed, number, utc } from "../lib/format.js";
+import { count, elapsed, number, relative, utc } from "../lib/format.js";
 import { now } from "../lib/stack.js";
 import { abridged, input } from "./controls.js";
 import { badge, card, errorReport, facts, json, link } from "./data.js";
 import { empty } from "./states.js";
 
-const WORST_FIRST = ["failed", "uncertain", "retrying", "running", "waiting", "cancelled"];
+const WORST_FIRST = ["failed", "uncertain", "retrying", "running", "waiting", "timed_out", "cancelled"];
 const isNotable = (item) => WORST_FIRST.includes(item.status);
 const urgency = (item) => (isNotable(item) ? WORST_FIRST.length - WORST_FIRST.indexOf(item.status) : 0);
 const isGroup = (step) => step.kind === "all" || step.kind === "race";
@@ -16,22 +16,42 @@ const pathOf = (step) => (step.branch ? `${step.branch}.${step.name}` : step.nam
 export function timeline(run, view) {
   if (!run.steps.length) {
     const why = run.finished_at ? "The run ended without taking one." : "They appear as the run reaches them.";
-    return card("Timeline", empty("No steps", why));
+    return card("Timeline", atWork(run) || empty("No steps", why));
   }
-  const filter = (view.state.get("filter") ?? "").trim().toLowerCase();
+  const all = run.steps.map((step) => (step.timed_out ? { ...step, status: "timed_out" } : step));
+  const typed = view.state.get("filter") ?? "";
+  const words = typed.toLowerCase().match(/\S+/g) ?? [];
   const start = Date.parse(run.created_at);
   const length = Math.max(1, (run.finished_at ? Date.parse(run.finished_at) : now()) - start);
-  const context = { view, start, length, isFlat: Boolean(filter), ...grouped(run.steps) };
-  const steps = filter
-    ? run.steps.filter((step) => `${pathOf(step)} ${step.status}`.toLowerCase().includes(filter))
-    : context.top;
+  const context = { view, start, length, isFlat: words.length > 0, ...grouped(all) };
+  const isFound = (text) => words.every((word) => text.includes(word));
+  const steps = context.isFlat ? all.filter((step) => isFound(textOf(context, step))) : context.top;
   const oninput = (event) => view.set("filter", event.target.value);
   return card(
     "Timeline",
-    steps.length ? stepList(context, `top ${filter}`, steps) : empty("No step matches", "Try a name or a status."),
-    h("span.muted", count(run.steps.length, "step")),
-    run.steps.length > 15 && input("steps", { oninput, placeholder: "Name or status", "aria-label": "Filter steps" }),
+    [
+      steps.length ? stepList(context, `top ${words}`, steps) : empty("No step matches", "Try a name or a status."),
+      atWork(run),
+    ],
+    h("span.muted", count(all.length, "step")),
+    all.length > 15 &&
+      input("steps", { oninput, value: typed, placeholder: "Name or status", "aria-label": "Filter steps" }),
   );
+}
+
+/** Most attempts are recorded only as they end, so the name of the present one isn't known. */
+function atWork({ working_since: since, steps }) {
+  if (!since || steps.some((step) => step.status === "running")) return null;
+  const last = steps.findLast((step) => step.finished_at);
+  const where = last ? ["what comes after ", h("strong", last.name)] : "its first step";
+  const what = h("span", "A worker is on ", where, ". It began ", relative(since), ", and appears here once it ends.");
+  return h("p.at-work", badge("running"), what);
+}
+
+/** All that its row shows, and its path. */
+function textOf(context, step) {
+  const shown = [step.branch, step.status.replace("_", " "), ...remarks(context, step).map(([, text]) => text)];
+  return [pathOf(step), step.kind, step.status, ...shown, step.child?.workflow, step.child_id].join(" ").toLowerCase();
 }
 
 /** The main branch's steps, and for each group's path its branches. */
@@ -43,12 +63,19 @@ function grouped(steps) {
     if (branches && !branches.has(index)) branches.set(index, { index, path, steps: [] });
     (branches ? branches.get(index).steps : top).push({ ...step, task });
   }
+  for (const step of steps.filter(isGroup)) {
+    const branches = groups.get(pathOf(step));
+    for (const [index, raised] of Object.entries(step.raised)) {
+      const path = `${pathOf(step)}[${index}]`;
+      branches.set(index, { index, path, steps: [], ...branches.get(index), raised, group: step });
+    }
+  }
   return { top, groups };
 }
 
 /** An asyncio task has no step of its own, so its steps go in the nearest branch, and `task` is the rest of the path. */
 function placeOf(branch, groups) {
-  for (let path = branch; path; ) {
+  for (let path = branch; path;) {
     const [, group = "", index] = /^(.*)\[(.*)\]$/s.exec(path) ?? [];
     if (groups.has(group)) return { branches: groups.get(group), index, path, task: branch.slice(path.length + 1) };
     path = group.endsWith(".task") ? group.slice(0, -".task".length) : "";
@@ -61,17 +88,25 @@ function stepList(context, key, steps) {
   return h("ol.steps", abridged(context.view, key, steps, render, { urgency }));
 }
 
+const branchesOf = (context, step) => [...(context.groups.get(pathOf(step))?.values() ?? [])].map(withStatus);
+
+/** What follows a step's name, as pairs of a class and a text. */
+function remarks(context, step) {
+  const branches = branchesOf(context, step);
+  return [
+    ["kind", step.kind.replaceAll("_", " ")],
+    step.attempts > 1 && ["attempts", `${step.attempts} attempts`],
+    step.kind === "race" && step.result !== null && ["muted", `won by ${step.result}`],
+    branches.length > 0 && ["muted", tally(branches)],
+  ].filter(Boolean);
+}
+
 function stepRow(context, step, prefix) {
-  const path = pathOf(step);
-  const branches = [...(context.groups.get(path)?.values() ?? [])].map(withStatus);
+  const [path, branches] = [pathOf(step), branchesOf(context, step)];
   const label = [
     prefix && h("span.muted", `${prefix} `),
     h("strong", step.name),
-    h("span.kind", step.kind.replaceAll("_", " ")),
-    step.attempts > 1 && h("span.attempts", `${step.attempts} attempts`),
-    step.kind === "race" && step.result !== null && h("span.muted", `won by ${step.result}`),
-    step.unanswered && step.status === "completed" && h("span.muted", "timed out"),
-    branches.length > 0 && h("span.muted", tally(branches)),
+    remarks(context, step).map(([kind, text]) => h(`span.${kind}`, text)),
   ];
   // In a branch there may be a thousand alike.
   const startsOpen = !step.branch && (isGroup(step) ? isNotable(step) : step.status === "retrying");
@@ -81,24 +116,27 @@ function stepRow(context, step, prefix) {
 }
 
 function withStatus(branch) {
-  const last = branch.steps.at(-1);
-  const status = isNotable(last) ? last.status : "completed";
-  return { ...branch, status, started_at: branch.steps[0].started_at, finished_at: last.finished_at };
+  const [first, last] = [branch.steps[0] ?? branch.group, branch.steps.at(-1) ?? branch.group];
+  const status = branch.raised ? "failed" : isNotable(last) ? last.status : "completed";
+  return { ...branch, status, started_at: first.started_at, finished_at: last.finished_at };
 }
 
 function tally(branches) {
   const counts = WORST_FIRST.map((status) => [branches.filter((it) => it.status === status).length, status]);
-  const notable = counts.filter(([size]) => size).map(([size, status]) => `${number(size)} ${status}`);
+  const notable = counts
+    .filter(([size]) => size)
+    .map(([size, status]) => `${number(size)} ${status.replace("_", " ")}`);
   return [count(branches.length, "branch", "branches"), ...notable].join(", ");
 }
 
 function group(context, step, branches) {
   const render = (branch) => {
     const name = `[${branch.index}]`;
-    if (branch.steps.length === 1) return stepRow(context, branch.steps[0], `${name} ${branch.steps[0].task}`.trim());
+    const [first] = branch.steps;
+    if (branch.steps.length === 1 && !branch.raised) return stepRow(context, first, `${name} ${first.task}`.trim());
     const label = [
       h("span.muted", name),
-      h("strong", branch.steps.at(-1).name),
+      h("strong", branch.raised ? `raised ${branch.raised} outside a step` : branch.steps.at(-1).name),
       h("span.kind", count(branch.steps.length, "step")),
     ];
     const body = () => h("div.branches", stepList(context, branch.path, branch.steps));

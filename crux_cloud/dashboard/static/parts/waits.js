@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { number, relative } from "../lib/format.js";
 import { stringify } from "../lib/json.js";
 import { to } from "../lib/routes.js";
+import { canEmit, machineBehind } from "../lib/stack.js";
 import { abridged, button } from "./controls.js";
 import { card, link, table } from "./data.js";
 import { notice } from "./states.js";
@@ -68,10 +69,17 @@ function row(wait, view) {
           deadline && [" · ", deadline],
         ),
       ),
-      wait.kind === "event" && button("Emit a match", () => emit(view, { name: wait.source, match: wait.match })),
+      wait.kind === "event" && wayToEnd(wait, view),
     ),
     wait.recent_events && diagnosis(wait),
   );
+}
+
+/** A machine's events come only of its transitions. */
+function wayToEnd({ source: name, match }, view) {
+  if (canEmit(name)) return button("Emit a match", () => emit(view, { name, match }));
+  const [machine, id] = [machineBehind(name), typeof match?.id === "string" ? match.id : null];
+  return machine && h("a.button", { href: to(id ? "machine" : "machines", { name: machine, id }) }, "Open the machine");
 }
 
 function diagnosis({ source: name, recent_events: events, similar_names: similar }) {

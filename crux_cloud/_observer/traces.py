@@ -1,0 +1,40 @@
+"""The way to the tracer, which is imported only once the app has set up OpenTelemetry."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+from .happenings import RunEnded
+from .listeners import listen
+
+if TYPE_CHECKING:
+    from .spans import Spans
+
+
+def _spans() -> Spans | None:
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from .spans import spans_if_set_up
+
+    return spans_if_set_up()
+
+
+def during(happening: object) -> AbstractContextManager[object]:
+    spans = _spans()
+    return spans.during(happening) if spans else nullcontext()
+
+
+def current_trace() -> str | None:
+    """The `traceparent` to store with whatever is caused here."""
+    spans = _spans()
+    return spans.current() if spans else None
+
+
+def _run_ended(ended: RunEnded) -> None:
+    if spans := _spans():
+        spans.run_ended(ended)
+
+
+listen(RunEnded, _run_ended)

@@ -1,0 +1,41 @@
+"""`crux verify`: proof that a deployed stack works, in the account that it is in."""
+
+import sys
+from contextlib import closing
+
+import click
+
+from crux_cloud.operations import Check, deployed, verify
+
+from ._exits import Exit
+from ._main import printable
+from .operating import json_option, print_json, say
+
+
+@click.command()
+@click.option("--stack", required=True, envvar="CRUX_STACK", help="The deployed stack's name.")
+@click.option("--url", help="Reach the API here, such as at your own domain.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), default=90, show_default=True, help="Seconds for one hop."
+)
+@json_option
+def command(stack: str, url: str | None, timeout: float, as_json: bool) -> None:
+    """Take a run through every part of a deployed stack, time each hop, and remove what that made."""
+    checks = []
+    with closing(verify(deployed(stack), url, timeout)) as made:
+        for check in made:
+            checks.append(check)
+            if not as_json:
+                _show(check)
+    failed = [check.name for check in checks if not check.ok]
+    if as_json:
+        print_json({"ok": not failed, "checks": [check._asdict() for check in checks]})
+    else:
+        say(f"Failed: {', '.join(failed)}" if failed else f"The stack {stack} works.", bold=True)
+    sys.exit(Exit.UNHEALTHY if failed else Exit.OK)
+
+
+def _show(check: Check) -> None:
+    status = click.style("ok    ", fg="green") if check.ok else click.style("failed", fg="red")
+    took = "" if check.millis is None else f"{check.millis:,} ms"
+    click.echo(f"{status} {check.name:<12}{took:>10}  {printable(check.detail)}")

@@ -1,0 +1,37 @@
+"""Events, as JSON for an operator."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from crux_cloud._codec import Match, log_channel
+from crux_cloud._events import matches
+from crux_cloud._store import ERASED_JSON, EventRecord, Store
+from crux_cloud._util import in_parallel, time_of
+
+from ._runs import when
+from ._target import Json
+
+NAMES_MERGED = 200
+"""Each costs five requests a page."""
+
+
+def summary(store: Store, event: EventRecord) -> Json:
+    preview = ERASED_JSON if event.is_erased else store.without_large_values().values.read(event.payload)
+    return {"id": event.id, "name": event.name, "emitted_at": when(time_of(event.id)), "preview": preview[:300]}
+
+
+def newest_ids(store: Store, names: Sequence[str], after: str | None, before: str | None, limit: int) -> list[str]:
+    def begun(name: str) -> Iterator[str]:
+        shards, page = store.channels.shapes(name).log_shards, limit + 1
+        ids = store.channels.pointers(log_channel(name), shards, after or "", before, descending=True, page=page)
+        return chain(list(islice(ids, 1)), ids)
+
+    return list(islice((id_ for id_ in heapq.merge(*in_parallel(begun, names), reverse=True) if id_ != before), limit))
+
+
+def page(store: Store, ids: list[str], match: Match, limit: int) -> Json:
+    found = (event for event in store.events.get_many(ids) if matches(store, match, event))
+    return {"events": [summary(store, event) for event in found], "next": ids[-1] if len(ids) == limit else None}
