@@ -47,7 +47,7 @@ def _callers_names() -> Mapping[str, Any]:
 
 
 class App:
-    """Making one does no I/O.
+    """Your application: it declares workflows and subscribers, emits events and finds runs. Making one does no I/O.
 
     Its data is in the stack named by `stack`, in `table` and `bucket`, or else where `CRUX_TABLE` and
     `CRUX_BUCKET` say. `max_depth` is the longest chain of events and runs that may cause one another.
@@ -67,15 +67,22 @@ class App:
         if type(max_depth) is not int or max_depth < 1:
             raise ConfigError(f"max_depth must be a whole number, 1 or more, not {max_depth!r}.")
         self.name = check_label(name, "App name")
+        """The name that the app was given."""
         self._runtime = Runtime(name, Location(table, bucket, stack), max_depth)
         self._bus = self._runtime.bus
         self.events = StoredEvents(self._runtime.jobs)
+        """Reads and replays stored events."""
         self.runs = StoredRuns(self._runtime.jobs)
+        """Finds, waits for, cancels and retries runs."""
 
     def emit(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None, writes: Writes = ()
     ) -> Receipt:
-        """Store an event, wake its waiters, start its runs and apply `writes`, in one transaction."""
+        """Store an event, wake the runs that wait for it and start those that it triggers, in one transaction.
+
+        A repeat with the same `idempotency_key` stores nothing, and returns the first receipt. `writes` are
+        DynamoDB writes of your own, which commit with the event or not at all.
+        """
         return self._bus.emit(name, payload, idempotency_key, writes)
 
     @overload
@@ -144,7 +151,11 @@ class App:
         return register
 
     def limit(self, name: str, concurrency: int | None = None, rate: str | None = None, burst: int = 1) -> Limit:
-        """Declare how many may be under way at once, or start in a span, such as "10/s". Give it to `limit=`."""
+        """Declare a limit, to give to the `limit=` of workflows and steps.
+
+        `concurrency` is how many may be under way at once. `rate` is how many may start in a span, such as
+        `"10/s"`, and `burst` is how many may start together after a quiet time.
+        """
         limit = Limit(name, concurrency, rate, burst)
         self._runtime.workflows.limits.add(limit)
         return limit
@@ -182,7 +193,15 @@ class App:
         debounce: Debounce | None = None,
         batch: Batch | None = None,
     ) -> Any:
-        """Declare `fn(step, input)`, plain or async, as a durable workflow."""
+        """Declare `fn(step, input)`, plain or async, as a durable workflow.
+
+        A run is started by an event that matches `on`, by a tick of `cron` in `timezone`, or by `trigger`. It is
+        stopped after `timeout`, or by an event that matches `cancel_on(input)`. `retries` is each step's default.
+
+        Only one run at a time has the same `key(input)`, and `on_conflict` says what becomes of another: `"skip"`,
+        `"replace"` or `"queue"`. `limit` holds runs back, and `batch` or `debounce` makes one run of several events.
+        `version` is kept with each run, as `step.version`.
+        """
         check_name(name, "Workflow name")
         selectors = () if on is None else self._bus.consumers.selectors(on)
         schedule = None if cron is None else Schedule(cron, timezone)
@@ -236,7 +255,8 @@ class App:
     def erase(self, pattern: str, match: Mapping[str, Any], *, cancel: bool = False, dry_run: bool = False) -> Run:
         """Remove the data of the events that match, and of all that came of them. `{}` matches every event.
 
-        A live run among that is left and reported, unless `cancel`. The run that it returns has the counts.
+        A run that is still going is left and reported, unless `cancel` is true. With `dry_run`, it only counts.
+        The workers do the erasing, as a run: the one that is returned, whose output has the counts.
         """
         if match is None:
             raise ConfigError("An erasure needs a match=. To erase every event of those names, give {}.")

@@ -31,10 +31,16 @@ def from_fields(kind: Callable[..., T], fields: Mapping[str, Any]) -> T:
 
 @dataclass(frozen=True)
 class Event(Generic[Payload_co]):
+    """Something that happened, as a workflow, a subscriber or a wait receives it."""
+
     id: str
+    """The event's own id, which `app.events.get` takes."""
     name: str
+    """The name that it was emitted under, such as `order.paid`."""
     payload: Payload_co
+    """Its data: JSON values, or the signal's type if it was received through a signal."""
     emitted_at: datetime
+    """When it was emitted, in UTC."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,9 @@ class InboundEvent(Event[Payload_co]):
     resources: list[str] = field(default_factory=list)
     """The ARNs that it is about: an EventBridge event's own, or else its queue, topic, stream or bucket."""
     account: str | None = None
+    """The AWS account that it came from, if its sender says."""
     region: str | None = None
+    """The AWS region that it came from, if its sender says."""
     time: datetime | None = None
     """When it happened, or was sent."""
     envelope: Mapping[str, Any] = field(default_factory=dict)
@@ -56,24 +64,37 @@ class Receipt:
     """Proof that an event and its consequences are stored."""
 
     id: str
+    """The event's id."""
     name: str
+    """The event's name."""
     emitted_at: datetime
+    """When the event was emitted, in UTC."""
     woken: int = 0
-    """Armed waits that the event matched, counted up to 1,000."""
+    """How many open waits the event matched, counted up to 1,000."""
     deferred: int = 0
-    """How many of those get their result just after the commit. The commit guarantees it."""
+    """How many of those waits get their result just after the commit. The commit guarantees it."""
     triggered: int = 0
+    """How many runs the event started, through their workflows' `on=`."""
     run_ids: tuple[str, ...] = ()
+    """The ids of the runs that it started."""
     guarantee: Literal["durable", "process-local"] = "durable"
+    """It is `process-local` for a signal with `durable=False`, whose events aren't stored."""
     duplicate: bool = field(default=False, compare=False)
+    """True if the idempotency key had been used before, so that this is the first call's receipt."""
 
 
 @dataclass(frozen=True)
 class Transition:
+    """One move of a machine's instance from one state to the next."""
+
     from_state: str
+    """The state that it left."""
     to_state: str
+    """The state that it entered."""
     event: str
+    """What was sent to the machine to make it move, such as `PAY`."""
     at: datetime
+    """When it moved."""
     event_id: str = field(default="", compare=False)
     """The id of the event that announced it."""
 
@@ -83,8 +104,11 @@ class Instance(Generic[Payload_co]):
     """One instance of a machine."""
 
     id: str
+    """The id that you gave it."""
     state: str
+    """The state that it is in."""
     data: Payload_co
+    """The data that was last stored with it, or None."""
     since: datetime | None
     """When it entered its state. It is None for one that release 0.1 created, and that has never moved."""
 
@@ -94,12 +118,19 @@ class Failure:
     """Why a step or a run failed."""
 
     code: str
+    """A stable word for the kind of failure, such as `step_failed` or `timed_out`."""
     message: str
+    """What went wrong, for a person to read."""
     step: str | None = None
+    """The name of the step that failed, if one did."""
     attempts: int = 0
+    """How many attempts that step made."""
     cause_type: str = ""
+    """The name of the class of the exception that your code raised."""
     cause_message: str = ""
+    """That exception's message."""
     traceback: str = field(default="", repr=False)
+    """That exception's traceback, as text."""
 
     def __str__(self) -> str:
         return self.message
@@ -107,19 +138,28 @@ class Failure:
 
 @dataclass(frozen=True)
 class StepInfo:
+    """What is recorded of one step, as listed in `Run.steps`."""
+
     name: str
+    """The step's name. One that is used again is numbered: `page`, `page#2`."""
     kind: str
     """The method of `Step` that made it, or `undo`."""
     status: str
     """`running`, `waiting`, `retrying`, `completed`, `failed`, `cancelled` or `uncertain`."""
     attempts: int
+    """How many attempts it has made."""
     result: Any
+    """What it returned, once it has completed."""
     error: Failure | None
+    """Why it failed, or None."""
     started_at: datetime
+    """When the run first reached it."""
     finished_at: datetime | None
+    """When it ended, or None if it hasn't."""
     branch: str = ""
     """Where it is within `step.all`, `step.race` or asyncio's tasks, such as `pages[3]`."""
     child_id: str | None = None
+    """For `step.invoke`, the id of the child run."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +167,7 @@ class Wait:
     """One thing that a run waits for."""
 
     step: str
-    """It is empty if the whole run is held back."""
+    """The name of the step that waits. It is empty if the whole run is held back."""
     kind: str
     """`event`, `timer`, `retry`, `child` or `answer`.
 
@@ -136,43 +176,63 @@ class Wait:
     source: str | None
     """The child's id, or the name of the event, the question, the limit or the workflow."""
     match: dict[str, Any] | None
-    """For what is held back by key, `{"key": ...}`."""
+    """The fields that an event must have. For what is held back by key, it is `{"key": ...}`."""
     since: datetime
+    """When the wait's window opens. An event from before then doesn't count."""
     deadline: datetime | None
+    """When the wait ends by itself, or None if it never does."""
     branch: str = ""
+    """Where it is within `step.all`, `step.race` or asyncio's tasks."""
 
     @property
     def window(self) -> tuple[datetime, datetime | None]:
+        """`since` and `deadline`, as a pair."""
         return (self.since, self.deadline)
 
 
 @dataclass(frozen=True)
 class Run:
+    """One execution of a workflow, as it stood when it was read. Call `app.runs.get` to see it afresh."""
+
     id: str
+    """The run's own id, which the methods of `app.runs` take."""
     workflow: str
+    """The name of its workflow."""
     status: Status
+    """`queued`, `running`, `waiting`, `completed`, `failed`, `cancelled` or `skipped`."""
     input: Any
+    """What it was started with. For a workflow with `on=`, that is the event."""
     output: Any
+    """What the workflow returned, once the run has completed."""
     error: Failure | None
+    """Why it failed, or was cancelled or skipped. Otherwise it is None."""
     steps: list[StepInfo]
+    """The steps that it has reached."""
     waiting_on: list[Wait]
+    """What it is waiting for now."""
     created_at: datetime
+    """When it was created."""
     finished_at: datetime | None
+    """When it ended, or None if it hasn't."""
     version: int = 1
+    """The workflow's `version=` when the run was created."""
     parent_id: str | None = None
+    """The id of the run that invoked it, if one did."""
     omitted: tuple[str, ...] = ()
     """The fields that were left out: on request or, over HTTPS, because of their size or for want of a grant."""
     continued_as: str | None = None
-    """The id of its successor."""
+    """The id of the run that took over from it, after `step.continue_as_new`."""
     progress: Any = None
     """What it last gave to `step.progress`."""
 
 
 class Attempt(NamedTuple):
-    """What `current_attempt()` gives."""
+    """One try at running a step's function, as `current_attempt()` gives it."""
 
     number: int
+    """Which try this is, counted from 1."""
     deadline: datetime | None
+    """When this try runs out of time, or None if nothing limits it."""
     key: str
     """For other services, as an idempotency key: the same for each attempt, and different for every other step."""
 
@@ -182,7 +242,9 @@ class Answer(Generic[Payload_co]):
     """What a question was answered with."""
 
     value: Payload_co
+    """The answer itself, of the question's `returns=` type."""
     at: datetime
+    """When it was given."""
 
 
 @dataclass(frozen=True)
@@ -190,4 +252,6 @@ class AnswerReceipt:
     """Proof that an answer is stored."""
 
     at: datetime
+    """When the answer was given."""
     duplicate: bool = False
+    """True if the same answer had been given before."""

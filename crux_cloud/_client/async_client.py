@@ -23,13 +23,16 @@ class AsyncClient:
     def __init__(self, *, stack: str | None = None, url: str | None = None, api_key: str | None = None) -> None:
         self._client = Client(stack=stack, url=url, api_key=api_key)
         self.runs = AsyncRemoteRuns(self._client.runs)
+        """Finds, waits for, cancels and retries runs."""
 
     async def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
+        """Emit an event. A repeat with the same `idempotency_key` stores nothing, and returns the first receipt."""
         return await _on_thread(self._client.emit, name, payload, idempotency_key=idempotency_key)
 
     async def trigger(
         self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
     ) -> Run:
+        """Start a run of the named workflow, now or after `delay`. A repeated `idempotency_key` gives the same run."""
         return await _on_thread(self._client.trigger, workflow, input, idempotency_key=idempotency_key, delay=delay)
 
     async def send(
@@ -42,12 +45,13 @@ class AsyncClient:
         expect: str | None = None,
         idempotency_key: str | None = None,
     ) -> Transition:
+        """Send `event` to an instance of the named machine, as `Machine.send` does."""
         return await _on_thread(
             self._client.send, machine, id, event, data=data, expect=expect, idempotency_key=idempotency_key
         )
 
     async def create(self, machine: str, id: str, *, data: Any = None) -> str:
-        """Create `id` unless it exists, and return its state."""
+        """Create the named machine's instance `id` unless it exists, and return its state."""
         return await _on_thread(self._client.create, machine, id, data=data)
 
     async def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
@@ -60,19 +64,26 @@ class AsyncClient:
 
 
 class AsyncRemoteRuns:
+    """The `runs` of an `AsyncClient`: the methods of `client.runs`, to be awaited."""
+
     def __init__(self, runs: RemoteRuns) -> None:
         self._runs = runs
 
     async def get(self, id: str, *, steps: bool = True) -> Run | None:
+        """Return the run, or None. With `steps=False` it is cheaper, and has no `steps` or `waiting_on`."""
         return await _on_thread(self._runs.get, id, steps=steps)
 
     async def list(self, workflow: str | None = None, status: str | None = None) -> AsyncIterator[Run]:
+        """Iterate with `async for` over the runs, newest first: all, or those of one workflow or status."""
         runs = self._runs.list(workflow, status)
         while run := await _on_thread(lambda: next(runs, None)):
             yield run
 
     async def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
-        """It holds no thread between polls, and cancelling it ends them."""
+        """Wait for the run to end, and return its output. Raises `RunError` if it has none, or at the timeout.
+
+        It holds no thread between polls, and cancelling it ends them.
+        """
         import asyncio
 
         give_up = float("inf") if timeout is None else time.monotonic() + to_millis(timeout) / 1000
@@ -88,9 +99,11 @@ class AsyncRemoteRuns:
             await asyncio.sleep(min(BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()))
 
     async def cancel(self, id: str) -> int:
+        """Cancel a run and its descendants, and return how many that was."""
         return await _on_thread(self._runs.cancel, id)
 
     async def retry(self, id: str) -> Run:
+        """Have a failed run go on from the failure that ended it."""
         return await _on_thread(self._runs.retry, id)
 
 

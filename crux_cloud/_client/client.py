@@ -22,8 +22,9 @@ _MAY_BE_TOKEN = re.compile(r"[\w-]{1,200}", re.ASCII)
 
 
 class Client:
-    """Give `stack`, or `url`. Requests are signed with the process's AWS credentials, unless there is an `api_key`.
+    """Calls a deployed stack over HTTPS, from a service that doesn't have the app's code.
 
+    Give `stack`, or `url`. Requests are signed with the process's AWS credentials, unless there is an `api_key`.
     A call without an idempotency key gets a random one, so that the client's own retries are safe.
     """
 
@@ -32,12 +33,14 @@ class Client:
             raise ConfigError("Give Client either stack= or url=.")
         self._stack, self._url, self._api_key = stack, url, api_key
         self.runs = RemoteRuns(lambda: self._transport)
+        """Finds, waits for, cancels and retries runs."""
 
     @functools.cached_property
     def _transport(self) -> Transport:
         return Transport(self._url or stack_output(self._stack or "", "ApiUrl"), self._api_key)
 
     def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
+        """Emit an event. A repeat with the same `idempotency_key` stores nothing, and returns the first receipt."""
         path = ("events", check_emitted_name(name))
         receipt: Receipt = self._post(checked_text(normalize(payload), "The payload"), idempotency_key, *path)
         # With a key of our own making, a duplicate can only be of this very call.
@@ -46,6 +49,7 @@ class Client:
     def trigger(
         self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
     ) -> Run:
+        """Start a run of the named workflow, now or after `delay`. A repeated `idempotency_key` gives the same run."""
         path = ("workflows", check_name(workflow, "Workflow name"), "runs")
         body = encode_input(input, f"The input of {workflow!r}")
         run: Run = self._post(body, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
@@ -61,12 +65,13 @@ class Client:
         expect: str | None = None,
         idempotency_key: str | None = None,
     ) -> Transition:
+        """Send `event` to an instance of the named machine, as `Machine.send` does."""
         body = _fields(event=event, data=data, expect=expect)
         transition: Transition = self._post(body, idempotency_key, *_machine_path(machine, id), "events")
         return transition
 
     def create(self, machine: str, id: str, *, data: Any = None) -> str:
-        """Create `id` unless it exists, and return its state."""
+        """Create the named machine's instance `id` unless it exists, and return its state."""
         return str(
             self._transport.request(
                 "PUT", *_machine_path(machine, id), body="" if data is None else _fields(data=data)
@@ -103,11 +108,13 @@ class Client:
 
 
 class RemoteRuns:
+    """`client.runs`: finding, following and stopping runs over HTTPS."""
+
     def __init__(self, connect: Callable[[], Transport]) -> None:
         self._connect = connect
 
     def get(self, id: str, *, steps: bool = True) -> Run | None:
-        """Without `steps`, it costs the same however long the run is, and has no `waiting_on` either."""
+        """Return the run, or None. With `steps=False` it is cheaper, and has no `steps` or `waiting_on`."""
         try:
             return self._require(id, steps=steps)
         except RunError as error:
@@ -116,6 +123,7 @@ class RemoteRuns:
             raise
 
     def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
+        """Iterate over the runs, newest first: all of them, or those of one workflow or status."""
         query = {"workflow": workflow, "status": status, "before": None}
         while True:
             page = self._connect().request("GET", "runs", query=query)[0]
@@ -125,6 +133,7 @@ class RemoteRuns:
             query["before"] = page["next"]
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
+        """Wait for the run to end, and return its output. Raises `RunError` if it has none, or at the timeout."""
         run = await_end(functools.partial(self._require, steps=False), id, timeout)
         if run.status != "completed":
             raise no_output(run.id, run.workflow, run.status, run.error)
@@ -135,10 +144,14 @@ class RemoteRuns:
         return run.output
 
     def cancel(self, id: str) -> int:
+        """Cancel a run and its descendants, and return how many that was."""
         return int(self._request("POST", id, "cancel")[1]["Crux-Cancelled"])
 
     def retry(self, id: str) -> Run:
-        """This one is sent once: the run may fail again before a repeat arrives."""
+        """Have a failed run go on from the failure that ended it.
+
+        The request is sent only once, since the run may fail again before a repeat arrives.
+        """
         run: Run = self._request("POST", id, "retry", repeatable=False)[0]
         return run
 

@@ -10,6 +10,7 @@ class CruxError(Exception):
     """The root of the library's errors. `code` is stable; the message names the cause and the remedy."""
 
     code = "error"
+    """A stable word for the kind of error. Test this, and not the message."""
     transient = False
     """True if the same call may succeed later."""
     _resource: str | None = None

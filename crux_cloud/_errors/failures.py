@@ -22,9 +22,13 @@ class StepError(CruxError):
     ) -> None:
         super().__init__(message, code=code)
         self.step = step
+        """The name of the step."""
         self.attempts = attempts
+        """How many attempts it made."""
         self.cause_type = cause_type
+        """The name of the class of the exception that its last attempt raised."""
         self.cause_message = cause_message
+        """That exception's message."""
 
 
 class RunError(CruxError):
@@ -35,3 +39,4 @@ class RunError(CruxError):
     def __init__(self, message: str, *, code: str | None = None, run_id: str = "") -> None:
         super().__init__(message, code=code)
         self.run_id = run_id
+        """The id of the run."""

@@ -32,6 +32,7 @@ class StoreError(CruxError):
         self._resource = resource
         self.transient = transient
         self.maybe_written = maybe_written
+        """True if the write may have been applied although no answer came."""
 
 
 def unconfirmed(what: str, error: StoreError, *, maybe_written: bool) -> SignalError:

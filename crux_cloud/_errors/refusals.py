@@ -19,7 +19,9 @@ class Issue:
     """One fault in a payload. It never holds the value."""
 
     path: str
+    """Where in the payload the fault is."""
     reason: str
+    """What is wrong there."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}" if self.path else self.reason
@@ -33,6 +35,7 @@ class SignalError(CruxError):
     def __init__(self, message: str, *, code: str | None = None, issues: Sequence[Issue] = ()) -> None:
         super().__init__(message, code=code)
         self.issues = tuple(issues)
+        """For a payload that doesn't fit its type, an `Issue` for each fault."""
 
 
 class WriteError(CruxError):
@@ -43,6 +46,7 @@ class WriteError(CruxError):
     def __init__(self, message: str, *, index: int = 0, code: str | None = None) -> None:
         super().__init__(message, code=code)
         self.index = index
+        """The position in `writes` of the entry that was refused, counted from 0."""
 
 
 class TransitionError(CruxError):
@@ -55,4 +59,6 @@ class TransitionError(CruxError):
     ) -> None:
         super().__init__(message, code=code)
         self.state = state
+        """The state that the instance is in."""
         self.allowed = tuple(allowed)
+        """The events that this state takes."""

@@ -14,7 +14,10 @@ _MAX_DETAIL_TYPE = 128
 
 
 def to_eventbridge(bus: str = "default", *, source: str = "crux") -> Callable[[Event[Any]], None]:
-    """For `app.subscriber`. The detail type is the event's name; the detail has its id, name and payload."""
+    """Make a function for `app.subscriber` that forwards each event to an EventBridge bus.
+
+    The detail type is the event's name, and the detail has its id, name and payload.
+    """
 
     check_once = functools.cache(check_bus)
 

@@ -26,6 +26,7 @@ class View(Selectable, Generic[T_co]):
 
     @property
     def name(self) -> str:
+        """The name of its signal's events."""
         return self._selector.pattern.text
 
     @property
@@ -38,9 +39,13 @@ class View(Selectable, Generic[T_co]):
 
 
 class Signal(Selectable, Generic[T]):
+    """An event name with a type for its payload, made by `app.signal`. `on=` and waits take it in a name's place."""
+
     def __init__(self, bus: Bus, name: str, annotation: Any, *, durable: bool) -> None:
         self.name = name
+        """The name of its events."""
         self.durable = durable
+        """False if its events aren't stored, and so reach only listeners in this process."""
         self._bus = bus
         self._selector = bus.consumers.add_signal(name, annotation, durable=durable)
 

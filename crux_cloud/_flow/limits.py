@@ -46,10 +46,11 @@ class Rate(NamedTuple):
 
 
 class Limit:
-    """What `app.limit` gives. All the workflows and steps that name it share it."""
+    """A cap on concurrency or rate, made by `app.limit`. All the workflows and steps that name it share it."""
 
     def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: Key = "") -> None:
         self.name = check_name(name, "Limit name", reserved=name == VERIFY)
+        """The name that it was declared with."""
         self.concurrency, self.rate, self.burst = concurrency, rate, burst
         self._key = key
         if concurrency is None and rate is None:
@@ -65,7 +66,10 @@ class Limit:
         return f"<Limit {self.name!r}>"
 
     def per(self, key: Key) -> Limit:
-        """The same limit, for each key by itself: text, or a function of the input or of the step's arguments."""
+        """Return this limit applied to each key separately, such as to each tenant.
+
+        `key` is text, or a function of the workflow's input or of the step's arguments.
+        """
         if not (isinstance(key, str) and key):
             check_function(key, f"The key of limit {self.name!r}, unless it is text that isn't empty,")
         return Limit(self.name, self.concurrency, self.rate, self.burst, key)

@@ -63,13 +63,16 @@ class _Move(NamedTuple):
 
 
 class Machine:
-    """What `app.machine` gives. Its instances are told apart by their ids."""
+    """A state machine, made by `app.machine`. It has many instances, which are told apart by their ids."""
 
     def __init__(self, bus: Bus, jobs: MachineJobs, name: str, initial: str, states: States, data: Any = None) -> None:
         self.name = check_name(name, "Machine name")
+        """The name that it was declared with, which begins the names of its events."""
         self.initial = initial
+        """The state in which an instance begins."""
         self._states = read_states(name, initial, states)
         self.transitions = {state: each.targets for state, each in self._states.items()}
+        """For each state, the events that it takes and the state to which each leads."""
         self._schema = None if data is None else schema_for(data)
         self._bus = bus
         self._jobs = jobs

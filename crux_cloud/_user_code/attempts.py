@@ -17,7 +17,10 @@ _current: ContextVar[tuple[Attempt, Counter[str]] | None] = ContextVar("attempt"
 
 
 def current_attempt() -> Attempt:
-    """In a step's function: the attempt's `number`, its `deadline`, and a `key` to give other services."""
+    """Return the attempt that is under way. It works only inside a step's function.
+
+    Give its `key` to other services as an idempotency key, since a step can run more than once.
+    """
     if (current := _current.get()) is None:
         raise ConfigError("current_attempt() works only in a step's function.", code="outside_step")
     return current[0]

@@ -25,11 +25,12 @@ class RetryAfterError(CruxError):
 
     code = "retry_after"
     millis: int | None = None
-    """None in a subclass that has a constructor of its own: the usual delay then applies."""
+    """The delay in milliseconds. It is None in a subclass with its own constructor: the usual delay then applies."""
 
     def __init__(self, duration: timedelta | float | str, message: str = "") -> None:
         super().__init__(message or f"retry after {duration}")
         self.duration = duration
+        """The delay, as it was given."""
         self.millis = to_millis(duration)
 
 

@@ -19,7 +19,11 @@ Exceptions = type[Exception] | tuple[type[Exception], ...]
 
 
 class Retry:
-    """`attempts` in all. The delay grows from `first` by `factor` to `longest`. Only errors of `on` are retried."""
+    """For `retries=`: how often a step that raises is tried, and how long it waits in between.
+
+    It makes up to `attempts` tries in all. The delay begins at `first`, and is multiplied by `factor` each time,
+    up to `longest`.
+    """
 
     def __init__(
         self,
@@ -35,6 +39,7 @@ class Retry:
             raise ConfigError(f"factor must be a number from 1 to 1,000, not {quote(factor)}.")
         self.attempts, self.first, self.factor, self.longest = attempts, first, factor, longest
         self.on = _exception_types(on, "on=")
+        """The classes of exception that are retried. Any other fails the step at once."""
         self.backoff = Backoff(to_millis(first), to_millis(longest), factor, _JITTER)
 
     def __repr__(self) -> str:

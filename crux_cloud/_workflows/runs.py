@@ -27,18 +27,24 @@ class Runs:
         self._bus = workflows.bus
 
     def get(self, id: str, *, steps: bool = True) -> Run | None:
-        """Without `steps`, it costs the same however long the run is, and has no `waiting_on` either."""
+        """Return the run with this id, or None.
+
+        With `steps=False` it has no `steps` or `waiting_on`, and costs the same however long the run is.
+        """
         if (run := find_run(self._bus, id)) is None:
             return None
         report = report_run if steps else report_without_steps
         return report(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
     def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
-        """Newest first, read a page at a time as you iterate. A run can take a moment to appear."""
+        """Iterate over the runs, newest first: all of them, or those of one workflow or status.
+
+        They are read a page at a time. A new run can take a moment to appear.
+        """
         return (self._report(run) for run in all_runs(self._workflows, workflow, status))
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
-        """The output of the run, or of its last successor.
+        """Wait for the run to end, and return its output, or that of its last successor.
 
         Raises `RunError` if it ends without one, or is still going at the timeout.
         """
@@ -64,7 +70,7 @@ class Runs:
         return self._report(require_run(self._bus, id))
 
     def export(self, id: str) -> dict[str, Any]:
-        """All that `crux_cloud.testing.replay` needs, as JSON. It holds the run's data."""
+        """Return the run as JSON, data included, for `crux_cloud.testing.replay` to check new code against."""
         return export_run(self._bus.store.afresh(), require_run(self._bus, id))
 
     def _report(self, run: RunRecord) -> Run:

@@ -82,6 +82,7 @@ class BaseStep:
 
     @property
     def run_id(self) -> str:
+        """The id of this run."""
         return self._branch.lease.run.id
 
     @property
@@ -101,7 +102,11 @@ class BaseStep:
 
 
 class Step(BaseStep):
-    """The body is replayed from the top on each wake-up, and a step that has a record returns it."""
+    """A workflow's first argument, through which it does everything that must be remembered.
+
+    The workflow's function is called again from the top each time that its run wakes. A step that has a record,
+    which is found by its `name`, then returns that record and doesn't run again.
+    """
 
     def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
         """The one thing that `AsyncStep` does otherwise."""
@@ -140,6 +145,7 @@ class Step(BaseStep):
         return self._take(lambda branch: plan_sleep(branch, name, now_millis() + _span(duration)))
 
     def sleep_until(self, name: str, when: datetime) -> None:
+        """Go on at the time `when`, or at once if that has passed. No compute is held meanwhile."""
         return self._take(lambda branch: plan_sleep(branch, name, from_datetime(when, "The time to sleep until")))
 
     def now(self, name: str) -> datetime:
@@ -322,11 +328,11 @@ class Step(BaseStep):
         return self._take(lambda branch: plan_send(branch, name, machine, Sending(id, event, data, expect)))
 
     def progress(self, value: Any) -> None:
-        """Set `Run.progress`, unless this code has run before."""
+        """Publish `value` as the run's `progress`, for others to read. A replay doesn't set it again."""
         return self._take(lambda branch: plan_progress(branch, value))
 
     def continue_as_new(self, input: Any = None) -> Any:
-        """Complete this run, and go on in a successor with an empty journal. It doesn't return."""
+        """Complete this run, and start a successor with `input` and no recorded steps. It doesn't return."""
         return self._take(lambda branch: plan_continue(branch, self._definition, input))
 
     def _job(self, advance: Advance) -> Any:

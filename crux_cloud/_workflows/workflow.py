@@ -37,11 +37,17 @@ Output = TypeVar("Output")
 
 
 class Workflow(Generic[Output, Input_contra]):
+    """A declared workflow, which `@app.workflow` puts in its function's place.
+
+    Start it with `trigger` or, from another workflow, with `step.invoke`.
+    """
+
     # `Workflow[Output]` may leave the input out, which `Generic` allows only from Python 3.13.
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(self, bus: Bus, definition: Definition) -> None:
         self.name = definition.name
+        """The name that it was declared with."""
         self._bus = bus
         self._definition = definition
 
@@ -57,7 +63,10 @@ class Workflow(Generic[Output, Input_contra]):
         self, input: Input_contra, *, idempotency_key: str | None = None, delay: Duration | None = None
     ) -> Run: ...
     def trigger(self, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None) -> Run:
-        """Start a run. A repeated key gives the same run."""
+        """Start a run, now or after `delay`, and return without waiting for it.
+
+        A repeated `idempotency_key` gives the same run.
+        """
         return start_run(self._bus, self._definition, input, idempotency_key, delay, typed=True)[0]
 
 

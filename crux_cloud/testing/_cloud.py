@@ -50,10 +50,12 @@ class _Unhurried(ProcessClock):
 
 
 class LocalCloud:
-    """Inside `with LocalCloud(app) as cloud:`, boto3 talks to moto and the clock moves only when told to.
+    """The whole stack in this process, for tests. It needs no AWS account.
 
+    Inside `with LocalCloud(app) as cloud:`, boto3 talks to moto and the clock moves only when told to.
     Nothing runs in the background: `drain` and `advance` deliver to the real handlers. More than
     `max_invocations` of them at one instant count as an endless loop. The clock begins at `start`, or now.
+
     `template` is a project's own template.yaml, with handlers/ beside it, and `parameters` are the stack's.
     With `endpoint_url`, an outside emulator takes moto's place. With `faults`, a simulator runs the functions.
     """
@@ -84,12 +86,17 @@ class LocalCloud:
         self._max_invocations = max_invocations
         place = None if endpoint_url is None else place_at(endpoint_url)
         self.endpoint_url = place.queue_host if place else None
+        """The address of the outside emulator, or None if there is none."""
         path = stack_root() if template is None else Path(template)
         self._template = load_template(path, tuple((parameters or {}).items()), place)
         self.outputs = dict(self._template.outputs)
+        """The stack's outputs, by name."""
         self.skipped = dict(self._template.skipped)
+        """What was left out of the template, and why."""
         self.table_name = self._template.outputs["TableName"]
+        """The name of the stack's DynamoDB table."""
         self.bucket_name = self._template.outputs["BucketName"]
+        """The name of the stack's S3 bucket."""
 
     def __enter__(self) -> Self:
         if LocalCloud._entered:
@@ -124,6 +131,7 @@ class LocalCloud:
 
     @property
     def now(self) -> datetime:
+        """The time on the cloud's clock."""
         return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=self._stack.clock.now)
 
     @property
@@ -284,6 +292,7 @@ class LocalCloud:
 
     @property
     def faults_injected(self) -> Counter[str]:
+        """With `faults=`: how many faults of each kind there have been."""
         return Counter(self._simulator.trace.injected if self._simulator else ())
 
     def trace(self) -> str:

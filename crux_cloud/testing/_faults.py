@@ -8,12 +8,13 @@ from crux_cloud._errors import ConfigError
 
 @dataclass(frozen=True, kw_only=True)
 class Faults:
-    """Each fault's chance, from 0 to 1, on each request, record or message that it can befall.
+    """For `LocalCloud(app, faults=...)`: what the simulator makes go wrong, and how often.
 
-    The same seed, app and test give the same run, request for request.
+    Each fault has a chance, from 0 to 1, on each request, record or message that it can befall.
     """
 
     seed: int = 0
+    """It decides every chance. The same seed, app and test give the same run, request for request."""
 
     crash_before: float = 0.004
     """A function dies just before a request."""
@@ -28,15 +29,21 @@ class Faults:
     late_write: float = 0.02
     """A write times out, and is applied up to ten seconds later."""
     conflict: float = 0.03
+    """DynamoDB refuses a write because it collides with a transaction."""
     throttle: float = 0.02
+    """AWS refuses a request because too many are being made."""
     server_error: float = 0.02
+    """AWS answers with an error of its own."""
     partial_batch: float = 0.1
     """SQS fails some messages of a batch, or DynamoDB leaves some keys unprocessed."""
     short_page: float = 0.1
+    """A query gives a shorter page than it could."""
     empty_page: float = 0.03
+    """A query gives an empty page, although more follows."""
     half_transaction: float = 0.3
     """A transaction stays open for a while: queries see part of it, and writes to its items conflict."""
     stale_index: float = 0.2
+    """A query of an index misses recent writes."""
     stale_read: float = 0.2
     """A read that didn't ask to be consistent misses recent writes."""
     duplicate: float = 0.1
@@ -44,9 +51,11 @@ class Faults:
     delay: float = 0.1
     """A stream record or a message is held for up to 30 seconds."""
     reorder: float = 0.3
+    """Messages arrive out of order."""
     lost_record: float = 0.0
-    """AWS doesn't lose these, and subscribers rely on that. Runs don't."""
+    """A stream record is never delivered. AWS doesn't lose these, and subscribers rely on that. Runs don't."""
     lost_message: float = 0.0
+    """A message to the workers is never delivered. AWS doesn't lose these either."""
     clock_skew: float = 0.3
     """A host's clock is up to half a second off or, one time in five, up to an hour."""
 

@@ -39,11 +39,17 @@ class Headers(dict[str, str]):
 
 @dataclass(frozen=True)
 class Response:
+    """The API's answer to `cloud.http` or `cloud.webhook`."""
+
     status_code: int
+    """The HTTP status."""
     headers: Headers
+    """The headers, whose names are found in any case."""
     text: str
+    """The body."""
 
     def json(self) -> Any:
+        """Return the body, parsed as JSON."""
         return json.loads(self.text)
 
 

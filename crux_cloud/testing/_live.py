@@ -47,9 +47,13 @@ class _Lane:
 
 
 class LiveCloud(LocalCloud):
-    """Inside `running()`, threads deliver whatever is due. Every method may be called from any thread."""
+    """A `LocalCloud` on the real clock, which is what `crux dev` serves.
+
+    Inside `running()`, threads deliver whatever is due. Every method may be called from any thread.
+    """
 
     max_body_bytes = MAX_EVENT_BYTES
+    """The size above which a server in front of it should refuse a request's body."""
 
     _functions_overlap = True
     _clock_type = TickingClock
@@ -57,7 +61,7 @@ class LiveCloud(LocalCloud):
 
     @property
     def app(self) -> App:
-        """The one that was deployed last."""
+        """The app that was deployed last."""
         return self._app
 
     @property
@@ -71,11 +75,15 @@ class LiveCloud(LocalCloud):
 
     @staticmethod
     def parameter_defaults(template: Path) -> dict[str, str]:
+        """Return the default value of each parameter of a template."""
         return parameter_defaults(template)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Invocations that are under way at the end aren't waited for."""
+        """Deliver whatever is due, in the background, until the `with` block ends.
+
+        Invocations that are under way at the end aren't waited for.
+        """
         self._check_open()
         self._stack.on_dead_letter = _warn_of_dead_letter
         self._changed = threading.Condition()

@@ -21,11 +21,16 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Question(Generic[T_co]):
-    """Whoever has its `token` or `url` can answer it, so neither is in its `repr`."""
+    """A request for one answer from outside, made by `step.question`.
+
+    Whoever has its `token` or `url` can answer it, so neither is in its `repr`.
+    """
 
     def __init__(self, record: StepRecord, returns: Any, api_url: str | None) -> None:
         self.name = record.name
+        """The name of the step that made it."""
         self.token = write_token(record.run, record.secret or "")
+        """The secret that `app.answer` and `app.heartbeat` take. It is the same on every replay."""
         self._record = record
         self._returns = returns
         self._api_url = api_url

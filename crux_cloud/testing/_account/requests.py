@@ -37,12 +37,16 @@ from .invocations import Death, running
 
 @dataclass(frozen=True)
 class Request:
-    """One attempt at an AWS call. `function` is the handler that made it, or None for the test's own code."""
+    """One attempt at an AWS call, as `cloud.record` and `cloud.intercept` give it."""
 
     service: str
+    """The service, as boto3 names it, such as `dynamodb`."""
     operation: str
+    """The operation, such as `PutItem`."""
     params: Json
+    """The arguments of the call."""
     function: str | None
+    """The handler that made it, such as `worker`, or None for the test's own code."""
     _client: Any = field(repr=False, compare=False)
 
     def fail(self, code: str, message: str = "", *, status: int = 400, **fields: Any) -> Exception:

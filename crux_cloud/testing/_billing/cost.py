@@ -19,19 +19,24 @@ PRICES = {
 
 @dataclass(frozen=True)
 class Cost:
-    """Requests only: no compute, storage or logs. Subtract an earlier one to leave out a test's set-up."""
+    """What requests would cost on AWS, as `cloud.cost()` gives it. Compute, storage and logs aren't counted.
+
+    Print it for a table. Subtract an earlier one to leave out a test's set-up.
+    """
 
     units: Mapping[str, float]
+    """How much was used of each thing that is billed, such as `read units`."""
     runs: int
     """How many runs were started, children included."""
 
     @property
     def dollars(self) -> float:
+        """The total in US dollars, at list prices in us-east-1."""
         return sum(count * PRICES[unit] for unit, count in self.units.items()) / 1e6
 
     @property
     def per_million_runs(self) -> float:
-        """With no runs, the price of doing it all a million times."""
+        """The price of a million such runs in US dollars or, with no runs, of doing it all a million times."""
         return self.dollars * 1e6 / max(self.runs, 1)
 
     def __sub__(self, earlier: "Cost") -> "Cost":
