@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := pip install -qq --disable-pip-version-check
 INSTALL := $(BIN)/python -m $(PIP) --editable
 
-.PHONY: bench soak demo test test-deploy lint format
+.PHONY: bench soak demo docs test test-deploy lint format
 
 demo: .venv/local.stamp
 	@$(BIN)/python examples/shop.py
@@ -20,6 +20,9 @@ soak: .venv/dev.stamp
 bench: .venv/dev.stamp .tools/peers/stamp
 	@$(BIN)/python -m benchmarks .tools/peers/bin/python
 	@$(BIN)/python -m benchmarks.load
+
+docs: .venv/docs.stamp
+	@NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lint: .venv/dev.stamp
 	@$(BIN)/ruff check --quiet --output-format concise
@@ -45,6 +48,12 @@ $(BIN)/python:
 	@echo "Installing into .venv ..." >&2
 	@$(INSTALL) '.[local,dev]'
 	@touch $@ .venv/local.stamp
+
+# With ruff, mkdocstrings breaks long signatures into lines.
+.venv/docs.stamp: pyproject.toml | $(BIN)/python
+	@echo "Installing into .venv ..." >&2
+	@$(INSTALL) '.[docs]' ruff
+	@touch $@
 
 # Each pins libraries that the other, and this package, want in other versions.
 .tools/sam/bin/sam:

@@ -40,3 +40,20 @@ def approve(step: Step, expense: Expense) -> str:
         if decision := ask(step, approver, expense):
             return f"{'approved' if decision.approved else 'rejected'} by {approver}"
     return "expired"
+
+
+def main() -> None:
+    from crux_cloud.testing import LocalCloud  # A deployed function doesn't carry it.
+
+    with LocalCloud(app) as cloud:
+        run = approve.trigger(Expense(id="taxi"))
+        cloud.advance("84h")  # The manager never answers.
+        for person, inbox in inboxes.items():
+            print(f"To the {person}: {list(inbox)}")
+        cloud.http("POST", inboxes["director"]["Please approve: taxi"], json={"approved": True}, signed=False)
+        cloud.drain()
+        print(app.runs.wait(run.id))
+
+
+if __name__ == "__main__":
+    main()

@@ -42,3 +42,22 @@ def digest(_step: Step, events: list[Event[Comment]]) -> None:
 )
 def reindex(step: Step, event: Event[Edit]) -> None:
     step.run("index", index.update, {event.payload.document: event.payload.text})
+
+
+def main() -> None:
+    from crux_cloud.testing import LocalCloud  # A deployed function doesn't carry it.
+
+    with LocalCloud(app) as cloud:
+        for user, text in [("ada", "Nice"), ("bob", "Why?"), ("ada", "Thanks")]:
+            commented.publish(Comment(user=user, text=text))
+        for text in ("H", "Hel", "Hello"):
+            edited.publish(Edit(document="readme", text=text))
+            cloud.advance("5s")
+        cloud.advance("1h")
+        for user, texts in sorted(mails.values()):
+            print(f"One mail to {user}: {texts}")
+        print(f"3 edits, {len(list(app.runs.list('reindex')))} run: {index}")
+
+
+if __name__ == "__main__":
+    main()

@@ -48,3 +48,26 @@ def import_book(_step: Step, event: Event[Request]) -> int:
         save(event.payload.tenant, page.names)
         pages, has_more = pages + 1, page.has_more
     return pages
+
+
+def main() -> None:
+    from io import BytesIO
+    from unittest.mock import patch
+
+    from crux_cloud.testing import LocalCloud  # A deployed function doesn't carry it.
+
+    def crm_stand_in(url: str, timeout: float) -> BytesIO:
+        print(f"{(cloud.now - began).total_seconds():3.0f} s  GET {url.removeprefix(CRM)}")
+        return BytesIO(Page(names=[url], has_more=not url.endswith("page=2")).model_dump_json().encode())
+
+    with LocalCloud(app) as cloud, patch(f"{__name__}.urlopen", crm_stand_in):
+        began = cloud.now
+        for tenant in ("acme", "zenith"):
+            requested.publish(Request(tenant=tenant, book="leads"))
+            cloud.advance("1s")
+        cloud.advance("1m")
+        print(f"Imported {len(contacts)} contacts.")
+
+
+if __name__ == "__main__":
+    main()

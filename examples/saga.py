@@ -68,3 +68,22 @@ def checkout(step: Step, order: Order) -> str:
     charge(order.total)
     step.wait_for_event("packed", "order.packed", match={"order": order.id})
     return ship(order.id)
+
+
+def main() -> None:
+    from crux_cloud.testing import LocalCloud  # A deployed function doesn't carry it.
+
+    with LocalCloud(app) as cloud:
+        for order, carrier_is_down in [("A1", False), ("A2", True)]:
+            services.carrier_is_down = carrier_is_down
+            started = checkout.trigger(Order(id=order, total=Decimal(40)))
+            app.emit("order.packed", {"order": order})
+            cloud.advance("1h")
+            if run := app.runs.get(started.id):
+                undone = sorted(step.name for step in run.steps if step.kind == "undo")
+                print(f"{order} {run.status}: {run.output or ', '.join(undone)}")
+        print(f"Still reserved: {sorted(services.reserved)}. Charges kept: {len(services.charges)}.")
+
+
+if __name__ == "__main__":
+    main()

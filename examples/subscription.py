@@ -54,3 +54,19 @@ def subscription(step: Step, plan: Subscription) -> int:
     if billed < TERM:
         step.continue_as_new(plan.model_copy(update={"months_billed": billed}))
     return billed
+
+
+def main() -> None:
+    from crux_cloud.testing import LocalCloud  # A deployed function doesn't carry it.
+
+    with LocalCloud(app, start=datetime(2029, 12, 15, tzinfo=UTC)) as cloud:
+        run = subscription.trigger(Subscription(customer="ada", first_year=2030))
+        cloud.advance("430d")
+        customer_left.publish(Customer(id="ada"))
+        cloud.drain()
+        print(f"Ada left on {cloud.now:%Y-%m-%d}, after {app.runs.wait(run.id)} invoices.")
+        print(f"That took {len(list(app.runs.list('subscription')))} runs.")
+
+
+if __name__ == "__main__":
+    main()

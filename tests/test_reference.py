@@ -1,0 +1,94 @@
+"""Every public name is in the reference, and has a docstring for it to show."""
+
+import ast
+import inspect
+import re
+from itertools import pairwise
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import get_type_hints
+
+import pytest
+
+from crux_cloud import App, AsyncClient, Client
+from crux_cloud.testing import LocalCloud
+
+MODULES = ["crux_cloud", "crux_cloud.testing", "crux_cloud.pydantic_ai"]
+REFERENCE = (Path(__file__).parents[1] / "docs/reference.md").read_text(encoding="utf-8")
+ENTRIES = dict(re.findall(r"^::: (\S+)\n((?: .*\n)*)", REFERENCE, re.MULTILINE))
+# Only the engine uses these. With no docstring, they stay out of the reference.
+INTERNAL = {"Batch.bundle", "Batch.kind", "Debounce.bundle", "Debounce.kind", "Retry.backoff"}
+
+
+def exported(module):
+    return [f"{module}.{name}" for name in resolve_name(module).__all__]
+
+
+def listed():
+    """Each name of the reference, with its options. A module stands for all that it exports."""
+    return {
+        name: options
+        for entry, options in ENTRIES.items()
+        for name in (exported(entry) if entry in MODULES else [entry])
+    }
+
+
+def own_classes(kind):
+    return [base for base in kind.__mro__ if base.__module__.startswith("crux_cloud.")]
+
+
+def definition(thing):
+    """From the source, since a dataclass makes up a `__doc__` and an attribute has none."""
+    return ast.parse(inspect.getsource(thing)).body[0]
+
+
+def members(body):
+    """The name of each method and attribute, with whether it has a docstring."""
+    for node, following in pairwise([*body, None]):
+        match node:
+            case ast.FunctionDef(name="__init__"):
+                yield from ((name[5:], has) for name, has in members(node.body) if name.startswith("self."))
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                yield node.name, bool(ast.get_docstring(node))
+            case ast.Assign(targets=[target]) | ast.AnnAssign(target=target) if not isinstance(target, ast.Tuple):
+                yield ast.unparse(target), isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant)
+
+
+def undocumented(thing):
+    if not (inspect.isclass(thing) or inspect.isfunction(thing)):
+        return
+    if not ast.get_docstring(definition(thing)):
+        yield thing.__name__
+    if inspect.isclass(thing):
+        found = [member for base in own_classes(thing) for member in members(definition(base).body)]
+        foreign = [base for base in thing.__mro__ if base not in own_classes(thing)]
+        overridden = {name for base in foreign for name in (*vars(base), *inspect.get_annotations(base))}
+        for name in {name for name, _ in found} - {name for name, has in found if has}:
+            if not name.startswith("_") and name not in overridden:
+                yield f"{thing.__name__}.{name}"
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_exported_name_is_in_the_reference(module):
+    assert sorted(set(exported(module)) - set(listed())) == []
+
+
+def test_the_types_that_are_only_handed_out_are_in_the_reference():
+    holders = [App("shop"), Client(url="http://127.0.0.1"), AsyncClient(url="http://127.0.0.1")]
+    kinds = {type(value) for holder in holders for name, value in vars(holder).items() if not name.startswith("_")}
+    kinds.add(get_type_hints(LocalCloud.http)["return"])
+    shown = [resolve_name(name) for name in listed()]
+    assert [kind for kind in kinds if own_classes(kind) and kind not in shown] == []
+
+
+def test_inherited_members_are_in_the_reference():
+    shown = [(resolve_name(name), options) for name, options in listed().items()]
+    classes = {kind: options for kind, options in shown if inspect.isclass(kind)}
+    whole = {base for kind, options in classes.items() if "inherited_members" in options for base in own_classes(kind)}
+    hidden = {base for kind in classes for base in own_classes(kind)} - whole - set(classes)
+    assert [name for base in hidden for name, _ in members(definition(base).body) if not name.startswith("_")] == []
+
+
+def test_everything_in_the_reference_has_a_docstring():
+    missing = {member for name in listed() for member in undocumented(resolve_name(name))}
+    assert sorted(missing - INTERNAL) == []
