@@ -27,12 +27,16 @@ class Bundle(NamedTuple):
 
 
 class Debounce:
-    """One run, given the newest event, once its key has been `quiet` that long, or `max_wait` after the first."""
+    """For a workflow's `debounce=`: start one run for a burst of events, and give it the newest.
+
+    The run starts once no event has come for `quiet`, or at the latest `max_wait` after the first.
+    """
 
     kind = LineKind.DEBOUNCE
 
     def __init__(self, quiet: Duration, key: KeyOfEvent | None = None, max_wait: Duration | None = None) -> None:
         self.key = _checked(key, "Debounce")
+        """A function of the event. Events with different keys are debounced separately."""
         self._quiet = _positive(quiet, "The quiet of a Debounce")
         self._max_wait = END_OF_TIME if max_wait is None else _positive(max_wait, "The max_wait of a Debounce")
 
@@ -47,7 +51,10 @@ class Debounce:
 
 
 class Batch:
-    """One run, given a list of events oldest first, at `size` of them or `within` after the first."""
+    """For a workflow's `batch=`: start one run for several events, and give it a list of them, oldest first.
+
+    The run starts once there are `size` events, or at the latest `within` after the first.
+    """
 
     kind = LineKind.BATCH
 
@@ -55,7 +62,9 @@ class Batch:
         if type(size) is not int or not 1 <= size <= MAX_BATCH:
             raise ConfigError(f"The size of a Batch must be a whole number from 1 to {MAX_BATCH:,}, not {quote(size)}.")
         self.size = size
+        """The most events that one run gets."""
         self.key = _checked(key, "Batch")
+        """A function of the event. Events with different keys go into different batches."""
         self._within = _positive(within, "The within of a Batch")
 
     def bundle(self, entries: Iterable[BundleEntry], opened_at: int) -> Bundle:
