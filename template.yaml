@@ -803,6 +803,8 @@ Resources:
           CRUX_RUN_QUEUE_URL: !Ref RunQueue
           CRUX_VISIT_QUEUE_URL: !Ref VisitQueue
           CRUX_REMOVAL_QUEUE_URL: !Ref RemovalQueue
+          CRUX_INGEST_DEAD_LETTERS_URL: !Ref IngestDeadLetters
+          CRUX_SUBSCRIBER_DEAD_LETTERS_URL: !Ref SubscriberDeadLetters
           CRUX_RETENTION_DAYS: !Ref RetentionDays
       Events:
         EveryMinute:
@@ -864,6 +866,15 @@ Resources:
               - Effect: Allow
                 Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
                 Resource: [!GetAtt VisitQueue.Arn, !GetAtt RemovalQueue.Arn]
+              # It sends old dead letters anew, before SQS would drop them.
+              - Effect: Allow
+                Action:
+                  - sqs:ChangeMessageVisibility
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:ReceiveMessage
+                  - sqs:SendMessage
+                Resource: [!GetAtt IngestDeadLetters.Arn, !GetAtt SubscriberDeadLetters.Arn]
               - !If
                 - HasRetention
                 - {Effect: Allow, Action: "sqs:SendMessage", Resource: !GetAtt RemovalQueue.Arn}

@@ -31,7 +31,8 @@ def grants(cloud, function, without=()):
         for statement in policy["PolicyDocument"]["Statement"]
         for action in as_list(statement["Action"])
         for resource in as_list(statement["Resource"])
-        if not any(fnmatchcase(action, pattern) for pattern in PLATFORM) and "failurebucket" not in resource
+        if not any(fnmatchcase(action, pattern) for pattern in PLATFORM) or resource.endswith("deadletters")
+        if "failurebucket" not in resource
     }
 
 

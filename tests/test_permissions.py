@@ -98,6 +98,8 @@ def test_every_granted_action_is_used(app, cloud):
         app.erase("big", match={})
         runtime_of(app).jobs.migrate()
         cloud.advance("15m")
+        cloud.advance(8 * 86_400 - cloud.now.timestamp() % 86_400)  # The dead letters are now old.
+        cloud.invoke("sweeper", {})
 
     used = needs_by_function(requests)
     assert missing(cloud, requests) == set()

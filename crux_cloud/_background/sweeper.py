@@ -15,7 +15,7 @@ from typing import Any
 from crux_cloud._errors import StoreError
 from crux_cloud._services import Queue, batches
 from crux_cloud._store import WATCHDOG, Due, Store, from_stored, stored_as, to_stored
-from crux_cloud._util import MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis
+from crux_cloud._util import HOUR, MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis
 from crux_cloud._workflows import Workflows
 
 from .cron import start_due_tick
@@ -26,6 +26,8 @@ BATCH = 100
 _BATCHES_A_REQUEST = 10
 _TIME_TO_STOP = 10 * SECOND
 _TIME_FOR_OWN_REMOVALS = 10 * SECOND
+_BETWEEN_RENEWALS = 6 * HOUR
+_RENEWED_AT = 7 * 24 * HOUR
 
 
 @dataclass
@@ -44,8 +46,17 @@ class SweepPlace:
     """Where it ends: where the first walk was a quarter of an hour before."""
 
 
+def has_swept_lately(store: Store) -> bool:
+    """Even an idle stack stores when its second walk is next due."""
+    stored = store.locks.get("sweep").cursor
+    return bool(stored) and from_stored(SweepPlace, json.loads(stored)).behind_at > now_millis() - 5 * MINUTE
+
+
 class Sweeper:
-    def __init__(self, workflows: Workflows, retention: int, runs: Queue, visits: Queue, removals: Queue) -> None:
+    def __init__(
+        self, workflows: Workflows, retention: int, runs: Queue, visits: Queue, removals: Queue, *dead_letters: Queue
+    ) -> None:
+        self._dead_letters = dead_letters
         self._workflows = workflows
         self._runs = runs
         self._visits = visits
@@ -70,6 +81,8 @@ class Sweeper:
         ]
         if self._retention:
             duties.append(partial(self._apply_retention, store, has_time))
+        if now_millis() % _BETWEEN_RENEWALS < MINUTE:
+            duties += [partial(queue.renew, now_millis() - _RENEWED_AT, has_time) for queue in self._dead_letters]
         errors = []
         for duty in duties:
             try:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from crux_cloud._util import MINUTE, in_parallel, now_millis
@@ -81,6 +82,14 @@ class Queue:
             "delete_message",
             {"QueueUrl": self.url, "ReceiptHandle": self._hidden.pop(message.id).receipt_handle},
         )
+
+    def renew(self, sent_before: int, has_time: Callable[[], bool]) -> None:
+        """SQS drops a message 14 days after it was sent, so an old one is sent anew."""
+        if self.count():
+            with self.browsing() as messages:
+                for message in takewhile(lambda _: has_time(), messages):
+                    if message.sent_at < sent_before:
+                        self.move(message, self)
 
     def _receive(self) -> Iterator[Received]:
         # A long poll asks all of SQS's servers; a short one only samples them.

@@ -37,7 +37,6 @@ class Share(NamedTuple):
 
 def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
     store.table.write_many(unpoint(store, shapes, event))
-    store.failures.remove([event])
     _erase_digests(store, event.idempotency_hash, event.receipt)
     by = event.erased_by or job
     drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))

@@ -27,15 +27,18 @@ def command(stack: str, url: str | None, timeout: float, as_json: bool) -> None:
             checks.append(check)
             if not as_json:
                 _show(check)
-    failed = [check.name for check in checks if not check.ok]
+    failed = [check.name for check in checks if check.ok is False]
+    not_tried = ", ".join(check.name for check in checks if check.ok is None)
     if as_json:
         print_json({"ok": not failed, "checks": [check._asdict() for check in checks]})
     else:
-        say(f"Failed: {', '.join(failed)}" if failed else f"The stack {stack} works.", bold=True)
+        verdict = f"Failed: {', '.join(failed)}." if failed else f"The stack {stack} works."
+        say(verdict + (not_tried and f" Not proved: {not_tried}."), bold=True)
     sys.exit(Exit.UNHEALTHY if failed else Exit.OK)
 
 
 def _show(check: Check) -> None:
-    status = click.style("ok    ", fg="green") if check.ok else click.style("failed", fg="red")
+    word, colour = {True: ("ok", "green"), False: ("failed", "red"), None: ("unsure", "yellow")}[check.ok]
+    status = click.style(word.ljust(6), fg=colour)
     took = "" if check.millis is None else f"{check.millis:,} ms"
     click.echo(f"{status} {check.name:<12}{took:>10}  {printable(check.detail)}")

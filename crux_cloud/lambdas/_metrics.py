@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from crux_cloud._observer import RunEnded, RunStalled, RunsVisited, listen
+from crux_cloud._util import VERIFY
 
 
 def publish_metrics() -> None:
@@ -12,7 +13,7 @@ def publish_metrics() -> None:
 
 
 def _run_ended(ended: RunEnded) -> None:
-    _count("RunsFailed", int(ended.run.status == "failed"))
+    _count("RunsFailed", int(ended.run.status == "failed" and not ended.run.workflow.startswith(VERIFY)))
 
 
 def _run_stalled(_: RunStalled) -> None:

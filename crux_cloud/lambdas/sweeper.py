@@ -18,7 +18,8 @@ class SweeperHandler:
     def __init__(self, app: App) -> None:
         self._runtime = runtime_of(app)
         publish_metrics()
-        queues = (Queue(setting(f"CRUX_{name}_QUEUE_URL")) for name in ("RUN", "VISIT", "REMOVAL"))
+        names = ("RUN_QUEUE", "VISIT_QUEUE", "REMOVAL_QUEUE", "INGEST_DEAD_LETTERS", "SUBSCRIBER_DEAD_LETTERS")
+        queues = (Queue(setting(f"CRUX_{name}_URL")) for name in names)
         self._sweeper = Sweeper(self._runtime.workflows, to_millis(f"{setting('CRUX_RETENTION_DAYS')}d"), *queues)
         self._has_published = False
         self._logger = structured_logs()

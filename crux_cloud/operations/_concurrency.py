@@ -14,11 +14,12 @@ _SMALLEST_CAP = 2
 _FED_BY_QUEUES = ("WorkerFunctionName", "SubscribersFunctionName", "IngestFunctionArn", "SweeperFunctionName")
 
 
-def check_concurrency(target: Target) -> tuple[bool, str]:
+def check_concurrency(target: Target) -> tuple[bool | None, str]:
+    """None if it can't be told."""
     try:
         quota, caps = unreserved_concurrency(), dict(_caps(target))
     except StoreError as error:
-        return True, f"Not checked: it needs lambda:GetAccountSettings and lambda:ListEventSourceMappings. {error}"
+        return None, f"Not checked: it needs lambda:GetAccountSettings and lambda:ListEventSourceMappings. {error}"
     if uncapped := [queue for queue, cap in caps.items() if cap is None]:
         return False, f"{uncapped[0]} can take the whole quota of {quota:,}. Give its mapping a MaximumConcurrency."
 

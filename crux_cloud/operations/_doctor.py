@@ -40,7 +40,7 @@ def examine(target: Target, store: Store) -> Json:
     return {"ok": all(check["ok"] for check in checks), "checks": checks, "shapes": shapes, "max_shapes": MAX_SHAPES}
 
 
-def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
+def version_checks(target: Target) -> Iterator[tuple[str, bool, str]]:
     template = target.outputs.get("StackVersion", "none")
     fits = template == STACK_VERSION
     remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux upgrade`, and deploy"
@@ -54,7 +54,10 @@ def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
         remedy = "" if same else f", and this is {library_version()}. Use the same version for both"
         yield "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
 
-    now = now_millis()
+
+def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
+    yield from version_checks(target)
+    fits, now = target.outputs.get("StackVersion") == STACK_VERSION, now_millis()
     due = islice(store.indexes.due_runs(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
     found, unreadable = store.runs.get_readable(due)
     yield _about(
@@ -82,7 +85,8 @@ def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
     )
 
     if fits and target.skip is None:  # A local stack has no quota.
-        yield "concurrency", *check_concurrency(target)
+        ok, detail = check_concurrency(target)
+        yield "concurrency", ok is not False, detail
     if fits:
         letters = {kind: count for kind, count in _dead_letters.counts(target).items() if count}
         listed = ", ".join(f"{count} of {kind}" for kind, count in letters.items())

@@ -9,7 +9,7 @@ from typing import Any
 from crux_cloud._codec import compact_json, decode_input, decode_result, is_exact
 from crux_cloud._http import as_json
 from crux_cloud._store import ERASED_JSON, RunRecord, StepRecord, Store
-from crux_cloud._types import Run
+from crux_cloud._types import Failure, Run
 from crux_cloud._util import now_millis, time_of, to_datetime
 from crux_cloud._workflows import read_failure, report_run, status_of
 
@@ -59,10 +59,19 @@ def summary(run: RunRecord) -> Json:
         "key": run.key_shown,
         "created_at": when(run.created_at),
         "finished_at": when(time_of(run.ended) if run.ended else None),
-        "reason": read_failure(run.error).message[:_PREVIEW] if run.error else run.stall_reason,
+        "reason": _cause_first(read_failure(run.error))[:_PREVIEW] if run.error else run.stall_reason,
+        "continued_as": run.continued_as,
         "parent_id": run.parent,
         "stopping": _is_stopping(run),
     }
+
+
+def _cause_first(failure: Failure) -> str:
+    """A list has room for only its beginning."""
+    if not failure.cause_type or failure.code not in ("step_failed", "workflow_failed"):
+        return failure.message
+    cause = ": ".join(filter(None, [failure.cause_type, failure.cause_message]))
+    return f"{cause}, in step {failure.step!r}" if failure.step else cause
 
 
 def _is_stopping(run: RunRecord) -> bool:

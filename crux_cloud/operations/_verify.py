@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from crux_cloud._background import has_swept_lately
 from crux_cloud._client import Client
 from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._events import Span
@@ -30,7 +31,8 @@ from crux_cloud._types import Failure
 from crux_cloud._util import END_OF_TIME, SECOND, VERIFY, current_clock, in_parallel, new_token, now_millis, time_of
 from crux_cloud._workflows import Journal, cancel_run, finish_closing, read_failure
 
-from ._doctor import checks_of
+from ._concurrency import check_concurrency
+from ._doctor import version_checks
 from ._target import Target
 
 T = TypeVar("T")
@@ -42,13 +44,18 @@ _REPEATS = 6
 
 class Check(NamedTuple):
     name: str
-    ok: bool
+    ok: bool | None
+    """None if it couldn't be tried."""
     detail: str
     millis: int | None = None
 
 
 class _FailedError(Exception):
     """Its text names the remedy."""
+
+
+class _NotTriedError(Exception):
+    """Its text says why."""
 
 
 def verify(target: Target, url: str | None, seconds: float) -> Generator[Check, None, None]:
@@ -74,10 +81,9 @@ class _Verification:
         self._run_id = ""
 
     def checks(self) -> Iterator[Check]:
-        of_the_doctor = {name: Check(name, ok, detail) for name, ok, detail in checks_of(self._target, self._store)}
-        yield from (of_the_doctor[name] for name in ("template", "functions", "sweeper") if name in of_the_doctor)
-        if "concurrency" in of_the_doctor:
-            yield of_the_doctor["concurrency"]._replace(name="quota")
+        yield from (Check(*each) for each in version_checks(self._target))
+        yield _checked("sweeper", self._sweeper)
+        yield _checked("quota", self._quota)
         yield _checked("conflicts", self._conflicts)
         hops = {
             "https": self._https,
@@ -95,13 +101,28 @@ class _Verification:
         }
         for name, hop in hops.items():
             yield (check := _checked(name, hop))
-            if not check.ok and name not in ("clock", "limit"):  # Each of the others needs the one before.
+            if check.ok is False and name not in ("clock", "limit"):  # Each of the others needs the one before.
                 return
+
+    def _sweeper(self) -> tuple[str, int | None]:
+        if not has_swept_lately(self._store):
+            raise _FailedError(
+                "It hasn't run lately. After a deploy, wait a minute; then see its schedule and its log."
+            )
+        return "Its schedule has fired lately.", None
+
+    def _quota(self) -> tuple[str, int | None]:
+        ok, detail = check_concurrency(self._target)
+        if not ok:
+            raise _NotTriedError(detail) if ok is None else _FailedError(detail)
+        return detail, None
 
     def _conflicts(self) -> tuple[str, int | None]:
         conflicts, is_right = contend(self._store, self._token)
         if not is_right:
             raise _FailedError("Transactions on one item lost or repeated a write. Please report this.")
+        if not conflicts:
+            raise _NotTriedError("Transactions on one item each counted once, but none of them met a conflict.")
         return f"Transactions on one item each counted once, through {conflicts} conflicts.", None
 
     def _https(self) -> tuple[str, int | None]:
@@ -159,11 +180,20 @@ class _Verification:
 
     def _signing(self) -> tuple[str, int | None]:
         began = now_millis()
-        receipt = self._client.emit(self._name("signed"), {"token": self._token, "text": "x" * PROBE_BYTES})
+        try:
+            receipt = self._client.emit(self._name("signed"), {"token": self._token, "text": "x" * PROBE_BYTES})
+        except CruxError as error:
+            if error.code != "forbidden":
+                raise
+            remedy = "Use only ASCII letters, digits, dots and hyphens in names and ids, and please report this."
+            raise _FailedError(f"The gateway refused the signature of a path that is encoded. {remedy}") from error
         if receipt.name != self._name("signed"):
             raise _FailedError(f"The gateway made the name {receipt.name!r} of an encoded one. Use names in ASCII.")
-        how = "passed the gateway, which takes API keys and checks no signature" if self._key_id else "was signed"
-        return f"A path with encoded characters {how}.", now_millis() - began
+        if self._key_id:
+            raise _NotTriedError(
+                "A path with encoded characters passed, but a stack with API keys checks no signature."
+            )
+        return "A path with encoded characters was signed.", now_millis() - began
 
     def _wait(self) -> tuple[str, int | None]:
         wait, following = self._step("signed"), self._step("large", "Check that WorkerRole may use the bucket.")
@@ -238,14 +268,16 @@ class _Verification:
         if key := self._key_id and store.api_keys.get(self._key_id):
             store.api_keys.remove(key)
         started = store.events.get_many(Span().ids(store, self._name("started")))  # Its answer may have been lost.
-        for run_id in [id_ for event in started for id_ in store.events.read_receipt(event.receipt).run_ids]:
-            self._remove_run(run_id)
+        roots = [id_ for event in started for id_ in store.events.read_receipt(event.receipt).run_ids]
+        for run in [run for root in roots for run in self._stopped(root)]:  # Stopping one reads its children.
+            remove_run(store, run)
         for name in names:
             remove_events(store, store.channels.shapes(name), list(Span().ids(store, name)), END_OF_TIME)
         forget(store, names, Line.of(LineKind.SLOTS, VERIFY, self._token))
         return "Its runs, its events and any API key are removed.", None
 
-    def _remove_run(self, run_id: str) -> None:
+    def _stopped(self, run_id: str) -> list[RunRecord]:
+        """The run and its children, once they have ended."""
         store, bus = self._store, self._runtime.bus
 
         def once_ended() -> RunRecord | None:
@@ -253,11 +285,11 @@ class _Verification:
             return None if run.live else run
 
         cancel_run(bus, store.runs.require(run_id), Failure("cancelled", "The verification is over."))
-        for child in filter(None, (step.child for step in Journal.read(store, run_id).records.values())):
-            self._remove_run(child)
+        children = filter(None, (step.child for step in Journal.read(store, run_id).records.values()))
+        stopped = [run for child in children for run in self._stopped(child)]
         run = self._until(once_ended, lambda: f"Run {run_id} hasn't stopped, and is left. It ends within an hour.")
         finish_closing(bus, run, self._runtime.workflows.give_back)
-        remove_run(store, run)
+        return [*stopped, run]
 
 
 def _checked(name: str, check: Callable[[], tuple[str, int | None]]) -> Check:
@@ -265,4 +297,6 @@ def _checked(name: str, check: Callable[[], tuple[str, int | None]]) -> Check:
         detail, millis = check()
     except (_FailedError, CruxError) as error:
         return Check(name, False, str(error))
+    except _NotTriedError as why:
+        return Check(name, None, str(why))
     return Check(name, True, detail, None if millis is None else max(millis, 0))

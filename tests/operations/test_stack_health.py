@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 import boto3
 import pytest
@@ -122,3 +123,17 @@ def test_the_diagnosis_explains_a_match_that_was_meant_to_reach_inside(app, clou
     app.emit("e", {"data": {"object": {"id": "x", "amount": 1}}})
     cloud.drain()
     assert hint in operator.run(run.id)["waiting_on"][0]["recent_events"][0]["reason"]
+
+
+def test_dead_letters_are_sent_anew_before_sqs_would_drop_them(app, cloud, operator):
+    app.subscriber("s", on="e")(lambda event: 1 / 0)
+    app.emit("e")
+    boto3.client("sqs").send_message(QueueUrl=cloud.outputs["IngestDeadLettersUrl"], MessageBody="{}")
+    cloud.advance("2h")
+    for _ in range(4):
+        cloud.advance(8 * 86_400 - cloud.now.timestamp() % 86_400)
+        cloud.invoke("sweeper", {})
+        cloud.advance("1d")
+    letters = operator.dead_letters()["letters"]
+    assert sorted(letter["kind"] for letter in letters) == ["ingest", "subscribers"]
+    assert all(cloud.now - datetime.fromisoformat(letter["at"]) < timedelta(days=2) for letter in letters)

@@ -1,20 +1,28 @@
 """`crux verify`, against a local stack."""
 
 import json
+from contextlib import closing
+from itertools import islice
 from unittest.mock import patch
 
 import pytest
+from botocore.exceptions import ClientError
 from click.testing import CliRunner
 
 from crux_cloud.cli._main import crux
+from crux_cloud.operations import deployed, verify
 from crux_cloud.testing._live import LiveCloud
+from tests.cli.dev_process import eventually
 from tests.support import as_deployed, items
+
+
+def through_the_gateway_of(cloud):
+    return patch("crux_cloud.operations._verify.Client", lambda url, **key: cloud.client(**key))
 
 
 def verified(cloud, *options, **deployment):
     cloud.invoke("sweeper", {})
-    through_its_gateway = patch("crux_cloud.operations._verify.Client", lambda url, **key: cloud.client(**key))
-    with as_deployed(cloud, **deployment), through_its_gateway:
+    with as_deployed(cloud, **deployment), through_the_gateway_of(cloud):
         result = CliRunner().invoke(crux, ["verify", "--stack", "shop", "--json", *options])
     return result.exit_code, {check.pop("name"): check for check in json.loads(result.stdout)["checks"]}
 
@@ -28,7 +36,7 @@ def test_every_hop_is_timed_the_app_sees_none_of_it_and_nothing_is_left(app):
         cloud.drain()
         left = {item["kind"]["S"] for item in items(cloud) if "crux.verify" in str(item)}
 
-    assert (code, [name for name, check in checks.items() if not check["ok"]]) == (0, [])
+    assert (code, [name for name, check in checks.items() if check["ok"] is False]) == (0, [])
     timed = {name for name, check in checks.items() if check["millis"] is not None}
     assert timed >= {"https", "relay", "wait", "large value", "timer", "child", "limit", "subscriber", "ingest"}
     assert (heard, left - {"name", "manifest"}) == ([], set())
@@ -41,5 +49,27 @@ def test_a_relay_that_does_nothing_and_a_small_quota_are_named_with_their_remedi
         code, checks = verified(cloud, "--timeout", "0.3", quota=10, mappings=mappings)
         assert items(cloud, "run") == items(cloud, "event") == items(cloud, "api-key") == []
 
-    assert (code, [name for name, check in checks.items() if not check["ok"]]) == (5, ["quota", "relay"])
+    assert (code, [name for name, check in checks.items() if check["ok"] is False]) == (5, ["quota", "relay"])
     assert remedy in checks["relay"]["detail"]
+
+
+def test_a_verification_that_is_stopped_among_its_children_leaves_nothing(app):
+    with LiveCloud(app) as cloud, cloud.running():
+        cloud.invoke("sweeper", {})
+        with as_deployed(cloud), through_the_gateway_of(cloud), closing(verify(deployed("shop"), None, 60)) as checks:
+            next(check for check in checks if check.name == "timer")
+            eventually(lambda: len(items(cloud, "run")) == 3)
+        cloud.drain()
+        assert items(cloud, "run") == items(cloud, "event") == []
+
+
+def test_a_sweeper_that_has_stopped_fails_and_a_check_that_is_denied_is_not_called_ok(app, cloud):
+    def deny(request, send):
+        if request.operation in ("GetAccountSettings", "GetQueueAttributes"):
+            raise ClientError({"Error": {"Code": "AccessDenied"}}, request.operation)
+        return send()
+
+    cloud.invoke("sweeper", {})
+    cloud.advance("1h")
+    with cloud.intercept(deny), as_deployed(cloud), closing(verify(deployed("shop"), None, 1)) as checks:
+        assert [check.ok for check in islice(checks, 4)] == [True, True, False, None]

@@ -356,7 +356,14 @@ def test_a_word_of_the_workflows_own_code_is_no_ones_data(app, cloud, more):
     ]
 
 
-@pytest.mark.parametrize(("payload", "copy"), [({"who": 42}, dict), ({"who": 42, "name": "李"}, lambda it: it["name"])])
+@pytest.mark.parametrize(
+    ("payload", "copy"),
+    [
+        ({"who": 42}, dict),
+        ({"who": 42, "name": "李"}, lambda it: it["name"]),
+        ({"who": 42, "name": "123"}, lambda it: it["name"]),
+    ],
+)
 def test_a_copy_of_short_values_goes_too(app, cloud, payload, copy):
     mailing(app, copy)
     for each in (payload, other := {"who": 43, "name": "王"}):

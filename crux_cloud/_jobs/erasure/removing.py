@@ -137,6 +137,8 @@ class Remover:
 
         has_large = any(store.values.in_s3(event.payload) for event in going)
         in_parallel(erase, [] if self._dry_run else going, 2 if has_large else 16)
+        # Read anew, since a subscriber could note its failure until the event was marked.
+        store.failures.remove(store.events.get_all([] if self._dry_run else [event.id for event in going]))
 
     def data(self, findings: Sequence[Finding]) -> None:
         self._counts.instances += len(findings)

@@ -79,6 +79,8 @@ def _leaves(value: Any, *, with_names: bool) -> Iterator[str]:
             pending += [*value.values(), *(value if with_names else ()), *_as_one_word(value)]
         elif isinstance(value, list):
             pending += value
+        elif isinstance(value, str) and len(value) == 3 and value.isdigit():  # As text, it is a code and no count.
+            yield f"code{value}"
         elif not (value is None or isinstance(value, bool)):
             yield str(value)
 

@@ -34,7 +34,7 @@ export default {
 function deadLetters(counts) {
   if (!counts) return h("p.muted", "Dead letters can't be counted with these credentials.");
   const total = Object.values(counts).reduce((sum, each) => sum + each, 0);
-  const link = h("a", { href: to("dead-letters") }, "See why, and redrive them.");
+  const link = h("a", { href: to("dead-letters") }, "See why, and redrive.");
   return total > 0 && notice("error", count(total, "dead letter"), link);
 }
 

@@ -75,13 +75,16 @@ export const runTable = (runs) =>
       [link("run", run.id, run.workflow), run.key && h("code.key", { title: run.key }, run.key)],
       [badge(run.status), run.stopping && h("span.muted", " stopping")],
       h("code", { title: run.input }, run.input),
-      run.reason
-        ? h("span", { title: run.reason }, linked(run.reason))
-        : h("code", { title: run.output }, linked(run.output)),
+      outcome(run),
       relative(run.created_at),
       elapsed(run.created_at, run.finished_at),
     ]),
   );
+
+function outcome({ reason, output, continued_as: successor }) {
+  if (successor) return ["continued as ", link("run", successor)];
+  return reason ? h("span", { title: reason }, linked(reason)) : h("code", { title: output }, linked(output));
+}
 
 export const instanceTable = (instances) =>
   table(

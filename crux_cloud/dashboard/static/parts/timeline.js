@@ -18,7 +18,7 @@ export function timeline(run, view) {
     const why = run.finished_at ? "The run ended without taking one." : "They appear as the run reaches them.";
     return card("Timeline", atWork(run) || empty("No steps", why));
   }
-  const all = run.steps.map((step) => (step.timed_out ? { ...step, status: "timed_out" } : step));
+  const all = run.steps.map((step) => ({ ...step, status: statusOf(step) }));
   const typed = view.state.get("filter") ?? "";
   const words = typed.toLowerCase().match(/\S+/g) ?? [];
   const start = Date.parse(run.created_at);
@@ -37,6 +37,11 @@ export function timeline(run, view) {
     all.length > 15 &&
       input("steps", { oninput, value: typed, placeholder: "Name or status", "aria-label": "Filter steps" }),
   );
+}
+
+function statusOf({ status, kind, timed_out: hasTimedOut }) {
+  if (hasTimedOut) return "timed_out";
+  return kind === "question" && status === "completed" ? "asked" : status;
 }
 
 /** Most attempts are recorded only as they end, so the name of the present one isn't known. */

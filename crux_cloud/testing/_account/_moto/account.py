@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from threading import RLock
 from typing import Any
 from urllib.parse import urlsplit
@@ -50,7 +51,17 @@ class Account:
             return self.dynamodb.direct(operation, params)
         if service == "sqs" and (queue := self.fed.get(params.get("QueueUrl", ""))):
             return sqs.answer_for_fed(queue, operation)
-        return None
+        return self._change_visibilities if operation == "ChangeMessageVisibilityBatch" else None
+
+    def _change_visibilities(self, params: Json) -> Json:
+        """moto counts the limit of 12 hours from when a message was sent, and SQS from when it was received."""
+        self._create_queues()
+        queue = get_backend("sqs")[ACCOUNT][REGION].get_queue(params["QueueUrl"].rpartition("/")[2])
+        for entry, message in product(params["Entries"], queue._messages):
+            if message.had_receipt_handle(entry["ReceiptHandle"]):
+                message.change_visibility(entry["VisibilityTimeout"])
+                queue.pending_messages.discard(message)
+        return {"Successful": [{"Id": entry["Id"]} for entry in params["Entries"]], "Failed": []}
 
     @contextmanager
     def serving(self, service: str, operation: str, params: Json) -> Iterator[Json]:
