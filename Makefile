@@ -19,6 +19,7 @@ soak: .venv/dev.stamp
 
 bench: .venv/dev.stamp .tools/peers/stamp
 	@$(BIN)/python -m benchmarks .tools/peers/bin/python
+	@$(BIN)/python -m benchmarks.agents
 	@$(BIN)/python -m benchmarks.load
 
 docs: .venv/docs.stamp

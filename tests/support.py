@@ -1,5 +1,6 @@
 """Helpers for tests that steer delivery or watch requests."""
 
+import gc
 import io
 import json
 import zlib
@@ -180,3 +181,10 @@ def traces_of(cloud, word):
     return [f"{item['pk']['S']} {item['sk']['S']}" for item in found] + [
         key for key in keys if word in bodies[key].lower()
     ]
+
+
+def body_tasks():
+    """How many are in memory. pydantic-ai's suite keeps a few for good, so a test compares two counts."""
+    for _ in range(3):  # Each frees what the weak dictionaries had kept until the one before.
+        gc.collect()
+    return sum(type(each).__name__ == "BodyTask" for each in gc.get_objects())

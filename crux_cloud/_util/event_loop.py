@@ -11,7 +11,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Awaitable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _loop() -> AbstractEventLoop:
 
     with _starting:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop = _loops[os.getpid()] = Context().run(asyncio.new_event_loop)  # It keeps its context for ever.
             loop.set_task_factory(_tracked_task)
             threading.Thread(target=_run_for_ever, args=[loop], name=_THREAD_NAME, daemon=True).start()
         return _loops[os.getpid()]

@@ -34,7 +34,10 @@ from .cancelling import cancel_run, finish_closing
 from .failures import describe_failure, write_failure
 from .inheritance import Inheritance
 from .journal import Journal
+from .loop_stand_ins import stand_ins
+from .options import check_retries, step_options
 from .report import what_holds_back
+from .step import current_step
 from .steps import Advance, Page, write_token
 
 __all__ = [
@@ -67,6 +70,8 @@ __all__ = [
     "await_end",
     "branch_of",
     "cancel_run",
+    "check_retries",
+    "current_step",
     "declare_step",
     "describe_failure",
     "entry_for",
@@ -83,8 +88,10 @@ __all__ = [
     "require_run",
     "retry_run",
     "send_heartbeat",
+    "stand_ins",
     "start_run",
     "status_of",
+    "step_options",
     "tend",
     "visit_bundle",
     "what_holds_back",

@@ -3,12 +3,15 @@
 The tasks run until all are waiting for steps. Steps that have ended are then handed back one at a time, in the order
 that their records give, so that all which depends on that order is the same on every replay. Only when none is left do
 the others do their work, side by side.
+
+A task that a library creates for its own purposes has no number. Each step that it takes gets a task of its own.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import heapq
 import inspect
 from collections import Counter
@@ -44,6 +47,7 @@ class _Taking:
         self.branch = branch
         self.plan_for = plan_for
         self.future = future
+        self.context = contextvars.copy_context()
         self.plan: Plan[Any] | None = None
         self.need: Need | None = None
         """The first that takes work."""
@@ -59,6 +63,8 @@ class AsyncDriver:
         self._loop = BodyLoop(partial(root.abort, "not_durable"), self._adopt)  # type: ignore[abstract]
         self._branches: dict[Any, Branch] = {}
         """By task, until it ends."""
+        self._creators: dict[Any, Branch] = {}
+        """By each task of a library, the nearest branch that it came of."""
         self._parents: dict[Branch, Branch] = {}
         self._joined: set[Branch] = set()
         self._tasks_started: Counter[str] = Counter()
@@ -102,14 +108,17 @@ class AsyncDriver:
 
     def current_branch(self) -> Branch | None:
         is_here = asyncio._get_running_loop() is self._loop  # noqa: SLF001
-        return self._branches.get(asyncio.current_task()) if is_here else None
+        task = asyncio.current_task() if is_here else None
+        return self._branches.get(task) or self._creators.get(task)
 
-    def take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Coroutine[Any, Any, Any]:
+    def take(self, plan_for: Callable[[Branch], Plan[Any]], *, is_recorded: bool = True) -> Coroutine[Any, Any, Any]:
         async def step() -> Any:
             del self._unawaited[key]
             if self._interruption or self._replay.halted:
                 raise self._interruption or self._replay.halted or Suspend
             branch = self.current_branch() or self._root.refuse_nested_step()
+            if is_recorded and asyncio.current_task() in self._creators:
+                return await self._loop.create_task(self.take(plan_for))
             taking = _Taking(branch, plan_for, self._loop.create_future())
             self._new.append(taking)
             self._awaited[taking] = None
@@ -128,6 +137,9 @@ class AsyncDriver:
     def _adopt(self, task: BodyTask) -> None:
         if task.number == 0:
             self._branches[task] = self._root
+        elif task.is_a_librarys:
+            self._creators[task] = self.current_branch() or self._root
+            task.add_done_callback(self._task_ended)
         else:
             parent = self.current_branch() or self._root
             path = task_below(parent.path, self._tasks_started[parent.path])
@@ -143,7 +155,10 @@ class AsyncDriver:
             task.add_done_callback(self._task_ended)
 
     def _task_ended(self, task: BodyTask) -> None:
-        self._join_its_parent(self._branches.pop(task))
+        if task.is_a_librarys:
+            del self._creators[task]
+        else:
+            self._join_its_parent(self._branches.pop(task))
         if not task.cancelled() and isinstance(error := task.exception(), Interruption):
             self._interruption = self._interruption or error
 
@@ -195,7 +210,7 @@ class AsyncDriver:
                 if branch.steps_reached != reached:
                     taking.record = branch.record
 
-        ending = branch.follow(go_on)
+        ending = branch.follow(partial(taking.context.run, go_on))
         branch.resume()
         return ending
 
@@ -314,11 +329,16 @@ class AsyncDriver:
         with self._loop.as_running_loop():
             for task, context in reversed(self._loop.contexts.copy().items()):
                 coroutine = task.get_coro()
-                with contextlib.suppress(BaseException):
+                with self._loop.as_current_task(task), contextlib.suppress(BaseException):
                     for _ in range(_MOST_THROWS):
                         context.run(coroutine.throw, Suspend())
         for coroutine in self._unawaited.values():
             coroutine.close()
+        if self._creators:  # anyio keeps each of its tasks, and all that it refers to, until the task has ended.
+            for task in list(self._creators):
+                task.cancel()
+            self._loop.run_until_idle(lambda: not self._creators)
+            self._loop.run_what_is_ready()
         self._root.tense.is_past = was_past
 
 

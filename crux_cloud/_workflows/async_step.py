@@ -15,6 +15,7 @@ from .definition import Definition
 from .needs import Plan
 from .run_log import RunLog
 from .step import Step, with_step
+from .steps import plan_progress
 
 if TYPE_CHECKING:
     from .async_driver import AsyncDriver
@@ -28,6 +29,9 @@ class AsyncStep(Step):
     def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
         return self._driver.take(plan_for)
 
+    def progress(self, value: Any) -> Any:
+        return self._driver.take(lambda branch: plan_progress(branch, value), is_recorded=False)
+
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         return RunLog(self._driver.current_branch() or self._branch)
@@ -40,4 +44,6 @@ class AsyncStep(Step):
 
         step = cls(branch, bus, definition)
         step._driver = AsyncDriver(branch, bus)
-        return call_body(what, step._driver.run, partial(with_step, step, fn, *args))
+        result = call_body(what, step._driver.run, partial(with_step, step, fn, *args))
+        branch.check_what_was_passed_over()
+        return result

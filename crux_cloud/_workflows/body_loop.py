@@ -15,8 +15,11 @@ from itertools import count
 from types import FrameType
 from typing import Any, NoReturn
 
+from .loop_stand_ins import stand_ins
+
 # A body that is never idle is polling for something that only a step could change.
 _MOST_CALLBACKS = 1_000_000
+_LIBRARIES = ("anyio.", "pydantic_ai.", "pydantic_ai_harness.", "pydantic_graph.")
 _CLOCK = (
     "asyncio's sleep, wait_for and timeouts go by a clock that a replay can't repeat. Use step.sleep, a step's "
     "timeout=, or step.race."
@@ -30,6 +33,8 @@ _AS_COMPLETED = (
 
 class BodyTask(asyncio.Task[Any]):
     number: int
+    is_a_librarys: bool
+    """How many of these there are differs between replays and between the library's versions."""
 
     def __hash__(self) -> int:
         return self.number  # `asyncio.wait` gives sets, which must have the same order on every replay.
@@ -54,10 +59,21 @@ class BodyLoop(asyncio.AbstractEventLoop):
                         handle._run()  # noqa: SLF001
         self._refuse("The body keeps yielding, and awaits no step. Await the task, or use step.sleep.")
 
+    def run_what_is_ready(self) -> None:
+        turns = iter(range(len(self._ready)))
+        self.run_until_idle(lambda: next(turns, None) is None)
+
     def as_running_loop(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()
         stack.callback(asyncio._set_running_loop, asyncio._get_running_loop())  # noqa: SLF001
         asyncio._set_running_loop(self)  # noqa: SLF001
+        return stack
+
+    def as_current_task(self, task: BodyTask) -> contextlib.ExitStack:
+        """anyio raises an error of its own if a scope is left by another task than entered it."""
+        stack = contextlib.ExitStack()
+        asyncio.tasks._enter_task(self, task)  # noqa: SLF001
+        stack.callback(asyncio.tasks._leave_task, self, task)  # noqa: SLF001
         return stack
 
     def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> asyncio.Handle:  # type: ignore[override]
@@ -74,11 +90,15 @@ class BodyLoop(asyncio.AbstractEventLoop):
         context = contextvars.copy_context() if context is None else context
         task = BodyTask.__new__(BodyTask)
         task.number = next(self._numbers)  # Before `__init__`, which hashes it.
+        task.is_a_librarys = _caller_outside_asyncio().startswith(_LIBRARIES)
         BodyTask.__init__(task, coro, loop=self, name=name, context=context)
         self.contexts[task] = context
         task.add_done_callback(self.contexts.pop)
         self._on_task(task)
         return task
+
+    def get_task_factory(self) -> None:
+        return None
 
     def get_debug(self) -> bool:
         return False
@@ -102,13 +122,21 @@ def _is_called_by_as_completed() -> bool:
     return False
 
 
-def _refusing(message: str) -> Callable[..., NoReturn]:
-    def method(self: BodyLoop, *_args: Any, **_options: Any) -> NoReturn:
-        self._refuse(message)
+def _caller_outside_asyncio() -> str:
+    frame = sys._getframe(2)  # noqa: SLF001
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("asyncio."):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def _refusing(name: str, message: str) -> Callable[..., Any]:
+    def method(self: BodyLoop, *args: Any, **options: Any) -> Any:
+        stand_in = _caller_outside_asyncio().startswith(_LIBRARIES) and getattr(stand_ins.get(), name, None)
+        return stand_in(*args, **options) if stand_in else self._refuse(message)
 
     return method
 
 
 for _name in vars(asyncio.AbstractEventLoop):
     if not _name.startswith("_") and _name not in vars(BodyLoop):
-        setattr(BodyLoop, _name, _refusing(_CLOCK if _name in ("time", "call_at", "call_later") else _IO))
+        setattr(BodyLoop, _name, _refusing(_name, _CLOCK if _name in ("time", "call_at", "call_later") else _IO))

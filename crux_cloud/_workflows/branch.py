@@ -247,7 +247,9 @@ class Branch:
     def reach(self, name: str, method: str) -> StepRecord:
         """The step's record, or a new one that isn't stored yet."""
         name = self._numbered(check_label(name, "Step name"))
-        record = self.record = self.lease.journal.find(self.path, name) or self._new_record(name, method)
+        record = self.lease.journal.find(self.path, name) or self._new_record(name, method)
+        self.check_what_was_passed_over(until=record)
+        self.record = record
         self.steps_reached, self._order = self.steps_reached + 1, 0
         if record.method != method:
             self.code_changed(name, f"step {name!r} is now step.{method}, but was recorded as step.{record.method}")
@@ -265,6 +267,13 @@ class Branch:
                 self._go_on_from(record)
             self.lease.handled(record.position)
         return record
+
+    def check_what_was_passed_over(self, until: StepRecord | None = None) -> None:
+        """A step may be removed, but not one of several of a name: those after it would get the wrong results."""
+        for record in self.lease.journal.between(self.path, self.record, until) if self.unreached else ():
+            name, _, number = record.name.rpartition("#")
+            if number.isdigit() and self._uses[name] and not self._uses[record.name]:
+                self.code_changed(record.name, f"it takes fewer steps named {name!r} than were recorded")
 
     def _numbered(self, name: str) -> str:
         """`page`, then `page#2`. A number is passed over if the code has used that very name."""

@@ -137,6 +137,12 @@ class Journal:
         positions = (_position(branch_of(position), number) for number in range(first, first + count))
         return [self.records[later] for later in positions if later in self.records]
 
+    def between(self, branch: str, after: StepRecord | None, before: StepRecord | None) -> list[StepRecord]:
+        """Of one branch. None stands for its beginning or its end."""
+        start = after.position if after else _position(branch, 0)
+        end = before.position if before else self.next_position(branch)
+        return self.following(start, int(end[-_DIGITS:], 16) - int(start[-_DIGITS:], 16) - 1)
+
     def with_tags(self, tags: Collection[int]) -> set[str]:
         """Only an open step, or one that was open until just now, can be woken."""
         woken = {position for position in {*self.open, *self._last.values()} if tag_of(position) in tags}

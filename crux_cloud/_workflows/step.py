@@ -343,7 +343,9 @@ class Step(BaseStep):
         cls, branch: Branch, bus: Bus, definition: Definition, what: str, fn: Callable[..., Any], *args: Any
     ) -> Any:
         """Call a body, or a branch of a group, with a step of its own."""
-        return call_body(what, with_step, cls(branch, bus, definition), fn, *args)
+        result = call_body(what, with_step, cls(branch, bus, definition), fn, *args)
+        branch.check_what_was_passed_over()
+        return result
 
 
 def with_step(step: Step, fn: Callable[..., Any], *args: Any) -> Any:

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import warnings
+from contextvars import ContextVar
 
 import pytest
 
 from crux_cloud import NonRetryableError, RunError
-from tests.support import dynamodb, items
+from tests.support import body_tasks, dynamodb, items
 
 
 def start(app, cloud, body, advance="1h"):
@@ -102,6 +103,7 @@ def test_a_suspension_is_nothing_to_the_code_and_leaves_nothing(app, cloud, capl
             seen.append("cancelled")
         await later
 
+    before = body_tasks()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         run = start(app, cloud, body)
@@ -112,7 +114,7 @@ def test_a_suspension_is_nothing_to_the_code_and_leaves_nothing(app, cloud, capl
         [],
     )
     assert not [record for record in caplog.records if record.name == "asyncio"]
-    assert not [each for each in gc.get_objects() if type(each).__name__ == "BodyTask"]
+    assert body_tasks() <= before
     cloud.advance("1d")
     assert seen.count("finally") == 3
 
@@ -279,3 +281,16 @@ def test_a_run_that_has_cleaned_up_after_its_failure_cannot_be_retried(app, clou
 
     with pytest.raises(RunError, match="went on to step 'clean'"):
         app.runs.retry(start(app, cloud, body).id)
+
+
+def test_a_step_starts_with_the_context_variables_of_its_task(app, cloud):
+    tenant = ContextVar("tenant")
+
+    async def body(step, _):
+        async def as_tenant(name):
+            tenant.set(name)
+            return await step.run("read", tenant.get)
+
+        return await asyncio.gather(*map(as_tenant, "ab"))
+
+    assert start(app, cloud, body).output == ["a", "b"]

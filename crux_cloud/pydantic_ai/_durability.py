@@ -1,0 +1,175 @@
+"""`CruxDurability`, the capability that users give to an agent."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, get_args
+
+from pydantic_ai import Agent, AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext, UserError
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.capabilities import WrapRunHandler
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationBackend,
+    DurableOperationId,
+    ExternalEventWaiter,
+    RoleBasedOperationConfig,
+    conversation_id_from_run_id,
+)
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.tools import AgentDepsT
+
+from crux_cloud import Limit, NonRetryableError, Retry
+from crux_cloud._util import Duration, to_millis
+from crux_cloud._workflows import step_options
+
+from ._body import THREADS, agent_step, apart, current_body, is_in_a_body, lend_the_loop_a_clock_and_threads
+from ._questions import Ask, QuestionWaiter, approval_of
+from ._steps import Options, StepBackend
+
+_TOOL_OPTIONS = {"retries", "timeout", "limit", "at_most_once"}
+_MODEL_RETRIES = Retry(attempts=8, first="2s", longest="2m")
+_TOOLS_NAMED = 5
+_CHARACTERS_OF_A_NAME = 40  # A model may make a name up, and progress has little room.
+
+
+@dataclass(init=False)
+class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
+    """Makes each model request and tool call of an agent a step, when an async workflow runs that agent.
+
+    Anywhere else, and inside a step, the agent runs as it would without it.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="crux-cloud",
+        durable_unit_noun="step",
+        durable_container_noun="workflow",
+        codec=JSON_CODEC,
+        serialization_failure=lambda error: NonRetryableError(f"Its result can't be stored as JSON: {error}"),
+        # The body can do no I/O, so each step connects to an MCP server for itself.
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-outside-durable", "dynamic": "enter-never"},
+        thread_wakeable_loop=False,
+    )
+
+    def __init__(
+        self,
+        *,
+        limit: Limit | Sequence[Limit] | None = None,
+        retries: int | Retry = _MODEL_RETRIES,
+        timeout: Duration | None = None,
+        ask: Ask | None = None,
+        approval_timeout: Duration | None = None,
+        progress: bool = True,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Every argument is optional.
+
+        Args:
+            limit: The limits under which each attempt at a model request takes its turn.
+            retries: How often a model request is tried again. The default makes eight attempts.
+            timeout: How long one attempt at a model request may take.
+            ask: It is called in a step with a tool call that needs approval and with its question, to tell somebody.
+            approval_timeout: How long to wait for an approval before the call is denied. The default is for ever.
+            progress: Whether to set the run's progress at each turn.
+            models: Further models that a run may choose by their keys.
+            event_stream_handler: It is given the agent's events, within steps.
+            name: What the steps' names begin with, if not the agent's own name.
+        """
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
+        self._model_options: Options = {"limit": limit, "retries": retries, "timeout": timeout}
+        step_options("CruxDurability", self._model_options)
+        if approval_timeout is not None:
+            to_millis(approval_timeout)
+        self._ask, self._approval_timeout, self._shows_progress = ask, approval_timeout, progress
+
+    @property
+    def in_durable_context(self) -> bool:
+        return is_in_a_body()
+
+    def get_durable_operation_backend(self) -> DurableOperationBackend[Options]:
+        config = RoleBasedOperationConfig[Options](
+            model=self._model_options, event={}, capability={}, tool={}, resolve_tool=_options_of_tool
+        )
+        return StepBackend(agent_name=self.name, default_model_id=self.default_model_id, config=config)
+
+    def get_default_run_id(self) -> str | None:
+        return current_body().next_run_id() if is_in_a_body() else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if is_in_a_body() else None
+
+    def get_run_clock(self) -> Callable[[], datetime] | None:
+        return current_body().now if is_in_a_body() else None
+
+    async def get_run_start_time(self, run_id: str) -> datetime | None:
+        if not is_in_a_body():
+            return None
+        lend_the_loop_a_clock_and_threads()  # The timer is set before `wrap_run`.
+        current_body().reach(started := await apart(agent_step().now(f"{self.name} started")))
+        return started
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await current_body().sleep(seconds)
+
+    def external_event_waiter(self) -> ExternalEventWaiter:
+        return QuestionWaiter()
+
+    async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        if not is_in_a_body():
+            return await handler()
+        lend_the_loop_a_clock_and_threads()
+        with Agent.using_thread_executor(THREADS):
+            result = await super().wrap_run(ctx, handler=handler)
+        await self._show(ctx, "done")
+        return result
+
+    async def before_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await self._show(ctx, "model")
+        return await super().before_model_request(ctx, request_context)
+
+    async def after_model_request(
+        self, ctx: RunContext[AgentDepsT], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if response.tool_calls:
+            await self._show(ctx, "tools", [call.tool_name for call in response.tool_calls])
+        return response
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        calls = requests.approvals
+        if not (calls and is_in_a_body()) or _ends_at_deferred_calls(ctx):
+            return None
+        await self._show(ctx, "approval", [call.tool_name for call in calls])
+        verdicts = await asyncio.gather(*(approval_of(call, self._ask, self._approval_timeout) for call in calls))
+        return requests.build_results(
+            approvals={call.tool_call_id: verdict for call, verdict in zip(calls, verdicts, strict=True)}
+        )
+
+    async def _show(self, ctx: RunContext[AgentDepsT], doing: str, tools: Sequence[str] = ()) -> None:
+        if self._shows_progress and is_in_a_body():
+            named = [tool[:_CHARACTERS_OF_A_NAME] for tool in tools[:_TOOLS_NAMED]]
+            await agent_step().progress({"agent": self.name, "turn": ctx.run_step, "doing": doing, "tools": named})
+
+
+def _options_of_tool(_operation: DurableOperationId, tool: Any, name: str) -> Options:
+    options: Options = ((tool and tool.tool_def.metadata) or {}).get("crux", {})
+    if not (isinstance(options, Mapping) and options.keys() <= _TOOL_OPTIONS):
+        raise UserError(f"The metadata 'crux' of tool {name!r} must be a dict of: {', '.join(sorted(_TOOL_OPTIONS))}.")
+    return options
+
+
+def _ends_at_deferred_calls(ctx: RunContext[Any]) -> bool:
+    """Whether its author wants to get them as the agent's output."""
+    declared = ctx.agent and ctx.agent.output_type
+    return DeferredToolRequests in (declared if isinstance(declared, Sequence) else get_args(declared) or [declared])
