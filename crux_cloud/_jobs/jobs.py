@@ -66,7 +66,6 @@ class Jobs:
 
     def erase_events(self, pattern: str, match: Match, *, cancel: bool, dry_run: bool) -> Run:
         arguments = {"pattern": Pattern(pattern).text, "match": match.conditions}
-        arguments["leftovers"] = leftovers_of(match.conditions or pattern)
         return self._start_erasure(arguments, {"events": pattern}, cancel=cancel, dry_run=dry_run)
 
     def erase_run(self, id: str, *, cancel: bool, dry_run: bool) -> Run:
@@ -75,15 +74,15 @@ class Jobs:
             raise RunError(
                 f"Run {id} is one of the library's jobs, which keep no data.", code="not_erasable", run_id=id
             )
-        arguments = {"run": run.id, "leftovers": leftovers_of({"run": run.id})}
-        return self._start_erasure(arguments, {"run": run.id}, cancel=cancel, dry_run=dry_run)
+        return self._start_erasure({"run": run.id}, {"run": run.id}, cancel=cancel, dry_run=dry_run)
 
     def erase_instance(self, machine: str, id: str, *, cancel: bool, dry_run: bool) -> Run:
-        store, leftovers = self._bus.store, leftovers_of({"machine": machine, "id": id})
-        remains = chain(store.machines.history(machine, id, 1), store.worklists.listed(leftovers, None, page=1))
+        store, arguments = self._bus.store, {"machine": machine, "id": id}
+        remains = chain(
+            store.machines.history(machine, id, 1), store.worklists.listed(leftovers_of(arguments), None, page=1)
+        )
         if not (store.machines.get(machine, id) or next(remains, None)):
             raise TransitionError(f"There is no {machine} {quote(id)}.", code="not_found")
-        arguments = {"machine": machine, "id": id, "leftovers": leftovers}
         return self._start_erasure(arguments, {"machine": machine}, cancel=cancel, dry_run=dry_run)
 
     def migrate(self) -> None:

@@ -5,9 +5,9 @@ An erasure that leaves a live run copies what it knows of that run to a partitio
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from crux_cloud._codec import digest
 
@@ -51,8 +51,9 @@ class Finding(Record):
         return _key(self.job, f"f#{self.topic}#{self.id}")
 
 
-def leftovers_of(what: object) -> str:
-    """It stands in for a job's id."""
+def leftovers_of(arguments: Mapping[str, Any]) -> str:
+    """It stands in for a job's id. Erasures with the same match share it, whatever their patterns."""
+    what = arguments.get("match") or [arguments.get(name) for name in ("pattern", "run", "machine", "id")]
     return f"left#{digest(what)}"
 
 

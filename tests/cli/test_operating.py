@@ -97,7 +97,7 @@ def test_a_dead_letter_makes_the_doctor_fail_until_it_is_redriven(app, cloud, cr
     cloud.advance("1h")
     assert "1 of subscribers" in crux("doctor", exits=5)
     (row,) = crux("dead-letters", "list").splitlines()[1:]
-    assert row.endswith("audit failed on e")
+    assert row.endswith("audit failed on e: ZeroDivisionError: division by zero")
 
     broken.clear()
     cloud.skip(1)  # moto shows a message again only after its visibility time, not at it.

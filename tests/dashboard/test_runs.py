@@ -5,7 +5,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from tests.dashboard.using import card, confirm, has_status, hold, press, search
+from tests.dashboard.using import card, confirm, has_status, held_back, press, search
 from tests.support import make_newer
 
 
@@ -19,6 +19,7 @@ def test_the_first_page_charts_a_sample_with_what_is_stuck_held_back_and_given_u
     failed, *_ = [divide.trigger(by) for by in (0, 30, 60)], [limited.trigger() for _ in range(3)], app.emit("e")
     live.drain()
     make_newer(live, f"run#{stuck.id}", "s#0001")
+    live.deploy(app)
     live.advance("1h")
     visit("")
     expect(page.get_by_text("This is a sample")).to_be_visible()
@@ -174,10 +175,8 @@ def test_a_refusal_is_seen_in_a_short_window_and_after_escape(page, visit):
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_be_in_viewport(ratio=0.9)
 
-    held = hold(page, "emit")
-    with page.expect_request("**/api/emit"):
+    with held_back(page, "emit"):
         page.keyboard.press("Enter")
-    page.keyboard.press("Escape")
-    expect(page.get_by_role("dialog")).to_have_count(0)
-    held[0].continue_()
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("dialog")).to_have_count(0)
     expect(page.locator(".toast")).to_contain_text("That didn't work")

@@ -1,5 +1,7 @@
 """What a test does to the dashboard, in a user's words."""
 
+from contextlib import contextmanager
+
 from playwright.sync_api import expect
 
 
@@ -25,8 +27,12 @@ def search(page, text):
     page.keyboard.press("Enter")
 
 
-def hold(page, operation):
-    """Keeps the next call of it from the server. The list then has its route."""
+@contextmanager
+def held_back(page, operation):
+    """The next call of it reaches the server only after the block."""
     held = []
     page.route(f"**/api/{operation}", lambda route: held.append(route), times=1)
-    return held
+    yield
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()

@@ -286,7 +286,7 @@ def test_a_run_that_has_cleaned_up_after_its_failure_cannot_be_retried(app, clou
 def test_a_step_starts_with_the_context_variables_of_its_task(app, cloud):
     tenant = ContextVar("tenant")
 
-    async def body(step, _):
+    async def body(step):
         async def as_tenant(name):
             tenant.set(name)
             return await step.run("read", tenant.get)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from crux_cloud._codec import Match
 from crux_cloud._events import COMMIT_WINDOW, Span, matches
 from crux_cloud._jobs.names import TIMER
-from crux_cloud._store import EventRecord, RunRecord, owner_for_name
+from crux_cloud._store import EventRecord, RunRecord, leftovers_of, owner_for_name
 from crux_cloud._util import END_OF_TIME, MINUTE, SECOND, Backoff, Pattern, id_bound, in_parallel, now_millis, time_of
 from crux_cloud._workflows import Page, Workflows
 
@@ -67,7 +67,8 @@ class _Erasure:
         self._store = store = workflows.bus.store.afresh()
         self._job, self._arguments, self._state = job, arguments, state
         self._match = Match.read(arguments.get("match", []))
-        self._worklist = Worklist(store, job, state.search, arguments["leftovers"])
+        self._leftovers_id = leftovers_of(arguments)
+        self._worklist = Worklist(store, job, state.search, self._leftovers_id)
         self._finder = Finder(workflows, store, self._worklist, state.earliest - COMMIT_WINDOW)
         self._counts = Counts(**state.counts)
         self._remover = Remover(workflows, store, self._worklist, self._counts, dry_run=arguments["dry_run"])
@@ -80,7 +81,7 @@ class _Erasure:
         is_over = not has_more()
         self._worklist.save()
         if is_over:
-            self._worklist = Worklist(self._store, self._job, state.search, self._arguments["leftovers"])
+            self._worklist = Worklist(self._store, self._job, state.search, self._leftovers_id)
             state.phase, state.within, state.after = self._next_phase(), "", ""
         state.counts = asdict(self._counts)
         return self._wait
@@ -280,7 +281,7 @@ class _Erasure:
 
     def _forgetting(self) -> bool:
         if not self._counts.live:
-            self._store.worklists.remove(self._arguments["leftovers"])
+            self._store.worklists.remove(self._leftovers_id)
         return False
 
     def _objects(self) -> bool:
