@@ -1,5 +1,6 @@
 """Keep the whole suite away from real accounts and from the network."""
 
+import gc
 import os
 import sys
 from contextlib import ExitStack
@@ -36,6 +37,12 @@ for name, value in dummy_account().items():
         del os.environ[name]
     else:
         os.environ[name] = value
+
+
+def pytest_collection_finish():
+    """The collector would otherwise go through every module's objects again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

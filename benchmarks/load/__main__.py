@@ -1,6 +1,7 @@
-"""The load tables of docs/performance.md."""
+"""The load tables of docs/performance.md: all three, or those named among `load`, `flow` and `stored`."""
 
 import logging
+import sys
 
 from benchmarks import speed
 from benchmarks.load import flow, scenarios, stored
@@ -87,8 +88,11 @@ def stored_rows():
 logging.disable(logging.WARNING)
 cost = Boto3Cost(*speed.boto3_cost())
 print(f"boto3 takes {cost.request:.2f} ms a request, and {cost.object * 1000:.1f} µs an object.\n")
-table(["Load", "Measured", "The fullest part"], rows({"boto3_cost": cost}))
-print()
-table(["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost}))
-print()
-table(["Job", "Requests an event", "$ a million", "Largest page"], stored_rows())
+TABLES = {
+    "load": (["Load", "Measured", "The fullest part"], rows({"boto3_cost": cost})),
+    "flow": (["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost})),
+    "stored": (["Job", "Requests an event", "$ a million", "Largest page"], stored_rows()),
+}
+for name in sys.argv[1:] or TABLES:
+    table(*TABLES[name])
+    print()

@@ -18,6 +18,7 @@ from crux_cloud.testing._live import LiveCloud
 from tests.cli.dev_process import COMMAND, eventually, started
 
 APP = r"""
+import logging
 import time
 from pathlib import Path
 
@@ -30,7 +31,7 @@ app.webhook("github", scheme="github", secret_parameter="/webhooks/github")
 @app.workflow("collect")
 def collect(step, invoice):
     step.log.info("asking \x1b[2J\nagain")
-    step.run("send", lambda: "private")
+    step.run("send", lambda: logging.getLogger("mail").info("sent a reminder") or "private")
     step.sleep("pause", "200ms")
     step.wait_for_event("paid", "invoice.paid", match={"invoice": invoice}, timeout="24h")
     return greeting.TEXT
@@ -93,6 +94,7 @@ def test_a_run_is_served_and_told_without_its_data(dev):
     for line in (f"created {run}", "send: done", "pause: sleeps", "event   invoice.paid", "paid: got invoice.paid"):
         assert line in dev.output
     assert dev.output.count(r"asking \x1b[2J\nagain") == 1
+    assert dev.output.count("sent a reminder") == 1
     assert "private" not in dev.output
     assert "\x1b" not in dev.output
 

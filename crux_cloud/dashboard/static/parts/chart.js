@@ -13,7 +13,11 @@ export function chart(runs, places) {
   const bar = (run) => {
     const title = `${run.status}, ${span(took(run))}${run.took === null ? " so far" : ""}, from ${utc(run.created_at)}`;
     const link = { href: to("run", { id: run.id }), title, tabindex: -1, "data-key": run.id };
-    return h("a", link, h("span", { "data-status": run.status, style: `height:${100 * Math.min(took(run) / longest, 1)}%` }));
+    return h(
+      "a",
+      link,
+      h("span", { "data-status": run.status, style: `height:${100 * Math.min(took(run) / longest, 1)}%` }),
+    );
   };
   return h(
     "div.chart",
