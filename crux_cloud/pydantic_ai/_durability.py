@@ -54,6 +54,7 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         serialization_failure=lambda error: NonRetryableError(f"Its result can't be stored as JSON: {error}"),
         # The body can do no I/O, so each step connects to an MCP server for itself.
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-outside-durable", "dynamic": "enter-never"},
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),  # Their calls wouldn't be steps.
         thread_wakeable_loop=False,
     )
 
@@ -73,7 +74,8 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         """Every argument is optional.
 
         Args:
-            limit: The limits under which each attempt at a model request takes its turn.
+            limit: The limits under which each attempt at a model request takes its turn. A key function gets the
+                `RunContext`.
             retries: How often a model request is tried again. The default makes eight attempts.
             timeout: How long one attempt at a model request may take.
             ask: It is called in a step with a tool call that needs approval and with its question, to tell somebody.
@@ -125,6 +127,8 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
     async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         if not is_in_a_body():
             return await handler()
+        if getattr(ctx.agent, "_concurrency_limiter", None):
+            raise UserError("max_concurrency= counts in one process, and a run outlives it. Use a limit= instead.")
         lend_the_loop_a_clock_and_threads()
         with Agent.using_thread_executor(THREADS):
             result = await super().wrap_run(ctx, handler=handler)

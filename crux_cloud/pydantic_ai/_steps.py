@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic_ai.durable_exec import DurableOperationId, JournalCallableOperationBackend, model_error_retry_after
+from pydantic_ai import RunContext, RunUsage
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BoundDurableOperation,
+    DurableOperation,
+    DurableOperationId,
+    DynamicToolsetCallToolParams,
+    JournalCallableOperationBackend,
+    ToolsetCallToolParams,
+)
 
-from crux_cloud import NonRetryableError, RetryAfterError, current_attempt
+from crux_cloud import current_attempt
 from crux_cloud._workflows import check_retries
 
 from ._body import agent_step, apart, current_body
-from ._errors import AgentError, can_be_kept, is_final
+from ._errors import AgentError, for_the_engine
 
 Options = Mapping[str, Any]
 """Those of `step.run`."""
 
-_LONGEST_REQUESTED_DELAY = 86_400
+
+@dataclass(frozen=True)
+class _Call:
+    context: RunContext[Any] | None = None
+    usage_of_the_run: RunUsage | None = None
+    """Only for a tool, whose context has a copy. An agent that it runs adds to that, and a replay wouldn't."""
+
+
+_call: ContextVar[_Call] = ContextVar("call")
 
 
 class StepBackend(JournalCallableOperationBackend[Options]):
+    def bind(self, operation: DurableOperation[Any, Any, Any]) -> BoundDurableOperation[Any, Any, Any]:
+        return _WithItsCall(super().bind(operation))
+
     def execution_attempt(self) -> int:
         return current_attempt().number
 
@@ -33,33 +56,59 @@ class StepBackend(JournalCallableOperationBackend[Options]):
         cache_key: tuple[object, ...],
         config: Options,
     ) -> object:
-        return await run_as_step(name, body, config)
+        context, usage_of_the_run = (call := _call.get()).context, call.usage_of_the_run
+        if context is None or usage_of_the_run is None:
+            return await run_as_step(name, body, config, context)
+
+        async def metered() -> list[object]:
+            before, result = deepcopy(context.usage), await body()
+            return [result] if context.usage == before else [result, JSON_CODEC.dump(RunUsage, context.usage - before)]
+
+        result, *used = await run_as_step(name, metered, config, context)
+        for each in used:
+            usage_of_the_run.incr(JSON_CODEC.load(RunUsage, each))
+        return result
 
 
-async def run_as_step(name: str, body: Callable[[], Awaitable[Any]], options: Options) -> Any:
-    async def attempt() -> Any:
+class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
+    """pydantic-ai doesn't pass an operation's parameters on to `execute`."""
+
+    def __init__(self, bound: BoundDurableOperation[Any, Any, Any]) -> None:
+        self._bound = bound
+
+    @property
+    def operation(self) -> DurableOperation[Any, Any, Any]:
+        return self._bound.operation
+
+    async def __call__(self, params: Any, *, config: object | None = None) -> Any:
+        call = _Call(getattr(params, "run_context", None) or getattr(params, "ctx", None))
+        if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
+            call = _Call(context := copy(params.ctx), params.ctx.usage)
+            context.usage, params = deepcopy(context.usage), replace(params, ctx=context)
+        outside = _call.set(call)
+        try:
+            return await self._bound(params, config=config)
+        finally:
+            _call.reset(outside)
+
+
+async def run_as_step(
+    name: str, body: Callable[[], Awaitable[Any]], options: Options, context: RunContext[Any] | None = None
+) -> Any:
+    """`context` is the step's argument, so the key function of a limit gets it."""
+    retry = check_retries(options["retries"]) if "retries" in options else None
+
+    async def attempt(_context: object) -> Any:
         try:
             return [await body(), datetime.now(UTC).isoformat()]
         except Exception as error:
-            if (in_its_place := _for_the_engine(error, options)) is error:
+            if (in_its_place := for_the_engine(error, retry, current_attempt().number)) is error:
                 raise
             raise in_its_place from error
 
     try:
-        result, ended = await apart(agent_step().run(name, attempt, raises=(AgentError,), **options))
+        result, ended = await apart(agent_step().run(name, attempt, context, raises=(AgentError,), **options))
     except AgentError as recorded:
         raise recorded.original() from recorded
     current_body().reach(datetime.fromisoformat(ended))
     return result
-
-
-def _for_the_engine(error: Exception, options: Options) -> Exception:
-    # The numbers go on when a failed run is retried.
-    is_last = "retries" in options and current_attempt().number % check_retries(options["retries"]).attempts == 0
-    if can_be_kept(error) and (is_final(error) or is_last):
-        return AgentError(error)
-    if is_final(error):
-        return NonRetryableError(f"{type(error).__name__}: {error}")
-    if (seconds := model_error_retry_after(error, maximum=_LONGEST_REQUESTED_DELAY)) is not None:
-        return RetryAfterError(seconds, str(error))
-    return error

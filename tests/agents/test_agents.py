@@ -12,14 +12,18 @@ from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     DeferredToolRequests,
+    FallbackExceptionGroup,
+    FunctionToolset,
     ModelHTTPError,
     ModelRateLimitError,
     ModelResponse,
     ModelRetry,
+    RunContext,
     TextPart,
     ToolCallPart,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
@@ -287,3 +291,72 @@ def test_a_suspended_agent_stays_in_no_ones_memory(app, cloud):
     cloud.drain()
     assert sorted(app.runs.get(run.id).waiting_on[0].kind for run in runs) == ["answer", "limit"]
     assert body_tasks() <= before
+
+
+def test_the_usage_of_agents_that_tools_run_is_the_same_on_every_replay(app, cloud):
+    inner, outer, counted = agent_of(script()), agent_of(script("t t")), set()
+
+    @outer.tool
+    async def t(ctx: RunContext, n: int):
+        return (await inner.run("go", usage=ctx.usage)).output
+
+    @app.workflow("w")
+    async def body(step, _):
+        usage = (await outer.run("go")).usage
+        counted.add((usage.requests, usage.tool_calls, usage.input_tokens))
+        await step.sleep("nap", 1)
+
+    run = body.trigger()
+    cloud.advance("1m")
+    assert (app.runs.wait(run.id), [each[:2] for each in counted]) == (None, [(4, 2)])
+
+
+def test_a_limit_can_be_keyed_by_the_deps(app, cloud):
+    agent = agent_of(script(), limit=app.limit("provider", rate="1/h").per(lambda ctx: ctx.deps))
+
+    @app.workflow("w")
+    async def body(step, tenant):
+        await agent.run("go", deps=tenant)
+
+    runs = [body.trigger(tenant) for tenant in "aab"]
+    cloud.drain()
+    assert [app.runs.get(run.id).status for run in runs] == ["completed", "waiting", "completed"]
+
+
+@pytest.mark.parametrize(("statuses", "times"), [((401, 429), [0, 600]), ((401, 403), [0])])
+def test_a_fallback_models_errors_are_judged_one_by_one(app, cloud, statuses, times):
+    began, seen = cloud.now, []
+
+    def failing_with(status):
+        def respond(_messages, _info):
+            seen.append(round((cloud.now - began).total_seconds()))
+            raise ModelHTTPError(status, "m", headers={"Retry-After": "600"})
+
+        return FunctionModel(respond)
+
+    agent = agent_of(FallbackModel(*map(failing_with, statuses)), retries=1)
+
+    @app.workflow("w")
+    async def body(step, _):
+        try:
+            await agent.run("go")
+        except FallbackExceptionGroup as group:
+            return tuple(error.status_code for error in group.exceptions)
+
+    run = body.trigger()
+    cloud.advance("1h")
+    assert (app.runs.wait(run.id), seen[::2]) == (statuses, times)
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "told"),
+    [
+        ({"max_concurrency": 2}, {}, "limit="),
+        ({}, {"toolsets": [FunctionToolset([lambda n: n], id="t")]}, "(?i)toolset"),
+    ],
+)
+def test_what_a_replay_would_get_wrong_is_refused(app, cloud, declared, given, told):
+    run = workflow_of(app, Agent(script(), name="a", capabilities=[CruxDurability()], **declared), **given).trigger()
+    cloud.drain()
+    with pytest.raises(RunError, match=told):
+        app.runs.wait(run.id)
