@@ -17,6 +17,7 @@ from crux_cloud._errors import CruxError, SignalError, StoreError, WriteError, u
 from crux_cloud._observer import EventStored, current_trace, telling
 from crux_cloud._services import RetryBudget, deadline
 from crux_cloud._store import (
+    INLINE_BYTES,
     MAX_WRITES,
     EventRecord,
     IdempotencyRecord,
@@ -133,7 +134,7 @@ class Emission:
         budget = self.store.table.budget()
         try:
             with deadline():
-                stored = self.store.values.keep(self.draft.text, self.origin.cause or owner_for_name(self.draft.name))
+                stored = self._keep_payload()
                 while (receipt := self._try(stored, budget)) is None:
                     budget.wait("the transaction kept conflicting")
         except StoreError as error:
@@ -144,6 +145,12 @@ class Emission:
             if was_stored_before or was_never_stored:
                 self.store.values.discard(stored)
         return receipt
+
+    def _keep_payload(self) -> str:
+        if len(self.draft.text.encode()) > INLINE_BYTES:
+            # An erasure tells by an object's stamp that it is a later event's, and must stay.
+            self.store.table.calibrate()
+        return self.store.values.keep(self.draft.text, self.origin.cause or owner_for_name(self.draft.name))
 
     def _try(self, stored: str, budget: RetryBudget) -> Receipt | None:
         # Once a try may have been applied, or may yet be, all others use its id: then only one can commit.

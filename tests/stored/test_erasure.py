@@ -120,6 +120,20 @@ def test_a_payload_whose_emitter_died_before_its_commit_goes_too(app, cloud):
     assert (traces_of(cloud, ADA), len(traces_of(cloud, BOB))) == ([], 2)
 
 
+def test_a_later_payload_stays_even_if_its_emitters_clock_is_far_behind(app, local_cloud):
+    cloud = local_cloud(app, faults=Faults.only(1, clock_skew=1))
+    payload, later = {"who": ADA, "text": "x" * 100_000}, []
+    app.emit("user.joined", {"who": ADA})
+    cloud.advance("5s")
+    run = app.erase("user.*", match={"who": ADA})
+    cloud.skip("5s")
+    for _ in range(30):
+        cloud.spawn(lambda: later.append(app.emit("user.joined", payload).id))
+    cloud.advance("1h")
+    assert app.runs.wait(run.id)["events"] == 1
+    assert [app.events.get(id_).payload for id_ in later] == [payload] * 30
+
+
 @pytest.mark.parametrize("size", [0, 1000])
 @pytest.mark.parametrize("by_a_scan", [False, True])
 def test_a_run_that_received_several_peoples_events_loses_only_what_quotes_the_erased(app, cloud, size, by_a_scan):
