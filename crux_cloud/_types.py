@@ -207,7 +207,7 @@ class Run:
     error: Failure | None
     """Why it failed, or was cancelled or skipped. Otherwise it is None."""
     steps: list[StepInfo]
-    """The steps that it has reached."""
+    """The steps that it has reached, and then any undos in the order in which they ran."""
     waiting_on: list[Wait]
     """What it is waiting for now."""
     created_at: datetime

@@ -80,7 +80,7 @@ def main() -> None:
             app.emit("order.packed", {"order": order})
             cloud.advance("1h")
             if run := app.runs.get(started.id):
-                undone = sorted(step.name for step in run.steps if step.kind == "undo")
+                undone = [step.name for step in run.steps if step.kind == "undo"]
                 print(f"{order} {run.status}: {run.output or ', '.join(undone)}")
         print(f"Still reserved: {sorted(services.reserved)}. Charges kept: {len(services.charges)}.")
 

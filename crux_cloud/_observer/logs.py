@@ -28,7 +28,12 @@ def _run_ended(ended: RunEnded) -> None:
     context = {"run_id": run.id, "workflow": run.workflow, "event_id": run.event}
     if reason:
         context |= {"code": reason.code, "step": reason.step, "error": reason.cause_type}
-    logger.log(logging.WARNING if run.status == "failed" else logging.INFO, "Run %s", run.status, extra=context)
+    if (
+        reason and run.status == "failed"
+    ):  # Python prints a warning's message, and nothing else, where no log is set up.
+        logger.warning("Run failed: %s %s (%s)", run.workflow, run.id, reason.code, extra=context)
+    else:
+        logger.info("Run %s", run.status, extra=context)
 
 
 def _run_stalled(stalled: RunStalled) -> None:

@@ -49,6 +49,17 @@ def is_undo(position: str) -> bool:
     return position.startswith(f"{_UNDO}.")
 
 
+def in_order_shown(records: Collection[StepRecord]) -> list[StepRecord]:
+    """The body's steps as they are given, and then the undos in the order in which they run."""
+    undoable = _last_first(record for record in records if record.can_undo)
+    turns = {undo_branch(record.position): turn for turn, record in enumerate(undoable, 1)}
+    return sorted(records, key=lambda record: turns.get(branch_of(record.position), 0))
+
+
+def _last_first(records: Iterable[StepRecord]) -> list[StepRecord]:
+    return sorted(records, key=lambda record: (record.after, record.position), reverse=True)
+
+
 def branch_number(group: str, position: str) -> int:
     """Which branch of the group at that position another position is in."""
     return int(position[len(group) + 1 :][:_DIGITS], 16)
@@ -166,7 +177,7 @@ class Journal:
         records = (
             each for each in self.records.values() if each.can_undo and (each.status == "completed" or each.begun)
         )
-        return sorted(records, key=lambda record: (record.after, record.position), reverse=True)
+        return _last_first(records)
 
     def waiters(self) -> list[Waiter]:
         return [waiter for position in sorted(self.open) for waiter in self.records[position].waiters()]

@@ -21,7 +21,7 @@ from .bundling import line_of_bundle
 from .cancelling import reason_of
 from .definition import Definition, input_reader
 from .failures import read_failure
-from .journal import is_undo
+from .journal import in_order_shown, is_undo
 from .steps import moment_of, read_transition
 
 
@@ -66,7 +66,7 @@ def report_run(
         error=reason_of(run),
         steps=[
             _step(run, record, _result(store, record, large), _branch(record, records))
-            for record in records.values()
+            for record in in_order_shown(records.values())
             if record.method != "cancel_on"
         ],
         waiting_on=[

@@ -171,7 +171,7 @@ def test_logs_are_json_with_ids_and_no_data(app, cloud, monkeypatch, capsys):
     assert [(line["message"], line["step"]) for line in lines] == [
         ("half way", "first"),
         ("An attempt failed", "parse"),
-        ("Run failed", "parse"),
+        (f"Run failed: w {receipt.run_ids[0]} (step_failed)", "parse"),
     ]
     assert ({line["run_id"] for line in lines}, lines[-1]["event_id"]) == (set(receipt.run_ids), receipt.id)
     assert "private" not in output

@@ -51,6 +51,7 @@ def test_a_failure_undoes_the_last_first_and_then_is_told(app, cloud, log, do):
     assert log == ["a", "b", "c", "d", "undo c", "undo b", "undo a", told]
     run = app.runs.get(run.id)
     assert (run.error.step, [step.status for step in run.steps if step.name == "undo d"]) == ("e", ["failed"])
+    assert [step.name for step in run.steps][-4:] == ["undo d", "undo c", "undo b", "undo a"]
     with pytest.raises(RunError, match="undone"):
         app.runs.retry(run.id)
 
