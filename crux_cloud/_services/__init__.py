@@ -12,10 +12,11 @@ from .functions import (
     queue_caps,
     unreserved_concurrency,
 )
-from .sqs import MAX_DELAY, Queue, Received
+from .sqs import FIRST_ID, MAX_DELAY, Queue, Received
 from .ssm import Secrets
 
 __all__ = [
+    "FIRST_ID",
     "MAX_DELAY",
     "FailedBatch",
     "FailedBatches",

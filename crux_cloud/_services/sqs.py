@@ -14,10 +14,15 @@ from crux_cloud._util import MINUTE, in_parallel, now_millis
 from .aws import RetryBudget, batches, call_aws
 
 MAX_DELAY = 15 * MINUTE
+FIRST_ID = "crux-first-id"
+"""The attribute in which a message that has been sent anew keeps the id that it had at first."""
+
+_BODY_BYTES_BESIDE_AN_ID = 2**20 - 200  # Attributes count toward a message's size.
 
 
 class Received(NamedTuple):
     id: str
+    first_id: str
     body: str
     sent_at: int
     receipt_handle: str
@@ -76,7 +81,10 @@ class Queue:
             self._hidden.clear()
 
     def move(self, message: Received, destination: Queue) -> None:
-        call_aws("sqs", "send_message", {"QueueUrl": destination.url, "MessageBody": message.body})
+        request: dict[str, Any] = {"QueueUrl": destination.url, "MessageBody": message.body}
+        if len(message.body.encode()) <= _BODY_BYTES_BESIDE_AN_ID:
+            request["MessageAttributes"] = {FIRST_ID: {"DataType": "String", "StringValue": message.first_id}}
+        call_aws("sqs", "send_message", request)
         call_aws(
             "sqs",
             "delete_message",
@@ -94,19 +102,21 @@ class Queue:
     def _receive(self) -> Iterator[Received]:
         # A long poll asks all of SQS's servers; a short one only samples them.
         request = {"QueueUrl": self.url, "MaxNumberOfMessages": 10, "VisibilityTimeout": 60, "WaitTimeSeconds": 1}
+        request |= {"MessageSystemAttributeNames": ["SentTimestamp"], "MessageAttributeNames": [FIRST_ID]}
         while True:
-            reply = call_aws("sqs", "receive_message", {**request, "MessageSystemAttributeNames": ["SentTimestamp"]})
-            found = {
-                each["MessageId"]: Received(
-                    each["MessageId"], each["Body"], int(each["Attributes"]["SentTimestamp"]), each["ReceiptHandle"]
-                )
-                for each in reply.get("Messages", ())
-            }
+            reply = call_aws("sqs", "receive_message", request)
+            found = {each["MessageId"]: _received(each) for each in reply.get("Messages", ())}
             new = [message for message in found.values() if message.id not in self._hidden]
             self._hidden |= found
             if not new:
                 return
             yield from new
+
+
+def _received(message: dict[str, Any]) -> Received:
+    id_, sent_at = message["MessageId"], int(message["Attributes"]["SentTimestamp"])
+    first_id = message.get("MessageAttributes", {}).get(FIRST_ID, {}).get("StringValue", id_)
+    return Received(id_, first_id, message["Body"], sent_at, message["ReceiptHandle"])
 
 
 def _delay(message: dict[str, Any]) -> int:

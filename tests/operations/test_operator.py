@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from crux_cloud import ConfigError, SignalError
-from tests.support import relay
+from tests.support import Crash, crash, failing, relay
 
 
 def checks(operator):
@@ -117,6 +117,27 @@ def test_each_kind_of_dead_letter_is_listed_and_redriven(app, cloud, operator):
         assert operator.redrive(letter["kind"], letter["id"] if letter["kind"] != "ingest" else None) == {"redriven": 1}
     cloud.drain()
     assert (sorted(heard), operator.dead_letters()["letters"]) == (["ingest", "stream", "subscriber"], [])
+
+
+@pytest.mark.parametrize("body", ["plain text", '{"name": "e"}'])
+@pytest.mark.parametrize("cut_short", ["redrive", "renewal"])
+def test_a_dead_letter_with_no_id_of_its_own_is_stored_once_however_often_it_is_sent(
+    app, cloud, operator, body, cut_short
+):
+    broken, stored = [True], []
+    app.source("**")(lambda event: 1 / 0 if broken else {"name": "e"})
+    app.on("e", stored.append)
+    for _ in range(2):
+        boto3.client("sqs").send_message(QueueUrl=cloud.outputs["IngestQueueUrl"], MessageBody=body)
+    cloud.advance("1h")
+    cloud.advance(8 * 86_400 - cloud.now.timestamp() % 86_400)  # At midnight the sweeper sends old ones anew.
+    broken.clear()
+    with pytest.raises(Crash), failing(cloud, "DeleteMessage", crash):
+        operator.redrive("ingest") if cut_short == "redrive" else cloud.invoke("sweeper", {})
+    cloud.advance("2m")
+    operator.redrive("ingest")
+    cloud.drain()
+    assert (len(stored), operator.dead_letters()["letters"]) == (2, [])
 
 
 def test_the_doctor_and_the_metrics_notice_trouble(app, cloud, operator, monkeypatch, capsys):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from crux_cloud._events import Delivery
+from crux_cloud._services import FIRST_ID
 from crux_cloud._store import DeadLetters
 from crux_cloud.lambdas._setup import Json
 
@@ -13,11 +14,17 @@ from ._sources import content_of, from_invocation, from_record
 
 
 def from_own_queue(record: Json, dead_letters: DeadLetters) -> list[Delivery]:
+    record = record | {"messageId": _first_id(record)}
     content = content_of(record["body"])
     if dead_letters.is_one(content):
         content = dead_letters.event_in(content)
     elif not (is_own_event(content) or (records_of(content) and content.keys() == {"Records"})):
         return from_record(record)
-    # The message's id only stands in for a missing one, since it changes when a dead letter is moved back.
+    # The message's id only stands in for a missing one, since it changes when someone sends the body again.
     fallback = ("sqs", record["eventSourceARN"], record["messageId"])
     return [replace(each, identity=each.identity or fallback) for each in from_invocation(content)]
+
+
+def _first_id(record: Json) -> str:
+    attribute = (record.get("messageAttributes") or {}).get(FIRST_ID, {})
+    return str(attribute.get("stringValue") or record["messageId"])
