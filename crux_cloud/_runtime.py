@@ -11,6 +11,7 @@ from crux_cloud._jobs import Jobs
 from crux_cloud._machines import Machine
 from crux_cloud._release import library_version
 from crux_cloud._store import Location, Store
+from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows
 
 _LAYOUT = 2
@@ -30,6 +31,12 @@ class Runtime:
     @property
     def store(self) -> Store:
         return self.bus.store
+
+    @property
+    def has_users_consumers(self) -> bool:
+        return any(
+            not name.startswith(RESERVED) for name in (*self.workflows.definitions, *self.bus.consumers.subscribers)
+        )
 
     def add_webhook(self, webhook: Webhook) -> None:
         if webhook.name in self.webhooks:

@@ -11,6 +11,8 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 from crux_cloud import App, AsyncStep, Event, Question, current_attempt
 from crux_cloud.pydantic_ai import CruxDurability
 
+app = App("support")
+
 
 @dataclass
 class Shop:
@@ -19,6 +21,9 @@ class Shop:
     refunds: dict[str, str] = field(default_factory=dict)
     asked: dict[str, str] = field(default_factory=dict)
     """For each order, the token with which its refund can be approved."""
+
+
+shop = Shop()
 
 
 def scripted(messages: list[ModelMessage], _info: AgentInfo) -> ModelResponse:
@@ -33,40 +38,42 @@ def scripted(messages: list[ModelMessage], _info: AgentInfo) -> ModelResponse:
     return ModelResponse([TextPart(f"About {order}: {getattr(messages[-1].parts[0], 'content', '')}")])
 
 
-def install(app: App, shop: Shop) -> None:
-    def ask(call: ToolCallPart, question: Question[bool]) -> None:
-        shop.asked[call.args_as_dict()["order"]] = question.token  # Or mail `question.url` to somebody.
+def ask(call: ToolCallPart, question: Question[bool]) -> None:
+    shop.asked[call.args_as_dict()["order"]] = question.token  # Or mail `question.url` to somebody.
 
-    durability = CruxDurability[None](limit=app.limit("provider", rate="50/m"), ask=ask, approval_timeout="7d")
-    model = FunctionModel(scripted)  # For a real one: model = "anthropic:claude-sonnet-4-5"
-    agent = Agent(model, name="support", instructions="Refund orders that are lost.", capabilities=[durability])
 
-    @agent.tool_plain
-    def find_order(order: str) -> str:
-        """What was ordered."""
-        return f"{order} is one teapot."
+durability = CruxDurability[None](limit=app.limit("provider", rate="50/m"), ask=ask, approval_timeout="7d")
+model = FunctionModel(scripted)  # For a real one: model = "anthropic:claude-sonnet-4-5"
+agent = Agent(model, name="support", instructions="Refund orders that are lost.", capabilities=[durability])
 
-    @agent.tool_plain
-    async def track_parcel(order: str) -> str:
-        """Where an order's parcel is."""
-        return f"The parcel of {order} is lost."
 
-    @agent.tool_plain(requires_approval=True)
-    def refund(order: str) -> str:
-        """Pay an order's price back."""
-        shop.refunds[current_attempt().key] = order  # A tool can run twice, and the key is then the same.
-        return "It has been refunded."
+@agent.tool_plain
+def find_order(order: str) -> str:
+    """What was ordered."""
+    return f"{order} is one teapot."
 
-    @app.workflow("support", on="ticket.opened")
-    async def support(step: AsyncStep, ticket: Event[str]) -> str:
-        return (await agent.run(ticket.payload)).output
+
+@agent.tool_plain
+async def track_parcel(order: str) -> str:
+    """Where an order's parcel is."""
+    return f"The parcel of {order} is lost."
+
+
+@agent.tool_plain(requires_approval=True)
+def refund(order: str) -> str:
+    """Pay an order's price back."""
+    shop.refunds[current_attempt().key] = order  # A tool can run twice, and the key is then the same.
+    return "It has been refunded."
+
+
+@app.workflow("support", on="ticket.opened")
+async def support(step: AsyncStep, ticket: Event[str]) -> str:
+    return (await agent.run(ticket.payload)).output
 
 
 def main() -> None:
     from crux_cloud.testing import LocalCloud  # A deployed function doesn't have it.
 
-    app, shop = App("support"), Shop()
-    install(app, shop)
     with LocalCloud(app) as cloud:
         (run_id,) = app.emit("ticket.opened", "Please find order-17").run_ids
         cloud.advance("3d")

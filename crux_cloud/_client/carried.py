@@ -1,4 +1,4 @@
-"""Clients whose requests go to a function, and not to a socket."""
+"""Clients for the library's own tools, whose requests are carried in another way than a user's."""
 
 from __future__ import annotations
 
@@ -18,4 +18,11 @@ def client_over(send: Send, api_key: str | None) -> Client:
 def async_client_over(send: Send, api_key: str | None) -> AsyncClient:
     client = AsyncClient(url=_URL)
     client._client._transport = Transport(_URL, api_key, send)  # noqa: SLF001
+    return client
+
+
+def signing_client(url: str, api_key: str | None = None) -> Client:
+    """It signs on loopback too, where an emulator of a deployed stack may be."""
+    client = Client(url=url)
+    client._transport = Transport(url, api_key, always_signs=True)  # noqa: SLF001
     return client

@@ -24,7 +24,9 @@ _MAY_BE_TOKEN = re.compile(r"[\w-]{1,200}", re.ASCII)
 class Client:
     """Calls a deployed stack over HTTPS, from a service that doesn't have the app's code.
 
-    Give `stack`, or `url`. Requests are signed with the process's AWS credentials, unless there is an `api_key`.
+    Give `stack`, or `url`. Requests are signed with the process's AWS credentials, unless there is an `api_key`
+    or the URL is on loopback, as that of `crux dev` is.
+
     A call without an idempotency key gets a random one, so that the client's own retries are safe.
     """
 

@@ -30,10 +30,11 @@ Send = Callable[[Any], Any]
 
 
 class Transport:
-    def __init__(self, url: str, api_key: str | None, send: Send | None = None) -> None:
+    def __init__(self, url: str, api_key: str | None, send: Send | None = None, *, always_signs: bool = False) -> None:
         parts = urlsplit(url)
-        self._is_local = parts.hostname in _LOOPBACK
-        if not (parts.scheme == "https" or (parts.scheme == "http" and self._is_local)):
+        is_local = parts.hostname in _LOOPBACK
+        self._signs = always_signs or not is_local  # `crux dev` must work without credentials.
+        if not (parts.scheme == "https" or (parts.scheme == "http" and is_local)):
             raise ConfigError("The API's URL must start with https://, or with http:// on loopback.")
         if api_key is not None and not (
             api_key.strip() and api_key.strip().isascii() and api_key.strip().isprintable()
@@ -45,7 +46,7 @@ class Transport:
         self._region = labels[2] if labels[1:2] == ["execute-api"] and len(labels) > 2 else None
         self._session: Any = None
         self._finding_credentials = threading.Lock()  # A boto3 session isn't thread-safe.
-        proxies = None if self._is_local else get_environ_proxies(url)
+        proxies = None if is_local else get_environ_proxies(url)
         # It follows no redirect, so a key goes nowhere else.
         self._http = URLLib3Session(timeout=(3, 31), proxies=proxies, max_pool_connections=_CONNECTIONS)
         self._send = send
@@ -95,7 +96,7 @@ class Transport:
     def _sign(self, request: AWSRequest) -> None:
         if self._api_key:
             request.headers["Authorization"] = f"Bearer {self._api_key}"
-        elif not self._is_local:
+        elif self._signs:
             with self._finding_credentials:
                 self._session = self._session or boto3.DEFAULT_SESSION or boto3.Session()
                 credentials, region = self._session.get_credentials(), self._region or self._session.region_name

@@ -40,23 +40,25 @@ def examine(target: Target, store: Store) -> Json:
     return {"ok": all(check["ok"] for check in checks), "checks": checks, "shapes": shapes, "max_shapes": MAX_SHAPES}
 
 
-def version_checks(target: Target) -> Iterator[tuple[str, bool, str]]:
+def template_check(target: Target) -> tuple[str, bool, str]:
     template = target.outputs.get("StackVersion", "none")
     fits = template == STACK_VERSION
     remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux upgrade`, and deploy"
-    yield "template", fits, f"The stack's template is version {template}{remedy}."
+    return "template", fits, f"The stack's template is version {template}{remedy}."
 
+
+def functions_check(target: Target) -> tuple[str, bool, str]:
     manifest = target.manifest()
     if manifest is None:
-        yield "functions", False, "The sweeper has never run. After a deploy, wait a minute; then see its log."
-    else:
-        same = manifest["library"] == library_version()
-        remedy = "" if same else f", and this is {library_version()}. Use the same version for both"
-        yield "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
+        return "functions", False, "The sweeper has never run. After a deploy, wait a minute; then see its log."
+    same = manifest["library"] == library_version()
+    remedy = "" if same else f", and this is {library_version()}. Use the same version for both"
+    return "functions", same, f"The functions run crux-cloud {manifest['library']}{remedy}."
 
 
 def checks_of(target: Target, store: Store) -> Iterator[tuple[str, bool, str]]:
-    yield from version_checks(target)
+    yield template_check(target)
+    yield functions_check(target)
     fits, now = target.outputs.get("StackVersion") == STACK_VERSION, now_millis()
     due = islice(store.indexes.due_runs(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
     found, unreadable = store.runs.get_readable(due)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from crux_cloud._background import has_swept_lately
-from crux_cloud._client import Client
+from crux_cloud._client import signing_client
 from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._events import Span
 from crux_cloud._http import create_key
@@ -32,7 +32,7 @@ from crux_cloud._util import END_OF_TIME, SECOND, VERIFY, current_clock, in_para
 from crux_cloud._workflows import Journal, cancel_run, finish_closing, read_failure
 
 from ._concurrency import check_concurrency
-from ._doctor import version_checks
+from ._doctor import functions_check, template_check
 from ._target import Target
 
 T = TypeVar("T")
@@ -74,15 +74,16 @@ class _Verification:
         self._runtime = target.runtime()
         self._store = self._runtime.store
         self._url = url or target.output("ApiUrl")
-        self._client = Client(url=self._url)
+        self._client = signing_client(self._url)
         self._seconds = seconds
         self._token = new_token()[:12]
         self._key_id: str | None = None
         self._run_id = ""
 
     def checks(self) -> Iterator[Check]:
-        yield from (Check(*each) for each in version_checks(self._target))
+        yield Check(*template_check(self._target))
         yield _checked("sweeper", self._sweeper)
+        yield _checked("functions", self._functions)
         yield _checked("quota", self._quota)
         yield _checked("conflicts", self._conflicts)
         hops = {
@@ -105,11 +106,18 @@ class _Verification:
                 return
 
     def _sweeper(self) -> tuple[str, int | None]:
-        if not has_swept_lately(self._store):
-            raise _FailedError(
-                "It hasn't run lately. After a deploy, wait a minute; then see its schedule and its log."
-            )
+        why_not = f"It didn't run in {self._seconds:g} s, and is due each minute. See its schedule and its log."
+        self._until(lambda: has_swept_lately(self._store), lambda: why_not)
         return "Its schedule has fired lately.", None
+
+    def _functions(self) -> tuple[str, int | None]:
+        """The stack learns their version at the end of the first sweep after a deploy."""
+
+        def detail() -> str:
+            return functions_check(self._target)[2]
+
+        self._until(lambda: functions_check(self._target)[1], detail)
+        return detail(), None
 
     def _quota(self) -> tuple[str, int | None]:
         ok, detail = check_concurrency(self._target)
@@ -132,7 +140,7 @@ class _Verification:
             if error.code != "unauthorized":
                 raise
             self._key_id, key = create_key(self._store, "crux verify", [f"{VERIFY}.**"])
-            self._client = Client(url=self._url, api_key=key)
+            self._client = signing_client(self._url, key)
         emit = partial(self._client.emit, self._name("started"), {"token": self._token}, idempotency_key=self._token)
         began = now_millis()
         receipt = emit()

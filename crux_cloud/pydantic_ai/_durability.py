@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, get_args
 
@@ -132,7 +132,8 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         lend_the_loop_a_clock_and_threads()
         with Agent.using_thread_executor(THREADS):
             result = await super().wrap_run(ctx, handler=handler)
-        await self._show(ctx, "done")
+        turns = sum(isinstance(message, ModelResponse) for message in result.new_messages())
+        await self._show(replace(ctx, run_step=turns), "done")  # This context is from before the first turn.
         return result
 
     async def before_model_request(

@@ -29,6 +29,9 @@ from ._errors import AgentError, for_the_engine
 Options = Mapping[str, Any]
 """Those of `step.run`."""
 
+_OWN_TOOLSET = "__function_toolset__<agent>"
+"""How pydantic-ai names the tools that an agent has itself. It would only lengthen their steps' names."""
+
 
 @dataclass(frozen=True)
 class _Call:
@@ -56,6 +59,7 @@ class StepBackend(JournalCallableOperationBackend[Options]):
         cache_key: tuple[object, ...],
         config: Options,
     ) -> object:
+        name = name.replace(_OWN_TOOLSET, "")
         context, usage_of_the_run = (call := _call.get()).context, call.usage_of_the_run
         if context is None or usage_of_the_run is None:
             return await run_as_step(name, body, config, context)

@@ -174,6 +174,14 @@ def test_saving_reloads_and_keeps_the_state(project):
         dev.request("POST", "/events/invoice.paid", {"invoice": "a"})
         assert dev.reaches(waiting, "completed")["output"] == "two"
 
+        assert "won't run" not in dev.output
+        second_app = (
+            "from crux_cloud import App; mine = App('b'); mine.workflow('w')(lambda step, _: 0); idle = App('c')"
+        )
+        words.write_text(second_app)
+        dev.says("The workflows and subscribers of words.greeting.mine won't run")
+        assert "greeting.idle" not in dev.output
+
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_slow_steps_hold_up_neither_other_runs_nor_stopping(project, stop):

@@ -35,6 +35,11 @@ def test_verify_passes_and_removes_what_it_made(stack, ministack):
     assert kinds <= {"name", "manifest"}
 
 
+def test_verify_signs_for_a_stack_with_the_default_auth(project):
+    code, lines = verified(swept(project.deploy("verified-iam")))
+    assert (code, lines["signing"][:2], "IAM identity" in lines["https"]) == (0, "ok", True)
+
+
 def test_verify_names_a_relay_that_is_disabled(project, ministack):
     stack, functions = swept(project.deploy("no-relay", Auth="ApiKey")), ministack.client("lambda")
     mappings = functions.list_event_source_mappings(FunctionName=stack.outputs["RelayFunctionName"])

@@ -1,13 +1,12 @@
 import pytest
 
-from crux_cloud import App
-from examples.support_agent import Shop, install, main
+from examples.support_agent import app, shop
 
 
 @pytest.mark.parametrize("approves", [True, False])
 def test_a_refund_is_made_once_and_only_if_it_is_approved(local_cloud, faults, approves):
-    app, shop = App("support"), Shop()
-    install(app, shop)
+    shop.refunds.clear()
+    shop.asked.clear()
     cloud = local_cloud(app, faults=faults)
     (run_id,) = app.emit("ticket.opened", "Where is order-1", idempotency_key="k").run_ids
     cloud.advance("3d")
@@ -15,8 +14,5 @@ def test_a_refund_is_made_once_and_only_if_it_is_approved(local_cloud, faults, a
     app.answer(shop.asked["order-1"], approves)
     cloud.advance("1d")
     assert ("refunded" in app.runs.wait(run_id), [*shop.refunds.values()]) == (approves, ["order-1"] * approves)
-
-
-def test_it_runs_by_itself(capsys):
-    main()
-    assert "It has been refunded" in capsys.readouterr().out
+    assert app.runs.get(run_id).progress == {"agent": "support", "turn": 3, "doing": "done", "tools": []}
+    assert "support.call_tool:find_order" in [step.name for step in app.runs.get(run_id).steps]

@@ -17,7 +17,7 @@ from tests.support import as_deployed, items
 
 
 def through_the_gateway_of(cloud):
-    return patch("crux_cloud.operations._verify.Client", lambda url, **key: cloud.client(**key))
+    return patch("crux_cloud.operations._verify.signing_client", lambda url, key=None: cloud.client(api_key=key))
 
 
 def verified(cloud, *options, **deployment):
@@ -72,4 +72,14 @@ def test_a_sweeper_that_has_stopped_fails_and_a_check_that_is_denied_is_not_call
     cloud.invoke("sweeper", {})
     cloud.advance("1h")
     with cloud.intercept(deny), as_deployed(cloud), closing(verify(deployed("shop"), None, 1)) as checks:
-        assert [check.ok for check in islice(checks, 4)] == [True, True, False, None]
+        assert [check.ok for check in islice(checks, 4)] == [True, False, True, None]
+
+
+def test_straight_after_a_deploy_it_waits_for_the_first_sweep(app, cloud):
+    sweep = patch("time.sleep", lambda _: cloud.invoke("sweeper", {}))
+    with sweep, as_deployed(cloud), closing(verify(deployed("shop"), None, 90)) as checks:
+        assert {check.name: check.ok for check in islice(checks, 3)} == {
+            "template": True,
+            "sweeper": True,
+            "functions": True,
+        }

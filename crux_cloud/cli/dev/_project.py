@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import watchfiles
 
-from crux_cloud._app import App
+from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud.lambdas import load_app
 
@@ -43,6 +44,16 @@ class Project:
             sys.modules.update(before)
             raise
 
+    def other_apps(self, app: App) -> list[str]:
+        """The project's variables that hold an app with work of its own, which nothing would run."""
+        modules = {name: module for name, module in sys.modules.copy().items() if self._owns(name, module)}
+        return [
+            f"{name}.{variable}"
+            for name, module in modules.items()
+            for variable, value in _attributes(module).items()
+            if type(value) is App and value is not app and runtime_of(value).has_users_consumers
+        ]
+
     def saves(self) -> Iterator[set[Path]]:
         """The files of each save from now on."""
         watch = watchfiles.watch(
@@ -63,7 +74,7 @@ class Project:
     def _owns(self, name: str, module: object) -> bool:
         if name.partition(".")[0] in ("__main__", "crux_cloud") or not isinstance(module, ModuleType):
             return False
-        attributes = object.__getattribute__(module, "__dict__")  # Any other way in would wake a lazy module.
+        attributes = _attributes(module)
         if file := attributes.get("__file__"):
             places = [file] if file.endswith(".py") else []  # An extension module can't be loaded twice.
         else:
@@ -74,3 +85,7 @@ class Project:
             and not path.is_relative_to(_STANDARD_LIBRARY)
             for path in map(Path, places)
         )
+
+
+def _attributes(module: ModuleType) -> dict[str, Any]:
+    return dict(object.__getattribute__(module, "__dict__"))  # Any other way in would wake a lazy module.

@@ -69,6 +69,9 @@ class DevServer:
             verb, self._is_loaded = "Reloaded" if self._is_loaded else "Loaded", True
             names = ", ".join(name for name in runtime_of(app).workflows.definitions if not name.startswith("crux."))
             say("dev", f"{verb} {project.reference}. Workflows: {names or 'none'}")
+            for other in project.other_apps(app):
+                remedy = f"Import {project.reference} there instead of making another App."
+                say("warning", f"The workflows and subscribers of {other} won't run. {remedy}")
 
     def _api(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ)

@@ -22,6 +22,11 @@ from ._request import Request
 
 logger = logging.getLogger("crux_cloud")
 
+_INTERNAL = (
+    "The api function failed, and its log says where. The request may have taken effect all the same, so repeat it "
+    "only with the same idempotency key."
+)
+
 # Lambda's limit is 6 MB, for the body as a JSON string.
 _MAX_ANSWER = 6_000_000
 
@@ -46,7 +51,7 @@ def _ever_smaller(run: Run) -> Iterator[Run]:
 
 
 def problem_of(error: Exception) -> Json:
-    problem = to_problem(error if isinstance(error, CruxError) else CruxError("See the API's log.", code="internal"))
+    problem = to_problem(error if isinstance(error, CruxError) else CruxError(_INTERNAL, code="internal"))
     if problem["status"] >= 500:
         logger.error("A request failed", extra=loggable(error))
     return problem
