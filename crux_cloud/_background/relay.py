@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from crux_cloud._errors import StoreError
 from crux_cloud._events import Reconciler, subscriber_messages
 from crux_cloud._observer import ChangeRelayed, tell
 from crux_cloud._services import Queue
@@ -68,6 +69,15 @@ class Relay:
             in_parallel(lambda line: tend(self._store, self._definitions[line.name], line), list(self._bundles))
 
     def _follow_up(self, event: EventRecord) -> None:
+        try:
+            self._pass_on(event)
+        except StoreError as error:
+            # The stream has the event as it was stored. An erasure may since have deleted its large payload.
+            current = None if error.transient else self._store.events.get(event.id)
+            if not (current and current.is_erased):
+                raise
+
+    def _pass_on(self, event: EventRecord) -> None:
         payload = functools.cache(lambda: self._store.events.payload(event))
         self._subscriber_messages.extend(subscriber_messages(self._consumers, event, payload))
         if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:

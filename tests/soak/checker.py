@@ -351,9 +351,14 @@ class Checker:
 
     def deaths_of(self, run):
         """The most workers in a row that were lost on it while the step that it failed in finished no attempt."""
+        steps = (commit.new for commit in self.notes.commits if commit.new.get("run") == run.id)
+        # By its position, since steps in other branches have the same name.
+        blamed = {
+            step["sk"] for step in steps if step.get("method") == "run" and "worker_died" in step.get("error", "")
+        }
         most = in_a_row = 0
         for commit in self.notes.commits:
-            if commit.new.get("run") == run.id and commit.new.get("name") == run.error.step:
+            if commit.new.get("run") == run.id and commit.new["sk"] in blamed:
                 in_a_row *= commit.new.get("attempts") == commit.old.get("attempts")
             elif commit.new.get("id") == run.id and int(commit.new.get("deaths", 0)) > int(commit.old.get("deaths", 0)):
                 in_a_row += 1

@@ -236,6 +236,23 @@ def test_an_erased_run_is_neither_retried_nor_replayed_and_its_event_reaches_no_
             use(run_id)
 
 
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_a_relay_that_comes_after_the_erasure_brings_nothing_back(app, cloud, size):
+    heard = []
+    app.subscriber("s", on=app.signal("user.joined", Person).when(who=ADA))(heard.append)
+    app.emit("user.joined", {"who": ADA, "text": "x" * size})
+    late = cloud.take_records()
+    erased(app, cloud)
+    # The emitter didn't know of these, so the relay starts them.
+    app.workflow("keyed", on="user.joined", key=lambda event: event.payload.who)(lambda step, it: heard.append(it))
+    app.workflow("batched", on="user.joined", batch=Batch(5, "1s", key=lambda event: event.payload.who))(
+        lambda step, events: heard.append(events)
+    )
+    cloud.invoke("relay", {"Records": late})
+    cloud.advance("1h")
+    assert (heard, traces_of(cloud, ADA), cloud.dead_letters) == ([], [], [])
+
+
 def test_what_happens_during_an_erasure_is_erased_too(app, cloud):
     waiter = app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "user.joined", since=began).payload)
     began = cloud.now
