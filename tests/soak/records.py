@@ -82,9 +82,17 @@ class Records:
         self.has_erased = True
         self.jobs.append(self.app.erase("people.*", match={"who": ERASED}, cancel=action["cancel"]))
 
-    def once_all_is_quiet(self):
-        """Under the same faults."""
+    def once_all_is_quiet(self, commits):
+        """Under the same faults. An erasure leaves a live run, and one whose messages are lost can be live for days."""
+
+        def has_live_runs():
+            runs = {each.new["id"]: each.new for each in commits if each.new.get("kind") == "run"}
+            return any(is_its_own(run["workflow"]) and "ended" not in run for run in runs.values())
+
         if self.has_erased:
+            for _ in range(12):
+                if has_live_runs():
+                    self.cloud.advance("6h")
             self.last_erasure = self.app.erase("people.*", match={"who": ERASED})
             self.cloud.advance("1d")
 

@@ -106,7 +106,7 @@ class World:
         for number, actions in enumerate(scenario.producers):
             cloud.spawn(partial(self.produce, f"p{number}", actions, [0]))
         cloud.advance("12h")
-        self.records.once_all_is_quiet()
+        self.records.once_all_is_quiet(self.notes.commits)
         # Whatever was lost, the table alone must now finish the work.
         cloud.faults = type(scenario.faults).only()
         cloud.advance("4d")
