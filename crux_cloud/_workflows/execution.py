@@ -99,11 +99,12 @@ class Worker:
             tell(RunTakenAway(lease.run))
         except (EngineFault, StoreError, SignalError) as fault:
             error = fault.error if isinstance(fault, EngineFault) else fault
-            is_stalled = self._stall(lease, str(error), lease.unhandled, will_pass=error.transient)
+            if not self._stall(lease, str(error), lease.unhandled, will_pass=error.transient):
+                # A write that went unanswered has ended the run or renewed the lease. Or this worker was frozen,
+                # and the run has since ended and lost its data.
+                return Later(SECOND)
             if not error.transient:
                 raise error from None
-            if not is_stalled:  # A write that went unanswered has ended the run, or renewed the lease.
-                return Later(SECOND)
         return None
 
     def _look_after(self, hint: Hint, lease: Lease) -> Later | None:

@@ -10,7 +10,11 @@ from tests.soak.safeguards import without
 from tests.soak.violations import ViolationError
 
 
-@pytest.mark.parametrize("seed", range(100))
+# In these, an erasure races with a skewed emitter, the relay, a frozen worker and a batch that is closing.
+RARE = [2254, 6414, 15270, 21198]
+
+
+@pytest.mark.parametrize("seed", [*range(100), *RARE])
 def test_the_promises_hold(seed):
     assert run_seed(seed)[1] > 0
 

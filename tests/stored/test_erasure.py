@@ -236,6 +236,33 @@ def test_an_erased_run_is_neither_retried_nor_replayed_and_its_event_reaches_no_
             use(run_id)
 
 
+def test_a_batch_that_closes_as_it_is_erased_is_left_whole_for_the_next_erasure(app, cloud):
+    @app.workflow("w", on="user.joined", batch=Batch(5, "1h"))
+    def mail(step, events):
+        names = [step.run("mail", str, event.payload["who"]) for event in events]
+        step.sleep("nap", "1d")
+        return names
+
+    def close_it_first(request, send):
+        if request.operation == "BatchWriteItem" and "line#" in str(request.params) and not closed:
+            closed.append(True)
+            for who in ("cecilia", "dorothy", "eleanor"):
+                app.emit("user.joined", {"who": who})
+            cloud.drain()
+        return send()
+
+    closed = []
+    for who in (ADA, BOB):
+        app.emit("user.joined", {"who": who})
+    cloud.drain()
+    with cloud.intercept(close_it_first):
+        counts = erased(app, cloud)
+    assert (closed, counts["live"], counts["events_left"]) == ([True], 1, 1)
+    cloud.advance("2d")
+    assert app.runs.wait(counts["live_runs"][0])[:2] == [ADA, BOB]
+    assert (erased(app, cloud)["live"], traces_of(cloud, ADA)) == (0, [])
+
+
 @pytest.mark.parametrize("size", [0, 100_000])
 def test_a_relay_that_comes_after_the_erasure_brings_nothing_back(app, cloud, size):
     heard = []

@@ -81,9 +81,11 @@ class Remover:
     def _run(self, run: RunRecord, finding: Finding) -> bool:
         """False if it is left."""
         store = self._store
-        if run.live and (run.workflow == TIMER or is_collecting(run)):
+        if run.live and run.workflow == TIMER:
             if not self._dry_run:
-                erase_input(store, run) if run.workflow == TIMER else self._take_out_of_its_bundle(run)
+                erase_input(store, run)
+            return True
+        if is_collecting(run) and (self._dry_run or self._take_out_of_its_bundle(run)):
             return True
         steps = list(store.steps.read(run.id))
         if not (run.live or self._is_awaited(run)):
@@ -96,11 +98,16 @@ class Remover:
 
     def _leave(self, run: RunRecord, steps: Sequence[StepRecord]) -> None:
         given = [run.event, *(bundled_events(self._store, run) or ())]
-        for event_id in filter(None, [*given, *(step.event for step in steps if step.result is None)]):
+        self._leave_events([*given, *(step.event for step in steps if step.result is None)])
+        if not self._dry_run:
+            self._worklist.leave(Topic.EVENT, [step.event for step in steps if step.result is not None])
+            self._worklist.leave(Topic.RUN, [run.id, *(step.child for step in steps)])
+
+    def _leave_events(self, ids: Sequence[str | None]) -> None:
+        for event_id in filter(None, ids):
             self._worklist.add(Topic.NEEDED, event_id)
         if not self._dry_run:
-            self._worklist.leave(Topic.EVENT, [*given, *(step.event for step in steps)])
-            self._worklist.leave(Topic.RUN, [run.id, *(step.child for step in steps)])
+            self._worklist.leave(Topic.EVENT, ids)
 
     def _is_awaited(self, child: RunRecord) -> bool:
         """By a live parent that has yet to read its outcome."""
@@ -118,11 +125,18 @@ class Remover:
         copies_of = {each.id for each in (*events, *children) if each and not each.is_shared}
         return Share(lambda text: quotes(finding.words, [text]), copies_of)
 
-    def _take_out_of_its_bundle(self, run: RunRecord) -> None:
+    def _take_out_of_its_bundle(self, run: RunRecord) -> bool:
+        """False if a worker may have seen the events' entries first."""
         store, ids = self._store, bundled_events(self._store, run) or []
         self._worklist.read_ahead(Topic.EVENT, ids)
-        store.lines.remove_entries(line_of_bundle(run), [id_ for id_ in ids if self._worklist.get(Topic.EVENT, id_)])
+        going = [id_ for id_ in ids if self._worklist.get(Topic.EVENT, id_)]
+        store.lines.remove_entries(line_of_bundle(run), going)
+        has_a_worker = store.runs.require(run.id).lease is not None
+        if has_a_worker or any(record.event_ids() for record in store.runs.input_records(run)):
+            self._leave_events(going)
+            return False
         store.table.commit_if(store.runs.wake(run.id, [""]))  # It ends if none is left.
+        return True
 
     def events(self, findings: Sequence[Finding]) -> None:
         store, shapes = self._store, cache(self._store.channels.shapes)
