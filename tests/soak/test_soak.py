@@ -9,7 +9,6 @@ from tests.soak.run import run_seed
 from tests.soak.safeguards import without
 from tests.soak.violations import ViolationError
 
-
 # In these, an erasure races with a skewed emitter, the relay, a frozen worker and a batch that is closing.
 RARE = [2254, 6414, 15270, 21198]
 
