@@ -3,13 +3,16 @@ BIN := .venv/bin
 PIP := pip install -qq --disable-pip-version-check
 INSTALL := $(BIN)/python -m $(PIP) --editable
 
-.PHONY: bench soak demo docs test test-deploy lint format
+.PHONY: bench soak demo docs test test-slow test-deploy lint format
 
 demo: .venv/local.stamp
 	@$(BIN)/python examples/shop.py
 
 test: .venv/dev.stamp
-	@$(BIN)/pytest -q -n auto
+	@$(BIN)/pytest -q -n auto --dist worksteal -m 'not slow'
+
+test-slow: .venv/dev.stamp
+	@$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 test-deploy: .venv/dev.stamp .tools/sam/bin/sam .tools/ministack/bin/ministack
 	@$(BIN)/pytest -q tests/deploy tests/emulator

@@ -31,7 +31,12 @@ def outcome_of():
         yield run
 
 
-@pytest.mark.parametrize("case", CASES)
+SLOW = {"http_body_of_tiny_parts", "http_body_with_very_many_faults", "sharing_that_fits_is_accepted"}
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=pytest.mark.slow) if case in SLOW else case for case in CASES]
+)
 def test_under_caps(outcome_of, case):
     outcome = outcome_of(case)
     assert outcome["exit"] == 0, outcome["said"]

@@ -27,6 +27,7 @@ def test_runs_finish_although_every_record_and_message_is_dropped(app, local_clo
     assert [app.runs.get(id).output for id in run_ids] == [[n % 2, "slept", None] for n in range(80)]
 
 
+@pytest.mark.slow
 def test_a_backlog_of_two_hours_clears_with_few_messages(app, cloud):
     body = app.workflow("w")(lambda step, n: step.run("s", str, n))
     with cloud.record() as requests:

@@ -298,6 +298,7 @@ def test_what_happens_during_an_erasure_is_erased_too(app, cloud):
     assert (app.runs.wait(late[0].id), traces_of(cloud, ADA)) == ("erased", [])
 
 
+@pytest.mark.slow
 def test_an_erasure_that_is_cut_short_anywhere_is_finished_with_the_same_counts(app, cloud):
     app.workflow("w", on="user.joined")(lambda step, event: step.emit("e", "derived", event.payload))
     outputs = Counter()

@@ -334,6 +334,7 @@ def test_a_run_holds_ten_thousand_steps(app, cloud):
     assert (run.error.code, run.error.step, len(run.steps)) == ("too_many_steps", "step-10000", 10_000)
 
 
+@pytest.mark.slow
 def test_nested_branches_stay_within_lambdas_threads(app, cloud):
     counts = []
 

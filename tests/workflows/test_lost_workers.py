@@ -17,6 +17,7 @@ from tests.support import Context, Crash, before_request, crash, kill_worker, re
 
 @pytest.mark.parametrize("error", [("ThrottlingException", 400), ("InternalServerError", 500)])
 @pytest.mark.parametrize("seconds", [20, 200])
+@pytest.mark.slow
 def test_a_run_goes_on_within_half_a_minute_of_an_outage_that_begins_at_any_request(seconds, error):
     assert scenarios.after_an_outage(seconds, error) < 30
 

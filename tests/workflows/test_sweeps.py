@@ -69,6 +69,7 @@ def test_a_run_that_is_always_busy_has_its_waits_checked_too(app, cloud):
 
 
 @pytest.mark.parametrize("first_sweep", ["55m", "3h"])
+@pytest.mark.slow
 def test_each_timer_is_sent_once_by_sweeps_that_run_out_of_time(cloud, sleeper, first_sweep):
     ids = [sleeper.trigger("1h").id for _ in range(1150)]
     cloud.drain()
@@ -142,6 +143,7 @@ def test_a_cron_lock_that_cannot_be_read_stops_no_timer(app, cloud, sleeper):
     assert app.runs.get(run.id).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_fan_out_outlasts_a_day_of_refusals(app, cloud):
     waiter = app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "e").payload)
     runs = [waiter.trigger() for _ in range(40)]

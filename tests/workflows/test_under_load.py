@@ -103,6 +103,7 @@ def test_a_predicate_still_cancels_between_two_steps(app, cloud):
 
 
 @pytest.mark.parametrize(("waiting", "finished"), [(1000, 0), (10, 900), (150, 150)])
+@pytest.mark.slow
 def test_a_page_of_waiting_runs_reads_about_a_page(app, cloud, waiting, finished):
     sleeper = app.workflow("sleeper")(lambda step, days: step.sleep("nap", f"{days}d"))
     ids = [sleeper.trigger(1 + number % 7).id for number in range(waiting)]

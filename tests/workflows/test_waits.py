@@ -235,7 +235,7 @@ def test_a_wait_with_no_end_is_easy_to_find_and_says_what_it_wants(app, cloud):
     assert app.emit("approved", {"order": 7}).woken == 1
 
 
-@pytest.mark.parametrize(("runs", "woken"), [(45, 45), (1100, 1000)])
+@pytest.mark.parametrize(("runs", "woken"), [(45, 45), pytest.param(1100, 1000, marks=pytest.mark.slow)])
 def test_more_waiters_than_a_transaction_holds_are_woken_without_reconciling(app, cloud, collect, runs, woken):
     for _ in range(runs):
         collect.trigger("all")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -99,6 +100,7 @@ class Part:
         ]
 
 
+@lru_cache(maxsize=16)  # A plan comes back to the same few texts.
 def outline(text: str) -> Part:
     try:
         root = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
