@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from pydantic_ai import RunContext, RunUsage
 from pydantic_ai.durable_exec import (
@@ -36,8 +36,18 @@ _OWN_TOOLSET = "__function_toolset__<agent>"
 @dataclass(frozen=True)
 class _Call:
     context: RunContext[Any] | None = None
-    usage_of_the_run: RunUsage | None = None
-    """Only for a tool, whose context has a copy. An agent that it runs adds to that, and a replay wouldn't."""
+    """It is the step's argument, so the key function of a limit gets it."""
+    usage: RunUsage = field(default_factory=RunUsage)
+    """A tool's own copy of the run's usage. An agent that the tool runs adds to it, and a replay wouldn't."""
+    usage_of_the_run: RunUsage = field(default_factory=RunUsage)
+
+
+class _Record(TypedDict):
+    """The step's result, which operators read too."""
+
+    returned: Any
+    at: str
+    used: NotRequired[Any]
 
 
 _call: ContextVar[_Call] = ContextVar("call")
@@ -59,19 +69,7 @@ class StepBackend(JournalCallableOperationBackend[Options]):
         cache_key: tuple[object, ...],
         config: Options,
     ) -> object:
-        name = name.replace(_OWN_TOOLSET, "")
-        context, usage_of_the_run = (call := _call.get()).context, call.usage_of_the_run
-        if context is None or usage_of_the_run is None:
-            return await run_as_step(name, body, config, context)
-
-        async def metered() -> list[object]:
-            before, result = deepcopy(context.usage), await body()
-            return [result] if context.usage == before else [result, JSON_CODEC.dump(RunUsage, context.usage - before)]
-
-        result, *used = await run_as_step(name, metered, config, context)
-        for each in used:
-            usage_of_the_run.incr(JSON_CODEC.load(RunUsage, each))
-        return result
+        return await run_as_step(name.replace(_OWN_TOOLSET, ""), body, config, _call.get())
 
 
 class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
@@ -87,8 +85,9 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         call = _Call(getattr(params, "run_context", None) or getattr(params, "ctx", None))
         if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
-            call = _Call(context := copy(params.ctx), params.ctx.usage)
-            context.usage, params = deepcopy(context.usage), replace(params, ctx=context)
+            context = copy(params.ctx)
+            context.usage = deepcopy(context.usage)
+            call, params = _Call(context, context.usage, params.ctx.usage), replace(params, ctx=context)
         outside = _call.set(call)
         try:
             return await self._bound(params, config=config)
@@ -97,22 +96,28 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
 
 
 async def run_as_step(
-    name: str, body: Callable[[], Awaitable[Any]], options: Options, context: RunContext[Any] | None = None
+    name: str, body: Callable[[], Awaitable[Any]], options: Options, call: _Call | None = None
 ) -> Any:
-    """`context` is the step's argument, so the key function of a limit gets it."""
+    call = call or _Call()
     retry = check_retries(options["retries"]) if "retries" in options else None
 
     async def attempt(_context: object) -> Any:
+        before = deepcopy(call.usage)
         try:
-            return [await body(), datetime.now(UTC).isoformat()]
+            record = _Record(returned=await body(), at=datetime.now(UTC).isoformat())
         except Exception as error:
             if (in_its_place := for_the_engine(error, retry, current_attempt().number)) is error:
                 raise
             raise in_its_place from error
+        if call.usage != before:
+            record["used"] = JSON_CODEC.dump(RunUsage, call.usage - before)
+        return record
 
     try:
-        result, ended = await apart(agent_step().run(name, attempt, context, raises=(AgentError,), **options))
+        record: _Record = await apart(agent_step().run(name, attempt, call.context, raises=(AgentError,), **options))
     except AgentError as recorded:
         raise recorded.original() from recorded
-    current_body().reach(datetime.fromisoformat(ended))
-    return result
+    current_body().reach(datetime.fromisoformat(record["at"]))
+    if "used" in record:
+        call.usage_of_the_run.incr(JSON_CODEC.load(RunUsage, record["used"]))
+    return record["returned"]

@@ -15,4 +15,5 @@ def test_a_refund_is_made_once_and_only_if_it_is_approved(local_cloud, faults, a
     cloud.advance("1d")
     assert ("refunded" in app.runs.wait(run_id), [*shop.refunds.values()]) == (approves, ["order-1"] * approves)
     assert app.runs.get(run_id).progress == {"agent": "support", "turn": 3, "doing": "done", "tools": []}
-    assert "support.call_tool:find_order" in [step.name for step in app.runs.get(run_id).steps]
+    results = {step.name: step.result for step in app.runs.get(run_id).steps}
+    assert results["support.call_tool:find_order"]["returned"]["result"] == "order-1 is one teapot."
