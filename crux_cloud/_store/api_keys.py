@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
-from .items import ItemKey, Record, delete, put, stored_as
+from .items import ItemKey, Record, delete, put, storable, stored_as
 from .table import Table
 
 _PARTITION = "api-keys"
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class ApiKeyRecord(Record):
     """What an API key may do. The key itself is never stored."""
 

@@ -30,6 +30,7 @@ from .items import (
     new_item,
     put,
     shard_of,
+    storable,
     stored_as,
     to_stored,
     update,
@@ -87,7 +88,7 @@ class Role:
     """A worker must judge the event, by a predicate or as a `cancel_on`."""
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class Waiter(Record):
     """One step, waiting on one channel."""
 

@@ -6,14 +6,13 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from crux_cloud._errors import StoreError
 from crux_cloud._types import Event, Receipt
 from crux_cloud._util import HOUR, Cache, now_millis, time_of, to_datetime
 
-from .items import EXISTS, IS_NEW, Item, ItemKey, Record, Write, check_format, put, stored_as, update
+from .items import EXISTS, IS_NEW, Item, ItemKey, Record, Write, check_format, put, storable, stored_as, update
 from .table import Table
 from .values import ERASED, Values
 
@@ -29,7 +28,7 @@ class Gone:
     """Its item and pointers stay while an older run does, so that a wait can tell that it has missed the event."""
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class EventRecord(Record):
     """An event, with what its emit knew and did."""
 
@@ -99,10 +98,10 @@ class EventRecord(Record):
             # A stream's record is JSON, and has it in base64.
             text = zlib.decompress(base64.b64decode(packed) if isinstance(packed, str) else packed).decode()
             item = item | {"payload": {"S": text}}
-        return super(EventRecord, cls).from_item(item)
+        return super(EventRecord, cls).from_item(item)  # noqa: UP008 - A dataclass with slots is a new class.
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class IdempotencyRecord(Record):
     """The first use of an idempotency key."""
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 from crux_cloud._util import now_millis
 
 from .events import EventRecord, event_key
-from .items import EXISTS, ItemKey, Record, Write, delete, put, stored_as, update
+from .items import EXISTS, ItemKey, Record, Write, delete, put, storable, stored_as, update
 from .table import Table
 
 _REDRIVES = "redrives"
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class SubscriberFailure(Record):
     kind: ClassVar[str] = "failure"
 
@@ -28,7 +27,7 @@ class SubscriberFailure(Record):
         return _failure_key(self.event, self.subscriber)
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class Redrive(Record):
     kind: ClassVar[str] = "redrive"
 

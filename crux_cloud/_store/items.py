@@ -11,7 +11,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from crux_cloud._errors import StoreError
 
@@ -97,11 +97,26 @@ def from_stored(kind: type[T], fields: Mapping[str, Any]) -> T:
     return kind(**{layout[name].python_name: value for name, value in fields.items() if name in layout})
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclass_transform(frozen_default=True)
+def storable(kind: type[T]) -> type[T]:
+    """`dataclass` for a `Record`. It inherits what it can, because generating methods slows every cold start."""
+    return dataclass(frozen=True, slots=True, eq=False, repr=False)(kind)
+
+
+@storable
 class Record:
     """An item, with an attribute for each field that has another value than its absence would mean."""
 
     kind: ClassVar[str]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and to_stored(other) == to_stored(self)
+
+    def __hash__(self) -> int:
+        return hash(self.item_key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({to_stored(self)})"
 
     @property
     def item_key(self) -> ItemKey:

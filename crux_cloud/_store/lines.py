@@ -8,7 +8,6 @@ transaction.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from crux_cloud._codec import digest
@@ -27,6 +26,7 @@ from .items import (
     new_item,
     put,
     shard_of,
+    storable,
     stored_as,
     update,
 )
@@ -68,7 +68,7 @@ class Line(NamedTuple):
         return cls(digest([kind, name, _as_text(key)])[:24], kind, name, shown_key(key))
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class LineHeader(Record):
     """What a line is for. By it the sweeper and operators find the line.
 
@@ -118,7 +118,7 @@ class Ticket(NamedTuple):
     called_at: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class BundleEntry(Record):
     """An event that waits for its batch, or for a debounce's quiet."""
 

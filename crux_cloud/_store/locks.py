@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import ClassVar
 
-from .items import IS_NEW, ItemKey, Record, Write, delete, new_item, put, stored_as
+from .items import IS_NEW, ItemKey, Record, Write, delete, new_item, put, storable, stored_as
 from .table import Table
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class LockRecord(Record):
     """The last holder of something that only one may hold."""
 

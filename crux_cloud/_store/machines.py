@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import ClassVar
 
 from crux_cloud._util import time_of
 
 from .catalog import Catalog
-from .items import IS_NEW, ItemKey, Record, Write, assign, delete, put, stored_as, to_stored
+from .items import IS_NEW, ItemKey, Record, Write, assign, delete, put, storable, stored_as, to_stored
 from .table import Table
 from .values import ERASED_JSON
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class MachineRecord(Record):
     """The present state of one instance of a machine."""
 
@@ -53,7 +53,7 @@ class MachineRecord(Record):
         return (_partition(self.machine, self.id), "state")
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class TransitionRecord(Record):
     """One entry of an instance's history."""
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from crux_cloud._codec import digest
 
-from .items import EXISTS, ItemKey, Record, Write, assign, put, stored_as, to_stored
+from .items import EXISTS, ItemKey, Record, Write, assign, put, storable, stored_as, to_stored
 from .table import Table
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class QuestionRecord(Record):
     """It is found by the hash of the token's secret, so reading it checks the token."""
 

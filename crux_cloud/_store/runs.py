@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from crux_cloud._codec import digest
@@ -27,6 +27,7 @@ from .items import (
     check,
     put,
     shard_of,
+    storable,
     stored_as,
     to_stored,
     update,
@@ -51,7 +52,7 @@ class Closing:
     """The message on which that worker acted comes again."""
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class RunRecord(Record):
     """A run's status, lease and outcome. Its steps are items of their own."""
 
@@ -209,7 +210,7 @@ class RunRecord(Record):
         return event_id[:16] + digest([event_id, purpose])[:16]
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class InputRecord(Record):
     """An input that is kept apart from its run's item."""
 

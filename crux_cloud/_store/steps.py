@@ -10,7 +10,7 @@ import functools
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from crux_cloud._codec import Match
@@ -18,7 +18,7 @@ from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis
 
 from .channels import Waiter
 from .events import EventRecord
-from .items import IS_NEW, ItemKey, Record, Write, assign, put, stored_as, to_stored
+from .items import IS_NEW, ItemKey, Record, Write, assign, put, storable, stored_as, to_stored
 from .table import Table
 from .values import Values
 
@@ -27,7 +27,7 @@ _INLINE_PAYLOAD = 400
 _FINISHED = ("completed", "failed", "cancelled")
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class StepRecord(Record):
     """One entry of a run's journal."""
 

@@ -6,16 +6,15 @@ An erasure that leaves a live run copies what it knows of that run to a partitio
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from crux_cloud._codec import digest
 
-from .items import EXISTS, ItemKey, Record, Write, assign, put, stored_as
+from .items import EXISTS, ItemKey, Record, Write, assign, put, storable, stored_as
 from .table import Table
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class JobRecord(Record):
     """The arguments aren't the run's input, which is kept, because a match may name a person."""
 
@@ -30,7 +29,7 @@ class JobRecord(Record):
         return _key(self.job, "arguments")
 
 
-@dataclass(frozen=True, slots=True)
+@storable
 class Finding(Record):
     """Something that an erasure is to act on, or must remember."""
 
