@@ -42,7 +42,7 @@ class _Call:
     usage_of_the_run: RunUsage = field(default_factory=RunUsage)
 
 
-class _Record(TypedDict):
+class _Result(TypedDict):
     """The step's result, which operators read too."""
 
     returned: Any
@@ -104,20 +104,20 @@ async def run_as_step(
     async def attempt(_context: object) -> Any:
         before = deepcopy(call.usage)
         try:
-            record = _Record(returned=await body(), at=datetime.now(UTC).isoformat())
+            result = _Result(returned=await body(), at=datetime.now(UTC).isoformat())
         except Exception as error:
             if (in_its_place := for_the_engine(error, retry, current_attempt().number)) is error:
                 raise
             raise in_its_place from error
         if call.usage != before:
-            record["used"] = JSON_CODEC.dump(RunUsage, call.usage - before)
-        return record
+            result["used"] = JSON_CODEC.dump(RunUsage, call.usage - before)
+        return result
 
     try:
-        record: _Record = await apart(agent_step().run(name, attempt, call.context, raises=(AgentError,), **options))
+        result: _Result = await apart(agent_step().run(name, attempt, call.context, raises=(AgentError,), **options))
     except AgentError as recorded:
         raise recorded.original() from recorded
-    current_body().reach(datetime.fromisoformat(record["at"]))
-    if "used" in record:
-        call.usage_of_the_run.incr(JSON_CODEC.load(RunUsage, record["used"]))
-    return record["returned"]
+    current_body().reach(datetime.fromisoformat(result["at"]))
+    if "used" in result:
+        call.usage_of_the_run.incr(JSON_CODEC.load(RunUsage, result["used"]))
+    return result["returned"]
