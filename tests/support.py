@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import time
 import zlib
 from contextlib import contextmanager
 
@@ -10,6 +11,15 @@ import boto3
 from botocore.exceptions import ReadTimeoutError
 
 from crux_cloud.testing._account.invocations import Death
+
+
+def eventually(look, what, log=lambda: ""):
+    """What `look` finds, once another thread or process has brought it about."""
+    deadline = time.monotonic() + 120  # Only so that a test fails rather than hangs.
+    while not (found := look()):
+        assert time.monotonic() < deadline, f"Never saw {what}\n{log()}"
+        time.sleep(0.1)
+    return found
 
 
 def dynamodb(requests, function=...):

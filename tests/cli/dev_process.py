@@ -5,19 +5,12 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
 
+from tests.support import eventually
+
 COMMAND = [sys.executable, "-m", "crux_cloud.cli", "dev"]
-
-
-def eventually(check, explain=lambda: ""):
-    deadline = time.monotonic() + 120
-    while not (found := check()):
-        assert time.monotonic() < deadline, explain()
-        time.sleep(0.05)
-    return found
 
 
 class Dev:
@@ -29,7 +22,10 @@ class Dev:
         return self._log.read_text()
 
     def says(self, pattern):
-        eventually(lambda: self.process.poll() is not None or re.search(pattern, self.output), lambda: self.output)
+        def has_ended_or_said_it():
+            return self.process.poll() is not None or re.search(pattern, self.output)
+
+        eventually(has_ended_or_said_it, pattern, self._log.read_text)
         found = re.search(pattern, self.output)
         assert found, self.output
         return found
@@ -53,7 +49,7 @@ class Dev:
             run = self.request("GET", f"/runs/{run_id}")[1]
             return run if run["status"] == status else None
 
-        return eventually(check, lambda: self.output)
+        return eventually(check, f"run {run_id} {status}", self._log.read_text)
 
 
 @contextmanager

@@ -15,7 +15,8 @@ from werkzeug.wrappers import Response
 from crux_cloud._release import stack_root
 from crux_cloud.cli.dev._server import DevServer
 from crux_cloud.testing._live import LiveCloud
-from tests.cli.dev_process import COMMAND, eventually, started
+from tests.cli.dev_process import COMMAND, started
+from tests.support import eventually
 
 APP = r"""
 import logging
@@ -170,7 +171,7 @@ def test_saving_reloads_and_keeps_the_state(project):
         assert dev.reaches(dev.trigger("greet"), "completed")["output"] == "one"
 
         words.write_text("TEXT = 'two'")
-        eventually(lambda: "Reloaded" in dev.output.rpartition("no_such_module")[2])
+        eventually(lambda: "Reloaded" in dev.output.rpartition("no_such_module")[2], "the reload")
         dev.request("POST", "/events/invoice.paid", {"invoice": "a"})
         assert dev.reaches(waiting, "completed")["output"] == "two"
 
@@ -188,7 +189,7 @@ def test_slow_steps_hold_up_neither_other_runs_nor_stopping(project, stop):
     with started(project, "shop:app") as dev:
         for number in range(6):
             dev.trigger("slow", f"{number}.mark")
-        eventually(lambda: len(list(project.glob("*.mark"))) == 6)
+        eventually(lambda: len(list(project.glob("*.mark"))) == 6, "six steps under way")
         dev.reaches(dev.trigger("greet"), "completed")
         dev.process.send_signal(stop)
         assert dev.process.wait(60) == 0

@@ -13,6 +13,8 @@ from crux_cloud.cli._main import crux as main
 from tests.cli.dev_process import started
 
 WITHOUT_MOTO = "import sys; sys.modules.update(moto=None); from crux_cloud.cli import main; main()"
+# A suite that a script starts in the background ignores Ctrl-C, and its child processes would inherit that.
+AS_IN_A_TERMINAL = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
 APP = """
 from pathlib import Path
 
@@ -44,7 +46,7 @@ def crux(port, *arguments, exits=0):
 
 
 def process(dev, *arguments):
-    command = [sys.executable, "-c", WITHOUT_MOTO, *arguments, "--port", str(dev.port)]
+    command = [sys.executable, "-c", AS_IN_A_TERMINAL + WITHOUT_MOTO, *arguments, "--port", str(dev.port)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

@@ -24,7 +24,7 @@ def test_a_subscribers_dead_letter_has_its_error_and_payload_and_is_seen_to_be_t
     expect(page.get_by_text("No dead letters")).to_be_visible()
     app.emit("order.placed", {"order": "o-17"})
     live.advance("1h")
-    with held_back(page, "dead_letters"):
+    with held_back("dead_letters"):
         press(page, "Refresh")
         expect(page.get_by_role("progressbar")).to_be_visible()
     page.get_by_role("button", name="receipt failed on order.placed").click()
@@ -98,8 +98,9 @@ def test_an_event_that_is_emitted_again_has_the_same_payload(app, page, visit):
 
 def test_a_skip_whose_answer_is_lost_and_that_is_repeated_happens_once(live, page, visit):
     began = live.now
-    visit("runs")
+    # Before the page loads: a route that is added later takes a moment to apply.
     page.route("**/api/skip", lambda route: route.fetch() and route.abort(), times=1)
+    visit("runs")
     press(page, "Skip time")
     press(page, "Skip")
     expect(page.get_by_role("alert")).to_contain_text("doesn't answer")

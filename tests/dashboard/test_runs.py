@@ -173,9 +173,10 @@ def test_a_refusal_is_seen_in_a_short_window_and_after_escape(page, visit):
     press(page, "Emit event")
     page.get_by_label("Name", exact=True).fill("a b")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=0.9)
+    # The alert is there, empty, before the answer comes.
+    expect(page.get_by_role("alert").filter(has_text="'a b' is refused")).to_be_in_viewport(ratio=0.9)
 
-    with held_back(page, "emit"):
+    with held_back("emit"):
         page.keyboard.press("Enter")
         page.keyboard.press("Escape")
         expect(page.get_by_role("dialog")).to_have_count(0)

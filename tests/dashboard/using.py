@@ -1,8 +1,13 @@
 """What a test does to the dashboard, in a user's words."""
 
 from contextlib import contextmanager
+from threading import Event
+from unittest.mock import patch
 
 from playwright.sync_api import expect
+
+from crux_cloud.dashboard import Dashboard
+from tests.support import eventually
 
 
 def press(scope, name):
@@ -28,11 +33,22 @@ def search(page, text):
 
 
 @contextmanager
-def held_back(page, operation):
-    """The next call of it reaches the server only after the block."""
-    held = []
-    page.route(f"**/api/{operation}", lambda route: held.append(route), times=1)
-    yield
-    while not held:
-        page.wait_for_timeout(10)
-    held[0].continue_()
+def held_back(operation):
+    """The server answers the block's call of it only after the block.
+
+    Not with `page.route`: a request that the page makes just after its first route is added can pass it unseen.
+    """
+    has_arrived, may_go_on, serve = Event(), Event(), Dashboard.__call__
+
+    def serve_later(dashboard, environ, start_response):
+        if environ["PATH_INFO"] == f"/api/{operation}":
+            has_arrived.set()
+            may_go_on.wait()
+        return serve(dashboard, environ, start_response)
+
+    with patch.object(Dashboard, "__call__", serve_later):
+        try:
+            yield
+            eventually(has_arrived.is_set, f"a call of {operation}")
+        finally:
+            may_go_on.set()

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -71,14 +70,6 @@ def copy_checkout(target):
     """Building writes into its source, so tests build from a copy."""
     generated = shutil.ignore_patterns(".git", ".venv", ".tools", ".aws-sam", ".*_cache", "*.egg-info", "build", "dist")
     return shutil.copytree(ROOT, target, ignore=generated)
-
-
-def eventually(look, what):
-    deadline = time.monotonic() + 120  # Only so that a broken stack fails rather than hangs.
-    while not (found := look()):
-        assert time.monotonic() < deadline, f"Never saw {what}"
-        time.sleep(0.2)
-    return found
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 from tests.dashboard.conftest import browser, page  # noqa: F401
 from tests.dashboard.using import card, confirm, press
-from tests.deploy.project import eventually
 from tests.ingest.samples import batch, kinesis
+from tests.support import eventually
 
 
 def verified(stack, *options):

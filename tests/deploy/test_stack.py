@@ -10,7 +10,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from tests.deploy.project import eventually
+from tests.support import eventually
 
 UNCHECKED_HASH = (1).to_bytes(4, "little")
 

@@ -1,8 +1,9 @@
 """A project of the first release is deployed, left with runs waiting, upgraded and deployed again."""
 
 from crux_cloud.cli.upgrading import Baseline
-from tests.deploy.project import SAM, copy_release, eventually, initialize
+from tests.deploy.project import SAM, copy_release, initialize
 from tests.deploy.test_stack import reaches
+from tests.support import eventually
 
 ORDERS = """
   # Ours, for the outbox.

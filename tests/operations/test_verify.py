@@ -12,8 +12,7 @@ from click.testing import CliRunner
 from crux_cloud.cli._main import crux
 from crux_cloud.operations import deployed, verify
 from crux_cloud.testing._live import LiveCloud
-from tests.cli.dev_process import eventually
-from tests.support import as_deployed, items
+from tests.support import as_deployed, eventually, items
 
 
 def through_the_gateway_of(cloud):
@@ -58,7 +57,7 @@ def test_a_verification_that_is_stopped_among_its_children_leaves_nothing(app):
         cloud.invoke("sweeper", {})
         with as_deployed(cloud), through_the_gateway_of(cloud), closing(verify(deployed("shop"), None, 60)) as checks:
             next(check for check in checks if check.name == "timer")
-            eventually(lambda: len(items(cloud, "run")) == 3)
+            eventually(lambda: len(items(cloud, "run")) == 3, "three runs")
         cloud.drain()
         assert items(cloud, "run") == items(cloud, "event") == []
 
