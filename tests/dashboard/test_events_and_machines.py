@@ -5,7 +5,7 @@ from datetime import timedelta
 from playwright.sync_api import expect
 from pydantic import BaseModel
 
-from tests.dashboard.using import card, confirm, has_status, held_back, press
+from tests.dashboard.using import answered_late, card, confirm, has_status, press
 
 
 class Draft(BaseModel):
@@ -24,7 +24,7 @@ def test_a_subscribers_dead_letter_has_its_error_and_payload_and_is_seen_to_be_t
     expect(page.get_by_text("No dead letters")).to_be_visible()
     app.emit("order.placed", {"order": "o-17"})
     live.advance("1h")
-    with held_back("dead_letters"):
+    with answered_late("dead_letters"):
         press(page, "Refresh")
         expect(page.get_by_role("progressbar")).to_be_visible()
     page.get_by_role("button", name="receipt failed on order.placed").click()

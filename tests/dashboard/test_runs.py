@@ -5,7 +5,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from tests.dashboard.using import card, confirm, has_status, held_back, press, search
+from tests.dashboard.using import answered_late, card, confirm, has_status, press, search
 from tests.support import make_newer
 
 
@@ -176,7 +176,7 @@ def test_a_refusal_is_seen_in_a_short_window_and_after_escape(page, visit):
     # The alert is there, empty, before the answer comes.
     expect(page.get_by_role("alert").filter(has_text="'a b' is refused")).to_be_in_viewport(ratio=0.9)
 
-    with held_back("emit"):
+    with answered_late("emit"):
         page.keyboard.press("Enter")
         page.keyboard.press("Escape")
         expect(page.get_by_role("dialog")).to_have_count(0)

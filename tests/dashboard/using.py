@@ -33,7 +33,7 @@ def search(page, text):
 
 
 @contextmanager
-def held_back(operation):
+def answered_late(operation):
     """The server answers the block's call of it only after the block.
 
     Not with `page.route`: a request that the page makes just after its first route is added can pass it unseen.

@@ -4,13 +4,14 @@ import os
 import signal
 import socket
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
 import boto3
+
+from tests.support import eventually
 
 EXECUTABLE = Path(__file__).parents[2] / ".tools/ministack/bin/ministack"
 ACCOUNT = {
@@ -89,10 +90,9 @@ def running(folder):
 
 
 def _await_health(server, process):
-    deadline = time.monotonic() + 120
-    while process.poll() is None and time.monotonic() < deadline:
+    def is_healthy():
+        assert process.poll() is None, f"ministack didn't start:\n{server.log.read_text()}"
         with suppress(OSError):
-            if server.request("GET", "/_ministack/health")[0] == 200:
-                return
-        time.sleep(0.1)
-    raise RuntimeError(f"ministack didn't start:\n{server.log.read_text()}")
+            return server.request("GET", "/_ministack/health")[0] == 200
+
+    eventually(is_healthy, "ministack start", server.log.read_text)
