@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
@@ -185,7 +185,8 @@ class App:
         cron: str | None = None,
         timezone: str = "UTC",
         cancel_on: Callable[[Any], object] | None = None,
-        key: Callable[[Any], str | Awaitable[str]] | None = None,
+        key: Callable[[Any], object] | None = None,
+        tags: Callable[[Any], object] | None = None,
         on_conflict: str = "skip",
         version: int = 1,
         timeout: Duration | None = None,
@@ -200,7 +201,7 @@ class App:
 
         Only one run at a time has the same `key(input)`, and `on_conflict` says what becomes of another: `"skip"`,
         `"replace"` or `"queue"`. `limit` holds runs back, and `batch` or `debounce` makes one run of several events.
-        `version` is kept with each run, as `step.version`.
+        `tags(input)` gives the tags by which a run can be found. `version` is kept with each run, as `step.version`.
         """
         check_name(name, "Workflow name")
         selectors = () if on is None else self._bus.consumers.selectors(on)
@@ -227,6 +228,7 @@ class App:
                 millis,
                 limits,
                 debounce or batch,
+                tags,
             )
             self._runtime.workflows.add(definition)
             return Workflow(self._bus, definition)
@@ -255,7 +257,8 @@ class App:
     def erase(self, pattern: str, match: Mapping[str, Any], *, cancel: bool = False, dry_run: bool = False) -> Run:
         """Remove the data of the events that match, and of all that came of them. `{}` matches every event.
 
-        A run that is still going is left and reported, unless `cancel` is true. With `dry_run`, it only counts.
+        Under the pattern `**`, it also starts from the runs whose input or tags match. A run that is still going is
+        left and reported, unless it is this person's alone and `cancel` is true. With `dry_run`, it only counts.
         The workers do the erasing, as a run: the one that is returned, whose output has the counts.
         """
         if match is None:

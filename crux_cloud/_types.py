@@ -226,6 +226,8 @@ class Run:
     """The id of the run that took over from it, after `step.continue_as_new`."""
     progress: Any = None
     """What it last gave to `step.progress`."""
+    tags: dict[str, str] = field(default_factory=dict)
+    """The tags by which it can be found."""
 
 
 class Attempt(NamedTuple):

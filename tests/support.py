@@ -67,6 +67,11 @@ def items(cloud, kind=None):
     return [item for page in pages for item in page["Items"] if kind in (None, item.get("kind", {}).get("S"))]
 
 
+def job_items(cloud):
+    """What jobs have left of their arguments, their worklists and their leftovers."""
+    return [item for item in items(cloud) if item["pk"]["S"].startswith("job#")]
+
+
 def make_newer(cloud, pk, sk, version=99):
     """As if a later release had written that item."""
     import boto3
@@ -182,7 +187,7 @@ def traces_of(cloud, word):
     """The keys of the items and the objects that have that word anywhere, compressed or not."""
 
     def text(value):
-        return zlib.decompress(value["B"]).decode() if "B" in value else str(value)
+        return zlib.decompress(value["B"]).decode() if "B" in value else str(value.get("S", value))
 
     found = [item for item in items(cloud) if any(word in text(value).lower() for value in item.values())]
     s3 = boto3.client("s3")

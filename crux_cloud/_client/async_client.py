@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from crux_cloud._errors import RunError
 from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
-from crux_cloud._util import Duration, to_millis
+from crux_cloud._util import Duration, Tags, to_millis
 from crux_cloud._workflows import BETWEEN_POLLS
 
 from .client import Client, RemoteRuns
@@ -30,10 +30,18 @@ class AsyncClient:
         return await _on_thread(self._client.emit, name, payload, idempotency_key=idempotency_key)
 
     async def trigger(
-        self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
+        self,
+        workflow: str,
+        input: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        delay: Duration | None = None,
+        tags: Tags | None = None,
     ) -> Run:
         """Start a run of the named workflow, now or after `delay`. A repeated `idempotency_key` gives the same run."""
-        return await _on_thread(self._client.trigger, workflow, input, idempotency_key=idempotency_key, delay=delay)
+        return await _on_thread(
+            self._client.trigger, workflow, input, idempotency_key=idempotency_key, delay=delay, tags=tags
+        )
 
     async def send(
         self,
@@ -73,9 +81,11 @@ class AsyncRemoteRuns:
         """Return the run, or None. With `steps=False` it is cheaper, and has no `steps` or `waiting_on`."""
         return await _on_thread(self._runs.get, id, steps=steps)
 
-    async def list(self, workflow: str | None = None, status: str | None = None) -> AsyncIterator[Run]:
-        """Iterate with `async for` over the runs, newest first: all, or those of one workflow or status."""
-        runs = self._runs.list(workflow, status)
+    async def list(
+        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+    ) -> AsyncIterator[Run]:
+        """Iterate with `async for` over the runs, newest first: all, or those with this workflow, status and `tags`."""
+        runs = self._runs.list(workflow, status, tags=tags)
         while run := await _on_thread(lambda: next(runs, None)):
             yield run
 

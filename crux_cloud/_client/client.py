@@ -13,10 +13,19 @@ from crux_cloud._codec import checked_text, encode_input, normalize
 from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
 from crux_cloud._services import stack_output
 from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
-from crux_cloud._util import Duration, check_emitted_name, check_label, check_name, to_millis, well_formed
+from crux_cloud._util import (
+    Duration,
+    Tags,
+    check_emitted_name,
+    check_label,
+    check_name,
+    check_tags,
+    to_millis,
+    well_formed,
+)
 from crux_cloud._workflows import await_end, no_output
 
-from .transport import Transport
+from .transport import Query, Transport
 
 _MAY_BE_TOKEN = re.compile(r"[\w-]{1,200}", re.ASCII)
 
@@ -49,12 +58,19 @@ class Client:
         return receipt if idempotency_key else replace(receipt, duplicate=False)
 
     def trigger(
-        self, workflow: str, input: Any = None, *, idempotency_key: str | None = None, delay: Duration | None = None
+        self,
+        workflow: str,
+        input: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        delay: Duration | None = None,
+        tags: Tags | None = None,
     ) -> Run:
         """Start a run of the named workflow, now or after `delay`. A repeated `idempotency_key` gives the same run."""
         path = ("workflows", check_name(workflow, "Workflow name"), "runs")
         body = encode_input(input, f"The input of {workflow!r}")
-        run: Run = self._post(body, idempotency_key, *path, delay=None if delay is None else f"{to_millis(delay)}ms")
+        query = {"delay": None if delay is None else f"{to_millis(delay)}ms", "tag": _tag_parameters(tags)}
+        run: Run = self._post(body, idempotency_key, *path, query=query)
         return run
 
     def send(
@@ -100,7 +116,7 @@ class Client:
             raise SignalError("No question has this token. Check that it was copied whole.", code="not_found")
         return self._transport.request("POST", "answers", token.strip(), *rest, body=body, anonymous=True)[0]
 
-    def _post(self, body: str, key: str | None, *path: str, **query: str | None) -> Any:
+    def _post(self, body: str, key: str | None, *path: str, query: Query | None = None) -> Any:
         try:
             return self._transport.request(
                 "POST", *path, body=body, key=str(uuid.uuid4()) if key is None else key, query=query
@@ -124,11 +140,13 @@ class RemoteRuns:
                 return None
             raise
 
-    def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
-        """Iterate over the runs, newest first: all of them, or those of one workflow or status."""
+    def list(
+        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+    ) -> Iterator[Run]:
+        """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`."""
         if workflow is not None:
             check_name(workflow, "Workflow name", reserved=True)
-        query = {"workflow": workflow, "status": status and well_formed(status), "before": None}
+        query = {"workflow": workflow, "status": status and well_formed(status), "tag": _tag_parameters(tags)}
         while True:
             page = self._connect().request("GET", "runs", query=query)[0]
             yield from filter(None, (self.get(run["id"]) for run in page["runs"]))
@@ -172,6 +190,10 @@ class RemoteRuns:
 def _fields(**fields: Any) -> str:
     """Without those that are None, which a stack of an earlier release would refuse."""
     return checked_text(normalize({name: it for name, it in fields.items() if it is not None}), "The request")
+
+
+def _tag_parameters(tags: Tags | None) -> list[str]:
+    return [] if tags is None else [f"{name}:{value}" for name, value in check_tags(tags).items()]
 
 
 def _machine_path(machine: str, id: str) -> tuple[str, ...]:

@@ -28,6 +28,8 @@ _CONNECTIONS = 32  # An event loop's default executor has at most as many thread
 Send = Callable[[Any], Any]
 """Takes botocore's prepared request, and gives a response with `status_code`, `headers` and `content`."""
 
+Query = Mapping[str, str | list[str] | None]
+
 
 class Transport:
     def __init__(self, url: str, api_key: str | None, send: Send | None = None, *, always_signs: bool = False) -> None:
@@ -61,7 +63,7 @@ class Transport:
         *segments: str,
         body: str = "",
         key: str | None = None,
-        query: Mapping[str, str | None] | None = None,
+        query: Query | None = None,
         repeatable: bool = True,
         anonymous: bool = False,
     ) -> tuple[Any, Mapping[str, str]]:
@@ -76,7 +78,8 @@ class Transport:
                 message = "Over HTTPS an idempotency key must be printable ASCII, with no space at either end."
                 raise SignalError(message, code="invalid_key")
             headers["Idempotency-Key"] = key
-        given = urlencode({name: value for name, value in (query or {}).items() if value is not None}, quote_via=quote)
+        present = {name: value for name, value in (query or {}).items() if value is not None}
+        given = urlencode(present, doseq=True, quote_via=quote)
         url = "/".join([self._url, *(quote(segment, safe="") for segment in segments)]) + (given and f"?{given}")
         budget = RetryBudget()
         while True:

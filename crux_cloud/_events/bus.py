@@ -76,7 +76,7 @@ class Bus:
         with during(Emitting(draft.name)):
             receipt = Emission(store, self.consumers, draft, origin, joint or JointWrites()).commit()
         if not receipt.duplicate:
-            with acting_as(origin):
+            with acting_as(origin._replace(in_body=False)):
                 self._call_back(draft, receipt)
         return receipt
 

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import Store
+from crux_cloud._store import EventRecord, Store, Write
 
 _CHAIN_SHOWN = 6
 
@@ -24,6 +24,20 @@ class Origin(NamedTuple):
     """That of whatever is emitted or started from here."""
     in_body: bool = False
     """True in a workflow's body, outside its steps."""
+    is_linked: bool = False
+    """The cause keeps links to what comes of it."""
+
+    @classmethod
+    def of_event(cls, event: EventRecord) -> Origin:
+        """The origin of a run that the event triggers."""
+        return cls(event.id, event.depth, is_linked=event.is_linked)
+
+    def link_to(self, store: Store, target: str) -> list[Write]:
+        """Return the write, if one is needed, by which an erasure by tag finds that consequence.
+
+        What the body itself causes is in the run's journal.
+        """
+        return [store.links.add(self.cause, target)] if self.cause and self.is_linked and not self.in_body else []
 
 
 _current: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 - it is frozen

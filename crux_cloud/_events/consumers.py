@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from crux_cloud._codec import Match, match_validator_for, schema_for
 from crux_cloud._errors import ConfigError, SignalError, on_behalf_of
@@ -150,11 +150,18 @@ class Bundled(NamedTuple):
             store.table.commit_if(*self.writes, *mark)
 
 
+class Respond(Protocol):
+    def __call__(
+        self, store: Store, event: EventRecord, payload: Callable[[], Any], *, needs_predicate: bool, defers_tags: bool
+    ) -> NewRun | Bundled:
+        """Build the event's run, or its place in a bundle. Its worker sees to any predicate or tags that are left."""
+
+
 class Trigger(NamedTuple):
     workflow: str
     selectors: Sequence[Selector]
-    respond: Callable[[Store, EventRecord, Callable[[], Any], bool], NewRun | Bundled]
-    """It is given the payload, and whether a predicate has yet to accept the event."""
+    respond: Respond
+    has_tags: bool = False
 
 
 class Consumers:
@@ -231,7 +238,13 @@ class Consumers:
         return replace(selector, match=selector.match & signal.match_for(match))
 
     def responses(
-        self, store: Store, event: EventRecord, payload: Callable[[], Any], *, was_stored: bool = False
+        self,
+        store: Store,
+        event: EventRecord,
+        payload: Callable[[], Any],
+        *,
+        was_stored: bool = False,
+        defers_tags: bool = False,
     ) -> list[NewRun | Bundled]:
         """One a workflow, however many of its selectors match. If the event `was_stored`, those that it lacks."""
         responses = []
@@ -242,8 +255,14 @@ class Consumers:
             selecting = [selector for selector in trigger.selectors if selector.selects(event.name, payload)]
             if selecting and not (started and RunRecord.derive_id(event.id, trigger.workflow) in started):
                 needs_predicate = all(selector.predicate for selector in selecting)
-                responses.append(trigger.respond(store, event, payload, needs_predicate))
+                responses.append(
+                    trigger.respond(store, event, payload, needs_predicate=needs_predicate, defers_tags=defers_tags)
+                )
         return responses
+
+    def triggers_tagged_runs(self, name: str, payload: Callable[[], Any]) -> bool:
+        tagged = (trigger for trigger in self.triggers if trigger.has_tags)
+        return any(selector.selects(name, payload) for trigger in tagged for selector in trigger.selectors)
 
     def call_back(self, name: str, copy_of_event: Callable[[], Event[Any]]) -> None:
         """Each callback gets its own copy, so that none can change what the next one sees."""

@@ -128,6 +128,7 @@ class Emission:
         self._event_id = ""
         self._ended_runs: set[str] = set()
         self._races = 0
+        self._defers_tags = False
 
     def commit(self) -> Receipt:
         stored, receipt = None, None
@@ -186,14 +187,16 @@ class Emission:
             inert=draft.inert,
             carries=draft.carries,
             trace=current_trace(),
+            is_linked=self.origin.is_linked or self.consumers.triggers_tagged_runs(draft.name, lambda: draft.payload),
         )
-        responses = self.consumers.responses(store, event, lambda: draft.payload)
+        responses = self.consumers.responses(store, event, lambda: draft.payload, defers_tags=self._defers_tags)
         runs = [each for each in responses if isinstance(each, NewRun)]
         event = replace(event, bundled=frozenset(each.workflow for each in responses if isinstance(each, Bundled)))
         fixed = [
             store.channels.point(log_channel(draft.name), shapes.log_shards, event.id, known),
             *(store.channels.point(each.id, each.shape.shards, event.id) for each in channels if each.shape.paths),
             *(write for each in responses for write in each.writes),
+            *self.origin.link_to(store, event.id),
             *draft.writes,
         ]
         run_ids = tuple(run.record.id for run in runs)
@@ -202,6 +205,9 @@ class Emission:
         room = MAX_WRITES - event_and_key - len(fixed) - len(self.joint.writes(receipt))
         leaves_all_to_fan_outs = self._races >= _RACES
         wakeups = self._choose_wakeups(shapes, event, channels, 0 if leaves_all_to_fan_outs else room)
+        if len(wakeups.writes) > room and event.is_linked and not self._defers_tags:
+            self._defers_tags = True  # Each tag takes a write, which the runs' workers can make instead.
+            return self._prepare(stored, keep_id=keep_id)
         if len(wakeups.writes) > room:
             raise SignalError(
                 f"Event {draft.name!r} doesn't fit in one transaction of {MAX_WRITES} items: it triggers "

@@ -38,7 +38,7 @@ def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
     if record.is_erased:
         return
     observe_id(record.id)  # What it emits comes after its cause, even if this clock is behind.
-    with acting_as(Origin(record.id, record.depth + 1)):
+    with acting_as(Origin(record.id, record.depth + 1, is_linked=record.is_linked)):
         if wanted(listener.selectors, events.open(record)):
             with during(Delivering(name, record)):
                 listener(events.open(record))

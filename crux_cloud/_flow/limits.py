@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._store import Line, LineHeader, LineKind, Store
 from crux_cloud._user_code import check_function
-from crux_cloud._util import VERIFY, check_name, now_millis, to_millis
+from crux_cloud._util import VERIFY, check_name, digits_or_same, now_millis, to_millis
 
 MAX_CONCURRENCY = 1000
 MAX_BURST = 1000
@@ -122,10 +122,12 @@ def key_functions(limits: Sequence[Limit]) -> list[Callable[..., Any]]:
     return [key for limit in limits if not isinstance(key := limit._key, str)]  # noqa: SLF001
 
 
-def checked_key(key: object, whose: str) -> str:
+def checked_key(given: object, whose: str) -> str:
+    key = digits_or_same(given)
     if not isinstance(key, str) or not key:
         found = "empty text" if isinstance(key, str) else type(key).__name__
-        raise ConfigError(f"The key of {whose} must return text that isn't empty, not {found}.", code="invalid_key")
+        message = f"The key of {whose} must return text that isn't empty, or a whole number, not {found}."
+        raise ConfigError(message, code="invalid_key")
     return key
 
 

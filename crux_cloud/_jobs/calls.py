@@ -9,6 +9,7 @@ from typing import Any
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import EventLog, Span, stored_match
 from crux_cloud._types import Run
+from crux_cloud._util import Tags
 from crux_cloud._workflows import Runs
 
 from .jobs import Jobs
@@ -48,6 +49,12 @@ class StoredRuns(Runs):
         super().__init__(jobs.workflows)
         self._jobs = jobs
 
-    def erase(self, id: str, *, cancel: bool = False, dry_run: bool = False) -> Run:
-        """Erase the run and all that came of it, as `app.erase` does."""
+    def erase(
+        self, id: str | None = None, *, tags: Tags | None = None, cancel: bool = False, dry_run: bool = False
+    ) -> Run:
+        """Erase one run, or the runs that have all these `tags`, and all that came of them, as `app.erase` does."""
+        if (id is None) == (tags is None):
+            raise ConfigError("Give either the id of a run to erase, or tags=.")
+        if id is None:
+            return self._jobs.erase_tagged(tags, cancel=cancel, dry_run=dry_run)
         return self._jobs.erase_run(id, cancel=cancel, dry_run=dry_run)

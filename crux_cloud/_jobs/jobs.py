@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from crux_cloud._codec import Match, compact_json
@@ -23,10 +22,10 @@ from crux_cloud._events import Origin, Span, deliver_to_subscriber, refuse_in_bo
 from crux_cloud._machines import Machine, Timer, send_on_time
 from crux_cloud._store import ERASED, JobRecord, MachineRecord, RunRecord, Write, leftovers_of, list_a_page
 from crux_cloud._types import Run
-from crux_cloud._util import VERIFY, Pattern, check_name, time_of, to_datetime
+from crux_cloud._util import VERIFY, Pattern, check_name, check_tags, time_of, to_datetime
 from crux_cloud._workflows import Definition, Page, Retry, Step, Workflows, new_run, report_run, require_run
 
-from .names import DELIVERY, ERASURE, MIGRATION, REPLAY, TIMER
+from .names import DELIVERY, ERASURE, ERASURE_READER, MIGRATION, REPLAY, THE_ONE_STEP, TIMER
 from .probe import add_probe
 
 Json = dict[str, Any]
@@ -39,7 +38,8 @@ class Jobs:
         self.workflows = workflows
         self._bus = workflows.bus
         self._machines = machines
-        for name, advance in {REPLAY: self._replay, ERASURE: self._erase, MIGRATION: self._migrate}.items():
+        jobs = {REPLAY: self._replay, ERASURE: self._erase, ERASURE_READER: self._read, MIGRATION: self._migrate}
+        for name, advance in jobs.items():
             workflows.add(Definition(name, _job_of(advance)))
         workflows.add(Definition(TIMER, self._fire, retries=sys.maxsize))
         workflows.add(Definition(DELIVERY, self._deliver, retries=Retry(attempts=8, first="10s", longest="1h")))
@@ -68,6 +68,11 @@ class Jobs:
         arguments = {"pattern": Pattern(pattern).text, "match": match.conditions}
         return self._start_erasure(arguments, {"events": pattern}, cancel=cancel, dry_run=dry_run)
 
+    def erase_tagged(self, tags: object, *, cancel: bool, dry_run: bool) -> Run:
+        if not (wanted := check_tags(tags)):
+            raise ConfigError('An erasure by tags needs one at least, such as {"customer": "c7"}.', code="invalid_tags")
+        return self._start_erasure({"tags": wanted}, {"tags": list(wanted)}, cancel=cancel, dry_run=dry_run)
+
     def erase_run(self, id: str, *, cancel: bool, dry_run: bool) -> Run:
         run = require_run(self._bus, id)
         if run.has_worklist:
@@ -78,10 +83,8 @@ class Jobs:
 
     def erase_instance(self, machine: str, id: str, *, cancel: bool, dry_run: bool) -> Run:
         store, arguments = self._bus.store, {"machine": machine, "id": id}
-        remains = chain(
-            store.machines.history(machine, id, 1), store.worklists.listed(leftovers_of(arguments), None, page=1)
-        )
-        if not (store.machines.get(machine, id) or next(remains, None)):
+        exists = store.machines.get(machine, id) or next(store.machines.history(machine, id, 1), None)
+        if not exists and store.worklists.is_empty(leftovers_of(arguments)):
             raise TransitionError(f"There is no {machine} {quote(id)}.", code="not_found")
         return self._start_erasure(arguments, {"machine": machine}, cancel=cancel, dry_run=dry_run)
 
@@ -93,7 +96,7 @@ class Jobs:
         if not run.has_worklist:
             raise RunError(f"Run {job} is no replay or erasure.", code="not_found", run_id=job)
         if store.table.commit_if(store.worklists.set_paused(job, is_paused=is_paused)) and not is_paused:
-            store.table.commit_if(store.runs.wake(job, [_THE_ONE_STEP]))
+            store.table.commit_if(store.runs.wake(job, [THE_ONE_STEP]))
         return report_run(store, run, None, steps=())
 
     def start_timer(self, record: MachineRecord, timer: Timer, since: int) -> list[Write]:
@@ -132,6 +135,11 @@ class Jobs:
 
         return erase_a_page(self.workflows, job, arguments, state)
 
+    def _read(self, _reader: str, arguments: Json, _state: Json) -> Page:
+        from .erasure import read_a_page
+
+        return read_a_page(self.workflows, arguments)
+
     def _migrate(self, _job: str, _arguments: Json, state: Json) -> Page:
         count, start = list_a_page(self._bus.store, state.get("start"))
         read = {"items": state.get("items", 0) + count}
@@ -153,9 +161,6 @@ class Jobs:
 
     def _deliver(self, step: Step, given: Json) -> None:
         step.run("deliver", deliver_to_subscriber, self._bus, given["subscriber"], given["event"])
-
-
-_THE_ONE_STEP = "0001"
 
 
 def _job_of(advance: Callable[[str, Json, Json], Page]) -> Callable[[Step, Any], Any]:

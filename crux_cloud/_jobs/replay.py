@@ -44,6 +44,10 @@ class _State:
         return Page(asdict(self), counts, is_last, wait)
 
 
+def id_of_replayed_run(job: str, event_id: str) -> str:
+    return job[:16] + RunRecord.derive_id(event_id, job)[16:]
+
+
 def replay_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], stored: dict[str, Any]) -> Page:
     state, replay = _State(**stored), _Replay(workflows, job, arguments)
     waiting_before = len(state.waiting)
@@ -113,8 +117,8 @@ class _Replay:
 
     def _give(self, event: EventRecord) -> str:
         """Returns the id of its run, which is the same for each try."""
-        store, origin = self._store, Origin(event.id, event.depth)
-        run_id = self._job[:16] + RunRecord.derive_id(event.id, self._job)[16:]
+        store, origin = self._store, Origin.of_event(event)
+        run_id = id_of_replayed_run(self._job, event.id)
         if self._is_for_a_subscriber:
             given = compact_json({"subscriber": self._to, "event": event.id})
             run = new_run(store, self._definition, origin, id=run_id, input_text=given)

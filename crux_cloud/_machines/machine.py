@@ -91,9 +91,10 @@ class Machine:
         record = MachineRecord(self.name, _check_id(id), self.initial, new_token(), 0, data=text, data_from=data_from)
         try:
             store.table.calibrate()  # Its timers count from this host's clock.
-            record = replace(record, born=new_id())
+            link = current_origin().link_to(store, record.full_id) if text else []
+            record = replace(record, born=new_id(), linked_from=data_from if link else None)
             create = store.machines.create(record)
-            store.table.commit(create, *self._next_timer(record), *own)
+            store.table.commit(create, *self._next_timer(record), *link, *own)
         except RefusedError as refusal:
             if existing := refusal.found(create, MachineRecord) or store.machines.get(self.name, id):
                 return existing.created == record.created

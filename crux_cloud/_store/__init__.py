@@ -6,7 +6,7 @@ The rules ask a `Store` for records and for `Write`s, and commit the writes that
 from .api_keys import ApiKeyRecord
 from .channels import LOG_SHARDS, ChannelRead, LogEntry, Role, Shape, Shapes, Waiter
 from .dead_letters import DeadLetters
-from .erasing import Share, erase_event, erase_input, erase_run
+from .erasing import Kept, Part, erase_event, erase_input, erase_run, objects_of, remove_instance, would_change
 from .events import EventRecord, Gone, IdempotencyRecord
 from .export import export_run, open_export
 from .failures import SubscriberFailure
@@ -19,15 +19,16 @@ from .migrating import list_a_page
 from .questions import QuestionRecord
 from .removal import expire_payloads, remove_events, remove_run
 from .run_indexes import Due, due_key, is_run
-from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, RunRecord
+from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, InputRecord, RunRecord
+from .segments import SEGMENTS, read_segment
 from .steps import StepRecord, parse_sources, tag_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
 from .table import MAX_WRITES, RefusedError
 from .user_writes import check_user_writes
-from .values import ERASED, ERASED_JSON, INLINE_BYTES, StoredObject, owner_for_name
+from .values import ERASED, ERASED_JSON, INLINE_BYTES, UNCAUSED_INPUTS, StoredObject, owner_for_name
 from .verifying import contend, forget, has_a_date_header
-from .worklists import Finding, JobRecord, leftovers_of
+from .worklists import SEGMENT, Edge, JobRecord, Judgement, Lead, Note, WorklistClosedError, leftovers_of
 
 __all__ = [
     "ERASED",
@@ -39,6 +40,9 @@ __all__ = [
     "LEASE_GRACE",
     "LOG_SHARDS",
     "MAX_WRITES",
+    "SEGMENT",
+    "SEGMENTS",
+    "UNCAUSED_INPUTS",
     "WATCHDOG",
     "ApiKeyRecord",
     "BundleEntry",
@@ -46,11 +50,15 @@ __all__ = [
     "Closing",
     "DeadLetters",
     "Due",
+    "Edge",
     "EventRecord",
-    "Finding",
     "Gone",
     "IdempotencyRecord",
+    "InputRecord",
     "JobRecord",
+    "Judgement",
+    "Kept",
+    "Lead",
     "Line",
     "LineHeader",
     "LineKind",
@@ -59,13 +67,14 @@ __all__ = [
     "LogEntry",
     "Look",
     "MachineRecord",
+    "Note",
+    "Part",
     "QuestionRecord",
     "RefusedError",
     "Role",
     "RunRecord",
     "Shape",
     "Shapes",
-    "Share",
     "StepRecord",
     "Store",
     "StoredObject",
@@ -73,6 +82,7 @@ __all__ = [
     "Ticket",
     "TransitionRecord",
     "Waiter",
+    "WorklistClosedError",
     "Write",
     "changed_records",
     "check_user_writes",
@@ -91,14 +101,18 @@ __all__ = [
     "is_run",
     "leftovers_of",
     "list_a_page",
+    "objects_of",
     "open_export",
     "owner_for_name",
     "parse_sources",
+    "read_segment",
     "remove_events",
+    "remove_instance",
     "remove_run",
     "shown_key",
     "stored_as",
     "tag_of",
     "to_stored",
     "use_stores",
+    "would_change",
 ]

@@ -9,8 +9,10 @@ from typing import Any
 from crux_cloud._services import call_aws
 
 from .store import Store
+from .values import ERASED_JSON, Values
 
 _MARK = "crux_dead_letter"
+_OWNER = "dead-letters"
 # A stream record can be larger than a message. This fits SQS's earlier limit too, which emulators may still have.
 _INLINE_BYTES = 250 * 1024
 
@@ -23,7 +25,7 @@ class DeadLetters:
     def send(self, event: Any, why: dict[str, Any]) -> None:
         values = self._store().values
         # Escaped to ASCII, because SQS refuses some characters.
-        kept = values.keep(json.dumps(event), "dead-letters", _INLINE_BYTES)
+        kept = values.keep(json.dumps(event), _OWNER, _INLINE_BYTES)
         content = {"stored": kept} if values.in_s3(kept) else {"event": event}
         call_aws("sqs", "send_message", {"QueueUrl": self._url, "MessageBody": json.dumps({_MARK: why | content})})
 
@@ -31,6 +33,19 @@ class DeadLetters:
     def is_one(message: Any) -> bool:
         return isinstance(message, dict) and message.keys() == {_MARK}
 
-    def event_in(self, message: dict[str, Any]) -> Any:
-        letter = message[_MARK]
-        return json.loads(self._store().values.read(letter["stored"])) if "stored" in letter else letter["event"]
+    def events_in(self, message: dict[str, Any]) -> list[Any]:
+        """Return the letter's event, or none if an earlier delivery of the message has stored it and removed it."""
+        if (stored := _object_of(message)) is None:
+            return [message[_MARK]["event"]]
+        text = self._store().values.afresh().read(stored)
+        return [] if text == ERASED_JSON else [json.loads(text)]
+
+    def remove_object(self, message: dict[str, Any]) -> None:
+        """Call this once the letter's event is stored."""
+        self._store().values.delete(_object_of(message))
+
+
+def _object_of(message: dict[str, Any]) -> str | None:
+    """Whoever can send to the queue can write a letter, so one may name no object but a letter's."""
+    stored = message[_MARK].get("stored")
+    return stored if Values.in_s3(stored) and Values.owner_of(stored) == _OWNER else None

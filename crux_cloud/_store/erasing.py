@@ -6,7 +6,7 @@ An object goes before the item that names it, so an erasure that is cut short is
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,25 +14,25 @@ from crux_cloud._codec import compact_json
 
 from .channels import Shapes
 from .events import EventRecord, Gone, IdempotencyRecord
-from .items import Record, assign, delete, put
+from .items import Record, assign, delete, put, to_stored
 from .locks import LockRecord
+from .questions import QuestionRecord
 from .removal import drop_payload, unpoint
-from .runs import RunRecord
+from .runs import InputRecord, RunRecord
 from .steps import StepRecord
 from .store import Store
+from .tags import remove_tags
 from .values import ERASED, ERASED_JSON
 
 _WITHOUT_DATA = ("emit", "send", "now", "question")
 """Steps whose result is the engine's own."""
+_ERASABLE = ("input", "output", "progress", "error", "key_shown", "stall_reason", "lock", "tags", "given_tags")
 
+Part = StepRecord | QuestionRecord | InputRecord
+"""One of a run's other items."""
 
-class Share(NamedTuple):
-    """Which of a run's data is to go."""
-
-    takes: Callable[[str], bool]
-    """It is given a value's JSON."""
-    copies_of: Collection[str] | None = None
-    """The events and children whose copies go whatever they hold. None if the whole run is to go."""
+Kept = Callable[[Part], bool] | None
+"""Which of a run's parts it recorded before the erased data reached it. With None, even its input goes."""
 
 
 def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
@@ -42,35 +42,26 @@ def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> N
     drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
 
 
-def erase_run(store: Store, run: RunRecord, steps: Sequence[StepRecord], job: str, share: Share) -> bool:
-    """False if it has been retried since it was read."""
+def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
+    return _erased_run(run, kept) != run or bool(_changes(parts, kept))
+
+
+def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, job: str) -> bool:
+    """Erase the run's values. Returns False if it has been retried since it was read."""
     mark = assign(run.item_key, {"erased_by": run.erased_by or job}, "#ended = :ended", ended=run.ended)
     if not store.table.commit_if(mark):
         return False
-    eraser, is_whole = _Eraser(store, share), share.copies_of is None
-    changed: list[Record] = [erased for step in steps if (erased := eraser.step(step)) != step]
-    for record in store.runs.input_records(run, must_exist=False):
-        inheritance = record.inheritance and eraser.value(record.inheritance)
-        given = record.input if record.names_events else eraser.value(record.input)
-        changed.append(replace(record, input=given, inheritance=inheritance))
-    for question in filter(None, (store.questions.get(run.id, step.secret) for step in steps if step.secret)):
-        value, error = question.value and eraser.value(question.value), question.error and eraser.text(question.error)
-        if (value, error) != (question.value, question.error):
-            changed.append(replace(question, value=value, error=error, digests=frozenset()))
-    store.table.write_many(put(record.to_item()) for record in changed)
-    fields = {
-        "input": run.input if run.input is None or run.has_input_apart else eraser.value(run.input),
-        "output": run.output and eraser.value(run.output),
-        "progress": run.progress and eraser.value(run.progress),
-        "error": run.error and eraser.failure(run.error),
-        "key_shown": run.key_shown and eraser.text(run.key_shown),
-        "stall_reason": None,
-        "lock": None if is_whole else run.key_lock,
-    }
-    if is_whole:
+    changes, erased = _changes(parts, kept), _erased_run(run, kept)
+    for before, after in [*changes, _Change(run, erased)]:
+        for stored in sorted(objects_of(store, before) - objects_of(store, after)):
+            store.values.delete(stored)
+    store.table.write_many(put(change.after.to_item()) for change in changes)
+    if kept is None:
+        store.table.write_many(remove_tags(run.id, run.tags))
         _erase_digests(store, run.idempotency_hash, run.id)
-    if is_whole and run.key_lock:
+    if kept is None and run.key_lock:
         store.table.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
+    fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
     store.table.commit_if(assign(run.item_key, fields, "#ended = :ended", ended=run.ended))
     return True
 
@@ -83,6 +74,20 @@ def erase_input(store: Store, run: RunRecord) -> None:
         store.table.commit_if(assign(run.item_key, {"input": ERASED_JSON}, "attribute_exists(#input)"))
 
 
+def remove_instance(store: Store, machine: str, id_: str) -> None:
+    record = store.machines.get(machine, id_)
+    if record and record.linked_from:
+        store.table.commit(store.links.remove_one(record.linked_from, record.full_id))
+    store.table.commit(store.machines.remove(machine, id_))
+
+
+def objects_of(store: Store, record: Record) -> set[str]:
+    """Return the values in S3 that an item names."""
+    fields = to_stored(record)
+    values = map(fields.get, ("payload", "input", "inheritance", "result", "value", "output"))
+    return {value for value in values if store.values.in_s3(value)}
+
+
 def _erase_digests(store: Store, idempotency_hash: str | None, answer: str) -> None:
     """They would confirm a guess at the data. The key stays, so that a redelivery doesn't bring that back."""
     if idempotency_hash:
@@ -90,43 +95,54 @@ def _erase_digests(store: Store, idempotency_hash: str | None, answer: str) -> N
         store.table.commit_if(assign(key, {"digests": None, "erased": True}, "#answer = :answer", answer=answer))
 
 
-class _Eraser:
-    def __init__(self, store: Store, share: Share) -> None:
-        self._values = store.values
-        self._share = share
-        self._is_whole = share.copies_of is None
+class _Change(NamedTuple):
+    before: Record
+    after: Record
 
-    def step(self, step: StepRecord) -> StepRecord:
-        is_a_copy = self._is_whole or (step.event or step.child) in (self._share.copies_of or ())
-        is_anothers_event = step.event is not None and not is_a_copy
-        result = step.result
-        if result and step.method not in _WITHOUT_DATA and not is_anothers_event:
-            result = self.value(result, whatever_it_holds=is_a_copy)
-        return replace(
-            step,
-            name=self.text(step.name),
-            result=result,
-            error=step.error and self.failure(step.error, whatever_it_holds=is_a_copy),
-            labels=step.labels and compact_json([self.text(label) for label in json.loads(step.labels)]),
-            sources=None if step.sources is None or self._takes(step.sources) else step.sources,
-            turn=None,
-            given=None,
-            given_to_undo=None,
-        )
 
-    def value(self, stored: str, *, whatever_it_holds: bool = False) -> str:
-        if not (whatever_it_holds or self._is_whole or self._takes(self._values.read(stored))):
-            return stored
-        self._values.delete(stored)
-        return ERASED_JSON
+def _changes(parts: Sequence[Part], kept: Kept) -> list[_Change]:
+    going = (_Change(part, _erased_part(part)) for part in parts if not (kept and kept(part)))
+    return [change for change in going if change.after != change.before]
 
-    def text(self, text: str) -> str:
-        return ERASED if self._takes(json.dumps(text)) else text
 
-    def failure(self, stored: str, *, whatever_it_holds: bool = False) -> str:
-        if not (whatever_it_holds or self._takes(stored)):
-            return stored
-        return compact_json({"code": json.loads(stored)["code"], "message": ERASED})
+def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
+    run = replace(
+        run,
+        output=run.output and ERASED_JSON,
+        progress=run.progress and ERASED_JSON,
+        error=run.error and _erased_failure(run.error),
+        stall_reason=None,
+    )
+    if kept:
+        return run
+    return replace(
+        run,
+        input=run.input if run.has_input_apart else run.input and ERASED_JSON,
+        key_shown=run.key_shown and ERASED,
+        key_lock=None,
+        tags_text=None,
+        given_tags=frozenset(),
+    )
 
-    def _takes(self, text: str) -> bool:
-        return self._is_whole or text == ERASED_JSON or self._share.takes(text)
+
+def _erased_part(part: Part) -> Part:
+    if isinstance(part, InputRecord):
+        given = part.input if part.names_events else ERASED_JSON
+        return replace(part, input=given, inheritance=part.inheritance and ERASED_JSON)
+    if isinstance(part, QuestionRecord):
+        return replace(part, value=part.value and ERASED_JSON, error=part.error and ERASED, digests=frozenset())
+    return replace(
+        part,
+        name=ERASED,
+        result=part.result if part.method in _WITHOUT_DATA else part.result and ERASED_JSON,
+        error=part.error and _erased_failure(part.error),
+        labels=part.labels and compact_json([ERASED] * len(json.loads(part.labels))),
+        sources=None,
+        turn=None,
+        given=None,
+        given_to_undo=None,
+    )
+
+
+def _erased_failure(stored: str) -> str:
+    return compact_json({"code": json.loads(stored)["code"], "message": ERASED})

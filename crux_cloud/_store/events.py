@@ -62,6 +62,9 @@ class EventRecord(Record):
     joined_at: int = stored_as("joined_at", absent=0)
     """When it was last put in a bundle, if that was after its commit."""
 
+    is_linked: bool = stored_as("is_linked", absent=False)
+    """Its cause is linked, or it triggers a workflow with `tags=`. What comes of it after its emit gets a link."""
+
     gone: str | None = stored_as("gone", absent=None)
     """One of `Gone`, once its payload can't be read."""
     channels: frozenset[str] = stored_as("channels", absent=frozenset())

@@ -37,7 +37,13 @@ class MachineRecord(Record):
     data: str | None = stored_as("data", absent=None)
     data_from: str | None = stored_as("data_from", absent=None)
     """The transition's event that set the data, or else the run or event in which the instance was created."""
+    linked_from: str | None = stored_as("linked_from", absent=None)
+    """The run or event that has a link to it."""
     listing: str | None = stored_as("listing", absent=None)
+
+    @property
+    def full_id(self) -> str:
+        return f"{self.machine}/{self.id}"
 
     @property
     def since(self) -> int | None:

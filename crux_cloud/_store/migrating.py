@@ -6,6 +6,7 @@ from typing import Any
 
 from crux_cloud._util import in_parallel
 
+from .items import expressions
 from .machines import MachineRecord
 from .store import Store
 
@@ -14,7 +15,8 @@ _READ = ("kind", "name", "workflow", "machine", "id", "state", "listing")
 
 def list_a_page(store: Store, start: dict[str, Any] | None) -> tuple[int, dict[str, Any] | None]:
     """Returns how many items it read, and where the next page starts."""
-    items, following = store.table.scan(_READ, start)
+    projection = expressions({"ProjectionExpression": ", ".join(f"#{name}" for name in _READ)}, {})
+    items, following = store.table.scan(start, Limit=1000, **projection)
     found = [{name: value.get("S", "") for name, value in item.items()} for item in items]
     store.catalog.note("events", (item["name"] for item in found if item.get("kind") == "event"))
     store.catalog.note("workflows", (item["workflow"] for item in found if item.get("kind") == "run"))

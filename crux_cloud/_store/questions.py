@@ -27,6 +27,8 @@ class QuestionRecord(Record):
     heartbeat_at: int = stored_as("heartbeat_at", absent=0)
     answered: str | None = stored_as("answered", absent=None)
     """The answer's place among ids."""
+    answered_by: str | None = stored_as("answered_by", absent=None)
+    """The run, or the event whose subscriber, gave the answer."""
     value: str | None = stored_as("value", absent=None)
     error: str | None = stored_as("error", absent=None)
     digests: frozenset[str] = stored_as("digests", absent=frozenset())
@@ -54,7 +56,7 @@ class Questions:
 
     def answer(self, answered: QuestionRecord) -> Write:
         """The first answer wins."""
-        fields = to_stored(answered, "answered", "value", "error", "digests")
+        fields = to_stored(answered, "answered", "answered_by", "value", "error", "digests")
         return assign(answered.item_key, fields, f"{EXISTS} AND attribute_not_exists(#answered)")
 
     def beat(self, question: QuestionRecord, now: int) -> Write:

@@ -18,6 +18,7 @@ from .items import EXISTS, FORMAT_VERSION, Write, assign, delete, to_stored
 from .locks import LockRecord
 from .runs import RunRecord, id_in, run_key
 from .store import Store
+from .tags import remove_tags
 
 
 def remove_run(store: Store, run: RunRecord) -> bool:
@@ -39,6 +40,9 @@ def remove_run(store: Store, run: RunRecord) -> bool:
     store.table.write_many(
         [*(delete(step.item_key) for step in steps), *(delete(record.item_key) for record in inputs)]
     )
+    store.table.write_many(remove_tags(run.id, run.tags))
+    if run.is_linked:
+        store.links.remove(run.id)
     _remove_key(store, run.idempotency_hash, run.id)
     if run.key_lock:
         store.table.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
@@ -52,6 +56,7 @@ def remove_events(store: Store, shapes: Shapes, event_ids: Sequence[str], bundle
     whole = [event for event in events if not event.expiring]
     store.table.write_many(write for event in whole for write in unpoint(store, shapes, event))
     store.failures.remove(whole)
+    in_parallel(store.links.remove, [event.id for event in whole if event.is_linked])
     in_parallel(lambda event: _remove_key(store, event.idempotency_hash, event.receipt), whole)
     for event in events:
         if store.values.in_s3(event.payload):

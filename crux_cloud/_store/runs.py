@@ -7,11 +7,11 @@ when a run fails or is retried, and `due_at` only once it has passed or must com
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from crux_cloud._codec import digest
+from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
 from crux_cloud._types import LIVE, Status
 from crux_cloud._util import MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_millis, time_of
@@ -34,6 +34,7 @@ from .items import (
 )
 from .steps import tag_of
 from .table import RefusedError, Table
+from .tags import add_tags, remove_tags
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
@@ -104,6 +105,13 @@ class RunRecord(Record):
     """For a successor, the id of the run with which its chain began."""
     deadline: int | None = stored_as("deadline", absent=None)
     progress: str | None = stored_as("progress", absent=None)
+    tags_text: str | None = stored_as("tags", absent=None)
+    given_tags: frozenset[str] = stored_as("given_tags", absent=frozenset())
+    """The names of those that its starter gave, which its workflow's `tags=` can't change."""
+    has_own_tags: bool = stored_as("own_tags", absent=False)
+    """Its workflow's `tags=` has been applied."""
+    is_linked: bool = stored_as("is_linked", absent=False)
+    """It has or had tags, or came of something that is linked. What its steps' functions cause gets a link."""
 
     touched: frozenset[int] = stored_as("touched", absent=frozenset())
     """The tags of the steps for which it was woken since the last claim."""
@@ -163,6 +171,13 @@ class RunRecord(Record):
     @property
     def live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return json.loads(self.tags_text) if self.tags_text else {}
+
+    def with_tags(self, tags: Mapping[str, str]) -> RunRecord:
+        return replace(self, tags_text=compact_json(dict(sorted(tags.items()))), is_linked=True) if tags else self
 
     @property
     def left_by_bug(self) -> bool:
@@ -384,10 +399,11 @@ class Runs:
         due_at = max(run.wake_at or 0, watchdog)
         item = run.to_item(listing=_listing(run), **_due(run, due_at, near=due_at == watchdog))
         is_newer_format = exact_input or inheritance or run.bundle  # In the run's item, it would stop an older sweeper.
+        tags = add_tags(run.id, run.tags)
         if run.input is None or (len(run.input.encode()) <= _INLINE_INPUT and not is_newer_format):
-            return [put(item, IS_NEW)]
+            return [put(item, IS_NEW), *tags]
         apart = InputRecord(run.id, run.input, exact_input, inheritance, run.bundle is not None).to_item()
-        return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart)]
+        return [put({**item, "input": {"S": _INPUT_APART}}, IS_NEW), put(apart), *tags]
 
     def wake(self, run_id: str, positions: Iterable[str]) -> Write:
         """Queue a live run, on account of these steps."""
@@ -466,6 +482,13 @@ class Runs:
         return assign(
             run.item_key, {"lock": lock, "key_shown": key_shown, "arrival": None}, _HOLDS_LEASE, lease=run.lease
         )
+
+    def note_tags(self, before: RunRecord, run: RunRecord) -> list[Write]:
+        """Store the tags that `run` has in place of those of `before`, by its worker."""
+        replaced = dict(before.tags.items() - run.tags.items())
+        added = dict(sorted(run.tags.items() - before.tags.items()))
+        note = assign(run.item_key, to_stored(run, "tags", "own_tags", "is_linked"), _HOLDS_LEASE, lease=run.lease)
+        return [note, *remove_tags(run.id, dict(sorted(replaced.items()))), *add_tags(run.id, added)]
 
     def note_awaited(self, run: RunRecord, channels: frozenset[str]) -> Write:
         return update(run.item_key, "ADD #awaited :channels", _HOLDS_LEASE, channels=channels, lease=run.lease)

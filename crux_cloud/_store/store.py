@@ -17,6 +17,7 @@ from .events import Events
 from .failures import Failures
 from .holds import Holds
 from .lines import Lines
+from .links import Links
 from .locks import Locks
 from .machines import Machines
 from .pauses import Pauses
@@ -25,6 +26,7 @@ from .run_indexes import RunIndexes
 from .runs import Runs
 from .steps import Steps
 from .table import Table
+from .tags import TagIndex
 from .values import Placeholders, Values
 from .worklists import Worklists
 
@@ -45,6 +47,8 @@ class Store:
         self.channels = Channels(table)
         self.runs = Runs(table)
         self.indexes = RunIndexes(table)
+        self.tags = TagIndex(table)
+        self.links = Links(table)
         self.steps = Steps(table)
         self.questions = Questions(table)
         self.locks = Locks(table)

@@ -119,13 +119,11 @@ class Table:
         for items, _ in self.pages(condition, **options):
             yield from items
 
-    def scan(self, attributes: Sequence[str], start: Item | None) -> tuple[list[Item], Item | None]:
-        """A page of the whole table, and where the next starts. Only a migration may do this."""
-        projection = expressions({"ProjectionExpression": ", ".join(f"#{name}" for name in attributes)}, {})
-        request = {"TableName": self.name, "ConsistentRead": True, "Limit": 1000, **projection}
-        reply = call_aws(
-            "dynamodb", "scan", request | ({"ExclusiveStartKey": start} if start else {}), budget=self.budget()
-        )
+    def scan(self, start: Item | None, **options: Any) -> tuple[list[Item], Item | None]:
+        """Read a page of the whole table, and say where the next starts. Only a migration and an erasure may."""
+        request = {"TableName": self.name, "ConsistentRead": True, **options}
+        request |= {"ExclusiveStartKey": start} if start else {}
+        reply = call_aws("dynamodb", "scan", request, budget=self.budget())
         return reply["Items"], reply.get("LastEvaluatedKey")
 
     def delete_partition(self, partition: str) -> None:

@@ -21,6 +21,10 @@ ERASED = "erased"
 ERASED_JSON = f'"{ERASED}"'
 
 
+UNCAUSED_INPUTS = "inputs"
+"""The owner of the input of a run that nothing caused."""
+
+
 class StoredObject(NamedTuple):
     stored: str
     owner: str
@@ -54,6 +58,10 @@ class Values:
     def in_s3(stored: str | None) -> TypeGuard[str]:
         return stored is not None and stored.startswith(_IN_S3)
 
+    @staticmethod
+    def owner_of(stored: str) -> str:
+        return _stored_object(stored.removeprefix(_IN_S3)).owner
+
     def read(self, stored: str) -> str:
         if not self.in_s3(stored):
             return stored
@@ -75,10 +83,10 @@ class Values:
     def afresh(self) -> Values:
         return PartlyErased(self.bucket)
 
-    def listed(self, after: str) -> tuple[list[StoredObject], bool]:
-        """A page of the bucket's objects, and whether there are more."""
+    def listed(self, after: str = "", owner: str = "") -> tuple[list[StoredObject], bool]:
+        """List a page of the bucket's objects, or of one owner's, and say whether there are more."""
         start = {"StartAfter": after.removeprefix(_IN_S3)} if after else {}
-        request = {"Bucket": self.bucket, "Prefix": "values/", "MaxKeys": 200, **start}
+        request = {"Bucket": self.bucket, "Prefix": f"values/{owner}/" if owner else "values/", "MaxKeys": 200, **start}
         reply = call_aws("s3", "list_objects_v2", request, budget=RetryBudget(self.bucket))
         return [_stored_object(each["Key"]) for each in reply.get("Contents", ())], bool(reply.get("IsTruncated"))
 

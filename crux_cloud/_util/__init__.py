@@ -39,6 +39,7 @@ from .names import (
     check_name,
 )
 from .safeguards import SWITCHED_OFF, Safeguard
+from .tags import MAX_TAGS, Tags, check_tags, digits_or_same, parse_tags
 from .text import well_formed
 from .threads import (
     call_later,
@@ -56,6 +57,7 @@ __all__ = [
     "HOUR",
     "MAX_KEY",
     "MAX_NAME",
+    "MAX_TAGS",
     "MINUTE",
     "RESERVED",
     "SECOND",
@@ -67,6 +69,7 @@ __all__ = [
     "Pattern",
     "ProcessClock",
     "Safeguard",
+    "Tags",
     "as_segments",
     "await_before_call_ends",
     "await_on_event_loop",
@@ -75,7 +78,9 @@ __all__ = [
     "check_emitted_name",
     "check_label",
     "check_name",
+    "check_tags",
     "current_clock",
+    "digits_or_same",
     "from_datetime",
     "has_left_threads_behind",
     "id_bound",
@@ -90,6 +95,7 @@ __all__ = [
     "new_token",
     "now_millis",
     "observe_id",
+    "parse_tags",
     "side_by_side",
     "this_build",
     "time_of",

@@ -16,7 +16,7 @@ from .failures import no_output, read_failure
 from .forms import how_it_starts
 from .journal import UNDO_ALL, branch_of
 from .keys import lock_of
-from .listing import page_of_runs
+from .listing import RunFilter, all_runs, page_of_runs
 from .marking import mark_run, marked_until
 from .options import Retry
 from .polling import BETWEEN_POLLS, await_end
@@ -36,18 +36,20 @@ if TYPE_CHECKING:
     from .async_signatures import TypedAsyncStep
 from .bundling import entry_for, join_bundle, line_of_bundle
 from .cancelling import cancel_run, finish_closing
-from .failures import describe_failure, write_failure
+from .failures import CANCELLED_BY_ERASURE, describe_failure, write_failure
 from .given import GIVEN, Given
 from .inheritance import Inheritance
-from .journal import Journal
+from .journal import Journal, certainly_before
 from .loop_stand_ins import stand_ins
 from .options import check_retries, step_options
 from .report import what_holds_back
 from .step import current_step
-from .steps import Advance, Page, write_token
+from .steps import Advance, Page, read_transition, write_token
+from .unwinding import LeaseLost
 
 __all__ = [
     "BETWEEN_POLLS",
+    "CANCELLED_BY_ERASURE",
     "GIVEN",
     "UNDO_ALL",
     "Advance",
@@ -63,9 +65,11 @@ __all__ = [
     "Inheritance",
     "Journal",
     "Later",
+    "LeaseLost",
     "Page",
     "Question",
     "Retry",
+    "RunFilter",
     "RunOptions",
     "Runs",
     "Schedule",
@@ -75,10 +79,12 @@ __all__ = [
     "Workflow",
     "WorkflowOptions",
     "Workflows",
+    "all_runs",
     "answer_question",
     "await_end",
     "branch_of",
     "cancel_run",
+    "certainly_before",
     "check_retries",
     "children_to_cancel",
     "current_step",
@@ -99,6 +105,7 @@ __all__ = [
     "owes_undos",
     "page_of_runs",
     "read_failure",
+    "read_transition",
     "replay_export",
     "report_run",
     "report_without_steps",

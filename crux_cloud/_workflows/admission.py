@@ -1,7 +1,7 @@
 """Admission: the one decision, before each replay, whether a run may start. Also what its end gives back.
 
-The options apply in this order: the trigger's predicate, a batch or a debounce, the key, the delay, `cancel_on`, a
-pause, and the limits.
+The options apply in this order: the trigger's predicate, a batch or a debounce, the tags, the key, the delay,
+`cancel_on`, a pause, and the limits.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from .journal import MAIN, Journal
 from .keys import EVENT_TAKEN, AwaitsKey, Replace, ancestors, key_of, lock_of, skipped_if_taken, take_key
 from .lease import Lease
 from .outcomes import Cancelled, Failed, Skipped, timed_out
+from .tagging import lacks_own_tags, with_own_tags
 from .unwinding import EngineFault
 
 _ALL_BUT_THE_KEY = (LineKind.PAUSE, LineKind.SLOTS, LineKind.RATE)
@@ -56,9 +57,14 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
     if not was_admitted:
         if run.needs_predicate and not wanted(definition.selectors, read_input()):
             return Skipped(Failure("not_wanted", "The trigger's predicate was false."))
-        with _faults_as_the_engines(lease.store):
-            if definition.bundling and (run.event or run.is_replay):
+        if definition.bundling and (run.event or run.is_replay):
+            with _faults_as_the_engines(lease.store):
                 return bundle_late(lease.store, definition, run, read_input())
+    if lacks_own_tags(run, definition) and not lease.journal.has_steps_of_the_body:
+        with _faults_as_the_engines(lease.store):
+            lease.note_tags(with_own_tags(run, definition, read_input))
+    if not was_admitted:
+        with _faults_as_the_engines(lease.store):
             if refusal := _claim_key(lease, definition, read_input, cancel):
                 return refusal
     if run.not_before and run.not_before > now_millis():

@@ -8,7 +8,7 @@ from typing import Any
 
 from crux_cloud._codec import checked_text, digest, normalize, schema_for
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._events import Bus, refuse_in_body
+from crux_cloud._events import Bus, current_origin, refuse_in_body
 from crux_cloud._services import deadline
 from crux_cloud._store import QuestionRecord, RefusedError, RunRecord, Store
 from crux_cloud._types import AnswerReceipt
@@ -41,6 +41,7 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
             error = well_formed(error[:MAX_ERROR])  # A sender that cuts its text short may split a character.
         if question.answered is None:
             mine = replace(question, answered=new_id(after=run.id), error=error, digests=digests)
+            mine = replace(mine, answered_by=current_origin().cause)
             question = _commit(store, replace(mine, value=text and store.values.keep(text, mine.run)))
             if question.answered == mine.answered:
                 return AnswerReceipt(to_datetime(time_of(mine.answered or "")))
@@ -109,8 +110,9 @@ def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord)
 def _commit(store: Store, answered: QuestionRecord) -> QuestionRecord:
     """The question with the answer that counts."""
     write = store.questions.answer(answered)
+    link = current_origin().link_to(store, answered.run)
     try:
-        store.table.commit(write, store.runs.wake(answered.run, [answered.position]))
+        store.table.commit(write, store.runs.wake(answered.run, [answered.position]), *link)
     except RefusedError as refusal:
         first = refusal.found(write, QuestionRecord)
         if first is None or first.answered != answered.answered:  # Or else it is an unanswered try of this very call.

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack, overload
 from crux_cloud._events import On, Signal, View, Writes
 from crux_cloud._machines import Machine
 from crux_cloud._types import Answer, Event, Receipt, Transition
-from crux_cloud._util import Duration
+from crux_cloud._util import Duration, Tags
 
 from .step import BaseStep, RunOptions, Since
 from .steps import Question
@@ -103,13 +103,26 @@ class TypedAsyncStep(BaseStep):
     async def wait_for_answer(self, *args: Any, **options: Any) -> Any: ...
     @overload
     async def invoke(
-        self, name: str, workflow: Workflow[T, None], *, undo: Callable[[T], object] | None = None
+        self,
+        name: str,
+        workflow: Workflow[T, None],
+        *,
+        undo: Callable[[T], object] | None = None,
+        tags: Tags | None = None,
     ) -> T: ...
     @overload
     async def invoke(
-        self, name: str, workflow: Workflow[T, Input], input: Input, *, undo: Callable[[T], object] | None = None
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        input: Input,
+        *,
+        undo: Callable[[T], object] | None = None,
+        tags: Tags | None = None,
     ) -> T: ...
-    async def invoke(self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None) -> Any: ...
+    async def invoke(
+        self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None, tags: Any = None
+    ) -> Any: ...
     async def undo(self, name: str) -> None: ...
     @overload
     async def all(

@@ -15,7 +15,7 @@ from crux_cloud._util import END_OF_TIME, Duration, time_of, to_millis
 MAX_BATCH = 1000
 BATCH_BYTES = 4 * 1024 * 1024
 
-KeyOfEvent = Callable[[Event[Any]], str | Awaitable[str]]
+KeyOfEvent = Callable[[Event[Any]], str | int | Awaitable[str | int]]
 
 
 class Bundle(NamedTuple):

@@ -146,10 +146,22 @@ def collect(lease: Lease, definition: Definition) -> Suspended | Skipped | None:
         is_stored = store.table.commit_if(store.runs.holds(run), store.runs.give_events(run, compact_json(ids)))
         if not (is_stored or lease.is_still_held()):  # Otherwise an unanswered try has stored it.
             raise LeaseLost
-    first = store.runs.input_records(run)[0].event_ids()[0]
+    taken = store.runs.input_records(run)[0].event_ids()
+    is_linked = _link_events(store, taken, run)
     deadline = definition.timeout and now_millis() + definition.timeout  # It doesn't count the collecting.
-    lease.note(collected=new_id(after=run.id), window_from=first, deadline=deadline)
+    lease.note(collected=new_id(after=run.id), window_from=taken[0], deadline=deadline, is_linked=is_linked)
     return None
+
+
+def _link_events(store: Store, ids: Sequence[str], run: RunRecord) -> bool:
+    """Link those of the events that keep links to their run, and return whether there are any.
+
+    The store remembers the events, so the replay that follows doesn't read them again.
+    """
+    events = (store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids))
+    links = [store.links.add(event.id, run.id, is_to_a_bundle=True) for event in events if event.is_linked]
+    store.table.write_many(links)
+    return bool(links)
 
 
 def _bundle_in(look: Look, definition: Definition, run: RunRecord) -> Bundle:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from crux_cloud._codec import decode_input, is_exact
 from crux_cloud._events import NewRun, Origin, wanted
 from crux_cloud._flow import Place, Turn
 from crux_cloud._observer import RunCreated, current_trace, telling
-from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store, Write, shown_key
+from crux_cloud._store import UNCAUSED_INPUTS, Line, LineKind, RunRecord, StepRecord, Store, Write, shown_key
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
 from crux_cloud._util import HOUR, RESERVED, id_bound, new_id, now_millis, time_of, to_datetime
@@ -20,6 +20,7 @@ from .awaited import Loan
 from .definition import Definition
 from .keys import key_of, lock_of
 from .outcomes import Continued
+from .tagging import lacks_own_tags, with_given_tags, with_own_tags
 
 
 def new_run(
@@ -44,6 +45,9 @@ def new_run(
     replayed_at: str | None = None,
     has_worklist: bool = False,
     trace: str | None = None,
+    inherited_tags: Mapping[str, str] | None = None,
+    given_tags: Mapping[str, str] | None = None,
+    defers_tags: bool = False,
 ) -> NewRun:
     """Its input is one of `input_text`, `event_id` and `tick`. `event` gives a copy of that event.
 
@@ -51,10 +55,12 @@ def new_run(
 
     `succeeds` is the run that continues as this one, with the inheritance that it leaves. `replayed_at` is the
     present, as a place among ids, for a run that a replay starts. `heir_of` is the run that has ended and left this
-    one its key, and the event.
+    one its key, and the event. With `defers_tags`, the workflow's `tags=` is left to the run's worker.
     """
     id = id or new_id()
-    stored_input, inheritance = input_text and store.values.keep(input_text, origin.cause or id), None
+    owner = succeeds[0].id if succeeds else origin.cause or UNCAUSED_INPUTS
+    stored_input, inheritance = input_text and store.values.keep(input_text, owner), None
+    read_input = event or (partial(to_datetime, tick) if tick else partial(decode_input, input_text or "null"))
     run = RunRecord(
         id=id,
         workflow=definition.name,
@@ -73,6 +79,7 @@ def new_run(
         parent_position=parent.position if parent else "",
         depth=origin.depth,
         cause=origin.cause,
+        is_linked=origin.is_linked,
         idempotency_hash=idempotency_hash,
         window_from=window_from,
     )
@@ -81,20 +88,30 @@ def new_run(
     if loan:
         run = replace(run, lenders=loan.lenders, heard_until=loan.heard_until)
     if succeeds:
-        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1], id)
+        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1], owner)
     if heir_of:  # Its id is as old as its event, but it wasn't due to start until now.
         run = replace(_with_key_of(run, heir_of), deadline=definition.timeout and now_millis() + definition.timeout)
+    if inherited_tags or given_tags:
+        run = with_given_tags(run, inherited_tags or {}, given_tags or {})
+    if lacks_own_tags(run, definition) and not (defers_tags or bundle or _is_to_join_a_bundle(definition, run)):
+        # If the function fails here, the run's worker tries again, and any failure is then that run's.
+        run = next(iter(try_briefly(partial(with_own_tags, run, definition, read_input))), run)
     if delay:
         run = replace(run, not_before=run.created_at + delay)
-        needs_worker_now = definition.key or definition.cancel_on  # Those two hold from the run's creation.
+        # These hold from the run's creation.
+        needs_worker_now = definition.key or definition.cancel_on or lacks_own_tags(run, definition)
         if not needs_worker_now:
             run = replace(run, status="waiting", wake_at=run.not_before)
     announcement: list[Write] = []
     if definition.key and definition.on_conflict != "replace" and not (succeeds or heir_of or bundle):
-        read_input = event or (partial(to_datetime, tick) if tick else partial(decode_input, input_text or "null"))
         run, announcement = _announced(store, definition, run, read_input)
     put_run, *others = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
     return NewRun(run, [telling(RunCreated(run), put_run), *others, *announcement])
+
+
+def _is_to_join_a_bundle(definition: Definition, run: RunRecord) -> bool:
+    """Whether the run only stands in for its event, which its worker will put in a batch or a debounce."""
+    return bool(definition.bundling and (run.event or run.is_replay))
 
 
 def _announced(
@@ -109,8 +126,7 @@ def _announced(
         is_wanted = not run.needs_predicate or wanted(definition.selectors, read_input())
         return key_of(definition, read_input()) if is_wanted else None
 
-    is_for_a_bundle = definition.bundling and (run.event or run.is_replay)
-    key = None if is_for_a_bundle else next(iter(try_briefly(find_key)), None)
+    key = None if _is_to_join_a_bundle(definition, run) else next(iter(try_briefly(find_key)), None)
     if key is None:
         return run, []
     run = replace(run, key_shown=shown_key(key))
@@ -155,9 +171,15 @@ def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
 
 def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
     """Its writes must commit with the end of `run`."""
-    origin, succeeds = Origin(run.cause, run.depth), (run, outcome.inheritance)
+    origin, succeeds = Origin(run.cause, run.depth, is_linked=run.is_linked), (run, outcome.inheritance)
     successor = new_run(
-        store, outcome.definition, origin, id=new_id(after=run.id), input_text=outcome.input, succeeds=succeeds
+        store,
+        outcome.definition,
+        origin,
+        id=new_id(after=run.id),
+        input_text=outcome.input,
+        succeeds=succeeds,
+        inherited_tags=run.tags,
     )
     hand_over = [store.locks.take(store.locks.get(run.key_lock), successor.record.id)] if run.key_lock else []
     hand_over += [store.lines.pass_on(place.ticket(successor.record.id)) for place in Turn.places_in(run.turn)]

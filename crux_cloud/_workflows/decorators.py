@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, ov
 from crux_cloud._events import On
 from crux_cloud._flow import Limit
 from crux_cloud._types import Event
-from crux_cloud._util import Duration
+from crux_cloud._util import Duration, Tags
 
 from .bundle_options import Debounce
 from .options import Retry
@@ -28,7 +28,8 @@ class WorkflowOptions(TypedDict, total=False):
     cron: str | None
     timezone: str
     cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None
-    key: Callable[[Any], str | Awaitable[str]] | None
+    key: Callable[[Any], str | int | Awaitable[str | int]] | None
+    tags: Callable[[Any], Tags | Awaitable[Tags]] | None
     on_conflict: Literal["skip", "replace", "queue"]
     version: int
     timeout: Duration | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import typing
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -63,13 +63,14 @@ class Definition:
     version: int = 1
     schedule: Schedule | None = None
     cancel_on: Callable[[Any], object] | None = None
-    key: Callable[[Any], str | Awaitable[str]] | None = None
+    key: Callable[[Any], object] | None = None
     on_conflict: str = "skip"
     scope: Mapping[str, Any] | None = None
     """The local names where it was declared, which its annotations may use."""
     timeout: int | None = None
     limits: Sequence[Limit] = ()
     bundling: Batch | Debounce | None = None
+    tags: Callable[[Any], object] | None = None
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.body)
@@ -88,7 +89,7 @@ class Definition:
             raise ConfigError(
                 f"The {self.bundling.kind}= of workflow {self.name!r} needs an on=, and can't have a cron=."
             )
-        for option, fn in (("key=", self.key), ("cancel_on=", self.cancel_on)):
+        for option, fn in (("key=", self.key), ("cancel_on=", self.cancel_on), ("tags=", self.tags)):
             if fn is not None:
                 check_function(fn, f"The {option} of workflow {self.name!r}")
         check_function(self.body, f"Workflow {self.name!r}")
@@ -125,7 +126,8 @@ class Definition:
     @functools.cached_property
     def _payload_types(self) -> dict[int, PayloadType]:
         """By the id of each function that is given the input."""
-        options = [self.key, self.cancel_on, self.bundling.key if self.bundling else None, *key_functions(self.limits)]
+        bundle_key = self.bundling.key if self.bundling else None
+        options = [self.key, self.cancel_on, self.tags, bundle_key, *key_functions(self.limits)]
         takers = [*((fn, 0) for fn in options), (self.body, 1)]
         return {id(fn): PayloadType(f"workflow {self.name!r}", fn, at, self.scope) for fn, at in takers if fn}
 

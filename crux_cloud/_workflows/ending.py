@@ -122,4 +122,5 @@ def _commit_with_event(bus: Bus, run: RunRecord, reason: Failure, journal: Journ
     text = well_formed(compact_json(payload))  # A user's error may have any text as its code.
     draft = Draft(f"crux.run.{run.status}", payload, text, inert=earlier_ends >= _HANDLER_GENERATIONS)
     written_runs = {run.id, *filter(None, [run.replaced_by])}
-    bus.commit(draft, Origin(run.id, run.depth + 1), JointWrites(lambda _receipt: writes, written_runs))
+    origin = Origin(run.id, run.depth + 1, is_linked=run.is_linked)
+    bus.commit(draft, origin, JointWrites(lambda _receipt: writes, written_runs))

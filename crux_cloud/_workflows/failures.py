@@ -24,6 +24,9 @@ from crux_cloud._types import Failure, from_fields
 from crux_cloud._user_code import as_raised, decisive
 from crux_cloud._util import well_formed
 
+CANCELLED_BY_ERASURE = "cancelled_by_erasure"
+"""The code of a child that an erasure has cancelled, under a parent that isn't that person's."""
+
 _MESSAGE_CHARACTERS = 2000
 _TRACEBACK_CHARACTERS = 6000
 _RAISED_BY = "__crux_step__"

@@ -155,12 +155,15 @@ def _heir(
     """
     if own_run and own_run.live and own_run.lease in (None, asking and asking.lease):
         return own_run, [store.runs.give_key(own_run, holder), *withdrawal(store, own_run)]
-    return new_run(
+    origin = Origin.of_event(event)
+    heir = new_run(
         store,
         definition,
-        Origin(event.id, event.depth),
+        origin,
         id=RunRecord.derive_id(event.id, f"{definition.name} {holder.key_lock}"),
+        event=partial(store.events.open, event),
         event_id=event.id,
         trace=event.trace,
         heir_of=holder,
     )
+    return heir.record, [*heir.writes, *origin.link_to(store, heir.record.id)]

@@ -6,7 +6,8 @@ import bisect
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import takewhile
 
 from crux_cloud._observer import StepRecorded, telling
 from crux_cloud._store import StepRecord, Store, Waiter, Write, tag_of
@@ -53,6 +54,24 @@ def undo_branch(position: str) -> str:
 
 def is_undo(position: str) -> bool:
     return position.startswith(f"{_UNDO}.")
+
+
+def certainly_before(positions: Collection[str]) -> Callable[[str], bool]:
+    """Return a test of whether the journal's shape shows that a step ended before any of these steps was reached."""
+    first, last = min(positions).split("."), max(positions).split(".")
+    common = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))))
+    # The parts at even places number steps, and those at odd places number branches, which run side by side.
+    anchor = first[: common + 1]
+    if not all(len(part) == _DIGITS for part in last[common : common + 1]):
+        anchor = first[:common]  # Tasks, undos and `cancel_on` go on beside their branch's own steps.
+
+    def is_before(position: str) -> bool:
+        for at, (own, other) in enumerate(zip(position.split("."), anchor, strict=False)):
+            if own != other:
+                return at % 2 == 0 and len(other) == _DIGITS and own < other
+        return False
+
+    return is_before
 
 
 def in_order_shown(records: Collection[StepRecord]) -> list[StepRecord]:

@@ -12,7 +12,7 @@ from crux_cloud._errors import ConfigError, RunError
 from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, shown_key
 from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
-from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, now_millis, observe_id
+from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, digits_or_same, now_millis, observe_id
 
 from .awaited import is_awaited, other_taker
 from .definition import Definition
@@ -36,9 +36,9 @@ class AwaitsKey(NamedTuple):
 
 def key_of(definition: Definition, given: Any) -> str:
     assert definition.key
-    key = call_user("key=", definition.key, definition.typed_input(given, definition.key))
+    key = digits_or_same(call_user("key=", definition.key, definition.typed_input(given, definition.key)))
     if not isinstance(key, str) or not key:
-        message = f"The key= of workflow {definition.name!r} must return text that isn't empty."
+        message = f"The key= of workflow {definition.name!r} must return text that isn't empty, or a whole number."
         raise ConfigError(message, code="invalid_key")
     return key
 

@@ -46,7 +46,6 @@ class Lease:
         """Those that the run's ancestors have in lines, once they have been read."""
         self.run = run
         self.journal = journal
-        self.origin = Origin(run.id, run.depth + 1)
         self.time_left = time_left
         self._end_process = end_process
         self.overrun = Overrun(self._give_up_on)
@@ -84,6 +83,15 @@ class Lease:
             self._woken |= journal.open
         self._taken = _tags(self._woken)
         journal.complete_as_of = token
+
+    @property
+    def origin(self) -> Origin:
+        """The origin of what a step's function emits or starts."""
+        return Origin(self.run.id, self.run.depth + 1, is_linked=self.run.is_linked)
+
+    @property
+    def body_origin(self) -> Origin:
+        return Origin(self.run.id, self.run.depth + 1, in_body=True, is_linked=self.run.is_linked)
 
     @property
     def unhandled(self) -> frozenset[int]:
@@ -144,6 +152,11 @@ class Lease:
         if not self.store.table.commit_if(self.store.runs.note(run, *fields, turn_before=self.run.turn)):
             raise LeaseLost
         self.run = run
+
+    def note_tags(self, tagged: RunRecord) -> None:
+        if not self.store.table.commit_if(*self.store.runs.note_tags(self.run, tagged)):
+            raise LeaseLost
+        self.run = tagged
 
     def note_later(self, **fields: Any) -> None:
         """`note`, for what needs to be stored only if the run is suspended."""

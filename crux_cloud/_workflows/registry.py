@@ -45,7 +45,8 @@ class Workflows:
         if definition.schedule:
             self.schedules[definition.name] = definition.schedule
         if definition.selectors:
-            trigger = Trigger(definition.name, definition.selectors, partial(respond_to, definition))
+            respond = partial(respond_to, definition)
+            trigger = Trigger(definition.name, definition.selectors, respond, has_tags=definition.tags is not None)
             self.bus.consumers.triggers.append(trigger)
             if definition.key and definition.on_conflict != "replace" and not definition.bundling:
                 self.bus.consumers.taking_turns[definition.name] = definition.selectors

@@ -88,7 +88,7 @@ def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: 
         if inheritance:
             branch.inbox = Inbox.at_the_start(lease.run, inheritance=inheritance)
             branch.woken = inheritance.woken
-        with acting_as(lease.origin._replace(in_body=True)):
+        with acting_as(lease.body_origin):
             ending = branch.follow_body(partial(body, branch), failed)
         if not (only_checking or isinstance(ending, Restart | LeaseLost | EngineFault)):
             mark_received(lease, definition, branch.inbox.events)

@@ -79,6 +79,7 @@ def report_run(
         parent_id=run.parent,
         continued_as=run.continued_as,
         progress=json.loads(run.progress or "null"),
+        tags=run.tags,
     )
 
 

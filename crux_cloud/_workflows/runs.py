@@ -10,11 +10,11 @@ from crux_cloud._errors import RunError, quote
 from crux_cloud._events import Bus, refuse_in_body
 from crux_cloud._store import RunRecord, export_run
 from crux_cloud._types import Failure, Run
-from crux_cloud._util import Duration, check_label, is_id, observe_id
+from crux_cloud._util import Duration, Tags, check_label, is_id, observe_id
 
 from .cancelling import cancel_run
 from .failures import error_for
-from .listing import all_runs
+from .listing import RunFilter, all_runs
 from .polling import await_end
 from .registry import Workflows
 from .report import output_of, report_run, report_without_steps
@@ -36,12 +36,14 @@ class Runs:
         report = report_run if steps else report_without_steps
         return report(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
-    def list(self, workflow: str | None = None, status: str | None = None) -> Iterator[Run]:
-        """Iterate over the runs, newest first: all of them, or those of one workflow or status.
+    def list(
+        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+    ) -> Iterator[Run]:
+        """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`.
 
         They are read a page at a time. A new run can take a moment to appear.
         """
-        return (self._report(run) for run in all_runs(self._workflows, workflow, status))
+        return (self._report(run) for run in all_runs(self._workflows, RunFilter.of(workflow, status, tags)))
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
         """Wait for the run to end, and return its output, or that of its last successor.

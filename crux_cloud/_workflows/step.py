@@ -19,7 +19,7 @@ from crux_cloud._flow import Limit
 from crux_cloud._machines import Machine, Sending
 from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
-from crux_cloud._util import Duration, check_label, from_datetime, now_millis, to_millis
+from crux_cloud._util import Duration, Tags, check_label, check_tags, from_datetime, now_millis, to_millis
 
 from .branch import Branch
 from .definition import Definition
@@ -256,20 +256,39 @@ class Step(BaseStep):
         return self._take(lambda branch: plan_answer(branch, name, question, *limits))
 
     @overload
-    def invoke(self, name: str, workflow: Workflow[T, None], *, undo: Callable[[T], object] | None = None) -> T: ...
+    def invoke(
+        self,
+        name: str,
+        workflow: Workflow[T, None],
+        *,
+        undo: Callable[[T], object] | None = None,
+        tags: Tags | None = None,
+    ) -> T: ...
     @overload
     def invoke(
-        self, name: str, workflow: Workflow[T, Input], input: Input, *, undo: Callable[[T], object] | None = None
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        input: Input,
+        *,
+        undo: Callable[[T], object] | None = None,
+        tags: Tags | None = None,
     ) -> T: ...
-    def invoke(self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None) -> Any:
+    def invoke(
+        self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None, tags: Any = None
+    ) -> Any:
         """Run a child workflow and return its output. Raises `RunError` if it ends without one.
 
-        If this run is stopped after the child has completed, `undo` is called with that output.
+        If this run is stopped after the child has completed, `undo` is called with that output. The child inherits
+        this run's tags, and `tags` are added to them.
         """
         if not isinstance(workflow, Workflow):
             raise ConfigError(f"Step {name!r} needs a workflow, as @app.workflow returns it.")
         child, options = definition_of(workflow), step_options(f"Step {name!r}", {"undo": undo})
-        return self._take(lambda branch: plan_invoke(branch, self._bus, name, child, input, options))
+        own_tags = {} if tags is None else check_tags(tags, f"The tags of step {name!r}")
+        if own_tags:
+            check_tags(self._running_branch.lease.run.tags | own_tags, f"The tags of step {name!r}")
+        return self._take(lambda branch: plan_invoke(branch, self._bus, name, child, input, options, own_tags))
 
     def undo(self, name: str) -> None:
         """Undo the steps that this branch has completed so far, the newest first, and go on.

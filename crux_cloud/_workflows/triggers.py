@@ -19,7 +19,13 @@ from .definition import Definition
 
 
 def respond_to(
-    definition: Definition, store: Store, event: EventRecord, payload: Callable[[], Any], needs_predicate: bool
+    definition: Definition,
+    store: Store,
+    event: EventRecord,
+    payload: Callable[[], Any],
+    *,
+    needs_predicate: bool,
+    defers_tags: bool,
 ) -> NewRun | Bundled:
     def copy_of_event() -> Event[Any]:
         return Event(event.id, event.name, json.loads(compact_json(payload())), to_datetime(time_of(event.id)))
@@ -34,10 +40,11 @@ def respond_to(
     return new_run(
         store,
         definition,
-        Origin(event.id, event.depth),
+        Origin.of_event(event),
         id=RunRecord.derive_id(event.id, definition.name),
         event=copy_of_event,
         event_id=event.id,
         needs_predicate=needs_predicate,
         trace=event.trace,
+        defers_tags=defers_tags,
     )

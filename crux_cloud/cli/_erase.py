@@ -1,18 +1,29 @@
-"""`crux erase`: removing the data of some events, a run or an instance, and of all that came of it."""
+"""`crux erase`: removing the data of some events, some runs or an instance, and of all that came of it."""
 
 from functools import partial
 
 import click
 
-from .operating import Call, Json, carry_out, connected, job_options, match_option, remark, resume_job
+from .operating import Call, Json, carry_out, connected, job_options, match_option, remark, resume_job, tag_option
+
+_WHY_LEFT = {
+    "unfinished": "They are still live. Wait for their end, or add --cancel.",
+    "undos_pending": "A bug has left their undos pending. Retry or cancel them, or add --cancel.",
+    "shared": "They work for other people too, and are unfinished, so no erasure cancels them.",
+    "awaited": "Their parents have yet to read their outcome.",
+    "outside_pattern": "Their input or tags match, which counts only under the pattern '**'. Use that, or --run.",
+}
 
 
 @click.command()
 @click.argument("pattern", required=False)
 @match_option
 @click.option("--run", "run_id", metavar="RUN", help="This run, in place of events.")
+@tag_option("The runs with this tag, in place of events.")
 @click.option("--machine", nargs=2, metavar="NAME ID", help="This instance, in place of events.")
-@click.option("--cancel", is_flag=True, help="Cancel the live runs among it, which are otherwise left.")
+@click.option(
+    "--cancel", is_flag=True, help="Cancel the live runs that are this person's alone. They are otherwise left."
+)
 @job_options
 @connected
 def command(
@@ -20,6 +31,7 @@ def command(
     pattern: str | None,
     match: Json | None,
     run_id: str | None,
+    tags: Json | None,
     machine: tuple[str, str] | None,
     cancel: bool,
     resume: str | None,
@@ -29,31 +41,38 @@ def command(
 ) -> None:
     """Erase the events of PATTERN that --match, and all that came of them. It can't be undone."""
     if resume:
-        counts = resume_job(call, resume, "crux.erasure", _described, as_json=as_json)
+        counts = resume_job(call, resume, "crux.erasure", _described, _explain, as_json=as_json)
     else:
-        if sum(map(bool, (pattern, run_id, machine))) != 1 or (pattern is None) != (match is None):
-            raise click.UsageError("Give PATTERN with --match, or --run, or --machine.")
+        if sum(map(bool, (pattern, run_id, tags, machine))) != 1 or (pattern is None) != (match is None):
+            raise click.UsageError("Give PATTERN with --match, or --tag, or --run, or --machine.")
         if machine:
             start = partial(call, "erase_instance", name=machine[0], id=machine[1])
+        elif tags:
+            start = partial(call, "erase_tagged", tags=tags)
+        elif run_id:
+            start = partial(call, "erase_run", id=run_id)
         else:
-            start = (
-                partial(call, "erase_run", id=run_id)
-                if run_id
-                else partial(call, "erase", pattern=pattern, match=match)
-            )
-        counts = carry_out(call, partial(start, cancel=cancel), _described, yes=yes, dry_run=dry_run, as_json=as_json)
+            start = partial(call, "erase", pattern=pattern, match=match)
+        start = partial(start, cancel=cancel)
+        counts = carry_out(call, start, _described, _explain, yes=yes, dry_run=dry_run, as_json=as_json)
     if counts.get("live"):
-        remark(f"Still live, and left with their data: {' '.join(counts['live_runs'])}")
-        raise click.ClickException("Erase again once they have ended, or add --cancel.")
+        raise click.ClickException("Some of the data is left. Erase again once those runs have ended.")
+
+
+def _explain(counts: Json) -> None:
+    for why, left in counts.get("left", {}).items():
+        more = f", and {left['count'] - len(left['runs']):,} more" if left["count"] > len(left["runs"]) else ""
+        remark(f"Left with their data: {' '.join(left['runs'])}{more}. {_WHY_LEFT.get(why, why)}")
 
 
 def _described(counts: Json) -> str:
     parts = {
         "events": "events",
         "runs": "runs",
-        "shared_runs": "runs that keep other data",
+        "shared_runs": "shared runs blanked",
         "instances": "machine instances",
+        "cancelled": "runs cancelled first",
         "live": "live runs",
     }
-    shown = (name for name in parts if counts[name] or name in ("events", "runs"))
+    shown = (name for name in parts if counts.get(name) or name in ("events", "runs"))
     return ", ".join(f"{parts[name]}: {counts[name]:,}" for name in shown)

@@ -27,6 +27,7 @@ from .operating import (
     run_table,
     say,
     show_run,
+    tag_option,
     what_a_cancel_does,
 )
 
@@ -42,21 +43,28 @@ def command() -> None:
 @command.command("list")
 @click.option("--workflow", metavar="NAME")
 @click.option("--status", type=click.Choice(STATUSES))
+@tag_option("Only runs with this tag.")
 @click.option("--before", metavar="RUN", help="Only older runs than this one.")
 @limit_option
 @json_option
 @connected
 def list_runs(
-    call: Call, workflow: str | None, status: str | None, before: str | None, limit: int, as_json: bool
+    call: Call,
+    workflow: str | None,
+    status: str | None,
+    tags: Json | None,
+    before: str | None,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """List runs, newest first."""
-    page = gather(call, "runs", limit, before, workflow=workflow, status=status)
+    page = gather(call, "runs", limit, before, workflow=workflow, status=status, tags=tags)
     if not page["runs"] and workflow is not None:
         _require_workflow(call, workflow)
     if as_json:
         print_json(page)
         return
-    run_table(page["runs"], "There are no such runs." if workflow or status or before else "There are no runs.")
+    run_table(page["runs"], "There are no such runs." if workflow or status or tags or before else "There are no runs.")
     if page["next"]:
         remark(f"For older ones, add --before {page['next']}")
 
@@ -100,9 +108,10 @@ def _others_with_its_key(call: Call, run: Json) -> str:
 @click.argument("workflow")
 @click.argument("input", required=False, callback=json_value)
 @click.option("--key", help="An idempotency key, which makes a repeat harmless.")
+@tag_option("Give the run this tag.")
 @json_option
 @connected
-def start(call: Call, workflow: str, input: Any, key: str | None, as_json: bool) -> None:
+def start(call: Call, workflow: str, input: Any, key: str | None, tags: Json | None, as_json: bool) -> None:
     """Start a run of WORKFLOW. INPUT is JSON."""
     sources = None
     with suppress(StoreError):  # Starting a run needs no permission to read the table.
@@ -110,7 +119,7 @@ def start(call: Call, workflow: str, input: Any, key: str | None, as_json: bool)
     if sources:
         event = sources[0]["source"]
         remark(f"{workflow} expects an event, and gets INPUT in its place. To give it one: crux emit {event} PAYLOAD")
-    run = call("trigger", workflow=workflow, input=input, idempotency_key=key)
+    run = call("trigger", workflow=workflow, input=input, idempotency_key=key, tags=tags)
     print_json(run) if as_json else say(f"Started {run['id']}")
 
 
@@ -122,16 +131,25 @@ def start(call: Call, workflow: str, input: Any, key: str | None, as_json: bool)
     type=click.Choice([*LIVE, "failed"]),
     help="Cancel every run that has this status. Of the failed ones, those that a bug has left with undos or children.",
 )
+@tag_option("Cancel every live run with this tag.")
 @click.option("--yes", "-y", is_flag=True, help="Don't ask before cancelling by a filter.")
 @json_option
 @connected
-def cancel(call: Call, runs: Sequence[str], workflow: str | None, status: str | None, yes: bool, as_json: bool) -> None:
+def cancel(
+    call: Call,
+    runs: Sequence[str],
+    workflow: str | None,
+    status: str | None,
+    tags: Json | None,
+    yes: bool,
+    as_json: bool,
+) -> None:
     """Cancel runs, by id or by a filter."""
-    if bool(runs) == bool(workflow or status):
-        raise click.UsageError("Give either the ids of runs, or --workflow or --status.")
+    if bool(runs) == bool(workflow or status or tags):
+        raise click.UsageError("Give either the ids of runs, or --workflow, --status or --tag.")
     by_a_filter = not runs
     if by_a_filter:
-        selection = _selected(call, "cancel", workflow, status)
+        selection = _selected(call, "cancel", workflow, status, tags)
         runs = [run["id"] for run in selection["runs"]]
         if selection["collecting"]:
             remark(f"Still collecting events: {selection['collecting']:,}. New runs will take those events over.")
@@ -146,24 +164,28 @@ def cancel(call: Call, runs: Sequence[str], workflow: str | None, status: str | 
 @command.command()
 @click.argument("runs", nargs=-1)
 @click.option("--workflow", metavar="NAME", help="Retry every failed run of this workflow, oldest first.")
+@tag_option("Retry every failed run with this tag, oldest first.")
 @click.option("--all", "everything", is_flag=True, help="Retry every failed run, oldest first.")
 @json_option
 @connected
-def retry(call: Call, runs: Sequence[str], workflow: str | None, everything: bool, as_json: bool) -> None:
+def retry(
+    call: Call, runs: Sequence[str], workflow: str | None, tags: Json | None, everything: bool, as_json: bool
+) -> None:
     """Retry failed runs, from the step that failed."""
-    if sum(map(bool, (runs, workflow, everything))) != 1:
-        raise click.UsageError("Give either the ids of runs, or --workflow, or --all.")
-    runs = runs or [run["id"] for run in _selected(call, "retry", workflow, "failed")["runs"]]
+    if sum(map(bool, (runs, workflow or tags, everything))) != 1:
+        raise click.UsageError("Give either the ids of runs, or --workflow or --tag, or --all.")
+    runs = runs or [run["id"] for run in _selected(call, "retry", workflow, "failed", tags)["runs"]]
     sys.exit(retry_runs(call, runs, as_json=as_json))
 
 
-def _selected(call: Call, action: str, workflow: str | None, status: str | None) -> Json:
+def _selected(call: Call, action: str, workflow: str | None, status: str | None, tags: Json | None) -> Json:
     """All are listed before any is acted on, so one that starts or fails meanwhile is left alone."""
-    selection = call("select", action=action, workflow=workflow, status=status)
+    selection = call("select", action=action, workflow=workflow, status=status, tags=tags)
     if not selection["runs"]:
         if workflow:
             _require_workflow(call, workflow)
-        remark(f"{workflow or 'The stack'} has no {status or 'live'} runs to {action}.")
+        tagged = " with those tags" if tags else ""
+        remark(f"{workflow or 'The stack'} has no {status or 'live'} runs{tagged} to {action}.")
     return selection
 
 

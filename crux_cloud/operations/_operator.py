@@ -6,6 +6,7 @@ import heapq
 import json
 import re
 import threading
+from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import Any, Literal
 
@@ -16,20 +17,25 @@ from crux_cloud._http import as_json
 from crux_cloud._store import EventRecord, MachineRecord, RunRecord
 from crux_cloud._types import Run
 from crux_cloud._util import (
+    MAX_NAME,
     RESERVED,
     Pattern,
     check_label,
     check_name,
+    check_tags,
     id_bound,
     in_parallel,
     is_id,
     merged,
     now_millis,
+    parse_tags,
     time_of,
     to_millis,
 )
 from crux_cloud._workflows import (
+    RunFilter,
     Runs,
+    all_runs,
     lock_of,
     page_of_runs,
     report_without_steps,
@@ -81,10 +87,16 @@ class Operator:
         }
 
     def runs(
-        self, workflow: str | None = None, status: str | None = None, before: str | None = None, limit: int = 50
+        self,
+        workflow: str | None = None,
+        status: str | None = None,
+        before: str | None = None,
+        limit: int = 50,
+        tags: Json | None = None,
     ) -> Json:
         """Newest first. With a `status`, a page can be short, or empty, and still have a `next`."""
-        found, following = page_of_runs(self._runtime.workflows, workflow, status, before, limit + 1, self._workflows())
+        wanted = RunFilter.of(workflow, status, tags)
+        found, following = page_of_runs(self._runtime.workflows, wanted, before, limit + 1, self._workflows())
         if len(found) > limit:
             found, following = found[:limit], found[limit - 1].id
         return {"runs": summaries(self._store, found), "next": following}
@@ -96,19 +108,20 @@ class Operator:
         status: str | None = None,
         ids: list[str] | None = None,
         limit: int | None = None,
+        tags: Json | None = None,
     ) -> Json:
         """The runs for a bulk action, oldest first: those with these `ids`, or else those that the filter selects.
 
         A cancel with no `status` takes the live runs. Of the failed ones, it takes those that a bug has left with
         undos or children, and `on_cancel` says what it does for them.
         """
-        status = "failed" if action == "retry" else status
+        wanted = RunFilter.of(workflow, "failed" if action == "retry" else status, tags)
         if ids is not None:
             found = self._store.runs.get_many(filter(is_id, dict.fromkeys(ids)))
-        elif status is None:
-            found = _selection.live_runs(self._store, workflow)
+        elif wanted.status is None:
+            found = _selection.live_runs(self._runtime.workflows, wanted)
         else:
-            found = _selection.with_status(self._runtime.workflows, workflow, status, self._workflows())
+            found = all_runs(self._runtime.workflows, wanted, self._workflows())
         if action == "cancel" and ids is None:
             found = (run for run in found if run.live or awaits_cancel(self._store, run))
         runs = sorted(islice(found, limit), key=lambda run: run.id)
@@ -130,7 +143,14 @@ class Operator:
         return shown | {"next": following, "dead_letters": letters, "paused": sorted(self._store.pauses.read())}
 
     def find(self, text: str) -> Json:
-        """What has this id, the last run to hold this `key=`, and recent runs and events whose ids end so."""
+        """What has this id, the last run to hold this `key=`, and recent runs and events whose ids end so.
+
+        If the text is a tag, written `name=value` or `name:value`, `tagged` has a page of the runs with that `tag`.
+        """
+        tag = _tag_in(text.strip())
+        tagged = {"tag": tag, "tagged": self.runs(tags=tag) if tag else {"runs": [], "next": None}}
+        if tag and (len(text.strip()) > MAX_NAME or not text.strip().isprintable()):  # Only a tag can be so.
+            return tagged | {"runs": [], "events": [], "instances": []}
         store, text = self._store, check_label(text.strip(), "The text to find")
         run_ids, event_ids = self._ending_in(text) if _SHORT_ID.fullmatch(text) else ([text] * is_id(text),) * 2
         events = list(store.events.get_many(event_ids))
@@ -138,7 +158,7 @@ class Operator:
         runs = [*store.runs.get_many([*run_ids, *filter(None, holders)]), *chain(*map(self._started_by, events))]
         machines = list(self._manifest().get("machines", ()))
         instances = filter(None, in_parallel(lambda name: store.machines.get(name, text), machines))
-        return {
+        return tagged | {
             "runs": summaries(store, {run.id: run for run in runs}.values()),
             "events": [_events.summary(store, event) for event in events],
             "instances": list(map(self._instance_summary, instances)),
@@ -166,9 +186,12 @@ class Operator:
     def cancel(self, id: str) -> Json:
         return {"cancelled": Runs(self._runtime.workflows).cancel(id)}
 
-    def trigger(self, workflow: str, input: Any = None, idempotency_key: str | None = None) -> Json:
+    def trigger(
+        self, workflow: str, input: Any = None, idempotency_key: str | None = None, tags: Json | None = None
+    ) -> Json:
         path = f"/workflows/{check_name(workflow, 'Workflow name')}/runs"
-        run = self._target.call_api("POST", path, input, idempotency_key)
+        query = [("tag", f"{name}:{value}") for name, value in check_tags(tags or {}).items()]
+        run = self._target.call_api("POST", path, input, idempotency_key, query)
         return {"id": run["id"], "workflow": run["workflow"]}
 
     def answer(self, id: str, position: str, value: Any = None, error: str | None = None) -> Json:
@@ -354,6 +377,9 @@ class Operator:
     def erase_run(self, id: str, cancel: bool = False, dry_run: bool = False) -> Json:
         return _job(self._runtime.jobs.erase_run(id, cancel=cancel, dry_run=dry_run))
 
+    def erase_tagged(self, tags: Json, cancel: bool = False, dry_run: bool = False) -> Json:
+        return _job(self._runtime.jobs.erase_tagged(tags, cancel=cancel, dry_run=dry_run))
+
     def erase_instance(self, name: str, id: str, cancel: bool = False, dry_run: bool = False) -> Json:
         name, id = check_name(name, "Machine name"), check_label(id, "Machine id", TransitionError)
         return _job(self._runtime.jobs.erase_instance(name, id, cancel=cancel, dry_run=dry_run))
@@ -456,6 +482,13 @@ class Operator:
         ]
         events = _events.newest_ids(store, self._event_names()[: _events.NAMES_MERGED], None, None, _SEARCHED // 10)
         return [id_ for id_ in runs if id_.endswith(short_id)], [id_ for id_ in events if id_.endswith(short_id)]
+
+
+def _tag_in(text: str) -> dict[str, str] | None:
+    if separator := re.search("[:=]", text):
+        with suppress(ConfigError):
+            return parse_tags([text], separator[0])
+    return None
 
 
 def _match(fields: Json | None) -> Match:

@@ -92,6 +92,7 @@ def summary(run: RunRecord) -> Json:
         "workflow": run.workflow,
         "status": status_of(run),
         "key": run.key_shown,
+        "tags": run.tags,
         "created_at": when(run.created_at),
         "finished_at": when(time_of(run.ended) if run.ended else None),
         "reason": _reason(run),

@@ -8,34 +8,22 @@ from collections.abc import Iterator, Sequence
 from crux_cloud._errors import RunError
 from crux_cloud._store import RunRecord, Store, is_run
 from crux_cloud._types import LIVE, Failure
-from crux_cloud._util import RESERVED, check_name, in_parallel
-from crux_cloud._workflows import Journal, Workflows, mark_run, marked_until, page_of_runs, status_of
+from crux_cloud._util import in_parallel
+from crux_cloud._workflows import Journal, RunFilter, Workflows, all_runs, mark_run, marked_until, status_of
 
 from ._target import Json
 from ._undoing import what_a_cancel_does
 
-_PAGE = 500
 
-
-def with_status(workflows: Workflows, workflow: str | None, status: str, known: Sequence[str]) -> Iterator[RunRecord]:
-    before = None
-    while True:
-        page, before = page_of_runs(workflows, workflow, status, before, _PAGE, known)
-        yield from page
-        if before is None:
-            return
-
-
-def live_runs(store: Store, workflow: str | None) -> Iterator[RunRecord]:
+def live_runs(workflows: Workflows, wanted: RunFilter) -> Iterator[RunRecord]:
     """Those that can be cancelled, in one pass. A pass for each status would miss a run whose status changed."""
-    if workflow is not None:
-        check_name(workflow, "Workflow name", reserved=True)
-
-    def is_wanted(name: str) -> bool:
-        return name == workflow if workflow else not name.startswith(RESERVED)
-
-    ids = dict.fromkeys(entry.id for entry in store.indexes.due() if is_run(entry.id) and is_wanted(entry.workflow))
-    return (run for run in store.runs.get_many(ids) if status_of(run) in LIVE or marked_until(run))
+    store = workflows.bus.store
+    if wanted.tags:
+        runs = all_runs(workflows, wanted)
+    else:
+        due = (entry for entry in store.indexes.due() if is_run(entry.id) and wanted.takes_workflow(entry.workflow))
+        runs = store.runs.get_many(dict.fromkeys(entry.id for entry in due))
+    return (run for run in runs if status_of(run) in LIVE or marked_until(run))
 
 
 def cancel_of_ended(store: Store, runs: Sequence[RunRecord]) -> Json:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._codec import compact_json
@@ -47,11 +48,15 @@ class Target:
         """One with nothing declared, which is all that reading, cancelling and retrying need."""
         return runtime_of(App("operator", table=self.output("TableName"), bucket=self.output("BucketName")))
 
-    def call_api(self, method: str, path: str, body: Any = None, key: str | None = None) -> Any:
+    def call_api(
+        self, method: str, path: str, body: Any = None, key: str | None = None, query: Sequence[tuple[str, str]] = ()
+    ) -> Any:
         """For what only the app's code can check. Invoking the function works whichever way its routes are closed."""
         event = {
             "version": "2.0",
             "rawPath": path,
+            "rawQueryString": urlencode(query),
+            "queryStringParameters": dict(query),
             "headers": {} if key is None else {"idempotency-key": key},
             "requestContext": {
                 "stage": "$default",

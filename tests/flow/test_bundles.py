@@ -130,7 +130,7 @@ def test_events_that_a_predicate_refuses_count_for_nothing(app, cloud):
     assert [run.output for run in app.runs.list()] == [[1, 3]]
 
 
-@pytest.mark.parametrize("key", [lambda: 1 / 0, lambda: 7])
+@pytest.mark.parametrize("key", [lambda: 1 / 0, lambda: 7.5])
 def test_an_event_whose_key_fails_gets_a_failed_run_whose_retry_bundles_it(app, cloud, key):
     mended = []
     declare(app, batch=Batch(3, "1h", key=lambda event: "k" if mended or event.payload["n"] != 1 else key()))

@@ -10,7 +10,7 @@ from crux_cloud._store.channels import Shape
 from crux_cloud._store.items import Record, layout_of
 
 # Stored items may still have these, so no new field may take their names.
-NO_LONGER_READ = ["line.key = ''", "run.checks = 0"]
+NO_LONGER_READ = ["finding.root = False", "finding.words = frozenset()", "line.key = ''", "run.checks = 0"]
 
 
 def layout():

@@ -82,7 +82,7 @@ def test_an_outage_asks_the_caller_to_retry(cloud):
 @pytest.mark.parametrize(
     ("request_line", "cause"),
     [
-        ("GET /runs?key=a", "'key' here. It takes: workflow, status, before"),
+        ("GET /runs?key=a", "'key' here. It takes: workflow, status, tag, before"),
         ("GET /runs?Status=failed", "'Status'"),
         ("GET /runs?workflow=a&workflow=b", "only once"),
         ("POST /events/e?idempotency_key=k", "It takes: none"),

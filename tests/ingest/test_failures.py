@@ -2,11 +2,12 @@ import json
 import logging
 import traceback
 
+import boto3
 import pytest
 
 from crux_cloud import CruxError, RetryAfterError
 from tests.ingest.samples import batch, bus_event, dynamodb, kinesis, notification, s3, sns, sqs
-from tests.support import failing
+from tests.support import failing, items
 
 RECORDS = {
     "kinesis": lambda word, id: kinesis(word, id),
@@ -92,6 +93,32 @@ def test_a_record_that_sqs_would_refuse_can_be_moved_back(ingest, mend, data):
     for letter in ingest.take_dead_letters():
         ingest.send(letter)
     assert ingest.stored == [("kinesis.clicks", data), ("sns.news", data)]
+
+
+def test_a_large_dead_letters_object_goes_once_its_event_is_stored(ingest, cloud, mend):
+    def objects_of_letters():
+        listed = boto3.client("s3").list_objects_v2(Bucket=cloud.bucket_name, Prefix="values/dead-letters/")
+        return listed["KeyCount"]
+
+    ingest(batch(kinesis("bad" * 400_000)))
+    (letter,) = ingest.take_dead_letters()
+    ingest.send(letter)
+    assert (objects_of_letters(), ingest.stored) == (1, [])
+
+    mend()
+    ingest.send(letter)
+    cloud.advance("1d")  # The first message comes again, after the object has gone.
+    assert (objects_of_letters(), len(ingest.stored), ingest.take_dead_letters()) == (0, 1, [])
+
+
+def test_a_forged_dead_letter_can_neither_read_nor_remove_another_object(app, ingest, cloud):
+    receipt = app.emit("large", payload := {"name": "inner", "payload": "x" * 70_000})
+    (stored,) = (item["payload"]["S"] for item in items(cloud, "event"))
+    ingest.send({"crux_dead_letter": {"stored": stored}})
+    ingest.send({"crux_dead_letter": {"stored": stored, "event": {"name": "own"}}})
+    assert [name for name, _ in ingest.stored] == ["large", "own"]
+    assert boto3.client("s3").head_object(Bucket=cloud.bucket_name, Key=stored[1:])
+    assert app.events.get(receipt.id).payload == payload
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ class Checker:
             EditChecker(self).check()
         self.world.records.check(self)
         self.world.chats.check()
+        self.world.people.check()
 
     def events_have_their_consequences(self):
         promise = "no event without its consequences"
@@ -429,6 +430,8 @@ class Checker:
     def cost_follows_the_work(self):
         promise = "cost follows the work"
         require(all(operation != "Scan" for operation, _ in self.requests), promise, "something scanned")
+        erasures = sum(item["workflow"] == "crux.erasure" for item in self.items("run"))
+        require(erasures or all("scan" not in operation for operation, _ in self.requests), promise, "a worker scanned")
         for _, (payload, waiters) in (request for request in self.requests if request[1]):
             for waiter in waiters:
                 sources = json.loads(self.born[f"run#{waiter['run']['S']}|s#{waiter['position']['S']}"].new["sources"])

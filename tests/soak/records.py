@@ -8,7 +8,7 @@ from datetime import timedelta
 from itertools import pairwise
 
 from crux_cloud import Batch, TransitionError
-from tests.soak import chats
+from tests.soak import chats, people
 from tests.soak.edits import part as edits
 from tests.soak.scenario import PEOPLE
 from tests.soak.violations import SKEW, require
@@ -28,7 +28,7 @@ STATES = {
 
 
 def is_its_own(name):
-    return name.startswith((PREFIX, "parcel.", chats.PREFIX, edits.PREFIX))
+    return name.startswith((PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX))
 
 
 class Records:
@@ -84,19 +84,9 @@ class Records:
         self.has_erased = True
         self.jobs.append(self.app.erase("people.*", match={"who": ERASED}, cancel=action["cancel"]))
 
-    def once_all_is_quiet(self, commits):
-        """Under the same faults. An erasure leaves a live run, and one whose messages are lost can be live for days."""
-
-        def has_live_runs():
-            runs = {each.new["id"]: each.new for each in commits if each.new.get("kind") == "run"}
-            return any(is_its_own(run["workflow"]) and "ended" not in run for run in runs.values())
-
+    def erase_again(self):
         if self.has_erased:
-            for _ in range(12):
-                if has_live_runs():
-                    self.cloud.advance("6h")
             self.last_erasure = self.app.erase("people.*", match={"who": ERASED})
-            self.cloud.advance("1d")
 
     def check(self, checker):
         for id in self.created:

@@ -14,9 +14,18 @@ def run_seed(seed):
 
         def watch(request, send):
             payload = world.emitting.get(cloud._simulator.scheduler.current.invocation)
+            world.people.watch(request)
             reply = send()
             waiters = [item for item in reply.get("Items", ()) if item.get("kind") == {"S": "waiter"}]
-            requests.append((request.operation, payload and waiters and (payload, waiters)))
+            is_an_erasures = (
+                request.operation == "Scan" and request.function == "worker" and "Segment" in request.params
+            )
+            requests.append(
+                (
+                    "an erasure's scan" if is_an_erasures else request.operation,
+                    payload and waiters and (payload, waiters),
+                )
+            )
             return reply
 
         with cloud.intercept(watch):

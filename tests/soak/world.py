@@ -11,7 +11,8 @@ from crux_cloud.operations._lines import resume
 from tests.soak.chats import Chats
 from tests.soak.edits.part import Edits
 from tests.soak.interpreter import Interpreter, accepted, payload_of
-from tests.soak.records import Records
+from tests.soak.people import People
+from tests.soak.records import Records, is_its_own
 
 TIMEOUT = timedelta(minutes=30)
 BATCH = 3
@@ -69,6 +70,7 @@ class World:
         self.records = Records(app)
         self.edits = scenario.versions and Edits(self, scenario.versions, scenario.is_async)
         self.chats = Chats(app, self.notes.commits)
+        self.people = People(app, self.notes.commits)
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -104,18 +106,34 @@ class World:
                 Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new))
             )
         )
-        self.records.cloud = cloud
+        self.records.cloud = self.people.cloud = cloud
         self.machine.create("1")
         cloud.faults = scenario.faults
         for number, actions in enumerate(scenario.producers):
             cloud.spawn(partial(self.produce, f"p{number}", actions, [0]))
         cloud.advance("12h")
-        self.records.once_all_is_quiet(self.notes.commits)
+        self.erase_again()
         # Whatever was lost, the table alone must now finish the work.
         cloud.faults = type(scenario.faults).only()
         cloud.advance("4d")
         if self.edits:
             self.edits.mend()
+
+    def erase_again(self):
+        """Under the same faults. An erasure leaves a live run, and one whose messages are lost can be live for days."""
+
+        def has_live_runs():
+            runs = {each.new["id"]: each.new for each in self.notes.commits if each.new.get("kind") == "run"}
+            live = (run["workflow"] for run in runs.values() if "ended" not in run)
+            return any(is_its_own(name) or name.startswith("crux.erasure") for name in live)
+
+        if self.records.has_erased or self.people.erased:
+            for _ in range(12):
+                if has_live_runs():
+                    self.cloud.advance("6h")
+            self.records.erase_again()
+            self.people.erase_again()
+            self.cloud.advance("1d")
 
     def produce(self, producer, actions, progress):
         """After a crash it is called again, and repeats the action that it was at if that has a key."""
@@ -176,6 +194,8 @@ class World:
                 self.edits.act(action, uid)
             case "chat":
                 self.chats.act(action, uid)
+            case "people":
+                self.people.act(action, uid)
             case other:
                 getattr(self.records, other)(action, uid)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from crux_cloud import Batch, ConfigError, Debounce, Event, RunError, StepError, TransitionError
 from crux_cloud.testing import Faults, replay
-from tests.support import Crash, before_request, crash, failing, items, through_deaths, traces_of
+from tests.support import Crash, before_request, crash, failing, job_items, through_deaths, traces_of
 
 ADA, BOB = "adalovelace", "bobbytables"
 
@@ -81,9 +81,11 @@ def test_no_trace_is_left_and_no_one_elses_data_is_touched(app, cloud, size):
         "runs": 8,
         "shared_runs": 0,
         "instances": 1,
+        "cancelled": 0,
         "live": 0,
         "live_runs": [],
         "events_left": 0,
+        "left": {},
     }
     assert (traces_of(cloud, ADA), traces_of(cloud, ADA[::-1]), traces_of(cloud, BOB)) == ([], [], bobs)
     assert sum(app.runs.get(run.id) == run for run in before) == len(before) / 2
@@ -91,7 +93,7 @@ def test_no_trace_is_left_and_no_one_elses_data_is_touched(app, cloud, size):
     assert (run.status, run.input.payload, run.output, run.progress) == ("completed", "erased", "erased", "erased")
     assert (app.events.get(receipts[ADA].id).payload, account.get(receipts[ADA].id).data) == ("erased", "erased")
     assert cloud.client().runs.get(run.id).steps[0].result == "erased"
-    assert items(cloud, "job") + items(cloud, "finding") == []
+    assert job_items(cloud) == []
 
     assert app.emit("user.joined", {"who": ADA}, idempotency_key=ADA).duplicate
     assert (erased(app, cloud)["events"], traces_of(cloud, ADA)) == (0, [])
@@ -150,7 +152,9 @@ def test_a_later_payload_stays_even_if_its_emitters_clock_is_far_behind(app, loc
 
 @pytest.mark.parametrize("size", [0, 1000])
 @pytest.mark.parametrize("by_a_scan", [False, True])
-def test_a_run_that_received_several_peoples_events_loses_only_what_quotes_the_erased(app, cloud, size, by_a_scan):
+def test_a_run_that_received_several_peoples_events_loses_all_that_it_recorded_from_then_on(
+    app, cloud, size, by_a_scan
+):
     child = app.workflow("child")(lambda step, who: len(who))
 
     @app.workflow("collector")
@@ -173,17 +177,17 @@ def test_a_run_that_received_several_peoples_events_loses_only_what_quotes_the_e
     cloud.drain()
     counts = erased(app, cloud)
 
-    assert (traces_of(cloud, ADA), counts["events"], counts["runs"], counts["shared_runs"]) == ([], 2, 1, 3)
+    assert (traces_of(cloud, ADA), counts["events"], counts["runs"], counts["shared_runs"]) == ([], 2, 0, 4)
     steps = list(app.runs.list("collector"))[-1].steps
-    assert [getattr(step.result, "payload", step.result) for step in steps[:3]] == ["erased"] * 3
-    assert (steps[4].result.payload["who"], steps[5].result, steps[6].result) == (BOB, f"HELLO {BOB.upper()}", 11)
+    assert [getattr(step.result, "payload", step.result) for step in [*steps[:3], *steps[5:7]]] == ["erased"] * 5
+    assert [(run.input, run.output) for run in app.runs.list("child")] == [(BOB, 11), ("erased", "erased")]
     assert ([event.payload for event in app.events.list("thanked")], app.runs.wait(parent.id)) == (
         [{"to": BOB}, "erased"],
         "erased",
     )
 
 
-def test_a_batch_loses_only_the_erased_whether_it_is_open_or_has_run(app, cloud):
+def test_a_batch_that_has_run_is_blanked_and_one_that_is_open_goes_on_without_her(app, cloud):
     @app.workflow("digest", on="user.wrote", batch=Batch(2, "1h"))
     def digest(step, events):
         return [step.run("mail", str, event.payload["who"]) for event in events]
@@ -199,7 +203,7 @@ def test_a_batch_loses_only_the_erased_whether_it_is_open_or_has_run(app, cloud)
     cloud.advance("2h")
     later, first = app.runs.list("digest", "completed")
     assert ([step.result for step in first.steps], first.input[0].payload, later.output) == (
-        ["erased", BOB],
+        ["erased", "erased"],
         "erased",
         [BOB],
     )
@@ -396,7 +400,7 @@ def test_a_live_run_that_came_of_a_shared_one_is_found_again(app, cloud):
     cloud.advance("2h")
     assert (erased(app, cloud)["runs"], traces_of(cloud, ADA)) == (1, [])
     assert {"who": BOB} in [run.output for run in app.runs.list("mail")]
-    assert items(cloud, "finding") == []
+    assert job_items(cloud) == []
 
 
 def test_so_is_a_live_successor_of_a_shared_run(app, cloud):
@@ -417,7 +421,7 @@ def test_so_is_a_live_successor_of_a_shared_run(app, cloud):
 
 
 @pytest.mark.parametrize("more", [{"via": "email"}, {"note": "sent with love"}, {"ids": [*range(1000, 4000)]}])
-def test_a_word_of_the_workflows_own_code_is_no_ones_data(app, cloud, more):
+def test_a_fields_name_or_a_part_of_one_of_her_strings_is_not_her_data(app, cloud, more):
     mailing(app, lambda payload: {"email": payload["who"], "status": "sent"})
     app.emit("user.joined", {"who": ADA} | more)
     app.emit("user.joined", {"who": BOB})

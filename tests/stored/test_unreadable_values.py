@@ -5,9 +5,9 @@ import json
 import boto3
 import pytest
 
-from crux_cloud import StoreError
+from crux_cloud import RunError, StoreError
 from tests.permissions import grants
-from tests.support import failing
+from tests.support import Crash, crash, failing, job_items, make_newer, traces_of
 
 LARGE = "x" * 70_000
 
@@ -71,13 +71,52 @@ def test_the_api_shows_a_value_as_erased_before_its_item_is_rewritten(app, cloud
     assert set(statuses) == {200}
 
 
-def test_an_erasure_that_cannot_read_a_payload_does_not_report_success(app, cloud):
-    app.emit("e", {"customer": "c1", "note": LARGE})
+@pytest.mark.parametrize("others", [0, 700])
+def test_an_erasure_that_cannot_read_a_payload_fails_and_says_why(app, cloud, others):
+    """Among many events, it is a reader that meets the payload."""
+    for _ in range(others):
+        app.emit("other")
+    for _ in range(10):
+        app.emit("e", {"customer": "c1", "note": LARGE})
     cloud.drain()
-    job = app.erase("e", match={"customer": "c1"})
-    refused = failing(cloud, "GetObject", lambda request, _: request.fail("AccessDenied", status=403), times=99)
-    with refused, pytest.raises(StoreError, match="AccessDenied"):
+    job, read_on = app.erase("e", match={"customer": "c1"}), []
+
+    def deny(request, send):
+        if request.operation == "Scan" and "ExclusiveStartKey" in request.params:
+            read_on.append(request)
+        is_denied = request.operation == "GetObject" and (read_on or not others)
+        return request.fail("AccessDenied", status=403) if is_denied else send()
+
+    with cloud.intercept(deny):
         cloud.advance("5m")
-    assert app.runs.get(job.id).status != "completed"
+    with pytest.raises(RunError, match=r"erasure is incomplete.*AccessDenied.*erase again"):
+        app.runs.wait(job.id)
+    assert job_items(cloud) == []
+
+    job = app.erase("e", match={"customer": "c1"})
+    cloud.advance("1m")
+    assert app.runs.wait(job.id)["events"] == 10
+
+
+def test_an_erasure_fails_at_an_item_of_a_newer_format(app, cloud, run):
+    make_newer(cloud, f"run#{run.id}", "run")
+    job = app.erase("e", match={"customer": "c1"})
+    cloud.drain()
+    with pytest.raises(RunError, match="format 99"):
+        app.runs.wait(job.id)
+
+
+def test_an_erasure_that_failed_after_it_had_erased_her_events_is_finished_by_the_next(app, cloud):
+    app.workflow("w", on="e")(lambda step, event: step.run("s", lambda: event.payload["customer"] + LARGE))
+    app.emit("e", {"customer": "ada"})
+    with pytest.raises(Crash), failing(cloud, "PutObject", lambda _, send: crash(send())):
+        cloud.drain()
     cloud.advance("1h")
-    assert app.runs.wait(job.id)["events"] == 1
+    with failing(cloud, "ListObjectsV2", lambda request, _: request.fail("AccessDenied", status=403)):
+        failed = app.erase("e", match={"customer": "ada"})
+        cloud.drain()
+    assert (app.runs.get(failed.id).status, len(traces_of(cloud, "ada" + "x"))) == ("failed", 1)
+
+    app.erase("e", match={"customer": "ada"})
+    cloud.drain()
+    assert (traces_of(cloud, "ada" + "x"), job_items(cloud)) == ([], [])

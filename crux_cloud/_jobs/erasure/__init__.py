@@ -1,5 +1,6 @@
-"""Erasure: finding all that came of some events, a run or an instance, and removing its data."""
+"""Erasure: finding whose data each run and event holds, and removing one person's."""
 
 from .phases import erase_a_page
+from .reading import read_a_page
 
-__all__ = ["erase_a_page"]
+__all__ = ["erase_a_page", "read_a_page"]

@@ -1,183 +1,184 @@
-"""Acting on what an erasure has found, and counting it. A dry run only counts."""
+"""Acting on an erasure's judgements, and counting. A dry run only counts."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
-from crux_cloud._codec import Match
-from crux_cloud._events import COMMIT_WINDOW
 from crux_cloud._jobs.names import TIMER
 from crux_cloud._store import (
     EventRecord,
-    Finding,
+    InputRecord,
+    Judgement,
+    Kept,
+    MachineRecord,
+    Note,
+    Part,
+    QuestionRecord,
     RunRecord,
-    Share,
-    StepRecord,
     Store,
-    StoredObject,
     erase_event,
     erase_input,
     erase_run,
+    remove_instance,
+    would_change,
 )
-from crux_cloud._types import Failure
-from crux_cloud._util import RESERVED, in_parallel, time_of
-from crux_cloud._workflows import Workflows, cancel_run, finish_closing, line_of_bundle, mark_run, owes_undos
+from crux_cloud._util import RESERVED, SECOND, in_parallel, time_of
+from crux_cloud._workflows import Workflows, certainly_before, finish_closing, line_of_bundle, owes_undos
 
-from .finding import bundled_events, is_collecting
-from .words import EVERY_WORD, quotes
+from .cancelling import is_awaited
+from .counts import Counts, Left
+from .leftovers import Leftovers
+from .run_data import RunData, is_collecting
+from .strings import Strings
 from .worklist import Topic, Worklist
 
-_LIVE_RUNS_NAMED = 15
+_SKEW = 5 * SECOND
 
 
-@dataclass
-class Counts:
-    events: int = 0
-    runs: int = 0
-    shared_runs: int = 0
-    instances: int = 0
-    live: int = 0
-    live_runs: list[str] = field(default_factory=list)
-    events_left: int = 0
+class _Outcome(NamedTuple):
+    left_because: str | None = None
+    is_counted: bool = False
 
 
 class Remover:
     """For one page."""
 
     def __init__(
-        self, workflows: Workflows, store: Store, worklist: Worklist, counts: Counts, *, dry_run: bool
+        self,
+        workflows: Workflows,
+        store: Store,
+        worklist: Worklist,
+        arguments: dict[str, Any],
+        round_: int,
+        counts: Counts,
     ) -> None:
         self._workflows = workflows
         self._store = store
         self._worklist = worklist
         self._job = worklist.job
+        self._leftovers = Leftovers(store, worklist, arguments)
+        self._dry_run, self._cancels = arguments["dry_run"], arguments["cancel"]
+        self._needed = f"{Topic.NEEDED} {round_}"
         self._counts = counts
-        self._dry_run = dry_run
 
-    def cancel(self, findings: Sequence[Finding]) -> bool:
-        """Returns whether they have all ended."""
-        reason = Failure("cancelled", f"Erasure {self._job} cancelled it.")
-        runs = self._store.runs.get_many(finding.id for finding in findings)
-        unsettled = [run for run in runs if run.may_go_on and not (run.workflow == TIMER or is_collecting(run))]
-        if len(unsettled) > 1:  # Or one would hand its slot to another, which would start a step.
-            in_parallel(lambda run: mark_run(self._store, run, reason, self._job, len(unsettled)), unsettled)
-        cancel = partial(cancel_run, self._workflows.bus, reason=reason, request=self._job)
-        return all(each.has_ended for each in in_parallel(cancel, unsettled))
-
-    def runs(self, findings: Sequence[Finding]) -> None:
-        by_id, counts = {finding.id: finding for finding in findings}, self._counts
+    def runs(self, judgements: Sequence[Judgement]) -> None:
+        by_id, counts = {each.id: each for each in judgements if each.subject == RunRecord.kind}, self._counts
         runs = [run for run in self._store.runs.get_many(by_id) if not run.expiring]
-        for run, is_erased in zip(runs, in_parallel(lambda run: self._run(run, by_id[run.id]), runs), strict=True):
-            is_counted = run.erased_by in (None, self._job) and not run.workflow.startswith(RESERVED)
-            if not is_erased:
-                counts.live, counts.live_runs = counts.live + 1, [*counts.live_runs, run.id][:_LIVE_RUNS_NAMED]
-            elif by_id[run.id].is_shared:
-                counts.shared_runs += 1
-            else:
-                counts.runs += is_counted
+        for run, outcome in zip(runs, in_parallel(lambda run: self._run(run, by_id[run.id]), runs), strict=True):
+            if outcome.left_because:
+                counts.leave(run.id, outcome.left_because)
+            elif outcome.is_counted and not run.workflow.startswith(RESERVED):
+                counts.shared_runs += by_id[run.id].is_shared
+                counts.runs += not by_id[run.id].is_shared
+                counts.cancelled += self._is_cancelled(run, by_id[run.id])
 
-    def _run(self, run: RunRecord, finding: Finding) -> bool:
-        """False if it is left."""
-        store = self._store
+    def _is_cancelled(self, run: RunRecord, judgement: Judgement) -> bool:
+        if not self._cancels or judgement.is_shared or not judgement.was_open:
+            return False
+        return (run.live or owes_undos(self._store, run)) if self._dry_run else run.status == "cancelled"
+
+    def _run(self, run: RunRecord, judgement: Judgement) -> _Outcome:
+        store, data = self._store, RunData(self._store, run)
         if run.live and run.workflow == TIMER:
             if not self._dry_run:
                 erase_input(store, run)
-            return True
-        if is_collecting(run) and (self._dry_run or self._take_out_of_its_bundle(run)):
-            return True
-        steps = list(store.steps.read(run.id))
-        if not (run.live or self._is_awaited(run) or owes_undos(store, run)):  # An undo needs the data.
+            return _Outcome()
+        if is_collecting(run) and (self._dry_run or self._take_out_of_its_bundle(data)):
+            return _Outcome(is_counted=True)
+        if (why := self._why_it_is_left(run, judgement)) is None:
             if run.closing and not self._dry_run:
                 finish_closing(self._workflows.bus, run, self._workflows.give_back)
-            if self._dry_run or erase_run(store, run, steps, self._job, self._share_of(finding, steps)):
-                return True
-        self._leave(run, steps)
-        return False
+            kept = _kept_by(judgement)
+            changes = run.erased_by is None or would_change(run, data.parts, kept)
+            if self._dry_run or not changes or erase_run(store, run, data.parts, kept, self._job):
+                return _Outcome(is_counted=changes or run.erased_by == self._job)
+        self._leave(data, judgement)
+        return _Outcome(why or (Left.SHARED if judgement.is_shared else Left.UNFINISHED))
 
-    def _leave(self, run: RunRecord, steps: Sequence[StepRecord]) -> None:
-        given = [run.event, *(bundled_events(self._store, run) or ())]
-        self._leave_events([*given, *(step.event for step in steps if step.result is None)])
-        if not self._dry_run:
-            self._worklist.leave(Topic.EVENT, [step.event for step in steps if step.result is not None])
-            self._worklist.leave(Topic.RUN, [run.id, *(step.child for step in steps)])
+    def _why_it_is_left(self, run: RunRecord, judgement: Judgement) -> str | None:
+        if self._dry_run and self._cancels and not judgement.is_shared:
+            return None
+        # The cancel of its child may have failed it, and only a retry could then do the rest of its work.
+        has_just_failed = (
+            self._cancels and run.status == "failed" and not run.erased_by and (run.ended or "") > self._job
+        )
+        if judgement.is_shared and (run.live or has_just_failed or owes_undos(self._store, run)):
+            return Left.SHARED
+        if run.live:
+            return Left.UNFINISHED
+        if not judgement.is_shared and owes_undos(self._store, run):  # An undo needs the data.
+            return Left.UNDOS_PENDING
+        return Left.AWAITED if is_awaited(self._store, run) else None
 
-    def _leave_events(self, ids: Sequence[str | None]) -> None:
-        for event_id in filter(None, ids):
-            self._worklist.add(Topic.NEEDED, event_id)
-        if not self._dry_run:
-            self._worklist.leave(Topic.EVENT, ids)
+    def _leave(self, data: RunData, judgement: Judgement) -> None:
+        """Keep the events that the run still reads, and what the next erasure must know of it."""
+        uncopied = (step.event for step in data.steps if step.result is None)
+        for event_id in self._worklist.judgements([*data.input_events, *uncopied]):
+            self._worklist.add_note(self._needed, event_id)
+        if judgement.is_shared and not self._dry_run:
+            self._leftovers.keep([replace(judgement, spans=Strings.read(judgement.strings).spans_in(data.texts()))])
 
-    def _is_awaited(self, child: RunRecord) -> bool:
-        """By a live parent that has yet to read its outcome."""
-        parent = self._store.runs.get(child.parent) if child.parent and not child.continued_as else None
-        steps = self._store.steps.get_many(parent.id, [child.parent_position]) if parent and parent.live else ()
-        return any(not step.finished for step in steps)
-
-    def _share_of(self, finding: Finding, steps: Sequence[StepRecord]) -> Share:
-        if not finding.is_shared:
-            return Share(lambda _text: True)
-        self._worklist.read_ahead(Topic.EVENT, (step.event for step in steps))
-        self._worklist.read_ahead(Topic.RUN, (step.child for step in steps))
-        events = (self._worklist.get(Topic.EVENT, step.event) for step in steps)
-        children = (self._worklist.get(Topic.RUN, step.child) for step in steps)
-        copies_of = {each.id for each in (*events, *children) if each and not each.is_shared}
-        return Share(lambda text: quotes(finding.words, [text]), copies_of)
-
-    def _take_out_of_its_bundle(self, run: RunRecord) -> bool:
-        """False if a worker may have seen the events' entries first."""
-        store, ids = self._store, bundled_events(self._store, run) or []
-        self._worklist.read_ahead(Topic.EVENT, ids)
-        going = [id_ for id_ in ids if self._worklist.get(Topic.EVENT, id_)]
-        store.lines.remove_entries(line_of_bundle(run), going)
+    def _take_out_of_its_bundle(self, data: RunData) -> bool:
+        """Returns False if a worker may have seen the events' entries first."""
+        store, run = self._store, data.run
+        store.lines.remove_entries(line_of_bundle(run), self._worklist.judgements(data.input_events))
         has_a_worker = store.runs.require(run.id).lease is not None
         if has_a_worker or any(record.event_ids() for record in store.runs.input_records(run)):
-            self._leave_events(going)
             return False
         store.table.commit_if(store.runs.wake(run.id, [""]))  # It ends if none is left.
         return True
 
-    def events(self, findings: Sequence[Finding]) -> None:
+    def events(self, judgements: Sequence[Judgement]) -> None:
         store, shapes = self._store, cache(self._store.channels.shapes)
-        self._worklist.read_ahead(Topic.NEEDED, (finding.id for finding in findings) if self._counts.live else ())
-        events = [event for event in store.events.get_all(finding.id for finding in findings) if not event.expiring]
-        going = [each for each in events if not (self._counts.live and self._worklist.get(Topic.NEEDED, each.id))]
+        ids = [each.id for each in judgements if each.subject == EventRecord.kind and not each.is_unreadable]
+        needed = self._worklist.noted(self._needed, ids if self._counts.live else ())
+        events = [event for event in store.events.get_all(ids) if not event.expiring]
+        going = [event for event in events if event.is_erased or event.id not in needed]
         self._counts.events += sum(event.erased_by in (None, self._job) for event in going)
         self._counts.events_left += len(events) - len(going)
-
-        def erase(event: EventRecord) -> None:
-            erase_event(store, shapes(event.name), event, self._job)
-
-        has_large = any(store.values.in_s3(event.payload) for event in going)
-        in_parallel(erase, [] if self._dry_run else going, 2 if has_large else 16)
+        if self._dry_run:
+            return
+        unfinished = [event for event in going if not (event.is_erased and event.payload == "null")]
+        has_large = any(store.values.in_s3(event.payload) for event in unfinished)
+        in_parallel(lambda it: erase_event(store, shapes(it.name), it, self._job), unfinished, 2 if has_large else 16)
         # Read anew, since a subscriber could note its failure until the event was marked.
-        store.failures.remove(store.events.get_all([] if self._dry_run else [event.id for event in going]))
+        store.failures.remove(store.events.get_all(event.id for event in going))
 
-    def data(self, findings: Sequence[Finding]) -> None:
-        self._counts.instances += len(findings)
-        for finding in () if self._dry_run else findings:
-            machine, _, id_ = finding.id.partition("/")
-            self._store.table.commit_if(self._store.machines.erase_data(machine, id_, finding.source))
+    def data(self, judgements: Sequence[Judgement]) -> None:
+        for each in (each for each in judgements if each.subject == MachineRecord.kind):
+            self._counts.instances += 1
+            machine, _, id_ = each.id.partition("/")
+            if not self._dry_run:
+                self._store.table.commit_if(self._store.machines.erase_data(machine, id_, each.data_from))
 
     def instance(self, machine: str, id_: str) -> None:
-        self._counts.instances += not self._worklist.get(Topic.DATA, f"{machine}/{id_}")
+        self._counts.instances += not self._worklist.judgement(f"{machine}/{id_}")
         if not self._dry_run:
-            self._store.table.commit(self._store.machines.remove(machine, id_))
+            remove_instance(self._store, machine, id_)
 
-    def objects(self, objects: Sequence[StoredObject], names: Collection[str], match: Match) -> None:
-        """`names` are the owners of the payloads that `match` is about."""
-        values, began = self._store.values, time_of(self._job)
-        for topic in (Topic.EVENT, Topic.RUN):
-            self._worklist.read_ahead(topic, (each.owner for each in objects))
-        for stored, owner, written_at in objects:
-            found = self._worklist.get(Topic.RUN, owner) or self._worklist.get(Topic.EVENT, owner)
-            if owner in names:  # A later one may be that of an emit which came after the erasure began.
-                is_to_go = written_at < began - COMMIT_WINDOW and match.accepts(json.loads(values.read(stored)))
-            elif found and found.is_shared:
-                is_to_go = found.words != EVERY_WORD and quotes(found.words, [values.read(stored)])
-            else:  # A run has ended by now, but a subscriber of an event may still be emitting.
-                is_to_go = found is not None and (found.topic == Topic.RUN or written_at <= began)
-            if is_to_go:
-                values.delete(stored)
+    def report_named(self, notes: Sequence[Note]) -> None:
+        """Count the runs that keep an input which matches, since the erasure's pattern doesn't cover inputs."""
+        judged = self._worklist.judgements(note.id for note in notes)
+        for note in notes:
+            if note.id not in judged or judged[note.id].since:
+                self._counts.leave(note.id, Left.OUTSIDE_PATTERN)
+
+
+def _kept_by(judgement: Judgement) -> Kept:
+    if not judgement.since:
+        return None
+    is_before = certainly_before(judgement.received) if judgement.received else lambda _position: True
+    long_before = time_of(judgement.since) - _SKEW
+
+    def is_kept(part: Part) -> bool:
+        if isinstance(part, InputRecord):
+            return True
+        if isinstance(part, QuestionRecord):
+            return (part.answered or "") < judgement.since
+        has_ended_long_before = part.finished_at is not None and part.finished_at < long_before
+        return part.position not in judgement.received and (is_before(part.position) or has_ended_long_before)
+
+    return is_kept

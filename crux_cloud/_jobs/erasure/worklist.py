@@ -2,82 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
-from crux_cloud._store import Finding, Store
+from crux_cloud._store import Judgement, Lead, Note, Store, Write
 
-_READ_WHOLE = 300
+_READ_WHOLE = 100
+
+
+class Reason:
+    """What whoever made a lead knows about it, beyond that it is worth a look."""
+
+    ROOT = "root"
+    """The caller asked for it to be erased."""
+    COPY = "copy"
+    """It is an event of which a run has a copy that matches."""
+    DESCENDS = "descends"
+    """It is a triggered run, a child or the successor of the lead's `source`."""
+    INPUT = "input"
+    """It is an event, and the input of a run whose tags name the person."""
+    SHOWN = "shown"
+    """It is an instance whose data a matching transition shows."""
 
 
 class Topic:
-    EVENT = "event"
-    RUN = "run"
-    DATA = "data"
-    """That of a machine's instance."""
+    """What a note says."""
+
     NEEDED = "needed"
-    """An event that a live run still reads."""
+    """In this round, a run that was left still reads the event."""
+    NAMED = "named"
+    """The run's input or tags match, outside the erasure's pattern."""
     NEWS = "news"
-    """That a search has found something. A page that is repeated after a crash would find nothing new."""
+    """This round has found something. A page that is repeated after a crash would find nothing new."""
+    UNLINKED = "unlinked"
+    """Something may have consequences that only reading the table can find."""
 
 
 class Worklist:
-    """For one page."""
+    """For one page. What is added is seen, here too, only after `save`."""
 
-    def __init__(self, store: Store, job: str, search: int, leftovers: str) -> None:
+    def __init__(self, store: Store, job: str, page: int | None) -> None:
         self._worklists = store.worklists
         self.job = job
-        self._search = search
-        self._leftovers = leftovers
-        self._known: dict[tuple[str, str], Finding | None] = {}
-        self._added: dict[tuple[str, str], Finding] = {}
+        self._page = page
+        self._known: dict[str, Judgement | None] = {}
+        self._first: list[Write] = []
+        self._judged: list[Write] = []
 
     @cached_property
     def _is_all_known(self) -> bool:
         """Most are short, and one request then answers every question."""
-        first = list(islice(self._worklists.listed(self.job, None, page=_READ_WHOLE + 1), _READ_WHOLE + 1))
-        self._known = {(each.topic, each.id): each for each in first} | self._known
+        first = list(islice(self._worklists.judgements(self.job, page=_READ_WHOLE + 1), _READ_WHOLE + 1))
+        self._known |= {each.id: each for each in first}
         return len(first) <= _READ_WHOLE
 
-    def read_ahead(self, topic: str, ids: Iterable[str | None]) -> None:
-        wanted = [] if self._is_all_known else [(topic, id_) for id_ in ids if id_ and (topic, id_) not in self._known]
-        found = {(each.topic, each.id): each for each in self._worklists.get_many(self.job, wanted)}
-        for key in wanted:
-            self._known.setdefault(key, found.get(key))
+    def judgements(self, ids: Iterable[str | None]) -> dict[str, Judgement]:
+        """Return the judgements of those that have one."""
+        wanted = list(dict.fromkeys(filter(None, ids)))
+        unknown = [] if not wanted or self._is_all_known else [id_ for id_ in wanted if id_ not in self._known]
+        found = {each.id: each for each in self._worklists.judgements_of(self.job, unknown)}
+        self._known.update({id_: found.get(id_) for id_ in unknown})
+        return {id_: judgement for id_ in wanted if (judgement := self._known.get(id_))}
 
-    def get(self, topic: str, id_: str | None) -> Finding | None:
-        self.read_ahead(topic, [id_])
-        return self._known.get((topic, id_ or ""))
+    def judgement(self, id_: str | None) -> Judgement | None:
+        return self.judgements([id_]).get(id_ or "")
 
-    def add(self, topic: str, id_: str, **fields: Any) -> None:
-        """It may change a finding, too."""
-        old = self.get(topic, id_)
-        new = replace(old or Finding(self.job, topic, id_), **fields)
-        if new != old:
-            self._known[topic, id_] = self._added[topic, id_] = new
+    def noted(self, topic: str, ids: Iterable[str]) -> set[str]:
+        return {note.id for note in self._worklists.notes_of(self.job, topic, ids)}
 
-    def leave(self, topic: str, ids: Sequence[str | None]) -> None:
-        """Keep their findings for the next erasure, which won't find them by what this one erases."""
-        self.read_ahead(topic, ids)
-        found = filter(None, (self.get(topic, id_) for id_ in dict.fromkeys(ids)))
-        self._worklists.add(replace(each, job=self._leftovers, is_root=False) for each in found)
+    def add_judgement(self, judgement: Judgement) -> None:
+        self._judged.append(self._worklists.add(judgement))
 
-    def left_over(self, topic: str, before: str) -> Iterator[Finding]:
-        return self._worklists.listed(self._leftovers, topic, before)
+    def add_leads(self, wave: int, leads: Iterable[Lead]) -> None:
+        self._first += (self._worklists.add(replace(lead, job=self.job, wave=wave)) for lead in leads)
+
+    def add_note(self, topic: str, id_: str = "", text: str | None = None) -> None:
+        self._first.append(self._worklists.add(Note(self.job, topic, id_, text)))
+
+    def add_writes(self, writes: Iterable[Write]) -> None:
+        self._first += writes
 
     def save(self) -> None:
-        found = [each for each in self._added.values() if each.topic != Topic.NEEDED]
-        news = {"any": bool(found), "roots": any(each.is_root for each in found)}
-        self._worklists.add(Finding(self.job, Topic.NEWS, f"{self._search} {it}") for it in news if news[it])
-        self._worklists.add(self._added[key] for key in sorted(self._added))
-        self._added.clear()
-
-    def search_found(self, what: str) -> bool:
-        """`any` finding, or `roots`."""
-        return self.get(Topic.NEWS, f"{self._search} {what}") is not None
-
-    def listed(self, topic: str, before: str) -> Iterator[Finding]:
-        return self._worklists.listed(self.job, topic, before)
+        """Judgements go last, because a page that is repeated doesn't follow up what it finds judged already."""
+        writes, self._first, self._judged = [*self._first, *self._judged], [], []
+        self._worklists.write(self.job, self._page, writes)

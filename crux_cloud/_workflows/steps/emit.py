@@ -30,7 +30,8 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
 
     def commit(record: Recorder) -> str:
         joint = JointWrites(lambda receipt: record(events.write_receipt(receipt)))
-        return events.write_receipt(bus.commit(bus.draft(event, payload, None, writes), branch.lease.origin, joint))
+        draft = bus.draft(event, payload, None, writes)
+        return events.write_receipt(bus.commit(draft, branch.lease.body_origin, joint))
 
     given = Given.of(event=event, payload=payload)
     receipt = events.read_receipt(
@@ -42,7 +43,7 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
 
 def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> Plan[Transition]:
     def commit(record: Recorder) -> str:
-        made = send_along(machine, sending, branch.lease.origin, lambda made: record(_write_transition(made)))
+        made = send_along(machine, sending, branch.lease.body_origin, lambda made: record(_write_transition(made)))
         return _write_transition(made)
 
     given = Given.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)

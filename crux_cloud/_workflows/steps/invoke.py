@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from crux_cloud._util import observe_id
 from crux_cloud._workflows.branch import Branch
 from crux_cloud._workflows.creation import new_run
 from crux_cloud._workflows.definition import Definition
-from crux_cloud._workflows.failures import error_for, read_failure, refused
+from crux_cloud._workflows.failures import CANCELLED_BY_ERASURE, error_for, read_failure, refused
 from crux_cloud._workflows.given import Given
 from crux_cloud._workflows.lending import loan_from, with_what_its_child_took
 from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
@@ -24,14 +25,16 @@ from crux_cloud._workflows.undoing import Undo
 from .run import recorded_result, with_its_call
 
 
-def plan_invoke(branch: Branch, bus: Bus, name: str, child: Definition, input: Any, options: StepOptions) -> Plan[Any]:
+def plan_invoke(
+    branch: Branch, bus: Bus, name: str, child: Definition, input: Any, options: StepOptions, tags: Mapping[str, str]
+) -> Plan[Any]:
     given, lease = Given.of(workflow=child.name, input=input), branch.lease
     undo = Undo(options, child.output_type, copy_context()) if options.undo else None
     record = branch.reach(name, "invoke", given, undo)
     while not record.finished:
         if record.child is None:
             record = with_its_call(branch, record, given, undo)
-            record = yield from _start(branch, bus, record, child, input)
+            record = yield from _start(branch, bus, record, child, input, tags)
             if record.child:
                 yield Pause(record, until_woken=True)
         elif lease.is_woken(record.position):
@@ -44,7 +47,9 @@ def plan_invoke(branch: Branch, bus: Bus, name: str, child: Definition, input: A
     return (yield from recorded_result(branch, record, child.output_type))
 
 
-def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition, input: Any) -> Plan[StepRecord]:
+def _start(
+    branch: Branch, bus: Bus, record: StepRecord, definition: Definition, input: Any, tags: Mapping[str, str]
+) -> Plan[StepRecord]:
     store, lease = branch.store, branch.lease
     yield Begin(has_effects=True)
     try:
@@ -63,6 +68,8 @@ def _start(branch: Branch, bus: Bus, record: StepRecord, definition: Definition,
             parent=record,
             loan=loan,
             window_from=branch.woken,
+            inherited_tags=lease.run.tags,
+            given_tags=tags,
         )
     )
     started = record.revised(status="waiting", child=child.record.id, lends_key=loan is not None)
@@ -87,5 +94,7 @@ def _ask(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[St
         output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
         ended = record.revised(status="completed", result=(yield Keep(output)), child_had_undos=child.had_undos)
     else:
-        ended = refused(record, error_for(child), is_bug=read_failure(child.error or "{}").is_bug)
+        reason = read_failure(child.error or "{}")
+        # One person's erasure must not have this run cancel and undo what it does for others.
+        ended = refused(record, error_for(child), is_bug=reason.is_bug or reason.code == CANCELLED_BY_ERASURE)
     return cast(StepRecord, (yield Save(replace(ended, after=child.ended or ""))))

@@ -240,6 +240,8 @@ class EventWait:
 
     def _received(self, record: StepRecord, event: EventRecord) -> Plan[StepRecord]:
         ended = record.ended_by(event, now_millis())
+        if event.is_linked and record.run not in event.woke:
+            yield StoreWork(partial(self._store.table.commit, self._store.links.add(event.id, record.run)))
         if time_of(event.id) >= max(self._branch.lease.run.created_at, now_millis() - _SAFE_FROM_RETENTION):
             return ended
         # Retention may not know in time that the run needs an older event, so that is copied.

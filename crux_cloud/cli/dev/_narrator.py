@@ -76,7 +76,8 @@ class Narrator:
     def _run(self, run: RunRecord) -> None:
         if not self._workflows.get(run.id):
             self._workflows.put(run.id, run.workflow, 1)
-            say("run", f"{self._label(run.id)} created {run.id}")
+            tags = "".join(f" {name}={value}" for name, value in run.tags.items())
+            say("run", f"{self._label(run.id)} created {run.id}{tags}")
 
     def _retried(self, run_id: str) -> None:
         self._stopped.put(run_id, False, 1)

@@ -21,7 +21,7 @@ from ._output import (
 )
 from ._pages import gather
 from ._payloads import Line, key_in, read_lines, read_payload, text_of
-from ._selection import bound, json_value, match_option, span_options
+from ._selection import bound, json_value, match_option, span_options, tag_option
 from ._tail import follow
 from ._timeline import show_run
 from ._undoing import left_behind, what_a_cancel_does
@@ -62,6 +62,7 @@ __all__ = [
     "show_run",
     "span_options",
     "table",
+    "tag_option",
     "text_of",
     "what_a_cancel_does",
 ]

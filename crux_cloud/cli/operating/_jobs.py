@@ -17,6 +17,8 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 Describe = Callable[[Json], str]
 """Gives a job's counts in words."""
+Explain = Callable[[Json], None]
+"""Remarks on what the counts say was left."""
 
 
 def job_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -31,28 +33,41 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def carry_out(
-    call: Call, start: Callable[..., Json], describe: Describe, *, yes: bool, dry_run: bool, as_json: bool
+    call: Call,
+    start: Callable[..., Json],
+    describe: Describe,
+    explain: Explain = lambda _: None,
+    *,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> Json:
     """`start` takes `dry_run`. Returns the counts."""
     if dry_run or not yes:
         preview = _follow(call, start(dry_run=True), describe, is_a_preview=True)
         if dry_run:
             print_json(preview) if as_json else say(f"It would touch {describe(preview['counts'])}.")
+        else:
+            remark(f"It would touch {describe(preview['counts'])}.")
+        explain(preview["counts"])
+        if dry_run:
             return {}
-        remark(f"It would touch {describe(preview['counts'])}.")
         click.confirm("Go on?", abort=True, err=True)
-    return _finish(call, start(dry_run=False), describe, as_json=as_json)
+    return _finish(call, start(dry_run=False), describe, explain, as_json=as_json)
 
 
-def resume_job(call: Call, run_id: str, workflow: str, describe: Describe, *, as_json: bool) -> Json:
+def resume_job(
+    call: Call, run_id: str, workflow: str, describe: Describe, explain: Explain = lambda _: None, *, as_json: bool
+) -> Json:
     if (found := call("job", id=run_id)["workflow"]) != workflow:
         raise RunError(f"Run {run_id} is of {found}, which this command can't resume.", code="not_found")
-    return _finish(call, call("pause_job", id=run_id, paused=False), describe, as_json=as_json)
+    return _finish(call, call("pause_job", id=run_id, paused=False), describe, explain, as_json=as_json)
 
 
-def _finish(call: Call, job: Json, describe: Describe, *, as_json: bool) -> Json:
+def _finish(call: Call, job: Json, describe: Describe, explain: Explain, *, as_json: bool) -> Json:
     job = _follow(call, job, describe, is_a_preview=False)
     print_json(job) if as_json else say(f"Done: {describe(job['counts'])}.")
+    explain(job["counts"])
     return dict(job["counts"])
 
 

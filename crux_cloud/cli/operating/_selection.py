@@ -1,4 +1,4 @@
-"""The options by which a command selects stored events."""
+"""The options by which a command selects stored events and runs."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._util import from_datetime, id_bound, to_millis
+from crux_cloud._util import from_datetime, id_bound, parse_tags, to_millis
 
 from ._connection import Call, Json
 from ._payloads import read_payload
@@ -28,6 +28,18 @@ def _fields(context: click.Context, option: click.Parameter, text: str | None) -
 
 
 match_option = click.option("--match", metavar="JSON", callback=_fields, help="Only events with these fields' values.")
+
+
+def _tags(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Json | None:
+    try:
+        return parse_tags(pairs, "=") or None
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def tag_option(meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    text = f"{meaning} Repeat it for several."
+    return click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, callback=_tags, help=text)
 
 
 def span_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -24,6 +24,7 @@ def show_run(run: Json) -> None:
             "Starts": moment(run["starts_at"]),
             "Finished": moment(run["finished_at"]),
             "Cause": cause(run["cause"]),
+            "Tags": " ".join(f"{name}={value}" for name, value in run["tags"].items()) or None,
             "Parent": run["parent_id"],
             "Retries": run["retries"] or None,
             "Input": _collected(run["collecting"]) if run["collecting"] else brief(run["input"]),

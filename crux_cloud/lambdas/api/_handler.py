@@ -45,8 +45,8 @@ ROUTES: dict[str, Route] = {
     "GET /openapi.json": _describe,
 }
 _PARAMETERS: dict[Route, tuple[str, ...]] = {
-    _runs.trigger: ("delay",),
-    _runs.list_runs: ("workflow", "status", "before"),
+    _runs.trigger: ("delay", "tag"),
+    _runs.list_runs: ("workflow", "status", "tag", "before"),
     _runs.get_run: ("steps",),
 }
 # Each checks a credential of its own: a signature, or a token.

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from crux_cloud._codec import LenientJsonSchema
 from crux_cloud._types import STATUSES, Receipt, Run, Transition
-from crux_cloud._util import MAX_KEY, MAX_NAME, RESERVED
+from crux_cloud._util import MAX_KEY, MAX_NAME, MAX_TAGS, RESERVED
 from crux_cloud.lambdas._setup import Json
 
 from ._documents import document
@@ -47,6 +47,7 @@ _ENTRY = _object({"name": _DOTTED}, payload={}, idempotency_key={"anyOf": [_KEY,
 _CLOUDEVENT = _object({"specversion": {"const": "1.0"}, "id": _KEY, "source": _KEY, "type": _DOTTED}, data={})
 _STATE = _object({"machine": _TEXT, "id": _TEXT, "state": _TEXT, "data": {}}) | {"required": ["machine", "id", "state"]}
 _ANSWERED = _object({"at": {"type": "string", "format": "date-time"}, "duplicate": {"type": "boolean"}})
+_TAGS = {"type": "array", "maxItems": MAX_TAGS, "items": {"type": "string", "pattern": "^[^:=]{1,200}:.{1,200}$"}}
 _RUNS = _object(
     {
         "runs": _list(_object({"id": _TEXT, "workflow": _TEXT, "status": {"enum": list(STATUSES)}})),
@@ -76,7 +77,10 @@ def describe(request: Request) -> Response[str]:
     results = _list({"anyOf": [receipt, _PROBLEM]})
     batch = {"anyOf": [_list({"anyOf": [_ENTRY, _CLOUDEVENT]}, maxItems=MAX_BATCH), _CLOUDEVENT]}
     filters = _query(
-        workflow=_DOTTED, status={"enum": list(STATUSES)}, before={"type": "string", "pattern": "^[0-9a-f]{32}$"}
+        workflow=_DOTTED,
+        status={"enum": list(STATUSES)},
+        tag=_TAGS,
+        before={"type": "string", "pattern": "^[0-9a-f]{32}$"},
     )
     operations: list[tuple[str, str, dict[int, Json], Json | None, list[Json]]] = [
         *(
@@ -102,7 +106,7 @@ def describe(request: Request) -> Response[str]:
             "Start a run",
             {202: run, 200: run},
             {},
-            [_KEY_HEADER, *_query(delay=_DURATION)],
+            [_KEY_HEADER, *_query(delay=_DURATION, tag=_TAGS)],
         ),
         ("get /runs", "List runs, newest first", {200: _RUNS}, None, filters),
         ("get /runs/{id}", "Read a run", {200: run}, None, _query(steps={"type": "boolean", "default": True})),

@@ -13,6 +13,7 @@ from crux_cloud._errors import CruxError, SignalError, quote
 from crux_cloud._http import Caller, caller_with
 from crux_cloud._runtime import Runtime
 from crux_cloud._services import Secrets
+from crux_cloud._util import parse_tags
 from crux_cloud.lambdas._setup import Json
 
 
@@ -48,13 +49,23 @@ class Request:
 
     def check_parameters(self, known: Sequence[str]) -> None:
         """One that was ignored would give a wrong answer with no sign, such as a list that isn't filtered."""
-        given = [name for name, _ in parse_qsl(self._event.get("rawQueryString", ""), keep_blank_values=True)]
+        given = [name for name, _ in self._parameters]
         for name in self.query:
             if name not in known and not name.lower().startswith("x-amz-"):  # Those sign a URL.
                 message = f"There is no query parameter {quote(name)} here. It takes: {', '.join(known) or 'none'}."
                 raise SignalError(message, code="malformed")
-            if given.count(name) > 1:
+            if given.count(name) > 1 and name != "tag":
                 raise SignalError(f"The query parameter {quote(name)} can be given only once.", code="malformed")
+
+    @cached_property
+    def _parameters(self) -> list[tuple[str, str]]:
+        """In `query`, the gateway has joined a repeated parameter's values with commas, which a value may have too."""
+        # Bytes that aren't UTF-8 become surrogates, so that they are refused and never taken for another text.
+        return parse_qsl(self._event.get("rawQueryString", ""), keep_blank_values=True, errors="surrogateescape")
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return parse_tags((value for name, value in self._parameters if name == "tag"), ":")
 
     def json(self) -> Any:
         return parse_json(self.body) if self.body else None

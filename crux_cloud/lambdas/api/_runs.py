@@ -14,6 +14,7 @@ from crux_cloud._store import RunRecord
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import (
     Definition,
+    RunFilter,
     Runs,
     page_of_runs,
     report_run,
@@ -37,10 +38,17 @@ def trigger(request: Request, name: str) -> Response[str]:
         raise RunError(f"There is no workflow {quote(name)}.", code="not_found")
     given = _exact_input(request, workflow) if request.media_type == EXACT else request.json()
     run, is_new = start_run(
-        request.runtime.bus, workflow, given, request.idempotency_key, request.query.get("delay"), typed=False
+        request.runtime.bus,
+        workflow,
+        given,
+        request.idempotency_key,
+        request.query.get("delay"),
+        request.tags,
+        typed=False,
     )
     if not (is_new or request.caller.may("runs", name)):  # Guessing a key must not reveal what a run has done.
         hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
+        hidden |= {"tags": {}} if run.tags else {}
         run = replace(run, omitted=tuple(hidden), **hidden)
     return document(request, 202 if is_new else 200, run, {"Location": f"/runs/{run.id}"})
 
@@ -54,7 +62,8 @@ def _exact_input(request: Request, workflow: Definition) -> Any:
 def list_runs(request: Request) -> Response[str]:
     workflow, status, before = map(request.query.get, ("workflow", "status", "before"))
     request.caller.require("runs", workflow)
-    page, following = page_of_runs(request.runtime.workflows, workflow, status, before, PAGE)
+    wanted = RunFilter.of(workflow, status, request.tags)
+    page, following = page_of_runs(request.runtime.workflows, wanted, before, PAGE)
     runs = [
         {"id": run.id, "workflow": run.workflow, "status": status_of(run)}
         for run in page

@@ -25,7 +25,7 @@ from crux_cloud._user_code import RetryAfterError, decisive, loggable
 from crux_cloud.lambdas._setup import Json, setting, structured_logs
 
 from ._envelopes import records_of, source_of
-from ._own_queue import from_own_queue
+from ._own_queue import from_own_queue, remove_any_letter
 from ._sources import from_invocation, from_record
 
 logger = logging.getLogger("crux_cloud")
@@ -61,6 +61,8 @@ class IngestHandler:
         message = record.raw_event
         if message["eventSourceARN"] == self._own_queue:
             _, faults = self._store(lambda: from_own_queue(message, self._dead_letters))
+            if not faults:
+                remove_any_letter(message, self._dead_letters)
         else:
             _, faults = self._store(lambda: from_record(message))
         if faults:

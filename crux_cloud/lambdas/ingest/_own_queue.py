@@ -17,12 +17,20 @@ def from_own_queue(record: Json, dead_letters: DeadLetters) -> list[Delivery]:
     record = record | {"messageId": _first_id(record)}
     content = content_of(record["body"])
     if dead_letters.is_one(content):
-        content = dead_letters.event_in(content)
-    elif not (is_own_event(content) or (records_of(content) and content.keys() == {"Records"})):
+        events = dead_letters.events_in(content)
+    elif is_own_event(content) or (records_of(content) and content.keys() == {"Records"}):
+        events = [content]
+    else:
         return from_record(record)
     # The message's id only stands in for a missing one, since it changes when someone sends the body again.
     fallback = ("sqs", record["eventSourceARN"], record["messageId"])
-    return [replace(each, identity=each.identity or fallback) for each in from_invocation(content)]
+    return [replace(each, identity=each.identity or fallback) for event in events for each in from_invocation(event)]
+
+
+def remove_any_letter(record: Json, dead_letters: DeadLetters) -> None:
+    """Remove what a dead letter keeps in S3, now that its event is stored."""
+    if dead_letters.is_one(content := content_of(record["body"])):
+        dead_letters.remove_object(content)
 
 
 def _first_id(record: Json) -> str:

@@ -5,6 +5,7 @@ import { h, patch } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { link, linked } from "../parts/data.js";
 import { notice, toast } from "../parts/states.js";
+import { asArgument } from "../parts/tags.js";
 import { whatACancelDoes } from "../parts/undoing.js";
 import { ask } from "./dialog.js";
 import { A_NEW_RUN_TAKES_OVER, WHAT_A_CANCEL_DOES, WHAT_A_RETRY_DOES } from "./runs.js";
@@ -16,11 +17,12 @@ const ACTIONS = {
   cancel: { verb: "Cancel", done: "Cancelled", what: WHAT_A_CANCEL_DOES, carryOut: cancelAll, isDangerous: true },
 };
 
-export async function inBulk(view, action, workflow, status) {
+export async function inBulk(view, action) {
+  const { workflow, status, tag } = view.query;
   const { verb, done, what, carryOut, isDangerous } = ACTIONS[action];
   let selection;
   try {
-    selection = await call("select", { action, workflow, status, limit: MOST + 1 });
+    selection = await call("select", { action, workflow, status, tags: asArgument(tag), limit: MOST + 1 });
     if (selection.runs.length > MOST)
       throw new Error(`That is more than ${number(MOST)} runs. Use crux runs, which has no limit.`);
   } catch (error) {
@@ -31,7 +33,7 @@ export async function inBulk(view, action, workflow, status) {
   if (!runs.length) return toast(`There are no runs to ${action}.`);
   const tally = new Tally(runs);
   ask(view, {
-    title: `${verb} ${count(runs.length, "run")}${workflow ? ` of ${workflow}` : ""}?`,
+    title: `${verb} ${count(runs.length, "run")}${workflow ? ` of ${workflow}` : ""}${tag ? ` tagged ${tag}` : ""}?`,
     body: [
       action === "cancel" && status === "failed" ? ofFailedRuns(selection.on_cancel) : h("p", what),
       collecting > 0 && h("p", `Still collecting events: ${count(collecting, "run")}. ${A_NEW_RUN_TAKES_OVER}`),

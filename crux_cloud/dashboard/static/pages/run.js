@@ -23,6 +23,7 @@ import {
   table,
 } from "../parts/data.js";
 import { live, notice } from "../parts/states.js";
+import { tagLinks } from "../parts/tags.js";
 import { timeline } from "../parts/timeline.js";
 import { leftBehind } from "../parts/undoing.js";
 import { source, waits } from "../parts/waits.js";
@@ -93,6 +94,7 @@ export default {
 const summary = (run) =>
   facts({
     Key: run.key && h("code", run.key),
+    Tags: Object.keys(run.tags).length > 0 && tagLinks(run.tags),
     Created: relative(run.created_at),
     Starts: run.status === "queued" && run.starts_at && relative(run.starts_at),
     Finished: run.finished_at && relative(run.finished_at),

@@ -1,4 +1,4 @@
-// Runs, by workflow and status.
+// Runs, by workflow, status and tag.
 
 import { inBulk } from "../actions/bulk.js";
 import { start } from "../actions/start.js";
@@ -9,10 +9,11 @@ import { overview } from "../lib/stack.js";
 import { button, pager } from "../parts/controls.js";
 import { LIVE, STATUSES, heading, runTable } from "../parts/data.js";
 import { empty, live } from "../parts/states.js";
+import { asArgument } from "../parts/tags.js";
 
 export default {
   title: "Runs",
-  load: ({ workflow, status, before }) => call("runs", { workflow, status, before }),
+  load: ({ workflow, status, tag, before }) => call("runs", { workflow, status, tags: asArgument(tag), before }),
   isLive: () => true,
   render: ({ runs, next }, view) => [
     heading("Runs", null, live(), actions(view)),
@@ -23,21 +24,25 @@ export default {
 };
 
 function actions(view) {
-  const { workflow, status } = view.query;
-  const canCancel = status ? [...LIVE, "failed"].includes(status) : Boolean(workflow);
+  const { workflow, status, tag } = view.query;
+  const canCancel = status ? [...LIVE, "failed"].includes(status) : Boolean(workflow || tag);
   return [
-    status === "failed" && button("Retry all", () => inBulk(view, "retry", workflow)),
-    canCancel && button("Cancel all", () => inBulk(view, "cancel", workflow, status)),
+    status === "failed" && button("Retry all", () => inBulk(view, "retry")),
+    canCancel && button("Cancel all", () => inBulk(view, "cancel")),
     overview.workflows.length > 0 && button("Start a run", () => start(view, workflow)),
   ];
 }
 
-function filters({ workflow, status }) {
+function filters({ workflow, status, tag }) {
   const option = (name) => h("option", { value: name, selected: name === workflow }, name);
   const tab = (each) =>
     h(
       "a",
-      { id: `status-${each}`, href: to("runs", { workflow, status: each }), "aria-current": each === status && "true" },
+      {
+        id: `status-${each}`,
+        href: to("runs", { workflow, status: each, tag }),
+        "aria-current": each === status && "true",
+      },
       each ?? "all",
     );
   return h(
@@ -47,20 +52,28 @@ function filters({ workflow, status }) {
       {
         id: "workflow",
         "aria-label": "Workflow",
-        onchange: (event) => go("runs", { workflow: event.target.value, status }),
+        onchange: (event) => go("runs", { workflow: event.target.value, status, tag }),
       },
       h("option", { value: "" }, "All workflows"),
       [...new Set([...overview.workflows, workflow])].filter(Boolean).map(option),
     ),
+    h("input", {
+      id: "tag",
+      type: "search",
+      "aria-label": "Tag",
+      placeholder: "A tag, such as customer=c7",
+      value: tag ?? "",
+      onchange: (event) => go("runs", { workflow, status, tag: event.target.value.trim() }),
+    }),
     h("nav.tabs", { "aria-label": "Status" }, [undefined, ...STATUSES].map(tab)),
   );
 }
 
-function nothing({ workflow, status, before }, next) {
+function nothing({ workflow, status, tag, before }, next) {
   if (next) return empty("None among these runs", "A page reads a limited number. There may be some among older ones.");
   if (before) return empty("No older runs", "This is the end of the list.");
-  if (!workflow && !status)
+  if (!workflow && !status && !tag)
     return empty("No runs yet", "Emit an event that starts a workflow, and its run appears here.");
-  const title = ["No", status, "runs", workflow && `of ${workflow}`].filter(Boolean).join(" ");
+  const title = ["No", status, "runs", workflow && `of ${workflow}`, tag && `tagged ${tag}`].filter(Boolean).join(" ");
   return empty(title, h("a", { href: to("runs") }, "Show all runs"));
 }

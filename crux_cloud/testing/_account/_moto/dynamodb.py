@@ -1,7 +1,7 @@
 """DynamoDB's item operations. A write is planned in full before any of it is stored, so none is undone."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from .table import Change, Row, Table, plain, typed
 
 _TOKEN_LIFE = 600_000
 # The parameters from before expressions are left to moto.
-_LEGACY = frozenset({"AttributesToGet", "AttributeUpdates", "Expected", "KeyConditions", "QueryFilter"})
+_LEGACY = frozenset({"AttributesToGet", "AttributeUpdates", "Expected", "KeyConditions", "QueryFilter", "ScanFilter"})
 
 
 class _Write:
@@ -59,6 +59,7 @@ class DynamoDB:
             "BatchGetItem": self._batch_get,
             "TransactGetItems": self._transact_get,
             "Query": self._query,
+            "Scan": self._scan,
             "PutItem": partial(self._write, "Put"),
             "UpdateItem": partial(self._write, "Update"),
             "DeleteItem": partial(self._write, "Delete"),
@@ -95,7 +96,8 @@ class DynamoDB:
         self._tables.clear()
 
     def direct(self, operation: str, params: Json) -> Callable[[Json], Json] | None:
-        if (answer := self._operations.get(operation)) and _LEGACY.isdisjoint(params):
+        is_left_to_moto = not _LEGACY.isdisjoint(params) or (operation == "Scan" and "IndexName" in params)
+        if (answer := self._operations.get(operation)) and not is_left_to_moto:
             return lambda params: _refusing(answer, _as_received(params))
         return None
 
@@ -142,9 +144,29 @@ class DynamoDB:
             raise invalid("The KeyConditionExpression parameter must be specified in the request")
         condition = expressions.key_condition(params, index.keys)
         passes = expressions.condition(params, "FilterExpression", forbidden=index.keys)
-        paths = expressions.projection(params)
         rows = table.query(index, condition, params.get("ExclusiveStartKey"), params.get("ScanIndexForward", True))
+        partition = f"{params.get('IndexName', '')} {next(iter(condition[0].values()))}".strip()
+        return self._page(table, index.keys, rows, passes, partition, params)
 
+    def _scan(self, params: Json) -> Json:
+        check_expressions(params)
+        table, segment, segments = self._table(params["TableName"]), params.get("Segment"), params.get("TotalSegments")
+        if (segment is None) != (segments is None) or (segment or 0) >= (segments or 1):
+            raise invalid("Segment and TotalSegments must be given together, and Segment must be the lower")
+        rows = table.scan(segment or 0, segments or 1, params.get("ExclusiveStartKey"))
+        passes = expressions.condition(params, "FilterExpression")
+        return self._page(table, (), rows, passes, f"segment#{segment or 0}", params)
+
+    def _page(
+        self,
+        table: Table,
+        index_keys: tuple[str, ...],
+        rows: Iterator[Row],
+        passes: Callable[[Json], bool],
+        partition: str,
+        params: Json,
+    ) -> Json:
+        paths = expressions.projection(params)
         reply: Json = {"Items": [], "ScannedCount": 0}
         size = 0
         for row in rows:
@@ -154,9 +176,8 @@ class DynamoDB:
             size += row.size
             # As on AWS, a full page has a last key even when nothing follows it.
             if reply["ScannedCount"] == params.get("Limit") or size >= PAGE_BYTES:
-                reply["LastEvaluatedKey"] = plain({name: row.attrs[name] for name in table.keys + index.keys})
+                reply["LastEvaluatedKey"] = plain({name: row.attrs[name] for name in table.keys + index_keys})
                 break
-        partition = f"{params.get('IndexName', '')} {next(iter(condition[0].values()))}".strip()
         self._meter.read(partition, size, consistent=bool(params.get("ConsistentRead")))
         reply["Count"] = len(reply.pop("Items") if params.get("Select") == "COUNT" else reply["Items"])
         return reply

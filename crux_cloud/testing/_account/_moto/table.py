@@ -1,5 +1,6 @@
 """A moto table, with the sorted partitions that let a request touch only the items it is about."""
 
+import zlib
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from crux_cloud.testing._cloudformation import Json
 from .limits import ITEM_BYTES, KEY_BYTES, invalid, item_size, value_size
 
 Key = tuple[Any, ...]
+
+_HASHES = 2**32
 
 
 class Row(NamedTuple):
@@ -71,6 +74,11 @@ class Index:
         return entries, *spans.get(operator, (low, high))
 
 
+def _hashed(partition: Any) -> tuple[int, Any]:
+    text = str(partition.normalize() if isinstance(partition, Decimal) else partition)
+    return (zlib.crc32(text.encode(errors="replace")), partition)
+
+
 def _sort_key(operator: str, bounds: list[Any]) -> Callable[[Key], Any]:
     return (lambda entry: entry[0][: len(bounds[0])]) if operator == "BEGINS_WITH" else itemgetter(0)
 
@@ -80,6 +88,8 @@ class Table:
         self.keys: tuple[str, ...] = tuple(model.table_key_attrs)
         self.rows: dict[Key, Row] = {}
         self.indexes: dict[str | None, Index] = {None: Index(self.keys)}
+        self._by_hash: list[tuple[int, Any]] | None = None
+        """The table's partitions, from its first scan on."""
         self._model = model
         self._watchers = watchers
         self._types = {entry["AttributeName"]: entry["AttributeType"] for entry in model.attr}
@@ -169,6 +179,19 @@ class Table:
         positions = range(low, high) if forward else range(high - 1, low - 1, -1)
         return (self._projected(index, self.rows[entries[position][-1]]) for position in positions)
 
+    def scan(self, segment: int, segments: int, after: Json | None) -> Iterator[Row]:
+        """As on AWS, partitions come in the order of their keys' hashes, and a segment is a range of those."""
+        low, high = (_HASHES * each // segments for each in (segment, segment + 1))
+        partitions, last = self.indexes[None].partitions, None if after is None else self.key(after)
+        first = (low,) if last is None else _hashed(last[0])
+        if not low <= first[0] < high:
+            raise invalid("The provided starting key does not map to the provided segment")
+        if self._by_hash is None:
+            self._by_hash = sorted(map(_hashed, partitions))
+        for at in range(bisect_left(self._by_hash, first), bisect_left(self._by_hash, (high,))):
+            keys = (entry[-1] for entry in partitions[self._by_hash[at][1]])
+            yield from (self.rows[key] for key in keys if last is None or key[0] != last[0] or key > last)
+
     def moto_item(self, row: Row) -> Any:
         # moto's constructor keeps every instance for ever, and measures the item again for each attribute.
         item: Any = object.__new__(Item)
@@ -195,6 +218,7 @@ class Table:
         return partition, (*order, key)
 
     def _store(self, key: Key, old: Row | None, new: Row | None) -> None:
+        had_its_partition = key[0] in self.indexes[None].partitions
         if new:
             self.rows[key] = new
         else:
@@ -211,9 +235,14 @@ class Table:
                     del index.partitions[was[0]]
             if now and was != now:
                 insort(index.partitions.setdefault(now[0], []), now[1])
+        if self._by_hash is not None and had_its_partition != (key[0] in self.indexes[None].partitions):
+            if had_its_partition:
+                del self._by_hash[bisect_left(self._by_hash, _hashed(key[0]))]
+            else:
+                insort(self._by_hash, _hashed(key[0]))
 
     def _mirror(self, row: Row, old: Row | None, new: Row | None) -> None:
-        """Keep moto's own table in step, for Scan, PartiQL, backups and a user's own streams."""
+        """Keep moto's own table in step, for an index's Scan, PartiQL, backups and a user's own streams."""
         item = self.moto_item(row)
         items, place = self._model.items, item.hash_key
         if item.range_key is not None:

@@ -1,0 +1,99 @@
+"""What a run holds, read as it is needed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from crux_cloud._codec import decode_input, decode_result
+from crux_cloud._store import ERASED_JSON, InputRecord, Part, QuestionRecord, RunRecord, StepRecord, Store
+from crux_cloud._workflows import line_of_bundle
+
+from .strings import searchable
+
+
+def is_collecting(run: RunRecord) -> bool:
+    return run.live and run.bundle is not None and not run.collected
+
+
+def waiting_events(store: Store, run: RunRecord) -> list[str]:
+    """Return the ids of the events in the line from which a run collects its bundle."""
+    return [entry.event for entry in store.lines.look(line_of_bundle(run), 500).entries()] if run.bundle else []
+
+
+class RunData:
+    def __init__(self, store: Store, run: RunRecord) -> None:
+        self._store = store
+        self.run = run
+
+    @cached_property
+    def steps(self) -> list[StepRecord]:
+        return list(self._store.steps.read(self.run.id))
+
+    @cached_property
+    def questions(self) -> list[QuestionRecord]:
+        asked = (self._store.questions.get(self.run.id, step.secret) for step in self.steps if step.secret)
+        return list(filter(None, asked))
+
+    @cached_property
+    def input_record(self) -> InputRecord | None:
+        return next(iter(self._store.runs.input_records(self.run, must_exist=False)), None)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.steps, *self.questions, *filter(None, [self.input_record])]
+
+    @cached_property
+    def bundled(self) -> list[str] | None:
+        """The ids of the events that it has or is collecting. It is None unless this is a bundle's run."""
+        collecting = waiting_events(self._store, self.run)  # First, since they go once they are in its input.
+        record = self.input_record
+        return (record.event_ids() or collecting) if record and record.names_events else None
+
+    @property
+    def input_events(self) -> list[str]:
+        """The ids of the events that are its input."""
+        run = self.run
+        if self.bundled is not None:
+            return self.bundled
+        return list(filter(None, [run.cause if run.is_replay else run.event]))
+
+    @cached_property
+    def input(self) -> Any:
+        """Its input without any types, or the payloads of its `input_events` that aren't copied."""
+        if self.run.event or self.bundled is not None:
+            return list(self.payloads(self.input_events).values())
+        stored = self.input_record.input if self.input_record else None if self.run.has_input_apart else self.run.input
+        return decode_input(self._store.values.read(stored or "null"))
+
+    @property
+    def inheritance(self) -> Any:
+        """What a successor knows of its predecessors' waits, which has the values that they matched on."""
+        stored = self.input_record.inheritance if self.input_record else None
+        text = self._store.values.read(stored or ERASED_JSON)
+        sources = [] if text == ERASED_JSON else json.loads(text)[1]
+        return [json.loads(value) for each in sources for _, match, *_ in json.loads(each) for _, value, *_ in match]
+
+    def payloads(self, event_ids: Iterable[str]) -> dict[str, Any]:
+        """Return the payloads of those of the events that still have one."""
+        events = self._store.events
+        return {event.id: events.payload(event) for event in events.get_many(event_ids) if not event.gone}
+
+    def result(self, step: StepRecord) -> Any:
+        text = self._store.values.read(step.result or "null")
+        return decode_result(text) if step.child else json.loads(text)
+
+    def answer(self, question: QuestionRecord) -> Any:
+        return question.error or json.loads(self._store.values.read(question.value or "null"))
+
+    def texts(self) -> dict[str, str]:
+        """Return the text of all that came into it from outside, by the position of the step that got it."""
+        uncopied = self.payloads(step.event for step in self.steps if step.event and step.result is None)
+        given = {"": [self.input, self.inheritance]}
+        for step in self.steps:
+            if step.event or step.child:
+                given[step.position] = uncopied.get(step.event or "", self.result(step))
+        given |= {question.position: self.answer(question) for question in self.questions}
+        return {position: searchable(value) for position, value in given.items()}

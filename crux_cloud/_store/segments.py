@@ -1,0 +1,37 @@
+"""Reading the whole table in segments, which several workers can do side by side."""
+
+from __future__ import annotations
+
+import json
+
+from .events import EventRecord
+from .items import Record, expressions
+from .machines import MachineRecord
+from .questions import QuestionRecord
+from .runs import InputRecord, RunRecord
+from .steps import StepRecord
+from .store import Store
+
+SEGMENTS = 12
+
+_KINDS: dict[str, type[Record]] = {
+    each.kind: each for each in (EventRecord, InputRecord, MachineRecord, QuestionRecord, RunRecord, StepRecord)
+}
+# Users may keep rows of their own in the table, with any `kind`.
+_IS_THE_ENGINES = "begins_with(#pk, :runs) OR begins_with(#pk, :events) OR begins_with(#pk, :machines)"
+_IS_WANTED = "#kind IN (:event, :input, :machine, :question, :run) OR (#kind = :step AND attribute_exists(#event))"
+
+
+def read_segment(store: Store, segment: int, start: str, items: int) -> tuple[list[Record], str | None]:
+    """Read so many items of a segment from `start` on. Returns their records, and the next start if there is one.
+
+    Of steps, it gives only the waits that have received an event.
+    """
+    values = {kind: kind for kind in _KINDS} | {"runs": "run#", "events": "event#", "machines": "machine#"}
+    where = expressions(
+        {"FilterExpression": f"({_IS_THE_ENGINES}) AND attribute_exists(#v) AND ({_IS_WANTED})"}, values
+    )
+    found, following = store.table.scan(
+        json.loads(start) if start else None, Segment=segment, TotalSegments=SEGMENTS, Limit=items, **where
+    )
+    return [_KINDS[item["kind"]["S"]].from_item(item) for item in found], json.dumps(following) if following else None
