@@ -23,7 +23,6 @@ R = TypeVar("R", bound=Record)
 SEGMENT = "segment"
 """The topic of the notes of how far the table has been read. A job has one before it has any edges."""
 
-_IS_NOT_PAST = f"{EXISTS} AND (attribute_not_exists(#page) OR #page <= :page)"
 _BUCKETS = 64
 _EDGE_PARTITIONS = 8
 _EDGES_AN_ITEM = 400
@@ -32,7 +31,7 @@ _TRANSACTION_BYTES = 2_000_000
 
 
 class WorklistClosedError(Exception):
-    """The job has ended, or another worker has taken it past this page."""
+    """The job has ended, or another worker has taken it over."""
 
 
 @storable
@@ -46,6 +45,8 @@ class JobRecord(Record):
     is_paused: bool = stored_as("paused", absent=False)
     page: int = stored_as("page", absent=0)
     """The last that an erasure has begun."""
+    writer: str | None = stored_as("writer", absent=None)
+    """A token of the worker that began it."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -170,14 +171,18 @@ class Worklists:
     def set_paused(self, job: str, *, is_paused: bool) -> Write:
         return assign(_key(job, "arguments"), {"paused": is_paused or None}, EXISTS)
 
-    def begin_page(self, job: str, page: int) -> None:
-        """Shut out the writes of earlier pages, whose workers may only be frozen."""
-        if not self._table.commit_if(assign(_key(job, "arguments"), {"page": page}, _IS_NOT_PAST, page=page)):
+    def begin_page(self, job: str, page: int) -> str:
+        """Shut out the worker before, which may only be frozen. Returns the token that this one writes with."""
+        writer, is_not_past = new_token()[:16], f"{EXISTS} AND (attribute_not_exists(#page) OR #page <= :page)"
+        if not self._table.commit_if(
+            assign(_key(job, "arguments"), {"page": page, "writer": writer}, is_not_past, page=page)
+        ):
             raise WorklistClosedError
+        return writer
 
-    def write(self, job: str, page: int | None, writes: Iterable[Write]) -> None:
+    def write(self, job: str, writer: str | None, writes: Iterable[Write]) -> None:
         """Make these writes in order, while the job lasts. One that landed after its end would stay for ever."""
-        guard = check(_key(job, "arguments"), EXISTS if page is None else _IS_NOT_PAST, page=page)
+        guard = check(_key(job, "arguments"), EXISTS if writer is None else "#writer = :writer", writer=writer)
         for batch in _transactions({write.item_key: write for write in writes}.values()):
             if not self._table.commit_if(guard, *batch):
                 raise WorklistClosedError

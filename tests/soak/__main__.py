@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
-from tests.soak.run import run_seed
+from tests.soak.run import run_seed, tune_for_many_seeds
 from tests.soak.safeguards import Safeguard, without
 
 
@@ -35,7 +35,7 @@ def main():
         print(run_seed(options.seed)[0].trace())
         return 0
     counts, failed, started = Counter(), 0, time.perf_counter()
-    with ProcessPoolExecutor(options.processes) as pool:
+    with ProcessPoolExecutor(options.processes, initializer=tune_for_many_seeds) as pool:
         for seed, injected, failure in pool.map(
             partial(attempt, options.without), range(options.first, options.first + options.seeds), chunksize=20
         ):

@@ -32,7 +32,7 @@ class Person(NamedTuple):
 
 
 PEOPLE = [
-    Person("cust-a", "Lovelace", 1815),
+    Person("cust-a", "Hypatia", 1815),
     Person("cust-b", "山田太郎", 1964),
     Person("cust-c", "Ковалевская", 1850),
     Person("cust-d", "میرزاخانی", 1977),

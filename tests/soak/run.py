@@ -1,9 +1,22 @@
 """One seed, played and checked."""
 
+import gc
+
 from crux_cloud.testing import Faults, LocalCloud
+from crux_cloud.testing._account import requests as local_requests
 from tests.soak.checker import Checker
 from tests.soak.scenario import generate
 from tests.soak.world import World
+
+
+def tune_for_many_seeds():
+    """The garbage collector and botocore's check of each request's types take a third of the time.
+
+    The seeds among the tests still run with that check.
+    """
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    local_requests.validate_parameters = lambda *_: None
 
 
 def run_seed(seed):

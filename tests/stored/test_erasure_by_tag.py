@@ -38,7 +38,7 @@ def test_all_that_came_of_her_runs_goes_without_a_reading_of_the_table(app, clou
     chain = app.workflow("chain")(lambda step, it: it[1] if it[0] else step.continue_as_new([1, it[1]]))
     app.workflow("derived", on="derived")(lambda step, event: step.run("go", lambda: echo.trigger(event.payload).id))
     app.workflow("sibling", on="invoice.due")(lambda step, event: step.emit("e", "copied", event.payload).id)
-    app.subscriber("s", on="invoice.due")(lambda event: app.emit("heard", event.payload["name"]))
+    app.subscriber("s", on="invoice.due")(lambda event: app.emit("heard", event.payload["name"][::-1]))
     app.workflow("alert", on="crux.run.failed")(lambda step, event: event.payload)
 
     @app.workflow("bill", on="invoice.due", tags=by_customer)
@@ -91,12 +91,8 @@ def test_a_run_without_tags_that_received_her_data_is_found_by_a_link(app, cloud
     cloud.advance("1m")
 
     counts, has_read_the_table = erased(app, cloud)
-    assert (counts["runs"], counts["shared_runs"], has_read_the_table, traces_of(cloud, "lovelace")) == (
-        1,
-        1,
-        False,
-        [],
-    )
+    assert (counts["runs"], counts["shared_runs"]) == ((2, 0) if receiver == "replay" else (1, 1))
+    assert (has_read_the_table, traces_of(cloud, "lovelace")) == (False, [])
 
 
 def test_her_event_is_taken_out_of_a_batch_that_is_still_collecting(app, cloud):

@@ -143,7 +143,7 @@ def test_a_run_keeps_what_it_recorded_before_her_event_came(app, cloud):
     def body(step, _):
         first = step.wait_for_event("first", "order.placed").payload["name"]
         step.all("group", [lambda step: step.run("inner", str, "early")])
-        second = step.wait_for_event("second", "order.placed").payload["name"]
+        second = step.wait_for_event("second", "order.placed", match={"customer": "c1"}).payload["name"]
         return step.run("both", len, first + second)
 
     run = body.trigger("paris")

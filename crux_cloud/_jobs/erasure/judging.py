@@ -9,17 +9,21 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from crux_cloud._events import matches
 from crux_cloud._store import ERASED, EventRecord, Judgement, Lead, MachineRecord, QuestionRecord, RunRecord, Store
-from crux_cloud._util import RESERVED
+from crux_cloud._util import END_OF_TIME, RESERVED, id_bound
 from crux_cloud._workflows import Workflows
 
 from .person import Person, Verdict
 from .run_data import RunData, is_collecting
 from .strings import Strings
 from .worklist import Reason, Topic, Worklist
+
+NOT_YET = id_bound(END_OF_TIME)
+"""The `since` of a run that is collecting an erased event, and may well close without it."""
 
 
 class Judged(NamedTuple):
@@ -79,7 +83,9 @@ class Judge:
         is_a_match = person.is_among(event.name, event.id, self._job) and matches(self._store, person.match, event)
         verdict = person.judge(payload, given) if cause else None
         is_owned = any(each and not each.is_shared for each in (cause, old)) or verdict is Verdict.OWNED
-        is_owned = is_owned or is_a_match or _has(leads, Reason.ROOT, Reason.COPY)
+        is_owned = (
+            is_owned or is_a_match or _has(leads, Reason.ROOT, Reason.COPY) or self._is_hers_by_tags(event, leads)
+        )
         data = payload.get("data") if isinstance(payload, dict) else payload
         repeats_an_error = cause and event.name.startswith(RESERVED)
         is_unreadable = payload == ERASED and not (is_owned or old or repeats_an_error or carried)
@@ -96,6 +102,23 @@ class Judge:
         )
         judgement = replace(judgement, is_unreadable=is_unreadable)
         return Judged(judgement, self._instance_shown(event, payload) if is_a_match else ())
+
+    def _is_hers_by_tags(self, event: EventRecord, leads: Sequence[Lead]) -> bool:
+        """Whether it is the whole input of one of the person's runs, and no other run's tags can name someone else."""
+        tagged = {lead.source for lead in leads if lead.reason == Reason.INPUT and lead.source}
+        if not tagged:
+            return False
+        payload = cache(partial(self._store.events.payload, event))
+        with_tags = [name for name, each in self._definitions.items() if each.tags]
+        listening = [
+            name
+            for name in with_tags
+            if any(it.selects(event.name, payload) for it in self._definitions[name].selectors)
+        ]
+        ids = [*tagged, *self._store.events.read_receipt(event.receipt).run_ids]
+        runs = list(self._store.runs.get_many([*ids, *(RunRecord.derive_id(event.id, name) for name in listening)]))
+        are_all_known = {run.workflow for run in runs if run.has_own_tags}.issuperset(listening)
+        return are_all_known and not any(self._person.named_in(None, run.tags).others for run in runs)
 
     def _instance_shown(self, event: EventRecord, payload: Any) -> list[Lead]:
         """A transition's event repeats its instance's data, which the next transition would emit again."""
@@ -134,8 +157,13 @@ class Judge:
         if verdict is not Verdict.OWNED:
             verdict = self._as_a_root(data, has_judged_sources=bool(sources)) or verdict
         if verdict is Verdict.OWNED:
-            return Judged(owned, [Lead(id_, Reason.INPUT) for id_ in data.input_events])
-        receipts = [_Receipt("")] * bool(verdict or inputs) + self._receipts_in_steps(data)
+            return Judged(
+                owned,
+                [Lead(id_, Reason.INPUT, run.id if len(data.input_events) == 1 else None) for id_ in data.input_events],
+            )
+        receipts = self._receipts_in_steps(data)
+        if verdict or inputs:
+            receipts.append(_Receipt(NOT_YET if is_collecting(run) else ""))
         if old:  # What that rested on may have been erased since.
             receipts.append(_Receipt(old.since))
         if not receipts:

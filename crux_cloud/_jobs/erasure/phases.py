@@ -29,6 +29,7 @@ from .worklist import Reason, Topic, Worklist
 T = TypeVar("T", Judgement, Lead, Note)
 
 _PAGE = 100
+_LONGEST_PAGE = 5 * SECOND
 _MOST_ERASINGS = 3  # A live run that was left can go on causing things for ever.
 _BETWEEN_LOOKS = Backoff(first=SECOND, longest=MINUTE)
 _BETWEEN_LOOKS_AT_READERS = 10 * SECOND
@@ -59,8 +60,7 @@ def erase_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], stor
     state.page += 1
     try:
         with failing_if_unreadable():
-            workflows.bus.store.worklists.begin_page(job, state.page)
-            wait = _Erasure(workflows, job, arguments, state).go_on()
+            wait = _do_a_page(workflows, job, arguments, state)
     except WorklistClosedError:
         raise LeaseLost from None
     is_done = state.phase == "done"
@@ -68,15 +68,26 @@ def erase_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], stor
     return Page(asdict(state), progress, is_done, wait)
 
 
-class _Erasure:
-    """Each phase does a page, and returns whether it has more to do."""
+def _do_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], state: _State) -> int | None:
+    """Go on while each phase or wave is short, which most are. Returns how long to wait before the next page."""
+    writer = workflows.bus.store.worklists.begin_page(job, state.page)
+    round_, ends_at = state.round, now_millis() + _LONGEST_PAGE
+    for _ in range(len(_PHASES)):
+        wait = _Erasure(workflows, job, writer, arguments, state).go_on()
+        if wait is not None or state.after or state.phase == "done" or state.round != round_ or now_millis() > ends_at:
+            break
+    return wait
 
-    def __init__(self, workflows: Workflows, job: str, arguments: dict[str, Any], state: _State) -> None:
+
+class _Erasure:
+    """Each phase does a bounded part of its work, and returns whether it has more to do."""
+
+    def __init__(self, workflows: Workflows, job: str, writer: str, arguments: dict[str, Any], state: _State) -> None:
         self._workflows = workflows
         self._store = store = workflows.bus.store.afresh()
         self._job, self._arguments, self._state = job, arguments, state
         self._person = Person(arguments)
-        self._worklist = worklist = Worklist(store, job, state.page)
+        self._worklist = worklist = Worklist(store, job, writer)
         self._search = Search(workflows, store, self._person, worklist, state.round, has_edges=state.reads_the_table)
         self._left = Leftovers(store, worklist, arguments)
         self._counts = Counts(**state.counts)

@@ -30,6 +30,7 @@ from crux_cloud._workflows import Workflows, certainly_before, finish_closing, l
 
 from .cancelling import is_awaited
 from .counts import Counts, Left
+from .judging import NOT_YET
 from .leftovers import Leftovers
 from .run_data import RunData, is_collecting
 from .strings import Strings
@@ -88,6 +89,8 @@ class Remover:
             return _Outcome()
         if is_collecting(run) and (self._dry_run or self._take_out_of_its_bundle(data)):
             return _Outcome(is_counted=True)
+        if judgement.since == NOT_YET and not self._worklist.judgements(data.input_events):
+            return _Outcome()
         if (why := self._why_it_is_left(run, judgement)) is None:
             if run.closing and not self._dry_run:
                 finish_closing(self._workflows.bus, run, self._workflows.give_back)
@@ -105,6 +108,8 @@ class Remover:
         has_just_failed = (
             self._cancels and run.status == "failed" and not run.erased_by and (run.ended or "") > self._job
         )
+        if judgement.since == NOT_YET:  # It has closed since it was judged, and the next round judges it anew.
+            return Left.SHARED
         if judgement.is_shared and (run.live or has_just_failed or owes_undos(self._store, run)):
             return Left.SHARED
         if run.live:

@@ -89,11 +89,10 @@ class RunData:
         return question.error or json.loads(self._store.values.read(question.value or "null"))
 
     def texts(self) -> dict[str, str]:
-        """Return the text of all that came into it from outside, by the position of the step that got it."""
-        uncopied = self.payloads(step.event for step in self.steps if step.event and step.result is None)
-        given = {"": [self.input, self.inheritance]}
-        for step in self.steps:
-            if step.event or step.child:
-                given[step.position] = uncopied.get(step.event or "", self.result(step))
+        """Return the text of each thing that came into it from outside, by an event's id or a step's position."""
+        uncopied = [step.event for step in self.steps if step.event and step.result is None]
+        given = self.payloads([*self.input_events, *uncopied])
+        given |= {} if self.run.event or self.bundled else {"input": [self.input, self.inheritance]}
+        given |= {step.position: self.result(step) for step in self.steps if step.result and (step.event or step.child)}
         given |= {question.position: self.answer(question) for question in self.questions}
-        return {position: searchable(value) for position, value in given.items()}
+        return {name: searchable(value) for name, value in given.items()}

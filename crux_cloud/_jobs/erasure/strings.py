@@ -67,15 +67,18 @@ class Strings(NamedTuple):
         """Say where the strings stand in these texts, which tells nothing to whoever lacks the texts."""
         spans = []
         for own in sorted(self.own):
-            places = ((name, text.find(own)) for name, text in texts.items())
-            spans += next(([[name, start, len(own)]] for name, start in places if start >= 0), [])
+            if (name := next((name for name, text in texts.items() if own in text), None)) is not None:
+                start = texts[name].index(own)
+                spans.append([name, len(texts[name]), start, start + len(own)])
         return compact_json(spans)
 
     @classmethod
     def at(cls, spans: str, texts: Mapping[str, str]) -> Strings:
-        """Read back what `spans_in` pointed at."""
-        found = ((texts.get(name, "")[start : start + length], length) for name, start, length in json.loads(spans))
-        return cls(frozenset(text for text, length in found if len(text) == length))
+        """Read back what `spans_in` pointed at, in those of the texts that no erasure has changed since."""
+        intact = (
+            (name, start, end) for name, length, start, end in json.loads(spans) if len(texts.get(name, "")) == length
+        )
+        return cls(frozenset(texts.get(name, "")[start:end] for name, start, end in intact))
 
 
 def folded(text: str) -> str:
@@ -85,7 +88,8 @@ def folded(text: str) -> str:
 
 def searchable(value: Any, keys: Collection[str] = ()) -> str:
     """Give all the text of a value. Of its fields' names, only those among `keys` count."""
-    return "\n".join(map(folded, _texts(value, fewest_digits=1, keys=keys)))
+    texts = _texts(value, fewest_digits=1, keys=keys)
+    return "\n".join(folded(text) for text in texts if text != ERASED)
 
 
 def parts_of(value: Any) -> Iterable[Any]:

@@ -22,7 +22,7 @@ class Reason:
     DESCENDS = "descends"
     """It is a triggered run, a child or the successor of the lead's `source`."""
     INPUT = "input"
-    """It is an event, and the input of a run whose tags name the person."""
+    """It is an event in the input of a run whose tags name the person. If it is the only one, that is the `source`."""
     SHOWN = "shown"
     """It is an instance whose data a matching transition shows."""
 
@@ -41,12 +41,13 @@ class Topic:
 
 
 class Worklist:
-    """For one page. What is added is seen, here too, only after `save`."""
+    """For one page. What is added to it is seen only by a later one, once it is saved."""
 
-    def __init__(self, store: Store, job: str, page: int | None) -> None:
+    def __init__(self, store: Store, job: str, writer: str | None) -> None:
+        """`writer` is from `begin_page`. A reader has none."""
         self._worklists = store.worklists
         self.job = job
-        self._page = page
+        self._writer = writer
         self._known: dict[str, Judgement | None] = {}
         self._first: list[Write] = []
         self._judged: list[Write] = []
@@ -87,4 +88,4 @@ class Worklist:
     def save(self) -> None:
         """Judgements go last, because a page that is repeated doesn't follow up what it finds judged already."""
         writes, self._first, self._judged = [*self._first, *self._judged], [], []
-        self._worklists.write(self.job, self._page, writes)
+        self._worklists.write(self.job, self._writer, writes)
