@@ -1,10 +1,10 @@
-"""The load tables of docs/performance.md: all three, or those named among `load`, `flow` and `stored`."""
+"""The load tables of docs/performance.md: all, or those named among `load`, `flow`, `stored` and `erasure`."""
 
 import logging
 import sys
 
 from benchmarks import speed
-from benchmarks.load import flow, scenarios, stored
+from benchmarks.load import erasure, flow, scenarios, stored
 from benchmarks.load.network import Boto3Cost
 from benchmarks.report import table
 
@@ -73,9 +73,8 @@ def stored_rows():
     for name, job in {
         "Replay": stored.replay,
         "Erasure": stored.erasure,
-        "Erasure of one among": stored.search,
     }.items():
-        for count in (1000, 10_000 if job is stored.search else 100_000):
+        for count in (1000, 100_000 if job is stored.replay else 10_000):
             it = job(count)
             yield (
                 f"{name}: {count:,} events",
@@ -85,6 +84,25 @@ def stored_rows():
             )
 
 
+def erasure_rows(model):
+    few, many = (erasure.requests_by_tag(others) for others in (1000, 100_000))
+    for at, what in enumerate(("list", "erase")):
+        yield f"Requests to {what} one customer's 10 runs by tag, among 1,000 and 100,000", f"{few[at]} and {many[at]}"
+    by_event, by_trigger = erasure.added_price_of_two_tags()
+    yield (
+        "Added price of a million runs with two tags",
+        f"${by_event:.2f}, or ${by_trigger:.2f} by `trigger` with no key",
+    )
+    others, hops, mean = erasure.reads_after_ten_hops()
+    measured = f"{others}, and up to {hops} for the ten runs of the chain; {mean:.2f} on average"
+    yield "Times that an erasure by match reads each of 1,010 runs, after ten hops", measured
+    seconds, dollars = erasure.among_a_million_jobs(**model)
+    yield (
+        "Erasing one person by match, among a million reference jobs",
+        f"{seconds / 60:.1f} minutes and ${dollars:.2f}",
+    )
+
+
 logging.disable(logging.WARNING)
 cost = Boto3Cost(*speed.boto3_cost())
 print(f"boto3 takes {cost.request:.2f} ms a request, and {cost.object * 1000:.1f} µs an object.\n")
@@ -92,6 +110,7 @@ TABLES = {
     "load": (["Load", "Measured", "The fullest part"], rows({"boto3_cost": cost})),
     "flow": (["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost})),
     "stored": (["Job", "Requests an event", "$ a million", "Largest page"], stored_rows()),
+    "erasure": (["Tags and erasure", "Measured"], erasure_rows({"boto3_cost": cost})),
 }
 for name in sys.argv[1:] or TABLES:
     table(*TABLES[name])

@@ -12,7 +12,7 @@ from crux_cloud.testing._simulator.scheduler import Killed
 ROUND_TRIP = 10
 TRANSACTION = 20
 A_PARTITION_TAKES = {"read units": 3000, "table write units": 1000, "index write units": 1000}
-_READS = ("GetItem", "BatchGetItem", "Query")
+_READS = ("GetItem", "BatchGetItem", "Query", "Scan")
 
 
 class Boto3Cost(NamedTuple):
@@ -141,6 +141,8 @@ def _items_of(request):
         values = params["ExpressionAttributeValues"]
         partition = next(values[name]["S"] for name in (":partition", ":shard", ":listing") if name in values)
         return [(f"{params.get('IndexName', '')} {partition}".strip(), None)]
+    if request.operation == "Scan":
+        return [(f"segment#{params['Segment']}", None)]
     if request.operation == "BatchGetItem":
         keys = [key for wanted in params["RequestItems"].values() for key in wanted["Keys"]]
     else:

@@ -11,7 +11,7 @@ from .events import EventRecord, Gone, IdempotencyRecord
 from .export import export_run, open_export
 from .failures import SubscriberFailure
 from .holds import EVERY_NAME, EVERY_PAYLOAD
-from .items import Write, from_stored, stored_as, to_stored
+from .items import Record, Write, from_stored, stored_as, to_stored
 from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket, shown_key
 from .locks import LockRecord
 from .machines import MachineRecord, TransitionRecord
@@ -20,7 +20,7 @@ from .questions import QuestionRecord
 from .removal import expire_payloads, remove_events, remove_run
 from .run_indexes import Due, due_key, is_run
 from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, InputRecord, RunRecord
-from .segments import SEGMENTS, read_segment
+from .segments import SEGMENTS, read_segment, start_after
 from .steps import StepRecord, parse_sources, tag_of
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
@@ -70,6 +70,7 @@ __all__ = [
     "Note",
     "Part",
     "QuestionRecord",
+    "Record",
     "RefusedError",
     "Role",
     "RunRecord",
@@ -110,6 +111,7 @@ __all__ = [
     "remove_instance",
     "remove_run",
     "shown_key",
+    "start_after",
     "stored_as",
     "tag_of",
     "to_stored",

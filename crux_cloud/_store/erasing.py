@@ -55,12 +55,12 @@ def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, j
     for before, after in [*changes, _Change(run, erased)]:
         for stored in sorted(objects_of(store, before) - objects_of(store, after)):
             store.values.delete(stored)
-    store.table.write_many(put(change.after.to_item()) for change in changes)
     if kept is None:
         store.table.write_many(remove_tags(run.id, run.tags))
         _erase_digests(store, run.idempotency_hash, run.id)
     if kept is None and run.key_lock:
         store.table.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
+    store.table.write_many(put(change.after.to_item()) for change in changes)
     fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
     store.table.commit_if(assign(run.item_key, fields, "#ended = :ended", ended=run.ended))
     return True

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 
 from .events import EventRecord
-from .items import Record, expressions
+from .items import Record, expressions, key_item
+from .lines import BundleEntry
 from .machines import MachineRecord
 from .questions import QuestionRecord
 from .runs import InputRecord, RunRecord
@@ -15,11 +16,15 @@ from .store import Store
 SEGMENTS = 12
 
 _KINDS: dict[str, type[Record]] = {
-    each.kind: each for each in (EventRecord, InputRecord, MachineRecord, QuestionRecord, RunRecord, StepRecord)
+    each.kind: each
+    for each in (BundleEntry, EventRecord, InputRecord, MachineRecord, QuestionRecord, RunRecord, StepRecord)
 }
 # Users may keep rows of their own in the table, with any `kind`.
-_IS_THE_ENGINES = "begins_with(#pk, :runs) OR begins_with(#pk, :events) OR begins_with(#pk, :machines)"
-_IS_WANTED = "#kind IN (:event, :input, :machine, :question, :run) OR (#kind = :step AND attribute_exists(#event))"
+_PARTITIONS = {"runs": "run#", "events": "event#", "machines": "machine#", "lines": "line#"}
+_IS_THE_ENGINES = " OR ".join(f"begins_with(#pk, :{name})" for name in _PARTITIONS)
+_IS_WANTED = (
+    "#kind IN (:entry, :event, :input, :machine, :question, :run) OR (#kind = :step AND attribute_exists(#event))"
+)
 
 
 def read_segment(store: Store, segment: int, start: str, items: int) -> tuple[list[Record], str | None]:
@@ -27,7 +32,7 @@ def read_segment(store: Store, segment: int, start: str, items: int) -> tuple[li
 
     Of steps, it gives only the waits that have received an event.
     """
-    values = {kind: kind for kind in _KINDS} | {"runs": "run#", "events": "event#", "machines": "machine#"}
+    values = {kind: kind for kind in _KINDS} | _PARTITIONS
     where = expressions(
         {"FilterExpression": f"({_IS_THE_ENGINES}) AND attribute_exists(#v) AND ({_IS_WANTED})"}, values
     )
@@ -35,3 +40,8 @@ def read_segment(store: Store, segment: int, start: str, items: int) -> tuple[li
         json.loads(start) if start else None, Segment=segment, TotalSegments=SEGMENTS, Limit=items, **where
     )
     return [_KINDS[item["kind"]["S"]].from_item(item) for item in found], json.dumps(following) if following else None
+
+
+def start_after(record: Record) -> str:
+    """Return the `start` from which its segment goes on after this record."""
+    return json.dumps(key_item(record.item_key))

@@ -75,7 +75,10 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:
     """An erasure leaves a live run's events, but a run can be created while it goes by."""
     if run.event:
-        return store.events.require(run.event).is_erased
+        event = store.events.require(run.event)
+        came_later = run.id not in store.events.read_receipt(event.receipt).run_ids
+        # What this worker remembers of the event may be from before the erasure.
+        return (store.events.require(run.event, reader=object()) if came_later else event).is_erased
     return run.collected is not None and read_input() == []
 
 

@@ -156,9 +156,10 @@ def collect(lease: Lease, definition: Definition) -> Suspended | Skipped | None:
 def _link_events(store: Store, ids: Sequence[str], run: RunRecord) -> bool:
     """Link those of the events that keep links to their run, and return whether there are any.
 
-    The store remembers the events, so the replay that follows doesn't read them again.
+    They are read anew, since one that this worker remembers may have been erased. The replay then gets these.
     """
-    events = (store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids))
+    reader = object()
+    events = (store.events.require(event_id, ids[at + 1 :], reader) for at, event_id in enumerate(ids))
     links = [store.links.add(event.id, run.id, is_to_a_bundle=True) for event in events if event.is_linked]
     store.table.write_many(links)
     return bool(links)

@@ -393,6 +393,37 @@ def test_an_erasure_is_shown_asked_for_interrupted_and_resumed(app, cloud, crux,
     assert [event["preview"] for event in crux("events", "list", "--json")["events"]] == ['"erased"'] * 2
 
 
+def test_runs_are_started_shown_cancelled_retried_and_erased_by_their_tags(app, cloud, crux, sleeps):
+    app.workflow("w", retries=0)(lambda step, by: step.run("s", divmod, 1, by) and step.sleep("nap", "1d"))
+    hers, his = ["--tag", "customer=a=b\x1b[2J", "--tag", "shop=7"], ["--tag", "customer=c8"]
+    starts = (("1", hers), ("0", hers), ("1", hers), ("1", his), ("0", his))
+    ids = [crux("runs", "start", "w", by, *tags, "--json")["id"] for by, tags in starts]
+    cloud.drain()
+    assert [run["id"] for run in crux("runs", "list", *hers, "--json")["runs"]] == ids[2::-1]
+    assert re.search(r"Tags +customer=a=b\S+2J shop=7\n", shown := crux("runs", "show", ids[0]))
+    assert "\x1b[2J" not in shown
+    assert "Write each as customer=c7" in crux("runs", "list", "--tag", "customer", exits=2)
+
+    assert crux("runs", "retry", *hers, "--json")["retried"] == [ids[1]]
+    cloud.drain()
+    assert "They are still live" in crux("erase", *hers, "--dry-run")
+    assert "runs: 3, runs cancelled first: 2." in crux("erase", *hers, "--dry-run", "--cancel")
+    assert crux("runs", "cancel", *hers, "--yes", "--json")["cancelled"] == [ids[0], ids[2]]
+    assert crux("erase", *hers, "--yes", "--json")["counts"]["runs"] == 3
+    assert [(run.status, run.input) for run in app.runs.list(tags={"customer": "c8"})] == [
+        ("failed", 0),
+        ("waiting", 1),
+    ]
+    assert "no such runs" in crux("runs", "list", *hers)
+
+
+def test_an_erasure_names_the_runs_that_its_pattern_does_not_cover(app, cloud, crux, sleeps):
+    run = app.workflow("w")(lambda step, _: None).trigger({"customer": "c7"})
+    cloud.drain()
+    told = crux("erase", "user.*", "--match", '{"customer": "c7"}', "--yes")
+    assert f"Left with their data: {run.id}. Their input or tags match" in told
+
+
 def test_a_machines_instances_are_listed_sent_data_and_erased(app, cloud, crux, sleeps):
     parcel = app.machine("parcel", initial="sent", states={"sent": {"on": {"LOSE": "lost"}}, "lost": {}}, data=dict)
     for id in "abc":

@@ -106,6 +106,20 @@ def test_an_event_is_erased_with_its_run(stack, bearer, ministack):
     assert len(items_that_name("to-keep")) >= 5
 
 
+def test_a_run_is_listed_and_erased_by_its_tag(stack, bearer):
+    def start(customer):
+        path = f"/workflows/file/runs?tag=customer:{customer},ltd&tag=shop:1"
+        return stack.http("POST", path, {"order": customer}, authorization=bearer)[1]["id"]
+
+    def tagged(query):
+        return [run["id"] for run in stack.http("GET", f"/runs?{query}", authorization=bearer)[1]["runs"]]
+
+    hers, his = start("hers"), start("his")
+    assert (tagged("tag=shop:1"), tagged("tag=shop:1&tag=customer:hers,ltd")) == ([his, hers], [hers])
+    counts = stack.crux("erase", "--tag", "customer=hers,ltd", "--yes", "--cancel")["counts"]
+    assert (counts["runs"] >= 1, counts["live"], tagged("tag=shop:1")) == (True, 0, [his])
+
+
 def test_the_sweeper_runs(stack, ministack):
     answer = ministack.client("lambda").invoke(FunctionName=stack.physical_id("SweeperFunction"), Payload=b"{}")
     assert "FunctionError" not in answer, answer["Payload"].read()

@@ -298,6 +298,21 @@ def test_a_relay_that_comes_after_the_erasure_brings_nothing_back(app, cloud, si
     assert (heard, traces_of(cloud, ADA), cloud.dead_letters) == ([], [], [])
 
 
+def test_a_worker_that_remembers_an_erased_event_gives_it_to_no_later_run(app, cloud):
+    heard = []
+    app.workflow("first", on="user.joined")(lambda step, event: None)
+    app.emit("user.joined", {"who": ADA})
+    late = cloud.take_records()
+    cloud.invoke("relay", {"Records": late})
+    cloud.drain()
+    erased(app, cloud)
+    app.workflow("plain", on="user.joined")(lambda step, event: heard.append(event))
+    app.workflow("batched", on="user.joined", batch=Batch(5, "1s"))(lambda step, events: heard.append(events))
+    cloud.invoke("relay", {"Records": late})
+    cloud.advance("1h")
+    assert (heard, len(list(app.runs.list(status="skipped")))) == ([], 2)
+
+
 def test_what_happens_during_an_erasure_is_erased_too(app, cloud):
     waiter = app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "user.joined", since=began).payload)
     began = cloud.now

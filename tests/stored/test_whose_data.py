@@ -5,6 +5,7 @@ import base64
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from itertools import count
 
 import boto3
 import pytest
@@ -306,12 +307,12 @@ def test_a_run_that_got_her_answer_is_shared(app, cloud, by, size):
     assert (app.runs.get(run.id).input, app.runs.get(run.id).steps[1].name) == ("kept", "tell")
 
 
-def hops(app, count):
+def hops(app, number):
     """Runs that each wait for an event and emit the next. The last hop's run is the oldest."""
     hop = app.workflow("hop")(
         lambda step, at: step.emit("e", f"hop.{at + 1}", step.wait_for_event("w", f"hop.{at}").payload).id
     )
-    for at in reversed(range(count)):
+    for at in reversed(range(number)):
         hop.trigger(at)
 
 
@@ -325,14 +326,14 @@ def test_a_chain_of_ten_hops_has_no_other_run_read_more_than_twice(app, cloud, b
     cloud.drain()
     reads = Counter()
 
-    def count(request, send):
+    def note_reads(request, send):
         reply = send()
         found = [reply.get("Item"), *reply.get("Items", ()), *reply.get("Responses", {}).get(cloud.table_name, ())]
         reads.update(item["pk"]["S"] for item in found if item and item.get("kind") == {"S": "run"})
         return reply
 
     job = app.erase("hop.0", match={"customer": "c1"})
-    with cloud.intercept(count):
+    with cloud.intercept(note_reads):
         cloud.drain()
     assert (app.runs.wait(job.id)["shared_runs"], traces_of(cloud, "lovelace")) == (10, [])
     assert {reads[each] for each in others} == {2}
@@ -351,6 +352,22 @@ def until_readers_have_started(app, cloud):
     while not [item for item in items(cloud, "run") if item["workflow"]["S"] == "crux.erasure-reader"]:
         relay(cloud)
         work(cloud)
+
+
+def test_a_reading_that_large_values_slow_down_goes_on_where_it_stopped(app, cloud):
+    for number in range(40):
+        app.emit("order.placed", {"customer": f"c{number % 2}", "text": "x" * 70_000})
+    cloud.drain()
+
+    def slowly(request, send):
+        if request.operation == "GetObject" and next(fetches) < 30:
+            cloud.skip("11s")
+        return send()
+
+    fetches, job = count(), app.erase("order.*", match={"customer": "c1"})
+    with cloud.intercept(slowly):
+        cloud.advance("1h")
+    assert (app.runs.wait(job.id)["events"], len(list(app.runs.list("crux.erasure-reader"))) > 5) == (20, True)
 
 
 def test_a_cancelled_erasure_stops_its_readers_and_keeps_nothing(app, cloud, large_table):

@@ -205,7 +205,7 @@ def test_a_child_with_too_many_tags_is_not_started(app, cloud):
     assert ("there are 11" in app.runs.get(run.id).error.message, ids(app, "child")) == (True, [])
 
 
-ODD = ["a,b:c=d&e+f %41", "نام\u200cها", "山田 太郎", "line\nbreak", "😀" * 200]
+ODD = ["a,b:c=d&e+f %41", "می\u200cشیم", "山田 太郎", "line\nbreak", "😀" * 200]
 
 
 @pytest.mark.parametrize("value", ODD)

@@ -6,14 +6,15 @@ the table read after all if it meets something of which those don't tell enough.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
-from crux_cloud._codec import digest
+from crux_cloud._codec import compact_json, digest
 from crux_cloud._jobs.names import REPLAY
 from crux_cloud._jobs.replay import id_of_replayed_run
-from crux_cloud._store import EventRecord, Lead, MachineRecord, RunRecord, Store
+from crux_cloud._store import EventRecord, Lead, Line, MachineRecord, RunRecord, Store
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows, read_transition
 
@@ -40,6 +41,10 @@ class Follower:
         worklists = self._workflows.bus.store.worklists  # It remembers edges from one page to the next.
         return worklists.targets(self._worklist.job, self._round_read, id_) if self._round_read else []
 
+    def lines_of(self, event_id: str) -> list[Line]:
+        """Return the lines in which the reading saw the event wait for its bundle."""
+        return [Line(*json.loads(target)[:4]) for target in self.edges_of(event_id) if _is_a_line(target)]
+
     def digest_of_edges(self, id_: str) -> str:
         return digest(self.edges_of(id_))[:16]
 
@@ -51,7 +56,7 @@ class Follower:
         elif isinstance(thing, RunData):
             descendants += [thing.run.continued_as, *(step.child for step in thing.steps)]
             others.append(thing.run.parent)
-        leads = {target: Lead(target) for target in others if target}
+        leads = {target: Lead(target) for target in others if target and not _is_a_line(target)}
         return [*(leads | {target: Lead(target, Reason.DESCENDS, id_) for target in descendants if target}).values()]
 
     def _by_links(self, thing: Thing) -> Iterable[str]:
@@ -102,6 +107,14 @@ class Follower:
         if len(first) > _MOST_FOLLOWED:
             self._worklist.add_note(Topic.UNLINKED)
         return first
+
+
+def as_a_target(line: Line) -> str:
+    return f" {compact_json(line)}"
+
+
+def _is_a_line(target: str) -> bool:
+    return target.startswith(" ")  # No id or machine's name does.
 
 
 def read_things(store: Store, ids: Iterable[str]) -> dict[str, Thing]:

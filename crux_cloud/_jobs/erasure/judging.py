@@ -7,37 +7,27 @@ leads are taken doesn't matter.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from crux_cloud._events import matches
-from crux_cloud._store import ERASED, EventRecord, Judgement, Lead, MachineRecord, QuestionRecord, RunRecord, Store
-from crux_cloud._util import END_OF_TIME, RESERVED, id_bound
+from crux_cloud._store import ERASED, ERASED_JSON, EventRecord, Judgement, Lead, MachineRecord, RunRecord, Store
+from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows
 
 from .person import Person, Verdict
-from .run_data import RunData, is_collecting
+from .received import Receipt, Received
+from .run_data import RunData
 from .strings import Strings
 from .worklist import Reason, Topic, Worklist
-
-NOT_YET = id_bound(END_OF_TIME)
-"""The `since` of a run that is collecting an erased event, and may well close without it."""
 
 
 class Judged(NamedTuple):
     judgement: Judgement | None
     leads: Sequence[Lead] = ()
     """What the judging itself has turned up, apart from the thing's consequences."""
-
-
-class _Receipt(NamedTuple):
-    """One way in which the erased data has reached a run."""
-
-    since: str
-    """The id of what brought it. It is empty for the run's input."""
-    positions: Sequence[str] = ()
 
 
 def merge(old: Judgement | None, new: Judgement | None) -> Judgement | None:
@@ -72,26 +62,27 @@ class Judge:
         if copies := [Strings.read(lead.strings) for lead in leads if lead.reason == Reason.COPY]:
             return Judged(Judgement(self._job, id_, EventRecord.kind, strings=Strings().plus(*copies).write()))
         sources = self._worklist.judgements(lead.source for lead in leads if lead.reason == Reason.DESCENDS).values()
-        is_owned = any(not source.is_shared for source in sources) or _has(leads, Reason.ROOT)
+        is_owned = _is_any_owned(sources) or _has(leads, Reason.ROOT)
         return Judged(Judgement(self._job, id_, RunRecord.kind) if is_owned else None)
 
     def event(self, event: EventRecord, leads: Sequence[Lead]) -> Judged:
         person, old = self._person, self._worklist.judgement(event.id)
         payload = ERASED if event.has_expired else self._store.events.payload(event)
-        cause, carried = self._source(event.cause, event.id), self._source(event.carries, event.id)
+        cause, carried = (
+            self._worklist.source_of(event.cause, event.id),
+            self._worklist.source_of(event.carries, event.id),
+        )
         given = Strings().plus(*(Strings.read(each.strings) for each in (cause, carried, *leads) if each))
         is_a_match = person.is_among(event.name, event.id, self._job) and matches(self._store, person.match, event)
         verdict = person.judge(payload, given) if cause else None
-        is_owned = any(each and not each.is_shared for each in (cause, old)) or verdict is Verdict.OWNED
-        is_owned = (
-            is_owned or is_a_match or _has(leads, Reason.ROOT, Reason.COPY) or self._is_hers_by_tags(event, leads)
-        )
+        is_a_root = is_a_match or _has(leads, Reason.ROOT, Reason.COPY) or self._is_owned_by_tags(event, leads)
+        is_owned = is_a_root or verdict is Verdict.OWNED or _is_any_owned([cause, old])
         data = payload.get("data") if isinstance(payload, dict) else payload
         repeats_an_error = cause and event.name.startswith(RESERVED)
         is_unreadable = payload == ERASED and not (is_owned or old or repeats_an_error or carried)
         if is_owned or _has(leads, Reason.INPUT):
             strings = Strings.of(payload)
-        elif carried and self._is_in_data_from(carried, data):
+        elif carried and (data != ERASED or payload == ERASED) and self._is_in_data_from(carried, data):
             strings = Strings() if carried.is_shared else Strings.of(data)
         elif verdict or repeats_an_error or old:
             strings = person.named_in(payload).strings()
@@ -103,7 +94,7 @@ class Judge:
         judgement = replace(judgement, is_unreadable=is_unreadable)
         return Judged(judgement, self._instance_shown(event, payload) if is_a_match else ())
 
-    def _is_hers_by_tags(self, event: EventRecord, leads: Sequence[Lead]) -> bool:
+    def _is_owned_by_tags(self, event: EventRecord, leads: Sequence[Lead]) -> bool:
         """Whether it is the whole input of one of the person's runs, and no other run's tags can name someone else."""
         tagged = {lead.source for lead in leads if lead.reason == Reason.INPUT and lead.source}
         if not tagged:
@@ -131,7 +122,9 @@ class Judge:
     def instance(self, record: MachineRecord, leads: Sequence[Lead]) -> Judged:
         source = self._worklist.judgement(record.data_from)
         is_shown = any(lead.reason == Reason.SHOWN and lead.source == record.data_from for lead in leads)
-        if record.data and (is_shown or (source and self._is_in_data_from(source, json.loads(record.data)))):
+        if record.data in (None, ERASED_JSON):
+            return Judged(None)
+        if is_shown or (source and self._is_in_data_from(source, json.loads(record.data or "null"))):
             return Judged(Judgement(self._job, record.full_id, MachineRecord.kind, data_from=record.data_from))
         return Judged(None)
 
@@ -144,28 +137,23 @@ class Judge:
         run, owned = data.run, Judgement(self._job, data.run.id, RunRecord.kind)
         old, inputs = self._worklist.judgement(run.id), self._worklist.judgements(data.input_events)
         sources = self._sources_of(data, leads)
-        has_only_owned_events = (
-            bool(inputs)
-            and not is_collecting(run)
-            and all(id_ in inputs and not inputs[id_].is_shared for id_ in data.input_events)
-        )
-        is_owned = has_only_owned_events or any(each and not each.is_shared for each in (*sources, old))
-        if is_owned or _has(leads, Reason.ROOT):
+        owned_events = {id_ for id_, each in inputs.items() if not each.is_shared}
+        has_only_owned_events = owned_events and owned_events == set(data.input_events)
+        if has_only_owned_events or _is_any_owned([*sources, old]) or _has(leads, Reason.ROOT):
             return Judged(owned)
         inherited = Strings().plus(*(Strings.read(source.strings) for source in sources))
         verdict = self._by_its_input(data, inherited) if sources else None
         if verdict is not Verdict.OWNED:
             verdict = self._as_a_root(data, has_judged_sources=bool(sources)) or verdict
         if verdict is Verdict.OWNED:
-            return Judged(
-                owned,
-                [Lead(id_, Reason.INPUT, run.id if len(data.input_events) == 1 else None) for id_ in data.input_events],
-            )
-        receipts = self._receipts_in_steps(data)
+            source = run.id if len(data.input_events) == 1 else None
+            return Judged(owned, [Lead(id_, Reason.INPUT, source) for id_ in data.input_events])
+        received = Received(self._store, self._person, self._worklist, data)
+        receipts = received.in_steps()
         if verdict or inputs:
-            receipts.append(_Receipt(NOT_YET if is_collecting(run) else ""))
+            receipts.append(Receipt(""))
         if old:  # What that rested on may have been erased since.
-            receipts.append(_Receipt(old.since))
+            receipts.append(Receipt(old.since))
         if not receipts:
             return Judged(None)
         if verdict:
@@ -175,21 +163,16 @@ class Judge:
             is_shared=True,
             since=min(receipt.since for receipt in receipts),
             received=frozenset(position for receipt in receipts for position in receipt.positions),
-            strings=self._strings_in(data, inherited if verdict else Strings()).write(),
+            strings=received.strings(inherited if verdict else Strings()).write(),
         )
         return Judged(shared)
-
-    def _source(self, cause: str | None, consequence: str) -> Judgement | None:
-        """Return the cause's judgement, unless the consequence is from before the erased data reached it."""
-        source = self._worklist.judgement(cause)
-        return source if source and consequence[:16] >= source.since[:16] else None
 
     def _sources_of(self, data: RunData, leads: Sequence[Lead]) -> list[Judgement]:
         """Return the judged things that gave the run its input, other than the events that are that input."""
         run = data.run
         if data.input_events or data.bundled is not None:
             return []
-        cause = self._source(run.cause, run.id)
+        cause = self._worklist.source_of(run.cause, run.id)
         definition = self._definitions.get(run.workflow)
         if cause and run.first and not (definition and definition.bundling is None):
             cause = replace(cause, is_shared=True)  # It may be only the first of a bundle's events.
@@ -223,76 +206,9 @@ class Judge:
             return None
         return verdict
 
-    def _receipts_in_steps(self, data: RunData) -> list[_Receipt]:
-        found = self._worklist.judgements(step.event or step.child for step in data.steps)
-        receipts = [
-            _Receipt(source.id, [step.position])
-            for step in data.steps
-            if (source := found.get(step.event or step.child or ""))
-            if not source.is_unreadable or self._person.judge(data.result(step), Strings.read(source.strings))
-        ]
-        for question in self._erased_answers(data):
-            waits = [step.position for step in data.steps if step.question == question.position]
-            receipts.append(_Receipt(question.answered or "", waits))
-        return receipts
 
-    def _erased_answers(self, data: RunData) -> list[QuestionRecord]:
-        def is_erased(question: QuestionRecord, answered: str) -> bool:
-            source = self._source(question.answered_by, answered)
-            if source and (
-                not source.is_shared or self._person.judge(data.answer(question), Strings.read(source.strings))
-            ):
-                return True
-            is_in_reach = self._person.is_named_everywhere and answered < self._job
-            return is_in_reach and bool(self._person.named_in(data.answer(question)).own)
-
-        return [question for question in data.questions if question.answered and is_erased(question, question.answered)]
-
-    def _strings_in(self, data: RunData, given: Strings) -> Strings:
-        """Return the person's strings that a shared run has been given, without those of other people's data."""
-        old = self._worklist.judgement(data.run.id)
-        recovered = Strings.at(old.spans, data.texts()) if old and old.spans else Strings()
-        own, others = self._strings_of_events(data)
-        answers = (self._strings_of_answer(data, question) for question in self._erased_answers(data))
-        given = given.plus(self._person.strings, own, *answers).without(others)
-        return given.plus(recovered, self._strings_of_children(data))
-
-    def _strings_of_events(self, data: RunData) -> tuple[Strings, Strings]:
-        """Return the strings of the erased events that a run has received, and those of other people's."""
-        waits = {step.event: step for step in data.steps if step.event}
-        found = self._worklist.judgements([*data.input_events, *waits])
-        copies = [data.result(waits[id_]) for id_, each in found.items() if id_ in waits and not each.is_shared]
-        own = Strings.of(copies).plus(*(Strings.read(each.strings) for each in found.values()))
-        events = list(self._store.events.get_all([*data.input_events, *waits]))
-        names = {id_: step.event_name for id_, step in waits.items()} | {event.id: event.name for event in events}
-        payloads = {id_: data.result(step) for id_, step in waits.items() if id_ not in found}
-        payloads |= {
-            it.id: self._store.events.payload(it) for it in events if not (it.id in found or it.gone or it.has_expired)
-        }
-        erased_names = {names.get(id_) for id_ in found}
-
-        def is_someone_elses(id_: str) -> bool:
-            """An event of another kind may be about the same person, unless it says otherwise."""
-            naming = self._person.named_in(payloads[id_])
-            return not naming.own and bool(naming.others or names[id_] in erased_names)
-
-        return own, Strings.of([payloads[id_] for id_ in payloads if is_someone_elses(id_)])
-
-    def _strings_of_answer(self, data: RunData, question: QuestionRecord) -> Strings:
-        source, answer = self._worklist.judgement(question.answered_by), data.answer(question)
-        if source and not source.is_shared:
-            return Strings.of(answer)
-        return Strings.read(source.strings if source else None).plus(self._person.named_in(answer).strings())
-
-    def _strings_of_children(self, data: RunData) -> Strings:
-        invokes = {step.child: step for step in data.steps if step.child and step.result}
-        found = self._worklist.judgements(invokes)
-        outputs = Strings.of([data.result(invokes[id_]) for id_, each in found.items() if not each.is_shared])
-        if outputs.own:
-            outputs = outputs.without(
-                Strings.of([data.result(step) for id_, step in invokes.items() if id_ not in found])
-            )
-        return outputs.plus(*(Strings.read(each.strings) for each in found.values()))
+def _is_any_owned(judgements: Iterable[Judgement | None]) -> bool:
+    return any(each and not each.is_shared for each in judgements)
 
 
 def _has(leads: Sequence[Lead], *reasons: str) -> bool:

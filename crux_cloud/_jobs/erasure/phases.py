@@ -21,7 +21,7 @@ from .counts import Counts
 from .leftovers import Leftovers
 from .orphans import Orphans
 from .person import Person
-from .reading import Reading, failing_if_unreadable, read_the_table
+from .reading import Reading, failing_if_unreadable, incomplete, read_the_table
 from .removing import Remover
 from .searching import Search
 from .worklist import Reason, Topic, Worklist
@@ -30,7 +30,8 @@ T = TypeVar("T", Judgement, Lead, Note)
 
 _PAGE = 100
 _LONGEST_PAGE = 5 * SECOND
-_MOST_ERASINGS = 3  # A live run that was left can go on causing things for ever.
+_ERASINGS_BESIDE_A_LIVE_RUN = 2  # It can go on causing things for ever, and is left to the next erasure anyway.
+_MOST_ERASINGS = 10
 _BETWEEN_LOOKS = Backoff(first=SECOND, longest=MINUTE)
 _BETWEEN_LOOKS_AT_READERS = 10 * SECOND
 _LOOKS_FOR_A_PARENT = 6
@@ -124,8 +125,12 @@ class _Erasure:
         return self._first_from("roots")
 
     def _needs_confirming(self) -> bool:
-        if self._arguments["dry_run"] or self._state.erasings >= _MOST_ERASINGS:
+        """An erasure says that nothing is left only after a round that has found nothing new."""
+        erasings = self._state.erasings
+        if self._arguments["dry_run"] or (self._counts.live and erasings >= _ERASINGS_BESIDE_A_LIVE_RUN):
             return False
+        if erasings >= _MOST_ERASINGS:
+            raise incomplete("New runs or events keep coming of the erased data.")
         return next(self._store.worklists.judgements(self._job, page=1), None) is not None
 
     def _is_noted(self, topic: str, id_: str = "") -> bool:
@@ -249,7 +254,7 @@ class _Erasure:
         return has_more
 
     def _erasing_events(self) -> bool:
-        return self._with_judgements(self._remover.events)
+        return self._with_judgements(lambda page: self._remover.events(page, self._search.follower))
 
     def _reporting(self) -> bool:
         return self._with_notes(self._remover.report_named, of=self._job, topic=Topic.NAMED)

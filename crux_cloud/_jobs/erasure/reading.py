@@ -20,6 +20,7 @@ from crux_cloud._store import (
     ERASED,
     SEGMENT,
     SEGMENTS,
+    BundleEntry,
     Edge,
     EventRecord,
     InputRecord,
@@ -27,18 +28,20 @@ from crux_cloud._store import (
     Lead,
     MachineRecord,
     QuestionRecord,
+    Record,
     RunRecord,
     StepRecord,
     Store,
     WorklistClosedError,
     read_segment,
+    start_after,
 )
 from crux_cloud._types import Event
 from crux_cloud._util import RESERVED, SECOND, current_clock, in_parallel, now_millis
 from crux_cloud._workflows import Page, Workflows, new_run, read_failure
 
+from .following import as_a_target
 from .person import Person
-from .run_data import is_collecting, waiting_events
 from .strings import Strings
 from .worklist import Reason, Worklist
 
@@ -72,10 +75,10 @@ def failing_if_unreadable() -> Iterator[None]:
     except StoreError as error:
         if error.transient:
             raise
-        raise _incomplete(str(error)) from None
+        raise incomplete(str(error)) from None
 
 
-def _incomplete(cause: str) -> RunError:
+def incomplete(cause: str) -> RunError:
     return RunError(f"The erasure is incomplete. {cause} Mend that, then erase again.", code="erasure_incomplete")
 
 
@@ -144,27 +147,23 @@ class _Reader:
         self._worklist = worklist
         self._reading = reading
         self._edges: list[Edge] = []
+        self._ends_at = now_millis() + _LONGEST_PAGE
 
     def read_starts(self) -> dict[int, _Place]:
         self._worklist.add_note(SEGMENT)
         pages = in_parallel(lambda segment: read_segment(self._store, segment, "", _FIRST_ITEMS), range(SEGMENTS))
-        for records, _ in pages:
-            self._take(records)
-        places = {segment: _Place(start, len(records)) for segment, (records, start) in enumerate(pages)}
+        places = {segment: self._take(_Place(), *page) for segment, page in enumerate(pages)}
         self.save(places)
         return places
 
     def read_on(self, segment: int, place: _Place) -> _Place:
-        began = now_millis()
+        next_request_at = 0
         for _ in range(_REQUESTS_A_PAGE):
-            if place.start is None or now_millis() > began + _LONGEST_PAGE:
+            if place.start is None or now_millis() > self._ends_at:
                 break
-            asked_at = now_millis()
-            records, start = read_segment(self._store, segment, place.start, _ITEMS)
-            self._take(records)
-            place = _Place(start, place.records + len(records))
-            if start is not None:
-                current_clock().pause(max(asked_at + _BETWEEN_REQUESTS - now_millis(), 0) / SECOND)
+            current_clock().pause(max(next_request_at - now_millis(), 0) / SECOND)
+            next_request_at = now_millis() + _BETWEEN_REQUESTS
+            place = self._take(place, *read_segment(self._store, segment, place.start, _ITEMS))
         return place
 
     def save(self, places: dict[int, _Place]) -> None:
@@ -174,19 +173,17 @@ class _Reader:
             self._worklist.add_note(SEGMENT, f"{round_} {segment}", compact_json(place))
         self._worklist.save()
 
-    def _take(self, records: Sequence[object]) -> None:
-        self._edges += (Edge(source, target) for record in records for source, target in _edges_of(record) if source)
-        collecting = [record for record in records if isinstance(record, RunRecord) and is_collecting(record)]
-        for run, ids in zip(
-            collecting, in_parallel(lambda run: waiting_events(self._store, run), collecting), strict=True
-        ):
-            self._edges += (Edge(event_id, run.id) for event_id in ids)
-        if self._person.pattern:
-            self._worklist.add_leads(
-                self._reading.wave, (lead for record in records for lead in self._leads_to(record))
-            )
+    def _take(self, place: _Place, records: Sequence[Record], following: str | None) -> _Place:
+        """Note the edges and leads of these records, or of as many as there is time for, and return the new place."""
+        for count, record in enumerate(records, 1):
+            self._edges += (Edge(source, target) for source, target in _edges_of(record) if source)
+            if self._person.pattern:
+                self._worklist.add_leads(self._reading.wave, self._leads_to(record))
+            if now_millis() > self._ends_at:  # Each may have had a value to fetch from S3.
+                return _Place(start_after(record), place.records + count)
+        return _Place(following, place.records + len(records))
 
-    def _leads_to(self, record: object) -> Iterator[Lead]:
+    def _leads_to(self, record: Record) -> Iterator[Lead]:
         person, read = self._person, self._store.values.read
         if isinstance(record, EventRecord):
             if person.is_among(record.name, record.id, self._reading.job) and matches(
@@ -218,7 +215,7 @@ class _Reader:
             yield Lead(event_id, Reason.COPY, strings=Strings.of(payload).write())
 
 
-def _edges_of(record: object) -> list[tuple[str | None, str]]:
+def _edges_of(record: Record) -> list[tuple[str | None, str]]:
     if isinstance(record, EventRecord):
         return [(record.cause, record.id), (record.carries, record.id)]
     if isinstance(record, RunRecord):
@@ -227,6 +224,8 @@ def _edges_of(record: object) -> list[tuple[str | None, str]]:
         return [(record.event, record.run)]
     if isinstance(record, InputRecord):
         return [(event_id, record.run) for event_id in record.event_ids()]
+    if isinstance(record, BundleEntry):
+        return [(record.event, as_a_target(record.line))]
     if isinstance(record, QuestionRecord):
         return [(record.answered_by, record.run)]
     return [(record.data_from, record.full_id)] if isinstance(record, MachineRecord) else []

@@ -13,6 +13,7 @@ from crux_cloud._store import (
     InputRecord,
     Judgement,
     Kept,
+    Line,
     MachineRecord,
     Note,
     Part,
@@ -26,13 +27,13 @@ from crux_cloud._store import (
     would_change,
 )
 from crux_cloud._util import RESERVED, SECOND, in_parallel, time_of
-from crux_cloud._workflows import Workflows, certainly_before, finish_closing, line_of_bundle, owes_undos
+from crux_cloud._workflows import Workflows, certainly_before, finish_closing, owes_undos
 
 from .cancelling import is_awaited
 from .counts import Counts, Left
-from .judging import NOT_YET
+from .following import Follower
 from .leftovers import Leftovers
-from .run_data import RunData, is_collecting
+from .run_data import RunData
 from .strings import Strings
 from .worklist import Topic, Worklist
 
@@ -62,6 +63,7 @@ class Remover:
         self._job = worklist.job
         self._leftovers = Leftovers(store, worklist, arguments)
         self._dry_run, self._cancels = arguments["dry_run"], arguments["cancel"]
+        self._round = round_
         self._needed = f"{Topic.NEEDED} {round_}"
         self._counts = counts
 
@@ -87,10 +89,6 @@ class Remover:
             if not self._dry_run:
                 erase_input(store, run)
             return _Outcome()
-        if is_collecting(run) and (self._dry_run or self._take_out_of_its_bundle(data)):
-            return _Outcome(is_counted=True)
-        if judgement.since == NOT_YET and not self._worklist.judgements(data.input_events):
-            return _Outcome()
         if (why := self._why_it_is_left(run, judgement)) is None:
             if run.closing and not self._dry_run:
                 finish_closing(self._workflows.bus, run, self._workflows.give_back)
@@ -108,8 +106,6 @@ class Remover:
         has_just_failed = (
             self._cancels and run.status == "failed" and not run.erased_by and (run.ended or "") > self._job
         )
-        if judgement.since == NOT_YET:  # It has closed since it was judged, and the next round judges it anew.
-            return Left.SHARED
         if judgement.is_shared and (run.live or has_just_failed or owes_undos(self._store, run)):
             return Left.SHARED
         if run.live:
@@ -126,20 +122,11 @@ class Remover:
         if judgement.is_shared and not self._dry_run:
             self._leftovers.keep([replace(judgement, spans=Strings.read(judgement.strings).spans_in(data.texts()))])
 
-    def _take_out_of_its_bundle(self, data: RunData) -> bool:
-        """Returns False if a worker may have seen the events' entries first."""
-        store, run = self._store, data.run
-        store.lines.remove_entries(line_of_bundle(run), self._worklist.judgements(data.input_events))
-        has_a_worker = store.runs.require(run.id).lease is not None
-        if has_a_worker or any(record.event_ids() for record in store.runs.input_records(run)):
-            return False
-        store.table.commit_if(store.runs.wake(run.id, [""]))  # It ends if none is left.
-        return True
-
-    def events(self, judgements: Sequence[Judgement]) -> None:
+    def events(self, judgements: Sequence[Judgement], follower: Follower) -> None:
         store, shapes = self._store, cache(self._store.channels.shapes)
         ids = [each.id for each in judgements if each.subject == EventRecord.kind and not each.is_unreadable]
         needed = self._worklist.noted(self._needed, ids if self._counts.live else ())
+        needed |= {id_ for id_ in ids if not self._dry_run and self._take_out_of_lines(id_, follower.lines_of(id_))}
         events = [event for event in store.events.get_all(ids) if not event.expiring]
         going = [event for event in events if event.is_erased or event.id not in needed]
         self._counts.events += sum(event.erased_by in (None, self._job) for event in going)
@@ -151,6 +138,18 @@ class Remover:
         in_parallel(lambda it: erase_event(store, shapes(it.name), it, self._job), unfinished, 2 if has_large else 16)
         # Read anew, since a subscriber could note its failure until the event was marked.
         store.failures.remove(store.events.get_all(event.id for event in going))
+
+    def _take_out_of_lines(self, event_id: str, lines: Sequence[Line]) -> bool:
+        """Keep the event from any bundle that it waits for, and return whether there is one.
+
+        A run may have collected it since the reading, and need it. So only the next round erases it.
+        """
+        for line in lines:
+            self._store.lines.remove_entries(line, [event_id])
+            if (header := self._store.lines.look(line, 1).header) and header.run:  # It ends if no event is left.
+                self._store.table.commit_if(self._store.runs.wake(header.run, [""]))
+            self._worklist.add_note(Topic.NEWS, str(self._round + 1))
+        return bool(lines)
 
     def data(self, judgements: Sequence[Judgement]) -> None:
         for each in (each for each in judgements if each.subject == MachineRecord.kind):

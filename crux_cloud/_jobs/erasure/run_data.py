@@ -9,18 +9,8 @@ from typing import Any
 
 from crux_cloud._codec import decode_input, decode_result
 from crux_cloud._store import ERASED_JSON, InputRecord, Part, QuestionRecord, RunRecord, StepRecord, Store
-from crux_cloud._workflows import line_of_bundle
 
 from .strings import searchable
-
-
-def is_collecting(run: RunRecord) -> bool:
-    return run.live and run.bundle is not None and not run.collected
-
-
-def waiting_events(store: Store, run: RunRecord) -> list[str]:
-    """Return the ids of the events in the line from which a run collects its bundle."""
-    return [entry.event for entry in store.lines.look(line_of_bundle(run), 500).entries()] if run.bundle else []
 
 
 class RunData:
@@ -47,10 +37,9 @@ class RunData:
 
     @cached_property
     def bundled(self) -> list[str] | None:
-        """The ids of the events that it has or is collecting. It is None unless this is a bundle's run."""
-        collecting = waiting_events(self._store, self.run)  # First, since they go once they are in its input.
+        """The ids of the events that it has collected. It is None unless this is a bundle's run."""
         record = self.input_record
-        return (record.event_ids() or collecting) if record and record.names_events else None
+        return record.event_ids() if record and record.names_events else None
 
     @property
     def input_events(self) -> list[str]:

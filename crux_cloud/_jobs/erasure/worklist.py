@@ -70,6 +70,11 @@ class Worklist:
     def judgement(self, id_: str | None) -> Judgement | None:
         return self.judgements([id_]).get(id_ or "")
 
+    def source_of(self, cause: str | None, consequence: str) -> Judgement | None:
+        """Return the cause's judgement, unless the consequence is from before the erased data reached the cause."""
+        source = self.judgement(cause)
+        return source if source and consequence[:16] >= source.since[:16] else None
+
     def noted(self, topic: str, ids: Iterable[str]) -> set[str]:
         return {note.id for note in self._worklists.notes_of(self.job, topic, ids)}
 

@@ -13,7 +13,10 @@ import { asArgument } from "../parts/tags.js";
 
 export default {
   title: "Runs",
-  load: ({ workflow, status, tag, before }) => call("runs", { workflow, status, tags: asArgument(tag), before }),
+  async load({ workflow, status, tag, before }) {
+    const tags = asArgument(tag);
+    return tags === null ? { runs: [], next: null } : call("runs", { workflow, status, tags, before });
+  },
   isLive: () => true,
   render: ({ runs, next }, view) => [
     heading("Runs", null, live(), actions(view)),
@@ -25,6 +28,7 @@ export default {
 
 function actions(view) {
   const { workflow, status, tag } = view.query;
+  if (asArgument(tag) === null) return [];
   const canCancel = status ? [...LIVE, "failed"].includes(status) : Boolean(workflow || tag);
   return [
     status === "failed" && button("Retry all", () => inBulk(view, "retry")),
@@ -70,6 +74,7 @@ function filters({ workflow, status, tag }) {
 }
 
 function nothing({ workflow, status, tag, before }, next) {
+  if (asArgument(tag) === null) return empty("That is no tag", "Write a tag as name=value, such as customer=c7.");
   if (next) return empty("None among these runs", "A page reads a limited number. There may be some among older ones.");
   if (before) return empty("No older runs", "This is the end of the list.");
   if (!workflow && !status && !tag)

@@ -5,11 +5,11 @@ import { to } from "../lib/routes.js";
 
 export const written = ([name, value]) => `${name}=${value}`;
 
-/** The `tags` argument of an operation, for an address's `tag`. The server refuses one that has no value. */
+/** The `tags` argument of an operation, for an address's `tag`. It is null if that is no tag. */
 export function asArgument(tag) {
   if (!tag) return undefined;
-  const [, name, value] = /^([^:=]*)[:=]?(.*)$/s.exec(tag);
-  return { [name]: value };
+  const parts = /^([^:=]+)[:=](.+)$/s.exec(tag);
+  return parts && { [parts[1]]: parts[2] };
 }
 
 export const tagLinks = (tags) =>
