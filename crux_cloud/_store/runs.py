@@ -107,7 +107,7 @@ class RunRecord(Record):
     progress: str | None = stored_as("progress", absent=None)
     tags_text: str | None = stored_as("tags", absent=None)
     given_tags: frozenset[str] = stored_as("given_tags", absent=frozenset())
-    """The names of those that its starter gave, which its workflow's `tags=` can't change."""
+    """The names of those that it didn't inherit: its starter gave them, or its workflow's `tags=`."""
     has_own_tags: bool = stored_as("own_tags", absent=False)
     """Its workflow's `tags=` has been applied."""
     is_linked: bool = stored_as("is_linked", absent=False)
@@ -175,6 +175,10 @@ class RunRecord(Record):
     @property
     def tags(self) -> dict[str, str]:
         return json.loads(self.tags_text) if self.tags_text else {}
+
+    @property
+    def tags_not_inherited(self) -> dict[str, str]:
+        return {name: value for name, value in self.tags.items() if name in self.given_tags}
 
     def with_tags(self, tags: Mapping[str, str]) -> RunRecord:
         return replace(self, tags_text=compact_json(dict(sorted(tags.items()))), is_linked=True) if tags else self
@@ -487,7 +491,9 @@ class Runs:
         """Store the tags that `run` has in place of those of `before`, by its worker."""
         replaced = dict(before.tags.items() - run.tags.items())
         added = dict(sorted(run.tags.items() - before.tags.items()))
-        note = assign(run.item_key, to_stored(run, "tags", "own_tags", "is_linked"), _HOLDS_LEASE, lease=run.lease)
+        note = assign(
+            run.item_key, to_stored(run, "tags", "given_tags", "own_tags", "is_linked"), _HOLDS_LEASE, lease=run.lease
+        )
         return [note, *remove_tags(run.id, dict(sorted(replaced.items()))), *add_tags(run.id, added)]
 
     def note_awaited(self, run: RunRecord, channels: frozenset[str]) -> Write:

@@ -27,7 +27,7 @@ def with_own_tags(run: RunRecord, definition: Definition, read_input: Callable[[
     whose = f"The tags from the tags= of workflow {definition.name!r}"
     own = check_tags(_call_its_function(run, definition, read_input()), whose)
     tags = run.tags | {name: value for name, value in own.items() if name not in run.given_tags}
-    return replace(run.with_tags(check_tags(tags, whose)), has_own_tags=True)
+    return replace(run.with_tags(check_tags(tags, whose)), given_tags=run.given_tags.union(own), has_own_tags=True)
 
 
 def _call_its_function(run: RunRecord, definition: Definition, given: Any) -> object:

@@ -16,7 +16,7 @@ RARE += [4752, 5929, 6312]
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(40, 100), *RARE])]
+    "seed", [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(16, 100), *RARE])]
 )
 def test_the_promises_hold(seed):
     assert run_seed(seed)[1] > 0

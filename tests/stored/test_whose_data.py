@@ -387,3 +387,132 @@ def test_a_reader_that_someone_cancels_is_replaced(app, cloud, large_table):
         app.runs.cancel(reader.id)
     cloud.advance("1m")
     assert (app.runs.wait(job.id)["events"], traces_of(cloud, "lovelace")) == (1, [])
+
+
+def by_customer(given):
+    return {"customer": getattr(given, "payload", given)["customer"]}
+
+
+def erased_either_way(app, cloud, way, **options):
+    if way != "tags":
+        return erased(app, cloud, way, **options)
+    job = app.runs.erase(tags={"customer": "c1"}, **options)
+    cloud.advance("2m")
+    return app.runs.wait(job.id)
+
+
+def charging(app, refunds, **options):
+    @app.workflow("charge", **options)
+    def charge(step, given):
+        step.run("charge", str, "paid", undo=lambda _: refunds.append(step.run_id))
+        step.sleep("pack", "1h")
+
+    return charge
+
+
+@pytest.mark.parametrize("way", ["order.*", "tags"])
+def test_her_transition_of_his_instance_does_not_cancel_his_run(app, cloud, way):
+    parcel = app.machine("parcel", initial="new", states={"new": {"on": {"OK": "ok"}}, "ok": {}}, data=dict)
+    charging(app, refunds := [], on="parcel.ok")
+    app.workflow("approve", on="order.placed", tags=by_customer)(lambda step, _: step.send("s", parcel, "his", "OK"))
+    parcel.create("his", data=ORDERS[1])
+    place_orders(app, cloud, ORDERS[:1])
+    assert (list(erased_either_way(app, cloud, way, cancel=True)["left"]), refunds) == (["shared"], [])
+    assert parcel.get("his").data == ORDERS[1]
+
+
+@pytest.mark.parametrize("way", ["order.*", "tags"])
+def test_a_chat_that_her_message_opened_is_shared_once_it_has_taken_anothers(app, cloud, way):
+    charge = charging(app, refunds := [], tags=by_customer)
+
+    @app.workflow("room", on="order.placed", key=lambda _: "room", tags=by_customer)
+    def room(step, event):
+        while event:
+            step.run("go", lambda it=event: charge.trigger(it.payload).id)
+            event = step.wait_for_event("next", "order.placed", timeout="1h")
+
+    for order in ORDERS[:2]:
+        place_orders(app, cloud, [order])
+    his, hers = app.runs.list("charge")
+    erased_either_way(app, cloud, way, cancel=True)
+    cloud.advance("2h")
+    assert (refunds, app.runs.get(his.id).input, len(list(app.runs.list("room", "completed")))) == (
+        [hers.id],
+        ORDERS[1],
+        1,
+    )
+    assert (erased_either_way(app, cloud, way)["live"], traces_of(cloud, "lovelace")) == (0, [])
+
+
+def test_a_run_that_hers_started_with_anothers_tag_is_not_cancelled(app, cloud):
+    charge = charging(app, refunds := [])
+    app.workflow("gift", on="order.placed")(
+        lambda step, event: step.run("go", lambda: charge.trigger(event.payload["name"], tags={"customer": "c2"}).id)
+    )
+    place_orders(app, cloud, ORDERS[:1])
+    assert (list(erased(app, cloud, cancel=True)["left"]), refunds) == (["shared"], [])
+
+
+def test_a_shared_runs_successor_is_not_cancelled_for_naming_her(app, cloud):
+    app.workflow("ledger")(
+        lambda step, _: step.continue_as_new({"last": step.wait_for_event("w", "order.placed").payload})
+    ).trigger()
+    place_orders(app, cloud, ORDERS[:1])
+    assert (list(erased(app, cloud, "**", cancel=True)["left"]), next(app.runs.list()).status) == (
+        ["shared"],
+        "waiting",
+    )
+
+
+def test_an_inherited_tag_does_not_make_a_child_someone_elses(app, cloud):
+    mail = app.workflow("mail", tags=lambda _: {"channel": "email"})(lambda step, text: None)
+    app.workflow("his")(
+        lambda step, _: step.invoke(
+            "mail", mail, f"A gift from {step.wait_for_event('w', 'order.placed').payload['name']}"
+        )
+    ).trigger(tags={"customer": "c2"})
+    place_orders(app, cloud, ORDERS[:1])
+    assert (erased(app, cloud)["shared_runs"], traces_of(cloud, "lovelace")) == (2, [])
+
+
+@pytest.mark.parametrize("source", ["input", "step"])
+def test_a_parent_loses_what_it_gave_her_child_and_what_it_passed_on_of_its_error(app, cloud, source):
+    @app.workflow("pay", tags=by_customer)
+    def pay(step, order):
+        raise ValueError(f"The card of {order['name']} was declined")
+
+    @app.workflow("nightly")
+    def nightly(step, orders):
+        step.run("before", str, "kept")
+        for order in orders or step.run("fetch", lambda: ORDERS):
+            try:
+                step.invoke("pay", pay, order)
+            except RunError as error:
+                step.emit("tell", "declined", str(error)[-30:])
+
+    run = nightly.trigger(ORDERS if source == "input" else None)
+    cloud.drain()
+    assert (erased_either_way(app, cloud, "tags")["live"], traces_of(cloud, "lovelace")) == (0, [])
+    assert [event.payload == "erased" for event in app.events.list("declined")] == [False, False, True]
+    assert app.runs.get(run.id).steps[0].result == ("erased" if source == "input" else "kept")
+
+
+def test_under_two_stars_an_instances_data_is_erased_for_naming_her(app, cloud):
+    parcel = app.machine("parcel", initial="new", states={"new": {"on": {"OK": "ok"}}, "ok": {}}, data=dict)
+    for id_, order in {"still": ORDERS[0], "moved": ORDERS[0], "his": ORDERS[1]}.items():
+        parcel.create(id_, data=order)
+    parcel.send("moved", "OK")
+    counts = erased(app, cloud, "**")
+    assert (counts["instances"], counts["events"], traces_of(cloud, "lovelace")) == (2, 1, [])
+    assert parcel.get("his").data == ORDERS[1]
+
+
+def test_the_handler_of_her_runs_cancel_does_its_work_and_is_then_erased(app, cloud):
+    charging(app, [], on="order.placed")
+    done = []
+    app.workflow("clean-up", on="crux.run.cancelled")(
+        lambda step, _: step.sleep("s", 2) or step.run("d", done.append, 1)
+    )
+    place_orders(app, cloud, ORDERS[:1])
+    counts = erased(app, cloud, cancel=True)
+    assert (counts["cancelled"], counts["runs"], counts["live"], done) == (1, 2, 0, [1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from crux_cloud._events import chain_of_causes
 from crux_cloud._jobs.names import TIMER
 from crux_cloud._store import Judgement, RunRecord, Store
 from crux_cloud._types import Failure
@@ -19,9 +20,14 @@ def owned_runs(store: Store, judgements: Sequence[Judgement]) -> list[RunRecord]
     return [run for run in store.runs.get_many(ids) if run.workflow != TIMER]
 
 
+def _handles_a_cancel(store: Store, job: str, run: RunRecord) -> bool:
+    """Whether it came of the end of another run since the erasure began. That is the app's way to clean up."""
+    return run.id > job and any(name.startswith("crux.run.") for name in chain_of_causes(store, run.cause))
+
+
 def mark_all(store: Store, worklist: Worklist, runs: Sequence[RunRecord], runs_to_come: int) -> None:
     """Have them begin no more steps. Otherwise one would hand its slot to another, which would start a step."""
-    going = [run for run in runs if run.may_go_on]
+    going = _to_be_cancelled(store, worklist, runs)
     in_parallel(lambda run: mark_run(store, run, _reason(worklist, run), worklist.job, runs_to_come), going)
 
 
@@ -31,7 +37,11 @@ def cancel_all(workflows: Workflows, worklist: Worklist, runs: Sequence[RunRecor
     def has_ended(run: RunRecord) -> bool:
         return cancel_run(workflows.bus, run, _reason(worklist, run), request=worklist.job).has_ended
 
-    return all(in_parallel(has_ended, [run for run in runs if run.may_go_on]))
+    return all(in_parallel(has_ended, _to_be_cancelled(workflows.bus.store, worklist, runs)))
+
+
+def _to_be_cancelled(store: Store, worklist: Worklist, runs: Sequence[RunRecord]) -> list[RunRecord]:
+    return [run for run in runs if run.may_go_on and not _handles_a_cancel(store, worklist.job, run)]
 
 
 def is_awaited(store: Store, child: RunRecord) -> bool:

@@ -30,6 +30,13 @@ class Judged(NamedTuple):
     """What the judging itself has turned up, apart from the thing's consequences."""
 
 
+class _Start(NamedTuple):
+    verdict: Verdict | None
+    strings: Strings = Strings()
+    """The person's, in the run's input."""
+    leads: Sequence[Lead] = ()
+
+
 def merge(old: Judgement | None, new: Judgement | None) -> Judgement | None:
     """Combine two judgements of one thing. The data that the earlier rested on may have been erased since."""
     if old is None or new is None:
@@ -67,32 +74,48 @@ class Judge:
 
     def event(self, event: EventRecord, leads: Sequence[Lead]) -> Judged:
         person, old = self._person, self._worklist.judgement(event.id)
-        payload = ERASED if event.has_expired else self._store.events.payload(event)
-        cause, carried = (
-            self._worklist.source_of(event.cause, event.id),
-            self._worklist.source_of(event.carries, event.id),
-        )
+        payload: Any = ERASED if event.has_expired else self._store.events.payload(event)
+        cause = self._worklist.source_of(event.cause, event.id)
+        carried = self._worklist.source_of(event.carries, event.id)
         given = Strings().plus(*(Strings.read(each.strings) for each in (cause, carried, *leads) if each))
+        data = payload.get("data") if instance_in(event, payload) else None
         is_a_match = person.is_among(event.name, event.id, self._job) and matches(self._store, person.match, event)
-        verdict = person.judge(payload, given) if cause else None
         is_a_root = is_a_match or _has(leads, Reason.ROOT, Reason.COPY) or self._is_owned_by_tags(event, leads)
-        is_owned = is_a_root or verdict is Verdict.OWNED or _is_any_owned([cause, old])
-        data = payload.get("data") if isinstance(payload, dict) else payload
+        if cause and not cause.is_shared:
+            verdict: Verdict | None = Verdict.SHARED if self._repeats_anothers_data(event, payload) else Verdict.OWNED
+        else:
+            verdict = person.judge(payload, given) if cause else None
+        verdict = verdict or (person.named_in_data(data) if event.id < self._job else None)
+        is_owned = is_a_root or verdict is Verdict.OWNED or _is_any_owned([old])
         repeats_an_error = cause and event.name.startswith(RESERVED)
-        is_unreadable = payload == ERASED and not (is_owned or old or repeats_an_error or carried)
         if is_owned or _has(leads, Reason.INPUT):
             strings = Strings.of(payload)
-        elif carried and (data != ERASED or payload == ERASED) and self._is_in_data_from(carried, data):
+        elif carried and data != ERASED and self._is_in_data_from(carried, ERASED if payload == ERASED else data):
             strings = Strings() if carried.is_shared else Strings.of(data)
         elif verdict or repeats_an_error or old:
             strings = person.named_in(payload).strings()
         else:
             return Judged(None)
         judgement = Judgement(
-            self._job, event.id, EventRecord.kind, is_shared=not is_owned, strings=strings.plus(given).write()
+            self._job,
+            event.id,
+            EventRecord.kind,
+            is_shared=not is_owned,
+            is_unreadable=payload == ERASED and not (is_owned or old or repeats_an_error or carried),
+            strings=strings.plus(given).write(),
         )
-        judgement = replace(judgement, is_unreadable=is_unreadable)
         return Judged(judgement, self._instance_shown(event, payload) if is_a_match else ())
+
+    def _repeats_anothers_data(self, event: EventRecord, payload: Any) -> bool:
+        """Whether it is a transition whose instance had data before, which came of nothing that is owned."""
+        full_id = instance_in(event, payload)
+        if full_id is None or payload.get("data") is None:
+            return False
+        if event.carries:
+            return not _is_any_owned([self._worklist.judgement(event.carries)])
+        record = self._store.machines.get(*full_id.split("/", 1))
+        was_created_with_it = record is not None and record.data_from is None
+        return was_created_with_it or self._person.named_in(payload["data"]).has_only_others
 
     def _is_owned_by_tags(self, event: EventRecord, leads: Sequence[Lead]) -> bool:
         """Whether it is the whole input of one of the person's runs, and no other run's tags can name someone else."""
@@ -120,11 +143,11 @@ class Judge:
         return [Lead(full_id, Reason.SHOWN, record.data_from)] if record and is_shown else []
 
     def instance(self, record: MachineRecord, leads: Sequence[Lead]) -> Judged:
-        source = self._worklist.judgement(record.data_from)
-        is_shown = any(lead.reason == Reason.SHOWN and lead.source == record.data_from for lead in leads)
-        if record.data in (None, ERASED_JSON):
+        if record.data is None or record.data == ERASED_JSON:
             return Judged(None)
-        if is_shown or (source and self._is_in_data_from(source, json.loads(record.data or "null"))):
+        source, data = self._worklist.judgement(record.data_from), json.loads(record.data)
+        is_shown = any(lead.reason == Reason.SHOWN and lead.source == record.data_from for lead in leads)
+        if is_shown or self._person.named_in_data(data) or (source and self._is_in_data_from(source, data)):
             return Judged(Judgement(self._job, record.full_id, MachineRecord.kind, data_from=record.data_from))
         return Judged(None)
 
@@ -135,37 +158,49 @@ class Judge:
 
     def run(self, data: RunData, leads: Sequence[Lead]) -> Judged:
         run, owned = data.run, Judgement(self._job, data.run.id, RunRecord.kind)
-        old, inputs = self._worklist.judgement(run.id), self._worklist.judgements(data.input_events)
-        sources = self._sources_of(data, leads)
-        owned_events = {id_ for id_, each in inputs.items() if not each.is_shared}
-        has_only_owned_events = owned_events and owned_events == set(data.input_events)
-        if has_only_owned_events or _is_any_owned([*sources, old]) or _has(leads, Reason.ROOT):
+        old, received = self._worklist.judgement(run.id), Received(self._store, self._person, self._worklist, data)
+        if _is_any_owned([old]) or _has(leads, Reason.ROOT):
             return Judged(owned)
-        inherited = Strings().plus(*(Strings.read(source.strings) for source in sources))
-        verdict = self._by_its_input(data, inherited) if sources else None
-        if verdict is not Verdict.OWNED:
-            verdict = self._as_a_root(data, has_judged_sources=bool(sources)) or verdict
+        verdict, strings, further_leads = self._by_its_start(data, leads)
         if verdict is Verdict.OWNED:
-            source = run.id if len(data.input_events) == 1 else None
-            return Judged(owned, [Lead(id_, Reason.INPUT, source) for id_ in data.input_events])
-        received = Received(self._store, self._person, self._worklist, data)
-        receipts = received.in_steps()
-        if verdict or inputs:
-            receipts.append(Receipt(""))
+            if not self._works_for_others(run, received):
+                return Judged(owned, further_leads)
+            strings = strings.plus(Strings.of(data.input))
+        receipts = [*received.in_steps(), *([Receipt("")] if verdict else ())]
         if old:  # What that rested on may have been erased since.
             receipts.append(Receipt(old.since))
         if not receipts:
             return Judged(None)
-        if verdict:
-            inherited = inherited.plus(self._person.named_in(data.input).strings())
         shared = replace(
             owned,
             is_shared=True,
             since=min(receipt.since for receipt in receipts),
             received=frozenset(position for receipt in receipts for position in receipt.positions),
-            strings=received.strings(inherited if verdict else Strings()).write(),
+            strings=received.strings(strings).write(),
         )
-        return Judged(shared)
+        return Judged(shared, further_leads)
+
+    def _by_its_start(self, data: RunData, leads: Sequence[Lead]) -> _Start:
+        """Judge a run by its cause, its input and its tags."""
+        inputs, sources = self._worklist.judgements(data.input_events), self._sources_of(data, leads)
+        owned_events = {id_ for id_, each in inputs.items() if not each.is_shared}
+        if (owned_events and owned_events == set(data.input_events)) or _is_any_owned(sources):
+            return _Start(Verdict.OWNED)
+        given = Strings().plus(*(Strings.read(source.strings) for source in sources))
+        verdict = self._by_its_input(data, given) if sources else None
+        if verdict is not Verdict.OWNED:
+            verdict = self._as_a_root(data, has_judged_sources=bool(sources)) or verdict
+        if verdict is Verdict.OWNED:
+            source = data.run.id if len(data.input_events) == 1 else None
+            return _Start(verdict, leads=[Lead(id_, Reason.INPUT, source) for id_ in data.input_events])
+        if verdict:
+            return _Start(verdict, given.plus(self._person.named_in(data.input).strings()))
+        return _Start(Verdict.SHARED if inputs else None)
+
+    def _works_for_others(self, run: RunRecord, received: Received) -> bool:
+        """Whether a run that began as the person's is someone else's too. A child goes the way of its parent."""
+        is_tagged_as_anothers = self._person.named_in(None, run.tags_not_inherited).has_only_others
+        return (is_tagged_as_anothers and not run.parent) or received.has_events_of_others()
 
     def _sources_of(self, data: RunData, leads: Sequence[Lead]) -> list[Judgement]:
         """Return the judged things that gave the run its input, other than the events that are that input."""
@@ -188,8 +223,7 @@ class Judge:
         if run.workflow.startswith(RESERVED):  # It has an event's id, and may have a subscriber's error about it.
             return Verdict.SHARED
         # A tag that it has only inherited says nothing of what its parent gave it.
-        tags = {name: value for name, value in run.tags.items() if run.has_own_tags or name in run.given_tags}
-        return self._person.judge(data.input, strings, tags)
+        return self._person.judge(data.input, strings, run.tags_not_inherited)
 
     def _as_a_root(self, data: RunData, *, has_judged_sources: bool) -> Verdict | None:
         """Judge a run by whom its input or tags name, whatever it came of."""
@@ -204,7 +238,8 @@ class Judge:
             if not has_judged_sources:
                 self._worklist.add_note(Topic.NAMED, run.id)
             return None
-        return verdict
+        may_go_on_for_others = verdict and run.first and not is_tagged  # Its predecessor may yet make it owned.
+        return Verdict.SHARED if may_go_on_for_others else verdict
 
 
 def _is_any_owned(judgements: Iterable[Judgement | None]) -> bool:

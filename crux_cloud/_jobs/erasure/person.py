@@ -32,6 +32,10 @@ class Naming(NamedTuple):
     def verdict(self) -> Verdict | None:
         return None if not self.own else Verdict.SHARED if self.others else Verdict.OWNED
 
+    @property
+    def has_only_others(self) -> bool:
+        return bool(self.others) and not self.own
+
     def strings(self) -> Strings:
         return Strings.of(self.own).without(Strings.of(self.others))
 
@@ -60,6 +64,10 @@ class Person:
         """The value by which the person is known. Of several, one may be a whole tenant's."""
         name = digits_or_same(self._tags[0][1]) if len(self._tags) == 1 else None
         return Strings(frozenset([folded(name)])) if isinstance(name, str) and folded(name) else Strings()
+
+    def named_in_data(self, data: Any) -> Verdict | None:
+        """Judge an instance's data, which like an input counts only under the pattern `**`."""
+        return self.named_in(data).verdict if self.is_named_everywhere else None
 
     def named_in(self, value: Any, tags: Mapping[str, str] | None = None) -> Naming:
         naming = Naming([], [], set())

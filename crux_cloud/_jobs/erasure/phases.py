@@ -34,7 +34,7 @@ _ERASINGS_BESIDE_A_LIVE_RUN = 2  # It can go on causing things for ever, and is 
 _MOST_ERASINGS = 10
 _BETWEEN_LOOKS = Backoff(first=SECOND, longest=MINUTE)
 _BETWEEN_LOOKS_AT_READERS = 10 * SECOND
-_LOOKS_FOR_A_PARENT = 6
+_LOOKS_FOR_OTHERS = 6
 
 
 @dataclass
@@ -230,13 +230,13 @@ class _Erasure:
         )
 
     def _cancelling(self) -> bool:
-        """It waits for their undos, which need the data, and a little for their parents to learn of it."""
+        """It waits for their undos, which need the data, and a little for their parents and for handlers of cancels."""
         state = self._state
         page = list(islice(self._store.worklists.judgements(self._job, state.after), _PAGE))
         runs = owned_runs(self._store, page)
         is_settled = cancel_all(self._workflows, self._worklist, runs)
-        if is_settled and state.looks_in_vain < _LOOKS_FOR_A_PARENT:
-            is_settled = not any(is_awaited(self._store, run) for run in runs)
+        if is_settled and state.looks_in_vain < _LOOKS_FOR_OTHERS:
+            is_settled = not any(run.live or is_awaited(self._store, run) for run in runs)
         if is_settled:
             state.after, state.looks_in_vain = page[-1].item_key[1] if page else "", 0
             return len(page) == _PAGE

@@ -41,6 +41,7 @@ from crux_cloud._util import RESERVED, SECOND, current_clock, in_parallel, now_m
 from crux_cloud._workflows import Page, Workflows, new_run, read_failure
 
 from .following import as_a_target
+from .judging import instance_in
 from .person import Person
 from .strings import Strings
 from .worklist import Reason, Worklist
@@ -190,6 +191,13 @@ class _Reader:
                 self._store, person.match, record
             ):
                 yield Lead(record.id)
+            elif person.is_named_everywhere and not record.gone and not record.name.startswith(RESERVED):
+                payload = self._store.events.payload(record)
+                if instance_in(record, payload) and person.named_in_data(payload.get("data")):
+                    yield Lead(record.id)
+        elif isinstance(record, MachineRecord):
+            if person.named_in_data(json.loads(record.data or "null")):
+                yield Lead(record.full_id)
         elif isinstance(record, StepRecord):
             if record.result and person.is_among(record.event_name or "", record.event or "", self._reading.job):
                 yield from self._copy(record.event or "", json.loads(read(record.result)))

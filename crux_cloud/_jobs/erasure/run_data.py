@@ -9,6 +9,7 @@ from typing import Any
 
 from crux_cloud._codec import decode_input, decode_result
 from crux_cloud._store import ERASED_JSON, InputRecord, Part, QuestionRecord, RunRecord, StepRecord, Store
+from crux_cloud._workflows import read_failure
 
 from .strings import searchable
 
@@ -72,16 +73,22 @@ class RunData:
 
     def result(self, step: StepRecord) -> Any:
         text = self._store.values.read(step.result or "null")
-        return decode_result(text) if step.child else json.loads(text)
+        return json.loads(text) if step.event else decode_result(text)
+
+    def outcome(self, step: StepRecord) -> Any:
+        """Return a step's result, or the message of what it raised."""
+        return read_failure(step.error).cause_message if step.error else self.result(step)
 
     def answer(self, question: QuestionRecord) -> Any:
         return question.error or json.loads(self._store.values.read(question.value or "null"))
 
     def texts(self) -> dict[str, str]:
-        """Return the text of each thing that came into it from outside, by an event's id or a step's position."""
+        """Return the text of each thing that it was given or has fetched, by an event's id or a step's position."""
         uncopied = [step.event for step in self.steps if step.event and step.result is None]
         given = self.payloads([*self.input_events, *uncopied])
         given |= {} if self.run.event or self.bundled else {"input": [self.input, self.inheritance]}
-        given |= {step.position: self.result(step) for step in self.steps if step.result and (step.event or step.child)}
+        given |= {
+            step.position: self.outcome(step) for step in self.steps if step.method in ("run", "invoke") or step.event
+        }
         given |= {question.position: self.answer(question) for question in self.questions}
         return {name: searchable(value) for name, value in given.items()}
