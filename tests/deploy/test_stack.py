@@ -107,9 +107,11 @@ def test_an_event_is_erased_with_its_run(stack, bearer, ministack):
 
 
 def test_a_run_is_listed_and_erased_by_its_tag(stack, bearer):
+    starter = "Bearer " + stack.keys("create", "--name", "starter", "--allow", "file", "--grant", "trigger")
+
     def start(customer):
         path = f"/workflows/file/runs?tag=customer:{customer},ltd&tag=shop:1"
-        return stack.http("POST", path, {"order": customer}, authorization=bearer)[1]["id"]
+        return stack.http("POST", path, {"order": customer}, authorization=starter)[1]["id"]
 
     def tagged(query):
         return [run["id"] for run in stack.http("GET", f"/runs?{query}", authorization=bearer)[1]["runs"]]
