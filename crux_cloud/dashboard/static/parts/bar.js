@@ -36,7 +36,7 @@ export function bar(section, view) {
       h("input", {
         id: "search",
         name: "text",
-        placeholder: "Id or key",
+        placeholder: "Id, key or tag",
         "aria-label": "Find by id or key",
         autocomplete: "off",
         spellcheck: "false",
