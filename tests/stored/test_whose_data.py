@@ -5,13 +5,14 @@ import base64
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count
 
 import boto3
 import pytest
 
 from crux_cloud import Batch, RunError
-from tests.support import items, job_items, relay, traces_of, work
+from tests.support import crash, items, job_items, relay, through_deaths, traces_of, work
 
 ORDERS = [
     {"customer": "c1", "name": "Lovelace", "note": "thanks", "born": 1815},
@@ -218,6 +219,36 @@ def test_her_strings_are_followed_from_a_run_that_was_left_although_none_was_kep
         [],
         ["Noether", "Hopper", "erased"],
     )
+
+
+def test_an_erasure_that_repeats_its_first_page_still_knows_her_strings(app, cloud):
+    child = app.workflow("child")(lambda step, _: None)
+    app.workflow("batch", on="order.placed", batch=Batch(2, "1m"))(
+        lambda step, events: (
+            step.sleep("nap", "1s")
+            or [step.run("go", lambda it=event: child.trigger(it.payload["name"]).id) for event in events]
+        )
+    )
+    place_orders(app, cloud, ORDERS[:2])
+
+    def interfere(request, send):
+        """The batch ends just after the reading, and the worker dies before it has recorded the page."""
+        if (
+            not happened
+            and "'judgement'" in str(request.params.get("TransactItems"))
+            and "left#" in str(request.params)
+        ):
+            happened.append("ended")
+            cloud.advance("2s")
+        if happened == ["ended"] and request.params.get("Item", {}).get("method") == {"S": "job"}:
+            happened.append("died")
+            crash()
+        return send()
+
+    happened, job = [], app.erase("order.*", match={"customer": "c1"})
+    with cloud.intercept(interfere):
+        through_deaths(cloud, timedelta(hours=1))
+    assert (happened, app.runs.wait(job.id)["live"], traces_of(cloud, "lovelace")) == (["ended", "died"], 0, [])
 
 
 def test_two_people_of_one_batch_are_erased_one_after_the_other(app, cloud):

@@ -28,8 +28,10 @@ class Leftovers:
         self.id = leftovers_of(arguments)
 
     def take_over(self, judgements: Sequence[Judgement]) -> None:
+        """A page that is repeated meets this job's own copies, which lack the strings that its judgements have."""
+        known = self._worklist.judgements(each.id for each in judgements)
         for each in judgements:
-            if _overlap(each.pattern, self._arguments.get("pattern")):
+            if each.id not in known and _overlap(each.pattern, self._arguments.get("pattern")):
                 self._worklist.add_judgement(replace(each, job=self._worklist.job, pattern=None))
 
     def keep(self, judgements: Iterable[Judgement]) -> None:
