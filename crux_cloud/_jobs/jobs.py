@@ -18,7 +18,7 @@ from crux_cloud._errors import (
     quote,
     unconfirmed,
 )
-from crux_cloud._events import Origin, Span, deliver_to_subscriber, refuse_in_body
+from crux_cloud._events import Origin, Span, current_origin, deliver_to_subscriber, refuse_in_body
 from crux_cloud._machines import Machine, Timer, send_on_time
 from crux_cloud._store import ERASED, JobRecord, MachineRecord, RunRecord, Write, leftovers_of, list_a_page
 from crux_cloud._types import Run
@@ -109,7 +109,8 @@ class Jobs:
     def _start_erasure(self, what: Json, shown: Json, *, cancel: bool, dry_run: bool) -> Run:
         if type(cancel) is not bool or type(dry_run) is not bool:
             raise ConfigError("cancel and dry_run must each be True or False.")
-        return self._start(ERASURE, what | {"cancel": cancel, "dry_run": dry_run}, shown)
+        options = {"cancel": cancel, "dry_run": dry_run, "caller": current_origin().cause}
+        return self._start(ERASURE, what | options, shown)
 
     def _start(self, name: str, arguments: Json, shown: Json) -> Run:
         """`shown` is the run's input, which outlasts it."""

@@ -313,6 +313,40 @@ def test_a_worker_that_remembers_an_erased_event_gives_it_to_no_later_run(app, c
     assert (heard, len(list(app.runs.list(status="skipped")))) == ([], 2)
 
 
+@pytest.mark.parametrize("way", ["match", "tags"])
+@pytest.mark.parametrize("pauses_at", ["link", "wait"])
+def test_a_worker_that_read_her_event_just_before_its_erasure_leaves_no_copy(app, cloud, way, pauses_at):
+    app.workflow("w", on="user.joined", tags=lambda event: {"who": event.payload["who"]})(lambda step, _: None)
+    waiter = app.workflow("waiter")(
+        lambda step, _: (event := step.wait_for_event("w", "user.joined", since=began, timeout=0)) and event.payload
+    )
+    began, jobs = cloud.now, []
+    app.emit("user.joined", {"who": ADA})
+    cloud.drain()
+
+    def erase_first(request, send):
+        item = request.params.get("Item", {})
+        if not jobs and (item.get("kind") == {"S": "link"} if pauses_at == "link" else "event_name" in item):
+            jobs.append(app.runs.erase(tags={"who": ADA}) if way == "tags" else app.erase("user.*", match={"who": ADA}))
+            cloud.drain()
+        return send()
+
+    waiter.trigger()
+    with cloud.intercept(erase_first):
+        cloud.advance("1m")
+    assert (app.runs.wait(jobs[0].id)["live"], traces_of(cloud, ADA)) == (0, [])
+
+
+def test_a_step_can_wait_for_the_erasure_that_it_has_started(app, cloud):
+    app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "user.joined").id).trigger()
+    cloud.drain()
+    app.emit("user.joined", {"who": ADA})
+    cloud.drain()
+    run = app.workflow("forget")(lambda step, _: step.run("erase", lambda: erased(app, cloud)["events"])).trigger()
+    cloud.drain()
+    assert (app.runs.wait(run.id), traces_of(cloud, ADA)) == (1, [])
+
+
 def test_what_happens_during_an_erasure_is_erased_too(app, cloud):
     waiter = app.workflow("waiter")(lambda step, _: step.wait_for_event("w", "user.joined", since=began).payload)
     began = cloud.now

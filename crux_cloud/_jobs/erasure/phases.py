@@ -30,11 +30,11 @@ T = TypeVar("T", Judgement, Lead, Note)
 
 _PAGE = 100
 _LONGEST_PAGE = 5 * SECOND
-_ERASINGS_BESIDE_A_LIVE_RUN = 2  # It can go on causing things for ever, and is left to the next erasure anyway.
+_ERASINGS_BESIDE_A_LIVE_RUN = 3  # It can go on causing things for ever, and is left to the next erasure anyway.
 _MOST_ERASINGS = 10
 _BETWEEN_LOOKS = Backoff(first=SECOND, longest=MINUTE)
 _BETWEEN_LOOKS_AT_READERS = 10 * SECOND
-_LOOKS_FOR_OTHERS = 6
+_LOOKS_AT_ONCE, _LOOKS_FOR_OTHERS = 3, 6
 
 
 @dataclass
@@ -46,6 +46,9 @@ class _State:
     round: int = 1
     wave: int = 0
     erasings: int = 0
+    is_last_erasing: bool = False
+    outlasted: int = 0
+    """The last round that has waited for the workers which it found at work."""
     reads_the_table: bool = False
     read_at: int = 0
     """When the round's reading of the table began."""
@@ -92,7 +95,9 @@ class _Erasure:
         self._search = Search(workflows, store, self._person, worklist, state.round, has_edges=state.reads_the_table)
         self._left = Leftovers(store, worklist, arguments)
         self._counts = Counts(**state.counts)
-        self._remover = Remover(workflows, store, worklist, arguments, state.round, self._counts)
+        self._remover = Remover(
+            workflows, store, worklist, arguments, state.round, self._counts, is_last=state.is_last_erasing
+        )
         self._wait: int | None = None
 
     def go_on(self) -> int | None:
@@ -111,10 +116,17 @@ class _Erasure:
         if state.phase in ("judging", "orphans") and not state.reads_the_table and self._is_noted(Topic.UNLINKED):
             state.reads_the_table = True
             return self._next_round()
+        if state.phase == "outlasting":
+            state.outlasted = state.round
+            return "judging"
         if state.phase == "judging":
+            if state.erasings and state.outlasted < state.round and self._is_noted(Topic.AWAITED):
+                return "outlasting"
             if state.erasings and not self._is_noted(Topic.NEWS, str(state.round)):
                 return self._first_from("history")
-            self._counts, state.erasings = Counts(), state.erasings + 1
+            state.erasings += 1
+            state.is_last_erasing = bool(self._counts.live) and state.erasings >= _ERASINGS_BESIDE_A_LIVE_RUN
+            self._counts = Counts()
         if state.phase == "reporting" and self._needs_confirming():
             return self._next_round()
         return self._first_from(_PHASES[_PHASES.index(state.phase) + 1])
@@ -126,10 +138,9 @@ class _Erasure:
 
     def _needs_confirming(self) -> bool:
         """An erasure says that nothing is left only after a round that has found nothing new."""
-        erasings = self._state.erasings
-        if self._arguments["dry_run"] or (self._counts.live and erasings >= _ERASINGS_BESIDE_A_LIVE_RUN):
+        if self._arguments["dry_run"] or (self._counts.live and self._state.is_last_erasing):
             return False
-        if erasings >= _MOST_ERASINGS:
+        if self._state.erasings >= _MOST_ERASINGS:
             raise incomplete("New runs or events keep coming of the erased data.")
         return next(self._store.worklists.judgements(self._job, page=1), None) is not None
 
@@ -221,6 +232,28 @@ class _Erasure:
             state.after, state.wave = "", state.wave + 1
         return bool(page) or not was_empty
 
+    def _outlasting(self) -> bool:
+        """Wait for the workers that were at work, and make leads of their runs.
+
+        A worker may have read an event before it was erased, and gives it to a wait only under that same lease. The
+        erasure's own caller may be waiting for the erasure.
+        """
+        state, store = self._state, self._store
+        notes = list(islice(store.worklists.notes(self._job, f"{Topic.BUSY} {state.round}", state.after), _PAGE))
+        leases = {note.id: note.text for note in notes}
+        runs = store.runs.get_many(id_ for id_ in leases if id_ != self._arguments.get("caller"))
+        if any(run.lease == leases[run.id] and run.leased(now_millis()) for run in runs):
+            return self._look_again()
+        self._worklist.add_leads(state.wave, map(Lead, leases))
+        state.after, state.looks_in_vain = notes[-1].item_key[1] if notes else "", 0
+        return len(notes) == _PAGE
+
+    def _look_again(self) -> bool:
+        self._state.looks_in_vain += 1
+        later_looks = self._state.looks_in_vain - _LOOKS_AT_ONCE
+        self._wait = int(_BETWEEN_LOOKS.delay(later_looks)) if later_looks > 0 else 0
+        return True
+
     def _remembering(self) -> bool:
         return self._with_judgements(self._left.keep)
 
@@ -240,9 +273,7 @@ class _Erasure:
         if is_settled:
             state.after, state.looks_in_vain = page[-1].item_key[1] if page else "", 0
             return len(page) == _PAGE
-        state.looks_in_vain += 1
-        self._wait = 0 if state.looks_in_vain <= 3 else int(_BETWEEN_LOOKS.delay(state.looks_in_vain - 3))
-        return True
+        return self._look_again()
 
     def _erasing_runs(self) -> bool:
         return self._with_judgements(self._remover.runs)

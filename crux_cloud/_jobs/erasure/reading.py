@@ -178,6 +178,8 @@ class _Reader:
         """Note the edges and leads of these records, or of as many as there is time for, and return the new place."""
         for count, record in enumerate(records, 1):
             self._edges += (Edge(source, target) for source, target in _edges_of(record) if source)
+            if isinstance(record, RunRecord):
+                self._worklist.note_if_busy(self._reading.round, record)
             if self._person.pattern:
                 self._worklist.add_leads(self._reading.wave, self._leads_to(record))
             if now_millis() > self._ends_at:  # Each may have had a value to fetch from S3.

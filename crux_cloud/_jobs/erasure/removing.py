@@ -56,7 +56,11 @@ class Remover:
         arguments: dict[str, Any],
         round_: int,
         counts: Counts,
+        *,
+        is_last: bool,
     ) -> None:
+        """If it `is_last`, no round will look for what has come of the data since this one's reading."""
+        self._is_last = is_last
         self._workflows = workflows
         self._store = store
         self._worklist = worklist
@@ -106,9 +110,10 @@ class Remover:
         has_just_failed = (
             self._cancels and run.status == "failed" and not run.erased_by and (run.ended or "") > self._job
         )
-        if judgement.is_shared and (run.live or has_just_failed or owes_undos(self._store, run)):
+        may_have_gone_on = run.live or (self._is_last and judgement.was_open and not run.erased_by)
+        if judgement.is_shared and (may_have_gone_on or has_just_failed or owes_undos(self._store, run)):
             return Left.SHARED
-        if run.live:
+        if may_have_gone_on:
             return Left.UNFINISHED
         if not judgement.is_shared and owes_undos(self._store, run):  # An undo needs the data.
             return Left.UNDOS_PENDING
@@ -126,6 +131,7 @@ class Remover:
         store, shapes = self._store, cache(self._store.channels.shapes)
         ids = [each.id for each in judgements if each.subject == EventRecord.kind and not each.is_unreadable]
         needed = self._worklist.noted(self._needed, ids if self._counts.live else ())
+        needed |= set(ids if self._is_last and self._counts.live else ())
         needed |= {id_ for id_ in ids if not self._dry_run and self._take_out_of_lines(id_, follower.lines_of(id_))}
         events = [event for event in store.events.get_all(ids) if not event.expiring]
         going = [event for event in events if event.is_erased or event.id not in needed]
@@ -134,6 +140,8 @@ class Remover:
         if self._dry_run:
             return
         unfinished = [event for event in going if not (event.is_erased and event.payload == "null")]
+        if any(shapes(event.name).revision for event in going):
+            self._worklist.add_note(Topic.AWAITED)
         has_large = any(store.values.in_s3(event.payload) for event in unfinished)
         in_parallel(lambda it: erase_event(store, shapes(it.name), it, self._job), unfinished, 2 if has_large else 16)
         # Read anew, since a subscriber could note its failure until the event was marked.

@@ -64,6 +64,8 @@ class Search:
     def _take_one(self, id_: str, thing: Thing, leads: Sequence[Lead], old: Judgement | None, next_wave: int) -> None:
         judged = self._judged(id_, thing, leads)
         judgement = merge(old, judged.judgement)
+        if judgement is None and isinstance(thing, RunData) and not self._has_edges:
+            self._worklist.note_if_busy(self._round, thing.run)
         if judgement is None or (judgement == old and not self._is_unsettled(judgement)):
             return
         if judgement != old:

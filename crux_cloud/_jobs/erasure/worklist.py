@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from crux_cloud._store import Judgement, Lead, Note, Store, Write
+from crux_cloud._store import Judgement, Lead, Note, RunRecord, Store, Write
+from crux_cloud._util import RESERVED
 
 _READ_WHOLE = 100
 
@@ -36,6 +37,10 @@ class Topic:
     """The run's input or tags match, outside the erasure's pattern."""
     NEWS = "news"
     """This round has found something. A page that is repeated after a crash would find nothing new."""
+    BUSY = "busy"
+    """In this round, a worker had the run under the lease in the note's text."""
+    AWAITED = "awaited"
+    """An event has been erased under a name that waits listen to."""
     UNLINKED = "unlinked"
     """Something may have consequences that only reading the table can find."""
 
@@ -86,6 +91,10 @@ class Worklist:
 
     def add_note(self, topic: str, id_: str = "", text: str | None = None) -> None:
         self._first.append(self._worklists.add(Note(self.job, topic, id_, text)))
+
+    def note_if_busy(self, round_: int, run: RunRecord) -> None:
+        if run.lease and not run.workflow.startswith(RESERVED):
+            self.add_note(f"{Topic.BUSY} {round_}", run.id, run.lease)
 
     def add_writes(self, writes: Iterable[Write]) -> None:
         self._first += writes

@@ -240,8 +240,6 @@ class EventWait:
 
     def _received(self, record: StepRecord, event: EventRecord) -> Plan[StepRecord]:
         ended = record.ended_by(event, now_millis())
-        if event.is_linked and record.run not in event.woke:
-            yield StoreWork(partial(self._store.table.commit, self._store.links.add(event.id, record.run)))
         if time_of(event.id) >= max(self._branch.lease.run.created_at, now_millis() - _SAFE_FROM_RETENTION):
             return ended
         # Retention may not know in time that the run needs an older event, so that is copied.
@@ -274,7 +272,7 @@ class EventWait:
                 event = events.find(event_id, upcoming, reader=run.lease)
                 if event is None and event_id > run.window_start:
                     raise ExpiredError(event_id)
-                if event and not event.is_erased and self._takes(event, record.after):
+                if event and not event.is_erased and self._takes(event, record.after) and self._link(event):
                     backlog.appendleft(
                         event_id
                     )  # An emit may yet end this wait with another, and leave it for the next.
@@ -301,6 +299,15 @@ class EventWait:
                 return Scan(cursor, seen={})  # That fits no channel, so reconciling will wake the run for the rest.
             backlog.clear()
             backlog.extend(found.events)
+
+    def _link(self, event: EventRecord) -> bool:
+        """Let an erasure by tag find this run. Returns False if one has erased the event before it could."""
+        store, run = self._store, self._branch.lease.run
+        if not event.is_linked or run.id in event.woke:
+            return True
+        store.table.commit(store.links.add(event.id, run.id))
+        current = store.events.get(event.id)
+        return not (current and current.is_erased)
 
     def _takes(self, event: EventRecord, after: str) -> bool:
         events, inheritance, run = self._store.events, self._branch.inbox.inheritance, self._branch.lease.run
