@@ -154,7 +154,23 @@ class Chats:
             elif passed_up := step.get("child_passed_up"):
                 last_given[step["run"]] = max(passed_up)
         excused = {event for id, event in last_given.items() if runs[id]["status"] in ("failed", "cancelled")}
+        excused |= self.being_answered_by_cancelled_children(runs, steps)
         require(unanswered <= excused, PROMISE, "a message has no reply", unanswered - excused)
+
+    def being_answered_by_cancelled_children(self, runs, steps):
+        """A reply that had begun may have been sent, so its message goes to nobody else."""
+        begun = {
+            (each.new["run"], each.new["position"])
+            for each in self.commits
+            if each.new.get("kind") == "step" and each.new["name"].startswith("reply") and "begun" in each.new
+        }
+        waits = (step for step in steps if "event" in step and runs[step["run"]]["workflow"] == "chat-talk")
+        return {
+            wait["event"]
+            for wait in waits
+            if runs[wait["run"]]["status"] == "cancelled"
+            and (wait["run"], f"{int(wait['position'], 16) + 1:04x}") in begun
+        }
 
     def each_person_is_answered_in_order(self, messages, replies):
         """`messages` are in the order of their commits. One that was overtaken may be outside the holder's window."""
