@@ -154,23 +154,20 @@ class Chats:
             elif passed_up := step.get("child_passed_up"):
                 last_given[step["run"]] = max(passed_up)
         excused = {event for id, event in last_given.items() if runs[id]["status"] in ("failed", "cancelled")}
-        excused |= self.being_answered_by_cancelled_children(runs, steps)
+        excused |= self.with_a_childs_reply_cut_off(runs, steps)
         require(unanswered <= excused, PROMISE, "a message has no reply", unanswered - excused)
 
-    def being_answered_by_cancelled_children(self, runs, steps):
-        """A reply that had begun may have been sent, so its message goes to nobody else."""
-        begun = {
-            (each.new["run"], each.new["position"])
-            for each in self.commits
-            if each.new.get("kind") == "step" and each.new["name"].startswith("reply") and "begun" in each.new
+    def with_a_childs_reply_cut_off(self, runs, steps):
+        """A reply that had begun may have been sent, so a child that is cancelled or dies in it keeps its message."""
+        written = (each.new for each in self.commits if each.new.get("kind") == "step" and each.new["run"] in runs)
+        cut_off = {
+            (step["run"], f"{int(step['position'], 16) - 1:04x}")
+            for step in written
+            if runs[step["run"]]["workflow"] == "chat-talk" and step["name"].startswith("reply")
+            if '"worker_died"' in step.get("error", "")
+            or ("begun" in step and runs[step["run"]]["status"] == "cancelled")
         }
-        waits = (step for step in steps if "event" in step and runs[step["run"]]["workflow"] == "chat-talk")
-        return {
-            wait["event"]
-            for wait in waits
-            if runs[wait["run"]]["status"] == "cancelled"
-            and (wait["run"], f"{int(wait['position'], 16) + 1:04x}") in begun
-        }
+        return {step["event"] for step in steps if (step["run"], step["position"]) in cut_off}
 
     def each_person_is_answered_in_order(self, messages, replies):
         """`messages` are in the order of their commits. One that was overtaken may be outside the holder's window."""

@@ -13,8 +13,8 @@ from tests.soak.violations import ViolationError
 RARE = [2254, 6414, 15270, 21198]
 # In these, a survey meets other work, a bug fails both branches of a race, and two messages of a chat have one stamp.
 RARE += [4752, 5929, 6312]
-# In this one, a chat's child is cancelled while its reply is under way.
-RARE += [5488]
+# In these, a chat's child is cancelled or dies while its reply is under way.
+RARE += [5488, 8564]
 
 
 @pytest.mark.parametrize(
