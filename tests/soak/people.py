@@ -270,7 +270,7 @@ class _Oracle:
                 left.append(each["Key"])
         require(not left, promise, left)
         require(not (kept := job_items(cloud)), promise, "a job has kept", [item["sk"] for item in kept])
-        for person in self.erased:
+        for person in sorted(self.erased):
             tagged = [f"run#{run.id}" for run in self.people.app.runs.list(tags={"customer": person})]
             require(all(map(self._is_beyond_reach, tagged)), promise, "a tag still finds", tagged)
 

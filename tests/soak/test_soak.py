@@ -26,8 +26,10 @@ def test_the_promises_hold(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("safeguard", ["scan-before-timeout", "first-writer-wins", "watchdog"])
-def test_the_checker_notices_a_missing_safeguard(safeguard):
+def test_the_checker_notices_a_missing_safeguard(safeguard, monkeypatch):
     """Many seeds need these three. The others are needed by one seed in hundreds, so they are only scripted."""
+    # Without the watchdog, the people's runs would be swept in vain for a week of simulated time.
+    monkeypatch.setattr("tests.soak.people.producers", lambda _seed: [])
     with without(safeguard), pytest.raises(ViolationError) as violation:
         for seed in range(100):
             run_seed(seed)
