@@ -97,6 +97,9 @@ class Machines:
     def get(self, machine: str, id: str) -> MachineRecord | None:
         return self._table.load(MachineRecord, (_partition(machine, id), "state"))
 
+    def get_by_full_id(self, full_id: str) -> MachineRecord | None:
+        return self.get(*full_id.split("/", 1))
+
     def create(self, record: MachineRecord) -> Write:
         return put(replace(record, listing=self._listed_as(record)).to_item(), IS_NEW)
 

@@ -120,7 +120,7 @@ def _is_a_line(target: str) -> bool:
 def read_things(store: Store, ids: Iterable[str]) -> dict[str, Thing]:
     """An id doesn't say whether it is that of a run or of an event. An instance's has a slash."""
     things: dict[str, Thing] = dict.fromkeys(ids)
-    things |= {id_: store.machines.get(*id_.split("/", 1)) for id_ in things if "/" in id_}
+    things |= {id_: store.machines.get_by_full_id(id_) for id_ in things if "/" in id_}
     things |= {run.id: RunData(store, run) for run in store.runs.get_many(id_ for id_ in things if "/" not in id_)}
     unknown = [id_ for id_, thing in things.items() if thing is None and "/" not in id_]
     return things | {event.id: event for event in store.events.get_all(unknown)}

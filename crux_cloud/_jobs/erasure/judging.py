@@ -113,7 +113,7 @@ class Judge:
             return False
         if event.carries:
             return not _is_any_owned([self._worklist.judgement(event.carries)])
-        record = self._store.machines.get(*full_id.split("/", 1))
+        record = self._store.machines.get_by_full_id(full_id)
         was_created_with_it = record is not None and record.data_from is None
         return was_created_with_it or self._person.named_in(payload["data"]).has_only_others
 
@@ -138,7 +138,7 @@ class Judge:
         """A transition's event repeats its instance's data, which the next transition would emit again."""
         if (full_id := instance_in(event, payload)) is None:
             return []
-        record = self._store.machines.get(*full_id.split("/", 1))
+        record = self._store.machines.get_by_full_id(full_id)
         is_shown = record and record.data and json.loads(record.data) == payload.get("data")
         return [Lead(full_id, Reason.SHOWN, record.data_from)] if record and is_shown else []
 
