@@ -16,7 +16,7 @@ from ._errors import (
     WriteError,
 )
 from ._events import Signal, View, to_eventbridge
-from ._flow import Limit
+from ._limits import Limit
 from ._machines import Machine
 from ._types import (
     Answer,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from crux_cloud._builtins import Jobs, add_fan_out, add_limit_change, start_limit_changes
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Inbound
 from crux_cloud._http import Webhook
-from crux_cloud._jobs import Jobs
 from crux_cloud._machines import Machine
 from crux_cloud._release import library_version
 from crux_cloud._store import Location, Store
@@ -23,6 +23,8 @@ class Runtime:
         self.name = name
         self.bus = Bus(location, max_depth)
         self.workflows = Workflows(self.bus)
+        add_fan_out(self.workflows)
+        add_limit_change(self.workflows)
         self.machines: dict[str, Machine] = {}
         self.jobs = Jobs(self.workflows, self.machines)
         self.inbound = Inbound(self.bus)
@@ -69,5 +71,5 @@ class Runtime:
         published = self.store.catalog.manifest()
         if published and published.get("layout", 1) < _LAYOUT:
             self.jobs.migrate()
-        self.workflows.apply_changed_limits((published or {}).get("limits", {}))
+        start_limit_changes(self.workflows, (published or {}).get("limits", {}))
         self.store.catalog.publish(self.manifest(), published)

@@ -12,7 +12,7 @@ from typing import get_overloads
 import pytest
 
 from crux_cloud import Step
-from crux_cloud._workflows.async_signatures import TypedAsyncStep
+from crux_cloud._workflows.api.async_signatures import TypedAsyncStep
 
 ROOT = Path(__file__).parents[1]
 PLANTED = "# wrong"

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from crux_cloud._builtins import REPLAY
 from crux_cloud._codec import log_channel
 from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW
-from crux_cloud._jobs import REPLAY
 from crux_cloud._services import batches
 from crux_cloud._store import (
     EVERY_NAME,
@@ -33,7 +33,7 @@ from crux_cloud._store import (
 from crux_cloud._util import HOUR, id_bound, in_parallel, now_millis, time_of
 from crux_cloud._workflows import owes_undos
 
-from .holding import hold_for
+from .retained import hold_for
 
 _BATCH = 100
 _PATIENCE = 3 * HOUR  # For the batches of runs that were handed out.

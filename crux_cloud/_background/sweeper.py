@@ -19,8 +19,8 @@ from crux_cloud._util import HOUR, MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_
 from crux_cloud._workflows import Workflows
 
 from .cron import start_due_tick
+from .due_checks import LOOK_AHEAD, visit
 from .retention import Removal, apply_retention, remove
-from .visits import LOOK_AHEAD, visit
 
 BATCH = 100
 _BATCHES_A_REQUEST = 10

@@ -1,6 +1,6 @@
 """State machines. Each transition is an event, and commits as one."""
 
-from .machine import Machine, MachineJobs, Sending, send_along, send_on_time
+from .machine import Machine, Sending, send_along, send_on_time
 from .states import States, Timer
 
-__all__ = ["Machine", "MachineJobs", "Sending", "States", "Timer", "send_along", "send_on_time"]
+__all__ = ["Machine", "Sending", "States", "Timer", "send_along", "send_on_time"]

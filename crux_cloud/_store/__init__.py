@@ -4,31 +4,75 @@ The rules ask a `Store` for records and for `Write`s, and commit the writes that
 """
 
 from .api_keys import ApiKeyRecord
-from .channels import LOG_SHARDS, ChannelRead, LogEntry, Role, Shape, Shapes, Waiter
 from .dead_letters import DeadLetters
-from .erasing import Kept, Part, erase_event, erase_input, erase_run, objects_of, remove_instance, would_change
-from .events import EventRecord, Gone, IdempotencyRecord
+from .dynamodb import MAX_WRITES, Record, RefusedError, Write, check_user_writes, from_stored, stored_as, to_stored
+from .events import (
+    LOG_SHARDS,
+    ChannelRead,
+    EventRecord,
+    Gone,
+    IdempotencyRecord,
+    LogEntry,
+    Role,
+    Shape,
+    Shapes,
+    SubscriberFailure,
+    Waiter,
+)
 from .export import export_run, open_export
-from .failures import SubscriberFailure
-from .holds import EVERY_NAME, EVERY_PAYLOAD
-from .items import Record, Write, from_stored, stored_as, to_stored
-from .lines import BundleEntry, Line, LineHeader, LineKind, Look, Ticket, shown_key
-from .locks import LockRecord
+from .jobs import (
+    EVERY_NAME,
+    EVERY_PAYLOAD,
+    SEGMENT,
+    Edge,
+    JobRecord,
+    Judgement,
+    Lead,
+    Note,
+    WorklistClosedError,
+    leftovers_of,
+)
+from .limits import BundleEntry, Line, LineHeader, LineKind, Look, Ticket, shown_key
 from .machines import MachineRecord, TransitionRecord
-from .migrating import list_a_page
-from .questions import QuestionRecord
-from .removal import expire_payloads, remove_events, remove_run
-from .run_indexes import Due, due_key, is_run
-from .runs import EVERY_TAG, LEASE_GRACE, WATCHDOG, Closing, InputRecord, RunRecord
-from .segments import SEGMENTS, read_segment, start_after
-from .steps import StepRecord, parse_sources, tag_of
+from .maintenance import (
+    SEGMENTS,
+    Kept,
+    Part,
+    contend,
+    erase_event,
+    erase_input,
+    erase_run,
+    expire_payloads,
+    forget,
+    has_a_date_header,
+    list_a_page,
+    objects_of,
+    read_segment,
+    remove_events,
+    remove_instance,
+    remove_run,
+    start_after,
+    would_change,
+)
+from .runs import (
+    EVERY_TAG,
+    LEASE_GRACE,
+    WATCHDOG,
+    Closing,
+    Due,
+    InputRecord,
+    LockRecord,
+    QuestionRecord,
+    RunRecord,
+    StepRecord,
+    due_key,
+    is_run,
+    parse_sources,
+    tag_of,
+)
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
-from .table import MAX_WRITES, RefusedError
-from .user_writes import check_user_writes
 from .values import ERASED, ERASED_JSON, INLINE_BYTES, UNCAUSED_INPUTS, StoredObject, owner_for_name
-from .verifying import contend, forget, has_a_date_header
-from .worklists import SEGMENT, Edge, JobRecord, Judgement, Lead, Note, WorklistClosedError, leftovers_of
 
 __all__ = [
     "ERASED",

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
-from .items import ItemKey, Record, delete, put, storable, stored_as
-from .table import Table
+from .dynamodb import ItemKey, Record, Table, delete, put, storable, stored_as
 
 _PARTITION = "api-keys"
 

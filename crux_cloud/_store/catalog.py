@@ -9,8 +9,7 @@ from typing import Any, Literal
 from crux_cloud._codec import compact_json
 from crux_cloud._util import Cache
 
-from .items import new_item, put
-from .table import Table
+from .dynamodb import Table, new_item, put
 
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000

@@ -8,11 +8,9 @@ from typing import Any
 
 from crux_cloud._errors import ConfigError
 
-from .items import Item, ItemKey
-from .runs import RunRecord
-from .steps import StepRecord
+from .dynamodb import Item, ItemKey, Table
+from .runs import RunRecord, StepRecord
 from .store import Store
-from .table import Table
 from .values import Values
 
 

@@ -10,8 +10,7 @@ from typing import ClassVar
 from crux_cloud._util import merged, time_of
 
 from .catalog import Catalog
-from .items import IS_NEW, ItemKey, Record, Write, assign, delete, put, storable, stored_as, to_stored
-from .table import Table
+from .dynamodb import IS_NEW, ItemKey, Record, Table, Write, assign, delete, put, storable, stored_as, to_stored
 from .values import ERASED_JSON
 
 

@@ -12,23 +12,13 @@ from crux_cloud._services import aws_client, lambda_client, stack_output, stack_
 
 from .api_keys import ApiKeys
 from .catalog import Catalog
-from .channels import Channels
-from .events import Events
-from .failures import Failures
-from .holds import Holds
-from .lines import Lines
-from .links import Links
-from .locks import Locks
+from .dynamodb import Table
+from .events import Channels, Events, Failures
+from .jobs import Holds, Links, Worklists
+from .limits import Lines, Pauses
 from .machines import Machines
-from .pauses import Pauses
-from .questions import Questions
-from .run_indexes import RunIndexes
-from .runs import Runs
-from .steps import Steps
-from .table import Table
-from .tags import TagIndex
+from .runs import Locks, Questions, RunIndexes, Runs, Steps, TagIndex
 from .values import Placeholders, Values
-from .worklists import Worklists
 
 
 class Location(NamedTuple):

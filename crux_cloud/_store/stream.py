@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .channels import Waiter
-from .events import EventRecord
-from .items import Item, Record
-from .lines import BundleEntry
+from .dynamodb import Item, Record
+from .events import EventRecord, Waiter
+from .limits import BundleEntry
 from .machines import MachineRecord
 from .runs import RunRecord, readable_run
 

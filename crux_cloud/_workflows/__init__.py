@@ -2,57 +2,79 @@
 
 from typing import TYPE_CHECKING
 
-from .admission import has_started
+from .admission import has_started, join_bundle, line_of_bundle, tend, visit_bundle
 from .answers import answer_question, send_heartbeat
-from .async_step import AsyncStep
-from .bundle_options import Batch, Debounce
-from .bundling import tend, visit_bundle
-from .creation import new_run
-from .decorators import DeclaresBatchedWorkflow, DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
-from .definition import Definition
-from .execution import Hint, Later, Worker
-from .exported import replay_export
-from .failures import no_output, read_failure
-from .forms import how_it_starts
-from .journal import UNDO_ALL, branch_of
-from .keys import lock_of
-from .listing import RunFilter, all_runs, page_of_runs
-from .marking import mark_run, marked_until
-from .options import Retry
-from .polling import BETWEEN_POLLS, await_end
+from .api import (
+    AsyncStep,
+    DeclaresBatchedWorkflow,
+    DeclaresTriggeredWorkflow,
+    DeclaresWorkflow,
+    RunOptions,
+    Step,
+    Workflow,
+    WorkflowOptions,
+    current_step,
+    declare_step,
+    start_run,
+)
+from .declaring import Batch, Debounce, Definition, Retry, Schedule, check_retries, check_step_options, how_it_starts
+from .journal import (
+    CANCELLED_BY_ERASURE,
+    GIVEN,
+    UNDO_ALL,
+    Given,
+    Inheritance,
+    Journal,
+    branch_of,
+    certainly_before,
+    children_to_cancel,
+    describe_failure,
+    error_for,
+    no_output,
+    owes_undos,
+    read_failure,
+    undo_summary,
+    undos_failed_by_bugs,
+    write_failure,
+)
+from .libraries import stand_ins
+from .lifecycle import (
+    cancel_run,
+    finish_closing,
+    has_halted_stopping,
+    mark_run,
+    marked_until,
+    retry_run,
+    status_of,
+    was_undone_by_a_stop,
+)
+from .reading import (
+    BETWEEN_POLLS,
+    RunFilter,
+    all_runs,
+    await_end,
+    find_run,
+    output_of,
+    page_of_runs,
+    report_run,
+    report_without_steps,
+    require_run,
+    what_holds_back,
+)
 from .registry import Workflows
-from .reopening import has_halted_stopping
-from .report import report_run, report_without_steps, status_of
-from .retry import retry_run, was_undone_by_a_stop
-from .runs import Runs, require_run
-from .schedule import Schedule
-from .step import RunOptions, Step
-from .step_functions import declare_step
-from .steps import Question
-from .undoing import children_to_cancel, owes_undos, undo_summary, undos_failed_by_bugs
-from .workflow import Workflow, start_run
+from .starting import entry_for, lock_of, new_run
+from .steps import Page, Question, read_transition, write_token
+from .unwinding import LeaseLost
+from .worker import Hint, Worker, replay_export
 
 if TYPE_CHECKING:
-    from .async_signatures import TypedAsyncStep
-from .bundling import entry_for, join_bundle, line_of_bundle
-from .cancelling import cancel_run, finish_closing
-from .failures import CANCELLED_BY_ERASURE, describe_failure, write_failure
-from .given import GIVEN, Given
-from .inheritance import Inheritance
-from .journal import Journal, certainly_before
-from .loop_stand_ins import stand_ins
-from .options import check_retries, step_options
-from .report import what_holds_back
-from .step import current_step
-from .steps import Advance, Page, read_transition, write_token
-from .unwinding import LeaseLost
+    from .api import TypedAsyncStep
 
 __all__ = [
     "BETWEEN_POLLS",
     "CANCELLED_BY_ERASURE",
     "GIVEN",
     "UNDO_ALL",
-    "Advance",
     "AsyncStep",
     "Batch",
     "Debounce",
@@ -64,14 +86,12 @@ __all__ = [
     "Hint",
     "Inheritance",
     "Journal",
-    "Later",
     "LeaseLost",
     "Page",
     "Question",
     "Retry",
     "RunFilter",
     "RunOptions",
-    "Runs",
     "Schedule",
     "Step",
     "TypedAsyncStep",
@@ -86,11 +106,14 @@ __all__ = [
     "cancel_run",
     "certainly_before",
     "check_retries",
+    "check_step_options",
     "children_to_cancel",
     "current_step",
     "declare_step",
     "describe_failure",
     "entry_for",
+    "error_for",
+    "find_run",
     "finish_closing",
     "has_halted_stopping",
     "has_started",
@@ -102,6 +125,7 @@ __all__ = [
     "marked_until",
     "new_run",
     "no_output",
+    "output_of",
     "owes_undos",
     "page_of_runs",
     "read_failure",
@@ -115,7 +139,6 @@ __all__ = [
     "stand_ins",
     "start_run",
     "status_of",
-    "step_options",
     "tend",
     "undo_summary",
     "undos_failed_by_bugs",

@@ -15,10 +15,10 @@ from crux_cloud._types import AnswerReceipt
 from crux_cloud._util import new_id, now_millis, time_of, to_datetime, well_formed
 
 from .journal import Journal
+from .reading import find_run
 from .registry import Workflows
-from .replaying import survey_run
-from .runs import find_run
 from .unwinding import EngineFault
+from .worker import survey_run
 
 _TOKEN = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})")
 MAX_ERROR = 2000

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Trigger
-from crux_cloud._flow import Limits
+from crux_cloud._limits import Limits
 from crux_cloud._store import RunRecord
 from crux_cloud._util import this_build
 
-from .admission import give_back
-from .definition import Definition
-from .fan_out import fan_out_definition, fan_out_run
+from .declaring import Definition, Schedule
 from .journal import Journal
-from .limit_changes import limit_change_definition, start_limit_changes
-from .schedule import Schedule
-from .triggers import respond_to
+from .lifecycle import give_back
+from .starting import respond_to
 
 
 class Workflows:
@@ -29,10 +24,6 @@ class Workflows:
         self.limits = Limits()
         self.definitions: dict[str, Definition] = {}
         self.schedules: dict[str, Schedule] = {}
-        fan_out, self._limit_change = fan_out_definition(bus), limit_change_definition(bus, self.limits)
-        self.add(fan_out)
-        self.add(self._limit_change)
-        bus.consumers.fan_out = partial(fan_out_run, fan_out)
 
     def add(self, definition: Definition) -> None:
         if definition.name in self.definitions:
@@ -53,7 +44,3 @@ class Workflows:
 
     def give_back(self, run: RunRecord, journal: Journal) -> None:
         give_back(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)
-
-    def apply_changed_limits(self, old: Mapping[str, Any]) -> None:
-        """`old` is what the manifest of the last deploy says of them."""
-        start_limit_changes(self.bus.store, self._limit_change, old, self.limits.manifest())

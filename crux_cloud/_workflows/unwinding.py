@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import TypeGuard
 
 from crux_cloud._errors import CruxError, StoreError
+from crux_cloud._store import Store
 from crux_cloud._types import Failure
 from crux_cloud._user_code import Interruption
 
@@ -56,3 +58,15 @@ class EngineFault(Unwind):
 def is_fault(error: BaseException) -> TypeGuard[CruxError]:
     """Of an error in the engine's own code: whether AWS is the cause, and not what the user asked for."""
     return isinstance(error, StoreError) or (isinstance(error, CruxError) and error.transient)
+
+
+def faults_as_the_engines(store: Store) -> ExitStack:
+    """Admission runs where the body does, and there an error would fail the run."""
+
+    def convert(_kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and store.caused(error):
+            raise EngineFault(error) from None
+
+    stack = ExitStack()  # Not @contextmanager, which assigns to an exception: a user's may be frozen.
+    stack.push(convert)
+    return stack

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud.cli.upgrading import BASELINE, Baseline, library_files
 
 from ._requirement import given_source, installed_source
+from .upgrading import BASELINE, Baseline, library_files
 
 # It names the stack too, so CloudFormation's rule applies. The length leaves room in the names derived from it.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,63}")

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud.cli.upgrading import Edit, Plan
 
 from ._exits import Exit
 from .operating import say
+from .upgrading import Edit, Plan
 
 _SIDES = ("mine", "library")
 

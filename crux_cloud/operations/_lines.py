@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import chain, islice
 
-from crux_cloud._flow import Limits, Turn, call_up, look_at, place_of
+from crux_cloud._limits import Limits, Turn, call_up, look_at, place_of
 from crux_cloud._store import Line, LineKind, Look, RunRecord, Store
 from crux_cloud._util import in_parallel, time_of
 from crux_cloud._workflows import line_of_bundle

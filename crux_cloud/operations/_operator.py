@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import Any, Literal
 
+from crux_cloud._app import Runs
 from crux_cloud._codec import Match, log_channel
 from crux_cloud._errors import ConfigError, SignalError, StoreError, TransitionError, quote
 from crux_cloud._events import COMMIT_WINDOW, Span
@@ -34,7 +35,6 @@ from crux_cloud._util import (
 )
 from crux_cloud._workflows import (
     RunFilter,
-    Runs,
     all_runs,
     lock_of,
     page_of_runs,
@@ -184,7 +184,7 @@ class Operator:
         return {"id": id}
 
     def cancel(self, id: str) -> Json:
-        return {"cancelled": Runs(self._runtime.workflows).cancel(id)}
+        return {"cancelled": Runs(self._runtime.jobs).cancel(id)}
 
     def trigger(
         self, workflow: str, input: Any = None, idempotency_key: str | None = None, tags: Json | None = None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
+from crux_cloud._builtins import TIMER
 from crux_cloud._codec import decode_result
-from crux_cloud._jobs import TIMER
 from crux_cloud._store import MachineRecord, RunRecord, Store
 
 from ._runs import when

@@ -10,11 +10,11 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from crux_cloud._background import has_swept_lately
+from crux_cloud._builtins import PROBE_BYTES, PROBE_SECONDS, PROBE_STAGES, probe_event
 from crux_cloud._client import signing_client
 from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._events import Span
 from crux_cloud._http import create_key
-from crux_cloud._jobs import PROBE_BYTES, PROBE_SECONDS, PROBE_STAGES, probe_event
 from crux_cloud._services import Queue, disabled_sources
 from crux_cloud._store import (
     Line,

@@ -27,7 +27,7 @@ from pydantic_ai.tools import AgentDepsT
 
 from crux_cloud import Limit, NonRetryableError, Retry
 from crux_cloud._util import Duration, to_millis
-from crux_cloud._workflows import step_options
+from crux_cloud._workflows import check_step_options
 
 from ._body import THREADS, agent_step, apart, current_body, is_in_a_body, lend_the_loop_a_clock_and_threads
 from ._model_requests import settings_for_one_attempt
@@ -90,7 +90,7 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         """
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
         self._model_options: Options = {"limit": limit, "retries": retries, "timeout": timeout}
-        step_options("CruxDurability", self._model_options)
+        check_step_options("CruxDurability", self._model_options)
         if approval_timeout is not None:
             to_millis(approval_timeout)
         self._ask, self._approval_timeout, self._shows_progress = ask, approval_timeout, progress

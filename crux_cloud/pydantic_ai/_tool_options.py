@@ -15,7 +15,7 @@ from pydantic_ai import RunContext, UserError
 from pydantic_ai.durable_exec import JSON_CODEC, DurableOperationId, DynamicToolsResult, ToolsetGetToolsParams
 
 from crux_cloud import Limit, Retry
-from crux_cloud._flow import checked_key
+from crux_cloud._limits import checked_key
 from crux_cloud._util import to_millis
 
 _OPTIONS = {"retries", "timeout", "limit", "at_most_once"}

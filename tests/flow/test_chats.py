@@ -549,7 +549,7 @@ def test_a_child_may_take_more_messages_than_its_step_lists(app, cloud, on_confl
         step.run("reply", chat.reply, "after", plainly(step, match).payload["text"])
 
     chat = delegating(app, on_conflict, then)
-    with patch("crux_cloud._workflows.lending._MAX_LISTED", 2):
+    with patch("crux_cloud._workflows.keys.lending._MAX_LISTED", 2):
         chat.say("a b c d bye e")
         cloud.advance("3h")
     assert chat.by_run == ["a", "b c d bye", "e"]

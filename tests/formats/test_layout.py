@@ -6,8 +6,8 @@ from pathlib import Path
 from crux_cloud._background.retention import RetentionRound
 from crux_cloud._background.sweeper import SweepPlace
 from crux_cloud._codec.exact import RECORDS
-from crux_cloud._store.channels import Shape
-from crux_cloud._store.items import Record, layout_of
+from crux_cloud._store.dynamodb.items import Record, layout_of
+from crux_cloud._store.events.channels import Shape
 
 # Stored items may still have these, so no new field may take their names.
 NO_LONGER_READ = ["finding.root = False", "finding.words = frozenset()", "line.key = ''", "run.checks = 0"]

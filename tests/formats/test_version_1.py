@@ -8,7 +8,7 @@ import boto3
 import pytest
 
 from crux_cloud import SignalError
-from crux_cloud._store.items import FORMAT_VERSION
+from crux_cloud._store.dynamodb.items import FORMAT_VERSION
 from tests.formats import dumps
 from tests.formats.v1 import make
 from tests.formats.v1.app import TAGGED, build

@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 import anyio
 import pytest
 
-from crux_cloud._workflows import async_driver
+from crux_cloud._workflows.aio import async_driver
 from crux_cloud.testing import replay
 from tests.support import items
 

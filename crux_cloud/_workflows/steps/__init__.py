@@ -1,16 +1,14 @@
-"""One file for each primitive of `Step`. Each decides what its step needs next, as `needs.py` describes."""
+"""One file for each primitive of `Step`. Each is a generator of the commands in `replay/commands.py`."""
 
-from .all import plan_all
 from .cancel import going_on, plan_cancel, plan_cancel_left_open, plan_mark_children
 from .continue_as_new import plan_continue
 from .emit import plan_emit, plan_send, read_transition
-from .groups import MAX_BRANCHES, MAX_NESTING, Group, check_group
+from .groups import MAX_BRANCHES, MAX_NESTING, Group, check_group, plan_all, plan_race
 from .invoke import plan_invoke
 from .job import Advance, Page, plan_job
 from .now import moment_of, plan_now
 from .progress import plan_progress, refuse_progress
 from .question import Question, plan_answer, plan_question, write_token
-from .race import plan_race
 from .run import plan_run
 from .sleep import plan_sleep
 from .undo import follow_undo, plan_undo_all, result_to_undo

@@ -8,16 +8,13 @@ from functools import partial
 from typing import TypeVar
 
 from crux_cloud._events import Bus
-from crux_cloud._flow import leave_lines_of_steps
+from crux_cloud._limits import leave_lines_of_steps
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.cancelling import cancel_child, what_a_child_left
-from crux_cloud._workflows.journal import MAIN, UNDO_ALL
-from crux_cloud._workflows.lending import with_what_its_child_took
-from crux_cloud._workflows.marking import mark_children
-from crux_cloud._workflows.needs import Begin, Pause, Plan, Save, StoreWork
-from crux_cloud._workflows.outcomes import request_by
+from crux_cloud._workflows.journal import MAIN, UNDO_ALL, request_by
+from crux_cloud._workflows.keys import with_what_its_child_took
+from crux_cloud._workflows.lifecycle import cancel_child, mark_children, what_a_child_left
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork
 
 T = TypeVar("T")
 

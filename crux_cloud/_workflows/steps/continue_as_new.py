@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.definition import Definition
+from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import MAIN
-from crux_cloud._workflows.needs import Plan
+from crux_cloud._workflows.replay import Branch, Plan
 from crux_cloud._workflows.unwinding import Continue
 
 

@@ -14,11 +14,8 @@ from crux_cloud._machines import Machine, Sending, send_along
 from crux_cloud._store import RefusedError, StepRecord, Write
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.failures import error_of, refused
-from crux_cloud._workflows.given import Given
-from crux_cloud._workflows.journal import save_step
-from crux_cloud._workflows.needs import Begin, Plan, Save, StoreWork
+from crux_cloud._workflows.journal import Given, error_of, refused, save_step
+from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork
 from crux_cloud._workflows.unwinding import EngineFault
 
 Recorder = Callable[[str], list[Write]]

@@ -12,15 +12,11 @@ from crux_cloud._errors import SignalError
 from crux_cloud._events import Bus, NewRun, check_depth
 from crux_cloud._store import RunRecord, StepRecord
 from crux_cloud._util import observe_id
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.creation import new_run
-from crux_cloud._workflows.definition import Definition
-from crux_cloud._workflows.failures import CANCELLED_BY_ERASURE, error_for, read_failure, refused
-from crux_cloud._workflows.given import Given
-from crux_cloud._workflows.lending import loan_from, with_what_its_child_took
-from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
-from crux_cloud._workflows.options import StepOptions
-from crux_cloud._workflows.undoing import Undo
+from crux_cloud._workflows.declaring import Definition, StepOptions
+from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, Given, Undo, error_for, read_failure, refused
+from crux_cloud._workflows.keys import loan_from, with_what_its_child_took
+from crux_cloud._workflows.replay import Begin, Branch, Defer, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.starting import new_run
 
 from .run import recorded_result, with_its_call
 

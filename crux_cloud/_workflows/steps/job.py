@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import compact_json
 from crux_cloud._util import now_millis
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.needs import Begin, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork
 from crux_cloud._workflows.unwinding import LeaseLost
 
 Json = dict[str, Any]

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crux_cloud._events import acting_as
-from crux_cloud._flow import Deadlock, Held, Limit, Place, Taker, Turn, lines_of
+from crux_cloud._limits import Deadlock, Held, Limit, Place, Taker, Turn, lines_of
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import call_user, decisive
 from crux_cloud._util import new_id
 from crux_cloud._workflows.admission import places_above
-from crux_cloud._workflows.branch import Branch, Raised
-from crux_cloud._workflows.creation import age_in_line
-from crux_cloud._workflows.driver import save_now
-from crux_cloud._workflows.given import unbind
+from crux_cloud._workflows.journal import unbind
+from crux_cloud._workflows.replay import Branch, Raised, save_now
+from crux_cloud._workflows.starting import age_in_line
 from crux_cloud._workflows.unwinding import EngineFault, Suspend
 
 WithArguments = Callable[[Callable[..., Any]], object]

@@ -12,8 +12,7 @@ from itertools import count
 
 from crux_cloud._store import StepRecord
 from crux_cloud._util import new_id, observe_id, time_of, to_datetime
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.needs import Begin, Plan, Save
+from crux_cloud._workflows.replay import Begin, Branch, Plan, Save
 
 
 def plan_now(branch: Branch, name: str) -> Plan[datetime]:

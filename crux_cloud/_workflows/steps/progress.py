@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 from crux_cloud._codec import checked_text, normalize
 from crux_cloud._errors import SignalError
 from crux_cloud._observer import ProgressSet, telling
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.needs import Plan, StoreWork
+from crux_cloud._workflows.replay import Branch, Plan, StoreWork
 
 # The run's item is rewritten at every wake-up, and each kilobyte of it costs a write unit.
 MAX_PROGRESS_BYTES = 1024

@@ -13,10 +13,9 @@ from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import QuestionRecord, StepRecord
 from crux_cloud._types import Answer, Failure
 from crux_cloud._util import id_bound, new_token, now_millis, observe_id, time_of, to_datetime
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.failures import error_of, write_failure
-from crux_cloud._workflows.forms import described
-from crux_cloud._workflows.needs import Begin, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.declaring import described
+from crux_cloud._workflows.journal import error_of, write_failure
+from crux_cloud._workflows.replay import Begin, Branch, Keep, Pause, Plan, Save, StoreWork
 
 T_co = TypeVar("T_co", covariant=True)
 

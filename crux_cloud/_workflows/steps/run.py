@@ -10,19 +10,26 @@ from typing import Any, cast
 
 from crux_cloud._codec import TypeSource, annotation_of, decode_result, encode_result, schema_for
 from crux_cloud._errors import ConfigError, CruxError, SignalError
-from crux_cloud._flow import Deadlock, Held
+from crux_cloud._limits import Deadlock, Held
 from crux_cloud._observer import AttemptFailed, tell
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Attempt, Failure
 from crux_cloud._user_code import NonRetryableError, RetryAfterError, attempt_key, decisive, requested_delay
 from crux_cloud._util import END_OF_TIME, latest_stamp, new_id, new_token, now_millis, observe_id, to_datetime
-from crux_cloud._workflows.branch import Branch, Raised, Returned
-from crux_cloud._workflows.failures import as_bug, blame, describe_failure, error_of, read_failure, write_failure
-from crux_cloud._workflows.given import Given
-from crux_cloud._workflows.needs import Begin, Call, Keep, Pause, Plan, Save, StoreWork
-from crux_cloud._workflows.options import Retry, StepOptions
-from crux_cloud._workflows.raised_outcomes import read_exception, write_exception
-from crux_cloud._workflows.undoing import Undo
+from crux_cloud._workflows.declaring import Retry, StepOptions
+from crux_cloud._workflows.journal import (
+    Given,
+    Undo,
+    as_bug,
+    blame,
+    describe_failure,
+    error_of,
+    read_exception,
+    read_failure,
+    write_exception,
+    write_failure,
+)
+from crux_cloud._workflows.replay import Begin, Branch, Call, Keep, Pause, Plan, Raised, Returned, Save, StoreWork
 
 from .limited import StepTurn, WithArguments, arguments_of
 

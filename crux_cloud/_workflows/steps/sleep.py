@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from crux_cloud._util import id_bound, now_millis
-from crux_cloud._workflows.branch import Branch
-from crux_cloud._workflows.given import Given
-from crux_cloud._workflows.needs import Begin, Pause, Plan, Save
+from crux_cloud._workflows.journal import Given
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save
 
 
 def plan_sleep(branch: Branch, name: str, wake_at: int, asked_for: object) -> Plan[None]:

@@ -10,13 +10,9 @@ from typing import Any
 from crux_cloud._codec import decode_result
 from crux_cloud._store import StepRecord, Store
 from crux_cloud._util import MAX_NAME, new_id, observe_id
-from crux_cloud._workflows.branch import Branch, Raised, Returned
-from crux_cloud._workflows.driver import drive
-from crux_cloud._workflows.failures import error_of
-from crux_cloud._workflows.journal import UNDO_ALL, undo_branch
-from crux_cloud._workflows.needs import Begin, Follow, Plan, Save
-from crux_cloud._workflows.options import Retry, StepOptions, declared_options
-from crux_cloud._workflows.undoing import Undo
+from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
+from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, undo_branch
+from crux_cloud._workflows.replay import Begin, Branch, Follow, Plan, Raised, Returned, Save, drive
 from crux_cloud._workflows.unwinding import Unwind
 
 from .limited import arguments_of

@@ -38,12 +38,9 @@ from crux_cloud._util import (
     observe_id,
     time_of,
 )
-from crux_cloud._workflows.awaited import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
-from crux_cloud._workflows.branch import Branch, Replay
-from crux_cloud._workflows.given import Given
-from crux_cloud._workflows.inbox import Ambiguous
-from crux_cloud._workflows.journal import save_step
-from crux_cloud._workflows.needs import Begin, Defer, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.journal import Ambiguous, Given, save_step
+from crux_cloud._workflows.keys import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
+from crux_cloud._workflows.replay import Begin, Branch, Defer, Keep, Pause, Plan, Replay, Save, StoreWork
 from crux_cloud._workflows.unwinding import LeaseLost
 
 MAX_SOURCES = 20

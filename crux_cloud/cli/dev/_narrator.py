@@ -2,7 +2,7 @@
 
 import json
 
-from crux_cloud._flow import Turn
+from crux_cloud._limits import Turn
 from crux_cloud._observer import (
     ChangeRelayed,
     EventStored,

@@ -4,7 +4,7 @@ Three versions of each are compared: the *base*, which the library last gave the
 now; and the *new* one. What differs between the first two is the user's doing.
 """
 
-from ._baseline import BASELINE, TEMPLATE, Baseline, library_files
+from ._baseline import BASELINE, Baseline, library_files
 from ._plan import Edit, Plan
 
-__all__ = ["BASELINE", "TEMPLATE", "Baseline", "Edit", "Plan", "library_files"]
+__all__ = ["BASELINE", "Baseline", "Edit", "Plan", "library_files"]

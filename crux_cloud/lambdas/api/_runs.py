@@ -7,6 +7,7 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
+from crux_cloud._app import Runs
 from crux_cloud._codec import normalize, parse_input
 from crux_cloud._errors import RunError, SignalError, quote
 from crux_cloud._http import EXACT
@@ -15,7 +16,6 @@ from crux_cloud._util import RESERVED
 from crux_cloud._workflows import (
     Definition,
     RunFilter,
-    Runs,
     page_of_runs,
     report_run,
     report_without_steps,
@@ -82,7 +82,7 @@ def get_run(request: Request, id: str) -> Response[str]:
 
 
 def cancel(request: Request, id: str) -> Response[str]:
-    count = Runs(request.runtime.workflows).cancel(_allowed(request, id).id)
+    count = Runs(request.runtime.jobs).cancel(_allowed(request, id).id)
     return _answer(request, require_run(request.runtime.bus, id), {"Crux-Cancelled": str(count)})
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crux_cloud._app import runtime_of
 from crux_cloud._http import create_key
-from crux_cloud._store.items import FORMAT_VERSION
+from crux_cloud._store.dynamodb.items import FORMAT_VERSION
 from crux_cloud.testing import LocalCloud
 from tests.formats import dumps
 from tests.formats.v1.app import LARGE, build

@@ -1,0 +1,37 @@
+"""The items of runs and their steps, and the indexes that find runs."""
+
+from .indexes import Due, RunIndexes, due_key, is_run
+from .locks import LockRecord, Locks
+from .questions import QuestionRecord, Questions
+from .run_record import EVERY_TAG, LEASE_GRACE, Closing, InputRecord, RunRecord, id_in, readable_run, run_key
+from .runs import DUE_SHARDS, WATCHDOG, Runs
+from .steps import StepRecord, Steps, parse_sources, tag_of
+from .tags import TagIndex, remove_tags
+
+__all__ = [
+    "DUE_SHARDS",
+    "EVERY_TAG",
+    "LEASE_GRACE",
+    "WATCHDOG",
+    "Closing",
+    "Due",
+    "InputRecord",
+    "LockRecord",
+    "Locks",
+    "QuestionRecord",
+    "Questions",
+    "RunIndexes",
+    "RunRecord",
+    "Runs",
+    "StepRecord",
+    "Steps",
+    "TagIndex",
+    "due_key",
+    "id_in",
+    "is_run",
+    "parse_sources",
+    "readable_run",
+    "remove_tags",
+    "run_key",
+    "tag_of",
+]

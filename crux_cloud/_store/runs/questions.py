@@ -1,0 +1,73 @@
+"""A question's item, in its run's partition: the one place for its answer and its heartbeats."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from crux_cloud._codec import digest
+from crux_cloud._store.dynamodb import (
+    EXISTS,
+    ItemKey,
+    Record,
+    Table,
+    Write,
+    assign,
+    put,
+    storable,
+    stored_as,
+    to_stored,
+)
+
+_LONGEST_SCHEMA = 16_000
+
+
+@storable
+class QuestionRecord(Record):
+    """It is found by the hash of the token's secret, so reading it checks the token."""
+
+    kind: ClassVar[str] = "question"
+
+    run: str = stored_as("run")
+    secret_hash: str = stored_as("secret_hash")
+    position: str = stored_as("position")
+    is_typed: bool = stored_as("typed", absent=False)
+    schema: str | None = stored_as("schema", absent=None)
+    """The JSON Schema of a typed question's answer, for an operator's form. The workflow's code does the checking."""
+    heartbeat_at: int = stored_as("heartbeat_at", absent=0)
+    answered: str | None = stored_as("answered", absent=None)
+    """The answer's place among ids."""
+    answered_by: str | None = stored_as("answered_by", absent=None)
+    """The run, or the event whose subscriber, gave the answer."""
+    value: str | None = stored_as("value", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    digests: frozenset[str] = stored_as("digests", absent=frozenset())
+    """Another answer is a duplicate if it shares one of these."""
+
+    @property
+    def item_key(self) -> ItemKey:
+        return _question_key(self.run, self.secret_hash)
+
+
+def _question_key(run_id: str, secret_hash: str) -> ItemKey:
+    return (f"run#{run_id}", f"q#{secret_hash}")
+
+
+class Questions:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def get(self, run_id: str, secret: str) -> QuestionRecord | None:
+        return self._table.load(QuestionRecord, _question_key(run_id, digest(secret)))
+
+    def ask(self, run_id: str, secret: str, position: str, *, is_typed: bool, schema: str | None = None) -> Write:
+        kept = schema if schema and len(schema) <= _LONGEST_SCHEMA else None
+        return put(QuestionRecord(run_id, digest(secret), position, is_typed, kept).to_item())
+
+    def answer(self, answered: QuestionRecord) -> Write:
+        """The first answer wins."""
+        fields = to_stored(answered, "answered", "answered_by", "value", "error", "digests")
+        return assign(answered.item_key, fields, f"{EXISTS} AND attribute_not_exists(#answered)")
+
+    def beat(self, question: QuestionRecord, now: int) -> Write:
+        is_later = "(attribute_not_exists(#heartbeat_at) OR #heartbeat_at < :now)"
+        return assign(question.item_key, {"heartbeat_at": now}, f"{EXISTS} AND {is_later}", now=now)

@@ -1,0 +1,53 @@
+"""The index that finds runs by their tags. Its entries commit with their run, so it never lags."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+
+from crux_cloud._codec import digest
+from crux_cloud._store.dynamodb import ItemKey, Table, Write, delete, new_item, put, shard_of
+from crux_cloud._util import in_parallel, merged
+
+_SHARDS = 4  # A tag that most runs have, such as a large tenant's, would fill one partition at 500 runs a second.
+_PAGE = 100
+
+
+def _partition(name: str, value: str, shard: int) -> str:
+    return f"tag#{digest([name, value])[:32]}#{shard}"
+
+
+def _entries(run_id: str, tags: Mapping[str, str]) -> list[ItemKey]:
+    return [(_partition(name, value, shard_of(run_id, _SHARDS)), run_id) for name, value in tags.items()]
+
+
+def add_tags(run_id: str, tags: Mapping[str, str]) -> list[Write]:
+    return [put(new_item("tag", key)) for key in _entries(run_id, tags)]
+
+
+def remove_tags(run_id: str, tags: Mapping[str, str]) -> list[Write]:
+    return [delete(key) for key in _entries(run_id, tags)]
+
+
+class TagIndex:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def candidates(self, tags: Mapping[str, str], before: str | None = None) -> Iterator[str]:
+        """List the ids of runs that may have all these tags, newest first. Each has one of them at least.
+
+        For each page it takes the tag whose runs are sparsest there, so a common tag beside a rare one costs little.
+        """
+        while True:
+            pages = in_parallel(partial(self._page, before), list(tags.items()))
+            sparsest = min(pages, key=lambda ids: (len(ids), ids[-1:]))
+            yield from sparsest
+            if len(sparsest) < _PAGE:
+                return
+            before = sparsest[-1]
+
+    def _page(self, before: str | None, tag: tuple[str, str]) -> list[str]:
+        read = partial(self._table.query, "#pk = :partition AND #sk < :before", descending=True, page=_PAGE)
+        shards = (read(partition=_partition(*tag, shard), before=before or "g") for shard in range(_SHARDS))
+        return list(islice(merged(((item["sk"]["S"] for item in items) for items in shards), reverse=True), _PAGE))

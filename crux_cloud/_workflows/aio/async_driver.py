@@ -1,0 +1,412 @@
+"""The driver for an async body. Each of its tasks is a branch, numbered in the order of its creation.
+
+The tasks run until all are waiting for steps. Steps that have ended are then handed back one at a time, in the order
+that their records give, so that all which depends on that order is the same on every replay. Only when none is left do
+the others do their work, side by side.
+
+A task that a library creates for its own purposes has no number. Each step that it takes gets a task of its own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import heapq
+import inspect
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, NoReturn, cast
+
+from crux_cloud._events import Bus
+from crux_cloud._store import StepRecord
+from crux_cloud._user_code import Interruption
+from crux_cloud._util import side_by_side
+from crux_cloud._workflows.journal import raised_too_soon, task_below
+from crux_cloud._workflows.replay import (
+    Begin,
+    Branch,
+    Follow,
+    Need,
+    Plan,
+    Raised,
+    Returned,
+    Save,
+    drive,
+    meet_needs,
+    result_of,
+)
+from crux_cloud._workflows.steps import MAX_NESTING, plan_cancel, plan_mark_children
+from crux_cloud._workflows.unwinding import Abort, Continue, HasWork, Suspend, Unwind
+
+from .body_loop import BodyLoop
+from .body_task import BodyTask
+
+_AT_ONCE = 32
+MAX_TASKS = 50_000
+
+
+class _Taking:
+    """One step, which a task awaits."""
+
+    def __init__(self, branch: Branch, plan_for: Callable[[Branch], Plan[Any]], future: asyncio.Future[Any]) -> None:
+        self.branch = branch
+        self.plan_for = plan_for
+        self.future = future
+        self.context = contextvars.copy_context()
+        self.plan: Plan[Any] | None = None
+        self.need: Need | None = None
+        """The first that takes work."""
+        self.record: StepRecord | None = None
+        self.give_back: Callable[[], None] | None = None
+
+
+class AsyncDriver:
+    def __init__(self, root: Branch, bus: Bus) -> None:
+        self._root = root
+        self._bus = bus
+        self._replay = root.replay
+        self._loop = BodyLoop(partial(root.abort, "not_durable"), self._adopt)  # type: ignore[abstract]
+        self._branches: dict[Any, Branch] = {}
+        """By task, until it ends."""
+        self._creators: dict[Any, Branch] = {}
+        """By each task that is no branch, the nearest branch that it came of."""
+        self._parents: dict[Branch, Branch] = {}
+        self._joined: set[Branch] = set()
+        self._tasks_started: Counter[str] = Counter()
+        self._unawaited: dict[object, tuple[Coroutine[Any, Any, Any], str]] = {}
+        """The steps that haven't begun, each with a description of its call."""
+        self._awaited: dict[_Taking, None] = {}
+        self._new: list[_Taking] = []
+        self._ended: list[tuple[int, str, int, _Taking, Returned | Raised]] = []
+        """A heap, by their order."""
+        self._with_work: list[_Taking] = []
+        self._cancelled: list[_Taking] = []
+        self._arrivals = count()
+        self._last_handed_back = (0, "")
+        self._has_worked = False
+        self._has_found_work = False
+        self._interruption: BaseException | None = None
+        self._ending: Returned | Raised | None = None
+        """That of the body's own function."""
+        self._is_abandoned = False
+
+    def run(self, body: Callable[[], Any]) -> Any:
+        async def main() -> None:
+            try:
+                result = body()
+                while inspect.isawaitable(result):
+                    result = await result
+                self._ending = Returned(result)
+            except Exception as error:  # asyncio would assign to it, and it may be frozen.
+                self._ending = Raised(error)
+
+        task = self._loop.create_task(main())
+        try:
+            self._run_until(task.done)
+            task.result()  # It raises what isn't an `Exception`.
+            if isinstance(self._ending, Returned):
+                self._wind_down()
+                self._leave_nothing_open()
+            return result_of(cast(Returned | Raised, self._ending))
+        except Continue:
+            self._replay.halted = None
+            self._root.resume()
+            self._leave_nothing_open()
+            raise
+        finally:
+            self._abandon_tasks()
+
+    def current_branch(self) -> Branch | None:
+        task = self._loop.current_task()
+        return self._branches.get(task) or self._creators.get(task)
+
+    def take(
+        self, plan_for: Callable[[Branch], Plan[Any]], call: str, *, is_recorded: bool = True
+    ) -> Coroutine[Any, Any, Any]:
+        async def step() -> Any:
+            del self._unawaited[key]
+            if self._interruption or self._replay.halted:
+                raise self._interruption or self._replay.halted or Suspend
+            branch = self.current_branch() or self._root.refuse_nested_step()
+            task = cast(BodyTask, asyncio.current_task())
+            if task.dropped_generator:
+                self._refuse_cleanup(task.dropped_generator, call)
+            if is_recorded and task.is_a_librarys:
+                return await self._loop.create_task(self.take(plan_for, call))
+            taking = _Taking(branch, plan_for, self._loop.create_future())
+            self._new.append(taking)
+            self._awaited[taking] = None
+            try:
+                return result_of(await taking.future)
+            except asyncio.CancelledError:
+                self._drop(taking)
+                raise
+            finally:
+                del self._awaited[taking]
+
+        key = object()
+        coroutine = step()
+        self._unawaited[key] = (coroutine, call)
+        return coroutine
+
+    def _refuse_cleanup(self, generator: str, call: str) -> NoReturn:
+        if isinstance(self._ending, Raised):  # The run fails anyway, and its own error says more.
+            raise asyncio.CancelledError
+        self._root.abort(
+            "not_durable",
+            f"The async generator {generator}() was left unfinished, and its cleanup calls {call}. Python closes such "
+            f"a generator at a time that a replay can't repeat. Loop over it within "
+            f"`async with contextlib.aclosing({generator}(...))`.",
+        )
+
+    def _adopt(self, task: BodyTask) -> None:
+        if task.number == 0:
+            self._branches[task] = self._root
+            return
+        parent = self.current_branch() or self._root
+        if task.is_a_librarys or task.dropped_generator or self._is_abandoned:
+            self._creators[task] = parent
+        else:
+            path = self._path_of_next_task(parent)
+            flags = {"only_checking": parent.only_checking, "has_ended": parent.has_ended}
+            self._branches[task] = Branch(self._replay, path, parent, gate=None, is_task=True, **flags)
+            self._parents[self._branches[task]] = parent
+        task.add_done_callback(self._task_ended)
+
+    def _path_of_next_task(self, parent: Branch) -> str:
+        path = task_below(parent.path, self._tasks_started[parent.path])
+        if self._tasks_started[parent.path] >= MAX_TASKS:
+            self._root.abort(
+                "too_many_branches",
+                f"The body, or one of its tasks, has started more than {MAX_TASKS:,} tasks. asyncio.gather starts one "
+                "for each coroutine. Share the work among child runs, or go on with step.continue_as_new.",
+            )
+        if path.count(".") // 2 > MAX_NESTING:
+            self._root.abort(
+                "too_many_branches",
+                f"Tasks and branches are nested more than {MAX_NESTING} deep. Start them from one loop, rather than "
+                "each from the last, or move the inner ones to a child run.",
+            )
+        self._tasks_started[parent.path] += 1
+        return path
+
+    def _task_ended(self, task: BodyTask) -> None:
+        if self._is_abandoned:
+            return
+        if task in self._creators:
+            del self._creators[task]
+        else:
+            self._join_its_parent(branch := self._branches.pop(task))
+            self._check_that_it_got_through(branch, task)
+        if not task.cancelled() and isinstance(error := task.exception(), Interruption):
+            self._interruption = self._interruption or error
+
+    def _check_that_it_got_through(self, branch: Branch, task: BodyTask) -> None:
+        """A task that ends before its last record has changed, whether or not anything awaits it."""
+        if task.cancelled() or branch.unreached is None:
+            return
+        if (error := task.exception()) is None:
+            branch.follow(branch.check_what_was_passed_over)
+        elif isinstance(error, Exception):
+            self._replay.halted = self._replay.halted or Abort(
+                raised_too_soon(error, "A task failed", branch.unreached)
+            )
+
+    def _join_its_parent(self, branch: Branch) -> None:
+        """So that no event which a task was given comes again. One that outlives its parent joins the next above."""
+        parent = self._parents.get(branch)
+        while parent in self._joined:
+            parent = self._parents[parent]
+        if parent:
+            woken = parent.woken
+            parent.join(branch)
+            if any(taking.branch is parent for taking in self._awaited):  # It isn't waiting for this task.
+                parent.woken = woken
+            self._joined.add(branch)
+
+    def _drop(self, taking: _Taking) -> None:
+        """Its task will never see its result."""
+        self._cancelled.append(taking)
+        if taking.give_back:
+            taking.give_back()
+        if taking.record:
+            lease = self._root.lease
+            taking.branch.inbox.keep_what_was_acted_on(lease.run, lease.journal.under(f"{taking.record.position}."))
+
+    def _run_until(self, is_done: Callable[[], bool]) -> None:
+        while True:
+            self._loop.run_until_idle(lambda: self._replay.halted or self._interruption)
+            if stop := self._replay.halted or self._interruption:
+                raise stop
+            if is_done():
+                return
+            new, self._new = self._new, []
+            for taking in new:
+                if not taking.future.done():
+                    taking.branch.is_ordered = len(self._awaited) > 1 or self._is_only_recalling_cleanup
+                    if taking.branch.is_ordered:  # Only then can another task cancel it.
+                        taking.give_back = taking.branch.inbox.savepoint()
+                    self._note(taking, self._advance(taking, until=_takes_work))
+            if not (self._hand_back_one() or self._work()):
+                if self._is_only_recalling_cleanup and not self._has_found_work:
+                    return
+                self._suspend()
+
+    @property
+    def _is_only_recalling_cleanup(self) -> bool:
+        """The body has returned and its group has ended, so its tasks' cleanup goes only as far as is recorded."""
+        return self._ending is not None and self._root.has_ended
+
+    def _advance(self, taking: _Taking, until: Callable[[Need], bool] = lambda _: False) -> Returned | Raised | Unwind:
+        branch = taking.branch
+
+        def go_on() -> Returned | Need:
+            reached = branch.steps_reached
+            try:
+                taking.plan = taking.plan or taking.plan_for(branch)
+                with branch:
+                    return meet_needs(branch, taking.plan, taking.need, until)
+            finally:
+                if branch.steps_reached != reached:
+                    taking.record = branch.record
+
+        ending = branch.follow(partial(taking.context.run, go_on))
+        branch.resume()
+        return ending
+
+    def _note(self, taking: _Taking, ending: Returned | Raised | Unwind) -> None:
+        match ending:
+            case Returned(Returned() as result) | (Raised() as result):
+                record = self._stored(taking)
+                order = (record.order, record.position) if record else (0, "")
+                heapq.heappush(self._ended, (*order, next(self._arrivals), taking, result))
+            case Returned() if self._root.only_checking:
+                self._has_found_work = True
+            case Returned(need):
+                taking.need = need
+                self._with_work.append(taking)
+            case HasWork():
+                self._has_found_work = True
+            case Suspend():
+                pass
+            case Unwind():
+                raise ending
+
+    def _stored(self, taking: _Taking) -> StepRecord | None:
+        return taking.record and self._root.lease.journal.records.get(taking.record.position)
+
+    def _hand_back_one(self) -> bool:
+        while self._ended:
+            order, position, _, taking, result = heapq.heappop(self._ended)
+            if not taking.future.done():
+                self._last_handed_back = max(self._last_handed_back, (order, position))
+                taking.future.set_result(result)
+                return True
+        return False
+
+    def _work(self) -> bool:
+        batch, self._with_work = [each for each in self._with_work if not each.future.done()], []
+        if not batch:
+            return False
+        if not self._has_worked:
+            self._check_that_all_was_reached(batch[0])
+            self._has_worked = True
+        self._record_cancellations()
+        at_once = 1 if self._root.lease.goes_alone else _AT_ONCE
+        for taking, ending in zip(batch, side_by_side(self._advance, batch, at_once), strict=True):
+            self._keep_in_order(taking)
+            self._note(taking, ending)
+        return True
+
+    def _check_that_all_was_reached(self, new: _Taking) -> None:
+        """All that is recorded has been replayed by now, unless the code has changed."""
+        name, journal = new.record.name if new.record else "", self._root.lease.journal
+        for branch in self._branches.values():
+            if branch.unreached:
+                self._root.code_changed(name, f"the recorded step {branch.unreached.name!r} is no longer reached")
+            if journal.has_steps_under(task_below(branch.path, self._tasks_started[branch.path])):
+                self._root.code_changed(name, "a task that has recorded steps is no longer started")
+
+    def _keep_in_order(self, taking: _Taking) -> None:
+        """A worker that had lost the run may have recorded this step, in a place that this one has gone past."""
+
+        def plan() -> Plan[None]:
+            while (record := self._stored(taking)) and record.finished:
+                if not (record.order > 0 and (record.order, record.position) < self._last_handed_back):
+                    return
+                yield Save(record.revised(order=self._replay.next_order()))
+
+        self._drive_for_all(plan())
+
+    def _record_cancellations(self) -> None:
+        """Before anything else is recorded, so that each task's journal has no gap."""
+        cancelled, self._cancelled = self._cancelled, []
+        if positions := [taking.record.position for taking in cancelled if taking.record]:
+            self._drive_for_all(plan_mark_children(self._root, positions))
+        for taking in cancelled:
+            if taking.record:
+                was_open = not (stored := self._stored(taking)) or not stored.finished
+                self._drive_for_all(self._plan_cancellation(taking, taking.record))
+                if was_open:
+                    self._keep_in_order(taking)
+
+    def _plan_cancellation(self, taking: _Taking, record: StepRecord) -> Plan[None]:
+        yield from plan_cancel(self._root, self._bus, record.position, self._replay.next_order)
+        if self._stored(taking) is None:
+            yield Begin()
+            yield Save(replace(record.cancelled(), order=self._replay.next_order()))
+
+    def _drive_for_all(self, plan: Plan[None]) -> None:
+        """For the driver's own writes, which belong to no task's step."""
+        root = self._root
+        drive(Branch(self._replay, root.path, only_checking=root.only_checking), plan)
+
+    def _suspend(self) -> NoReturn:
+        if self._has_found_work:
+            raise HasWork
+        if not self._awaited:
+            self._root.abort("not_durable", "The body waits for something that no step will bring. Use a step.")
+        if self._root.has_ended:
+            self._root.code_changed("", "a branch that had ended now waits for a step")
+        stored = [self._stored(taking) for taking in self._awaited]
+        if all(record and record.status == "cancelled" for record in stored) and not self._root.only_checking:
+            self._root.code_changed(stored[0].name if stored[0] else "", "a step that was cancelled is now awaited")
+        self._record_cancellations()
+        raise Suspend
+
+    def _wind_down(self) -> None:
+        """Cancel the tasks that outlive the body and let them clean up, then its generators, as `asyncio.run` does."""
+        tasks = list(self._loop.tasks)
+        for task in tasks:
+            if not (task.cancelling() or task.dropped_generator):  # These are cleaning up already.
+                task.cancel()
+        self._run_until(lambda: all(task.done() for task in tasks))
+        self._loop.close_generators()
+        self._run_until(lambda: True)
+
+    def _leave_nothing_open(self) -> None:
+        for coroutine, call in self._unawaited.values():
+            if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+                message = f"The workflow called {call} and never awaited it, so that step didn't run."
+                self._root.abort("not_awaited", f"{message} Put `await` before the call.")
+        for taking in self._awaited:
+            self._drop(taking)
+        for branch in reversed(self._branches.values()):
+            self._join_its_parent(branch)
+        self._record_cancellations()
+
+    def _abandon_tasks(self) -> None:
+        """Unwind each as a plain body is unwound. Cancelling them would run their code for cancellations."""
+        self._interruption, self._is_abandoned = Suspend(), True
+        was_past, self._root.tense.is_past = self._root.tense.is_past, True  # It keeps `step.log` silent meanwhile.
+        self._loop.unwind_tasks()
+        for coroutine, _ in self._unawaited.values():
+            coroutine.close()
+        self._root.tense.is_past = was_past
+
+
+def _takes_work(need: Need) -> bool:
+    return isinstance(need, Begin) or (isinstance(need, Follow) and need.may_work)

@@ -1,0 +1,63 @@
+"""The types of `App`'s decorators, by which a type checker holds a function to its signal and to its callers."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, overload
+
+from crux_cloud._events import On
+from crux_cloud._limits import Limit
+from crux_cloud._types import Event
+from crux_cloud._util import Duration, Tags
+from crux_cloud._workflows.declaring import Debounce, Retry
+
+from .step import Step
+from .workflow import Workflow
+
+if TYPE_CHECKING:
+    from .async_signatures import TypedAsyncStep
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+Payload = TypeVar("Payload")
+
+
+class WorkflowOptions(TypedDict, total=False):
+    retries: int | Retry
+    cron: str | None
+    timezone: str
+    cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None
+    key: Callable[[Any], str | int | Awaitable[str | int]] | None
+    tags: Callable[[Any], Tags | Awaitable[Tags]] | None
+    on_conflict: Literal["skip", "replace", "queue"]
+    version: int
+    timeout: Duration | None
+    limit: Limit | Sequence[Limit] | None
+    debounce: Debounce | None
+
+
+class DeclaresWorkflow(Protocol):
+    @overload
+    def __call__(self, fn: Callable[[TypedAsyncStep, Input], Awaitable[Output]], /) -> Workflow[Output, Input]: ...
+    @overload
+    def __call__(self, fn: Callable[[Step, Input], Output], /) -> Workflow[Output, Input]: ...
+
+
+class DeclaresTriggeredWorkflow(Protocol[Payload]):
+    @overload
+    def __call__(
+        self, fn: Callable[[TypedAsyncStep, Event[Payload]], Awaitable[Output]], /
+    ) -> Workflow[Output, Event[Payload]]: ...
+    @overload
+    def __call__(self, fn: Callable[[Step, Event[Payload]], Output], /) -> Workflow[Output, Event[Payload]]: ...
+
+
+class DeclaresBatchedWorkflow(Protocol[Payload]):
+    @overload
+    def __call__(
+        self, fn: Callable[[TypedAsyncStep, list[Event[Payload]]], Awaitable[Output]], /
+    ) -> Workflow[Output, list[Event[Payload]]]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[Step, list[Event[Payload]]], Output], /
+    ) -> Workflow[Output, list[Event[Payload]]]: ...

@@ -1,0 +1,45 @@
+"""`@app.step`: a function that is a step in a workflow's body, and a plain call anywhere else."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from crux_cloud._limits import Limits
+from crux_cloud._types import Attempt
+from crux_cloud._user_code import attempt_for_plain_call, attempting, check_function
+from crux_cloud._util import check_label
+from crux_cloud._workflows.declaring import DECLARED, check_step_options
+
+from .step import current_step
+
+
+def declare_step(
+    fn: Callable[..., Any], name: str | None, given: Mapping[str, Any], limits: Limits
+) -> Callable[..., Any]:
+    check_function(fn, "A step's function")
+    label = check_label(getattr(fn, "__name__", type(fn).__name__) if name is None else name, "Step name")
+    options = check_step_options(f"Step {label!r}", given)
+    limits.note_user(f"step {label}", options.limit)
+
+    @functools.wraps(fn)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if step := current_step():
+            bound = partial(fn, *args, **keywords)
+            setattr(bound, DECLARED, options)
+            return step.run(label, bound)
+        attempt = attempt_for_plain_call(label)
+        with attempting(attempt):
+            result = fn(*args, **keywords)
+        return _awaited_as(attempt, result) if inspect.iscoroutine(result) else result
+
+    setattr(call, DECLARED, options)
+    return call
+
+
+async def _awaited_as(attempt: Attempt, coroutine: Awaitable[Any]) -> Any:
+    with attempting(attempt):
+        return await coroutine

@@ -1,0 +1,195 @@
+"""A run's step records, as one worker knows them."""
+
+from __future__ import annotations
+
+import bisect
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from crux_cloud._observer import StepRecorded, telling
+from crux_cloud._store import StepRecord, Store, Waiter, Write, tag_of
+
+from .positions import CANCEL_ON, MAIN, UNDOS, branch_of, position_at, step_number, undo_branch
+
+UNDO_ALL = "undo_all"
+"""The method of the record of `step.undo`. Each undo that it runs has a record of its own."""
+_RECORD_OVERHEAD = 1000  # Bytes of memory, roughly.
+
+
+def in_order_shown(records: Collection[StepRecord]) -> list[StepRecord]:
+    """Sort the steps by position, and the undos as they run: after their `step.undo`, or else at the end."""
+    undo_alls = [record for record in records if record.method == UNDO_ALL]
+    places = {}
+    for turn, record in enumerate(_last_first(each for each in records if each.can_undo), 1):
+        asked_by = undo_all_for(record, undo_alls)
+        places[undo_branch(record.position)] = (asked_by.position if asked_by else UNDOS, turn)
+    return sorted(records, key=lambda record: places.get(branch_of(record.position), (record.position, 0)))
+
+
+def undo_all_for(record: StepRecord, undo_alls: Iterable[StepRecord]) -> StepRecord | None:
+    """Find the `step.undo` by which the body has had a step undone."""
+    later = (each for each in undo_alls if each.after > record.after)
+    return next((each for each in later if record.position.startswith(each.scope or MAIN)), None)
+
+
+def _last_first(records: Iterable[StepRecord]) -> list[StepRecord]:
+    return sorted(records, key=lambda record: (record.after, record.position), reverse=True)
+
+
+def save_step(store: Store, record: StepRecord) -> Write:
+    return telling(StepRecorded(record), store.steps.save(record))
+
+
+class Journal:
+    def __init__(self, run_id: str, retries: int = 0) -> None:
+        self.run_id = run_id
+        self.retries = retries
+        self.complete_as_of: str | None = None
+        """The lease token at whose end it had every record."""
+        self.records: dict[str, StepRecord] = {}
+        self.open: set[str] = set()
+        self.inline_bytes = 0
+        self._by_name: dict[str, dict[str, str]] = defaultdict(dict)
+        self._last: dict[str, str] = {}
+        self._positions: list[str] = []
+        """Sorted."""
+        self._adding = threading.Lock()
+        self.highest_order = 0
+
+    @classmethod
+    def read(cls, store: Store, run_id: str) -> Journal:
+        journal = cls(run_id)
+        journal.read_tail(store)
+        return journal
+
+    def add(self, record: StepRecord) -> StepRecord:
+        """Take in a stored record, and return the newest that is known for its position."""
+        known = self.records.get(record.position)
+        if known and known.revision >= record.revision:
+            return known
+        self.records[record.position] = record
+        self.inline_bytes += _size(record) - (_size(known) if known else 0)
+        branch = branch_of(record.position)
+        if known is None:
+            with self._adding:
+                bisect.insort(self._positions, record.position)
+        self.highest_order = max(self.highest_order, record.order)
+        self._by_name[branch][record.name] = record.position
+        self._last[branch] = max(self._last.get(branch, ""), record.position)
+        if record.finished:
+            self.open.discard(record.position)
+        else:
+            self.open.add(record.position)
+        return record
+
+    def add_all(self, records: Iterable[StepRecord]) -> None:
+        for record in records:
+            self.add(record)
+
+    def read_tail(self, store: Store) -> None:
+        """Read all that may have changed: whatever is before the first open step stays as it is."""
+        start = min(self.open | {self._last.get(MAIN, "")})
+        self.add_all(store.steps.read(self.run_id, start.partition(".")[0]))
+
+    def find(self, branch: str, name: str) -> StepRecord | None:
+        position = self._by_name[branch].get(name)
+        return self.records[position] if position else None
+
+    def last(self, branch: str) -> StepRecord | None:
+        position = self._last.get(branch)
+        return self.records[position] if position else None
+
+    def under(self, prefix: str, limit: int | None = None) -> list[StepRecord]:
+        """The records whose positions begin so, in order."""
+        with self._adding:
+            start, end = (bisect.bisect_left(self._positions, bound) for bound in (prefix, f"{prefix}~"))
+            positions = self._positions[start : end if limit is None else min(end, start + limit)]
+        return [self.records[position] for position in positions]
+
+    def has_steps_under(self, prefix: str) -> bool:
+        return bool(self.under(prefix, limit=1))
+
+    def next_position(self, branch: str, after: str = "") -> str:
+        last = max(self._last.get(branch, ""), after)
+        return position_at(branch, step_number(last) + 1 if last else 1)
+
+    def following(self, position: str, count: int) -> list[StepRecord]:
+        """The next records of the same branch."""
+        first = step_number(position) + 1
+        positions = (position_at(branch_of(position), number) for number in range(first, first + count))
+        return [self.records[later] for later in positions if later in self.records]
+
+    def between(self, branch: str, after: StepRecord | None, before: StepRecord | None) -> list[StepRecord]:
+        """Of one branch. None stands for its beginning or its end."""
+        start = after.position if after else position_at(branch, 0)
+        end = before.position if before else self.next_position(branch)
+        return self.following(start, step_number(end) - step_number(start) - 1)
+
+    def with_tags(self, tags: Collection[int]) -> set[str]:
+        """Only an open step, or one that was open until just now, can be woken."""
+        woken = {position for position in {*self.open, *self._last.values()} if tag_of(position) in tags}
+        # An answer wakes its run by the question's position, since it may come before any wait for it.
+        questions = ((position, self.records[position].question) for position in self.open)
+        return woken | {position for position, question in questions if question and tag_of(question) in tags}
+
+    @property
+    def has_steps_of_the_body(self) -> bool:
+        return any(not record.position.startswith(CANCEL_ON) for record in self.under(MAIN, limit=1))
+
+    def in_line(self) -> list[StepRecord]:
+        """The steps that have places in the lines of limits."""
+        return [record for position in sorted(self.open) if (record := self.records[position]).turn]
+
+    def undos(self) -> list[StepRecord]:
+        return self.undos_of(MAIN)
+
+    def undo_of(self, record: StepRecord) -> StepRecord | None:
+        return self.last(undo_branch(record.position))
+
+    def undos_of(self, prefix: str) -> list[StepRecord]:
+        """The undos of the steps whose positions begin so."""
+        return self.under(undo_branch(prefix).removesuffix("."))
+
+    def failed_undos(self, prefix: str = MAIN) -> list[StepRecord]:
+        return [record for record in self.undos_of(prefix) if record.status == "failed"]
+
+    def is_at_stake(self, record: StepRecord) -> bool:
+        """Whether a step has an undo that is yet to end, and has taken effect or may have."""
+        may_have_effect = record.has_result or record.begun or (record.child and not record.finished)
+        if not (record.can_undo and may_have_effect):
+            return False
+        undo = self.undo_of(record)
+        return undo is None or not undo.finished
+
+    def at_stake(self, prefix: str = MAIN) -> list[StepRecord]:
+        """Those steps, of the ones whose positions begin so. The last to end is first."""
+        return _last_first(filter(self.is_at_stake, self.under(prefix)))
+
+    def undoable(self, prefix: str = MAIN) -> list[StepRecord]:
+        """The same, less those that wait for a child, which undoes its own steps if it is cancelled in time."""
+        return [record for record in self.at_stake(prefix) if record.has_result or record.begun]
+
+    def waiters(self) -> list[Waiter]:
+        return [waiter for position in sorted(self.open) for waiter in self.records[position].waiters()]
+
+    @property
+    def progress(self) -> int:
+        """It grows with each write to the journal, but not because the same attempt was begun again."""
+        return sum(
+            1 + record.attempts + record.finished if record.method in ("run", "undo") else record.revision
+            for record in self.records.values()
+        )
+
+    @property
+    def memory(self) -> int:
+        return self.inline_bytes + _RECORD_OVERHEAD * (len(self.records) + 1)
+
+
+def _size(record: StepRecord) -> int:
+    return len(record.result or "") + len(record.error or "")
+
+
+def unnumbered(name: str) -> str:
+    return re.sub(r"#\d+$", "", name)

@@ -1,0 +1,42 @@
+"""A run's `stopping`: the outcome that it will have once its steps, children and undos have finished."""
+
+from __future__ import annotations
+
+import json
+
+from crux_cloud._store import RunRecord
+from crux_cloud._types import Failure
+from crux_cloud._util import new_token
+
+from .failures import read_failure, write_failure
+from .outcomes import STATUS_OF, Cancelled, Failed
+
+
+def write_stop(outcome: Failed | Cancelled, request: str | None = None) -> str:
+    """Make a run's `stopping`. The token lets its writer know its own write.
+
+    `request` names whatever asked for the stop. By default the token does.
+    """
+    position = outcome.position if isinstance(outcome, Failed) else None
+    token = new_token()[:8]
+    return json.dumps([STATUS_OF[type(outcome)], write_failure(outcome.reason), position, token, request or token])
+
+
+def request_of(stopping: str) -> str:
+    _status, _reason, _position, token, *request = json.loads(stopping)
+    return str(request[0] if request else token)
+
+
+def read_stop(stopping: str) -> Failed | Cancelled:
+    status, reason, position, *_ = json.loads(stopping)
+    return Failed(read_failure(reason), position) if status == "failed" else Cancelled(read_failure(reason))
+
+
+def request_by(parent: RunRecord) -> str:
+    """The request under which a run cancels its children. It has a new one each time that it is made live again."""
+    return f"{parent.id}:{parent.retries}"
+
+
+def parent_stopped(parent_id: str, *, has_failed: bool) -> Failure:
+    """The reason that its children are given."""
+    return Failure("cancelled", f"Its parent, run {parent_id}, {'failed' if has_failed else 'was cancelled'}.")

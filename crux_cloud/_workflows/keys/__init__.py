@@ -1,0 +1,27 @@
+"""A workflow's `key=`: which run has a key, and which run handles each event of that key."""
+
+from .handover import hand_over, mark_received
+from .lending import loan_from, with_what_its_child_took
+from .locks import EVENT_TAKEN, AwaitsKey, Replace, ancestors, skipped_if_taken, take_key, withdrawal
+from .retaking import not_retryable, readmit
+from .shared_events import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
+
+__all__ = [
+    "EVENT_TAKEN",
+    "AwaitsKey",
+    "Replace",
+    "ancestors",
+    "hand_over",
+    "lenders_of",
+    "loan_from",
+    "mark_received",
+    "newly_awaited",
+    "not_retryable",
+    "readmit",
+    "shared_with_trigger",
+    "skipped_if_taken",
+    "take_key",
+    "was_handled_by_another",
+    "with_what_its_child_took",
+    "withdrawal",
+]

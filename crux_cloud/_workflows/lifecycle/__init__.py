@@ -1,0 +1,27 @@
+"""Ending, cancelling and retrying a run. None of it calls the workflow's body."""
+
+from .cancelling import cancel_child, cancel_children, cancel_run, finish_closing, what_a_child_left
+from .cleanup import give_back
+from .ending import end_run
+from .marking import mark_children, mark_run, marked_until
+from .reopening import has_halted_stopping
+from .retry import retry_run, was_undone_by_a_stop
+from .status import reason_of, status_of
+
+__all__ = [
+    "cancel_child",
+    "cancel_children",
+    "cancel_run",
+    "end_run",
+    "finish_closing",
+    "give_back",
+    "has_halted_stopping",
+    "mark_children",
+    "mark_run",
+    "marked_until",
+    "reason_of",
+    "retry_run",
+    "status_of",
+    "was_undone_by_a_stop",
+    "what_a_child_left",
+]

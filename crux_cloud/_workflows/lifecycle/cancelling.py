@@ -1,0 +1,135 @@
+"""Cancelling a run and its descendants, from any process."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from crux_cloud._events import Bus
+from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._types import Failure
+from crux_cloud._util import in_parallel, now_millis
+from crux_cloud._workflows.journal import (
+    Cancelled,
+    Failed,
+    Journal,
+    children_to_cancel,
+    parent_stopped,
+    request_by,
+    write_stop,
+)
+
+from .ending import GiveBack, close_run, end_run
+from .marking import mark_children, marked_until
+from .reopening import has_halted_stopping, reopen_to_stop
+from .status import reason_of
+
+
+class Cancellation(NamedTuple):
+    runs: int
+    """How many were told to stop, descendants included."""
+    has_ended: bool
+    completed: RunRecord | None = None
+    """The run, or its last successor, if that had completed before it could be told."""
+    obstacle: Failure | None = None
+    """The bug that has kept it from being undone."""
+
+
+def cancel_run(
+    bus: Bus, run: RunRecord, reason: Failure, replaced_by: str | None = None, request: str | None = None
+) -> Cancellation:
+    """Tell a run, or its last successor, and its descendants to stop.
+
+    One with nothing left to wait for or to undo is ended at once. Any other is ended by a worker.
+
+    A run that a bug has left with undos or children is made live again for that, unless it is only being replaced.
+    That happens once for each `request`, so a caller that repeats itself until the run has ended must give one.
+    """
+    store, stopping = bus.store, write_stop(Cancelled(reason), request)
+    before = _tell_to_stop(store, run, stopping, replaced_by)
+    if before.status == "completed":
+        return Cancellation(runs=0, has_ended=True, completed=before)
+    if not before.live:
+        return Cancellation(runs=0, has_ended=True, obstacle=reason_of(before) if has_halted_stopping(before) else None)
+    if marked_until(before) and store.table.commit_if(store.runs.unmark(before, stopping)):
+        before = replace(before, stopping=stopping)
+    if before.stopping not in (None, stopping):  # The second is from an unanswered try of this very call.
+        return Cancellation(runs=0, has_ended=False)
+    journal = Journal.read(store, before.id)
+    children = cancel_children(bus, before, journal, Cancelled(reason))
+    needs_a_worker = (
+        journal.undoable()
+        or any(each.obstacle or not each.has_ended for each in children.values())
+        or any(_has_left_work(journal.records[position], each) for position, each in children.items())
+    )
+    can_end = not (needs_a_worker or before.leased(now_millis()))
+    if can_end:
+        end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, give_back=None)
+    return Cancellation(1 + sum(each.runs for each in children.values()), has_ended=can_end)
+
+
+def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str | None) -> RunRecord:
+    """Returns the live run that was told, as it stood before, or else the ended run at the end of the chain."""
+    while True:
+        run = store.runs.latest(run)
+        if not run.live:
+            if replaced_by or not reopen_to_stop(store, run, stopping):
+                return run
+            run = store.runs.require(run.id)
+        elif (before := store.runs.stop(run.id, stopping, replaced_by)) is None:
+            return replace(run, status="cancelled")  # It has ended, and retention has removed it.
+        elif before.live:
+            return before
+        else:
+            run = before  # It has just ended, and may have continued.
+
+
+def cancel_children(bus: Bus, parent: RunRecord, journal: Journal, stop: Failed | Cancelled) -> dict[str, Cancellation]:
+    """Cancel the children of a run that is stopping. Returns how that went, by the positions of their steps."""
+    records = children_to_cancel(journal)
+    reason = parent_stopped(parent.id, has_failed=isinstance(stop, Failed))
+    if len(records) > 1:  # Or one would hand its slot to another, which would start a step.
+        mark_children(bus.store, records, reason, request_by(parent))
+    cancel = partial(cancel_child, bus, reason, request_by(parent))
+    cancellations = in_parallel(cancel, [record.child or "" for record in records])
+    return {record.position: each for record, each in zip(records, cancellations, strict=True)}
+
+
+def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Cancellation:
+    runs = bus.store.runs
+    cancellation = cancel_run(bus, runs.require(child_id), reason, request=request)
+    if cancellation.runs or cancellation.completed:
+        return cancellation
+    # A worker that is stopping the same parent may have been quicker. The child counts all the same.
+    child = runs.latest(runs.require(child_id))
+    if reason_of(child) != reason:
+        return cancellation
+    descendants = cancel_children(bus, child, Journal.read(bus.store, child.id), Cancelled(reason)).values()
+    return Cancellation(1 + sum(each.runs for each in descendants), has_ended=not child.live)
+
+
+def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellation) -> dict[str, Any]:
+    """The changes to a step whose child completed before it could be cancelled, if that work must be accounted for.
+
+    The step keeps its status, because the body never got the output.
+    """
+    if not (cancellation.completed and _has_left_work(record, cancellation)):
+        return {}
+    child = cancellation.completed
+    output = store.values.keep(store.values.read(child.output or "null"), record.run)
+    return {"child": child.id, "result": output, "after": child.ended, "child_had_undos": child.had_undos}
+
+
+def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
+    child = cancellation.completed
+    return child is not None and record.result is None and (record.can_undo or child.had_undos)
+
+
+def finish_closing(bus: Bus, run: RunRecord, give_back: GiveBack) -> None:
+    """For a run that has ended, and that is still due because its closing may have been cut short."""
+    journal = Journal.read(bus.store, run.id)
+    if run.status == "cancelled" and (reason := reason_of(run)):  # Release 0.1 ended a run before its children.
+        cancel_children(bus, run, journal, Cancelled(reason))
+    give_back(run, journal)
+    close_run(bus.store, run, journal.waiters())

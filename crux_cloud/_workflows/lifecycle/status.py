@@ -1,0 +1,25 @@
+"""A run's status as users see it, and the reason for it."""
+
+from __future__ import annotations
+
+from crux_cloud._store import RunRecord
+from crux_cloud._types import Failure, Status
+from crux_cloud._util import now_millis
+from crux_cloud._workflows.journal import Cancelled, read_failure, read_stop
+
+
+def status_of(run: RunRecord) -> Status:
+    if run.stopping and reason_of(run):
+        return "cancelled"
+    if run.live and run.leased(now_millis()):  # A wake-up marks it as queued even while a worker has it.
+        return "running"
+    has_lost_its_worker = run.status == "running"
+    is_delayed = run.status == "waiting" and run.not_before is not None and run.wake_at == run.not_before
+    return "queued" if has_lost_its_worker or is_delayed else run.status
+
+
+def reason_of(run: RunRecord) -> Failure | None:
+    """Why it has ended without an output, or has been cancelled and is yet to end."""
+    if run.stopping and isinstance(stop := read_stop(run.stopping), Cancelled):
+        return stop.reason
+    return read_failure(run.error) if run.error else None

@@ -1,0 +1,25 @@
+"""Finding a run by an id that a user has given."""
+
+from __future__ import annotations
+
+from crux_cloud._errors import RunError, quote
+from crux_cloud._events import Bus
+from crux_cloud._store import RunRecord
+from crux_cloud._util import check_label, is_id, observe_id
+
+
+def require_run(bus: Bus, run_id: str) -> RunRecord:
+    run = find_run(bus, run_id)
+    if run is None:
+        raise RunError(f"There is no run {quote(run_id)}.", code="not_found", run_id=run_id)
+    return run
+
+
+def find_run(bus: Bus, run_id: str) -> RunRecord | None:
+    check_label(run_id, "Run id", RunError)
+    runs = bus.store.runs
+    run = runs.get(run_id) if is_id(run_id) else None
+    if run is None or run.expiring:
+        return None
+    observe_id(run.ended)  # So that its key is free for the next run from here.
+    return run

@@ -1,0 +1,94 @@
+"""What a step primitive can ask for.
+
+A primitive is a generator that decides, and sends no request: it yields what it needs next, is sent the answer, and
+returns the step's result, or `Raised` for an exception of a user's. A driver meets the needs, so plain and async
+workflows share every primitive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from crux_cloud._store import StepRecord, Write
+from crux_cloud._types import Attempt
+
+T = TypeVar("T")
+
+
+class Begin(NamedTuple):
+    """Permission to do new work. It is asked for first, and the branch unwinds if it isn't given."""
+
+    has_effects: bool = False
+    """The work reaches beyond the journal."""
+    may_take: int = 0
+    """The milliseconds that the invocation should have left for it."""
+
+
+class Save(NamedTuple):
+    """Store a record, with other writes. The answer is the record that counts, which may be another writer's."""
+
+    record: StepRecord
+    along: Sequence[Write] = ()
+
+
+class Defer(NamedTuple):
+    """Store the record of a step that is about to pause, with other writes, before the lease is released."""
+
+    record: StepRecord
+    along: Sequence[Write]
+
+
+class Keep(NamedTuple):
+    """The answer is what a record should hold in place of this text, which goes to S3 if it is large."""
+
+    text: str
+
+
+class StoreWork(NamedTuple):
+    """Any other requests to the store. The answer is the function's result, and what it raises is thrown in."""
+
+    work: Callable[[], Any]
+
+
+class Call(NamedTuple):
+    """Call a step's function. The answer is `Returned`, `Raised`, or None if it outlasted `limit` milliseconds."""
+
+    fn: Callable[[], Any]
+    step: str
+    attempt: Attempt
+    limit: int
+    has_own_timeout: bool
+    """Otherwise the limit is what the invocation has left."""
+    timed_out: Callable[[], StepRecord]
+    """What to record if there is no answer by the end of the invocation."""
+
+
+class Follow(NamedTuple):
+    """Follow some branches of a group, each by a function, `limit` at once. The answer is a list of their results."""
+
+    branches: Sequence[Callable[[], Any]]
+    limit: int
+    may_work: bool
+    """False if they can only repeat what is recorded."""
+
+
+class Pause(NamedTuple):
+    """Suspend the branch until the record's timer or, with `until_woken`, a wake-up. There is no answer."""
+
+    record: StepRecord
+    until_woken: bool = False
+
+
+Need = Begin | Save | Defer | Keep | StoreWork | Call | Follow | Pause
+Plan = Generator[Need, Any, T]
+
+
+class Returned(NamedTuple):
+    value: Any
+
+
+class Raised(NamedTuple):
+    """What a user's code raised. It is never a fault of the engine's."""
+
+    error: Exception

@@ -1,0 +1,24 @@
+"""The `key=` of a run, and the name of that key's lock."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crux_cloud._codec import digest
+from crux_cloud._errors import ConfigError
+from crux_cloud._user_code import call_user
+from crux_cloud._util import digits_or_same
+from crux_cloud._workflows.declaring import Definition
+
+
+def key_of(definition: Definition, given: Any) -> str:
+    assert definition.key
+    key = digits_or_same(call_user("key=", definition.key, definition.typed_input(given, definition.key)))
+    if not isinstance(key, str) or not key:
+        message = f"The key= of workflow {definition.name!r} must return text that isn't empty, or a whole number."
+        raise ConfigError(message, code="invalid_key")
+    return key
+
+
+def lock_of(workflow: str, key: str) -> str:
+    return digest([workflow, key])[:32]

@@ -1,0 +1,42 @@
+"""A run's tags: those that it inherits, then those of its workflow's `tags=`, then those that its starter gave."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from crux_cloud._store import RunRecord
+from crux_cloud._types import Event
+from crux_cloud._user_code import call_user
+from crux_cloud._util import check_tags
+from crux_cloud._workflows.declaring import Definition
+
+
+def with_given_tags(run: RunRecord, inherited: Mapping[str, str], given: Mapping[str, str]) -> RunRecord:
+    return replace(run.with_tags({**inherited, **given}), given_tags=frozenset(given))
+
+
+def lacks_own_tags(run: RunRecord, definition: Definition) -> bool:
+    return definition.tags is not None and not run.has_own_tags
+
+
+def with_own_tags(run: RunRecord, definition: Definition, read_input: Callable[[], Any]) -> RunRecord:
+    """Add the tags that the workflow's function gives. It raises what that raises."""
+    whose = f"The tags from the tags= of workflow {definition.name!r}"
+    own = check_tags(_call_its_function(run, definition, read_input()), whose)
+    tags = run.tags | {name: value for name, value in own.items() if name not in run.given_tags}
+    return replace(run.with_tags(check_tags(tags, whose)), given_tags=run.given_tags.union(own), has_own_tags=True)
+
+
+def _call_its_function(run: RunRecord, definition: Definition, given: Any) -> object:
+    assert definition.tags
+    is_from_an_event = isinstance(given, Event) or run.collected is not None
+    is_the_usual_input = not run.first and (is_from_an_event or not definition.selectors)
+    try:
+        return call_user("tags=", definition.tags, definition.typed_input(given, definition.tags))
+    except Exception:
+        if is_the_usual_input:
+            raise
+        # The function was written for an event, or for a chain's first input. This run has another kind.
+        return {}

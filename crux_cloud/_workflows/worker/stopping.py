@@ -1,0 +1,119 @@
+"""A run that is cancelled, times out or fails: its children stop, its steps are undone, and only then does it end.
+
+A bug stops nothing. If a bug keeps the undos from being found, the run fails with them pending, for a later cancel.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeGuard
+
+from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._events import Bus
+from crux_cloud._limits import leave_lines_of_steps
+from crux_cloud._store import RefusedError, StepRecord, Store
+from crux_cloud._types import Failure
+from crux_cloud._util import now_millis
+from crux_cloud._workflows.declaring import Definition
+from crux_cloud._workflows.journal import (
+    MAIN,
+    Cancelled,
+    Ended,
+    Failed,
+    Journal,
+    Outcome,
+    Suspended,
+    children_to_cancel,
+    is_undo,
+    read_stop,
+    save_step,
+    undo_branch,
+)
+from crux_cloud._workflows.lease import Lease
+from crux_cloud._workflows.lifecycle import cancel_children, marked_until, what_a_child_left
+from crux_cloud._workflows.replay import Branch, Replay
+from crux_cloud._workflows.steps import follow_undo, result_to_undo
+from crux_cloud._workflows.unwinding import Abort, EngineFault, LeaseLost, Suspend
+
+from .replaying import Survey, survey_run
+
+
+def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Cancelled]:
+    is_a_stop = isinstance(outcome, Cancelled) or (isinstance(outcome, Failed) and not outcome.reason.is_bug)
+    return is_a_stop and bool(children_to_cancel(journal) or journal.undoable())
+
+
+def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: str) -> Outcome | None:
+    """Take a stopping run towards its end, which is returned once there is nothing left to do or to wait for.
+
+    No step of the body's is under way. It returns None if there are undos, and no `definition` to find them in.
+    """
+    store, journal = lease.store, lease.journal
+    lease.forget(MAIN)
+    if (until := marked_until(lease.run)) > now_millis():  # The runs that are cancelled with it must be marked first.
+        return Suspended(wake_at=until, open_from=None, has_work_left=False)
+    in_line = [record for record in journal.in_line() if not is_undo(record.position)]
+    leave_lines_of_steps(store, lease.limits, in_line)  # An undo or a child may need their slots.
+    children = cancel_children(bus, lease.run, journal, read_stop(stopping))
+    if live := [position for position, each in children.items() if not each.has_ended]:
+        return Suspended(wake_at=None, open_from=min(live), has_work_left=False)
+    for position, each in children.items():
+        record = journal.records[position]
+        if each.obstacle:  # A child's steps are undone first.
+            return Failed(_cannot_undo(record, each.obstacle))
+        if left := what_a_child_left(store, record, each):
+            _save(lease, record.revised(**left))
+    for record in journal.undoable():
+        if record.begun:  # Its worker has died. Should that yet record a result first, it is undone like any other.
+            _save(lease, record.cancelled())
+    if not journal.undoable():
+        return read_stop(stopping)
+    if definition is None:
+        return None
+    survey = survey_run(bus, store, lease.run, journal, definition, lease.build)
+    for record in journal.undoable():
+        if obstacle := obstacle_to_undoing(store, record, survey):  # The earlier steps must wait for this one.
+            return Failed(obstacle)
+        branch = Branch(Replay(lease), undo_branch(record.position))
+        match follow_undo(branch, record, survey.undos[record.position], definition.retry):
+            case Suspend():
+                return branch.replay.suspended()
+            case Abort(failure=failure):
+                return Failed(failure)
+            case EngineFault() | LeaseLost() as unwinding:
+                raise unwinding
+    return read_stop(stopping)
+
+
+def obstacle_to_undoing(store: Store, record: StepRecord, survey: Survey) -> Failure | None:
+    """Find why the code can't run a step's undo."""
+    if _can_be_undone(store, record, survey):
+        return None
+    cause = survey.failure or Failure("code_changed", "The workflow's code no longer reaches it for the same work.")
+    return _cannot_undo(record, cause)
+
+
+def _cannot_undo(record: StepRecord, cause: Failure) -> Failure:
+    remedy = "Once the code fits, cancel the run to have its undos run."
+    message = f"Step {record.name!r} can't be undone. {cause.message.removesuffix(remedy).rstrip('. ')}. {remedy}"
+    return replace(cause, message=message, step=record.name, is_bug=True)
+
+
+def _can_be_undone(store: Store, record: StepRecord, survey: Survey) -> bool:
+    if (undo := survey.undos.get(record.position)) is None:
+        return False
+    try:
+        if survey.failure:  # It may have stopped at this very result.
+            result_to_undo(store, record, undo)
+    except (SignalError, ConfigError):
+        return False
+    return True
+
+
+def _save(lease: Lease, record: StepRecord) -> None:
+    save = save_step(lease.store, record)
+    try:
+        lease.store.table.commit(save)
+    except RefusedError as refusal:
+        record = refusal.found(save, StepRecord) or record
+    lease.journal.add(record)
