@@ -12,7 +12,7 @@ def start_due_tick(store: Store, definition: Definition, schedule: Schedule) -> 
     """Start the latest tick that has come since the last one. A schedule begins when it is new or changed."""
     lock, now = store.locks.get(f"cron#{definition.name}"), now_millis()
     if lock.tick is None or lock.cursor != schedule.identity:
-        store.table.commit_if(store.locks.take(lock, None, now, schedule.identity))
+        store.commit_if(store.locks.take(lock, None, now, schedule.identity))
         return
     latest = None
     for tick in schedule.ticks_after(lock.tick):
@@ -21,4 +21,4 @@ def start_due_tick(store: Store, definition: Definition, schedule: Schedule) -> 
         latest = tick
     if latest is not None:
         run = new_run(store, definition, Origin(), tick=latest)
-        store.table.commit_if(store.locks.take(lock, run.record.id, latest, schedule.identity), *run.writes)
+        store.commit_if(store.locks.take(lock, run.record.id, latest, schedule.identity), *run.writes)

@@ -10,11 +10,11 @@ from itertools import islice
 from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW, Reconciler
 from crux_cloud._limits import audit
-from crux_cloud._observer import RunsVisited, RunUnreadable, VisitFailed, tell
+from crux_cloud._observer import DueCheckFailed, DueRunsChecked, RunUnreadable, tell
 from crux_cloud._services import MAX_DELAY, Queue
-from crux_cloud._store import WATCHDOG, BundleEntry, Line, LineKind, RunRecord, Store, Write, due_key, is_run
+from crux_cloud._store import WATCHDOG, BundleEntry, QueueKind, RunRecord, Store, WaitQueue, Write, due_key, is_run
 from crux_cloud._util import DAY, END_OF_TIME, HOUR, MINUTE, SWITCHED_OFF, Backoff, Safeguard, in_parallel, now_millis
-from crux_cloud._workflows import Journal, Workflows, has_started, visit_bundle
+from crux_cloud._workflows import Journal, Workflows, check_due_bundle, has_started
 
 from .messages import message_for
 
@@ -26,29 +26,30 @@ _BETWEEN_RESENDS = Backoff(first=2 * HOUR, longest=6 * HOUR)
 _LAST_RESORT = 30 * DAY  # For what no protocol covers, such as a fan-out that an operator has cancelled.
 
 
-def visit(workflows: Workflows, queue: Queue, due_ids: Sequence[str]) -> None:
+def check_due(workflows: Workflows, run_queue: Queue, due_ids: Sequence[str]) -> None:
     """It is safe to repeat. A run that meets a fault holds up no other, and the fault is raised at the end."""
     try:
-        _visit_runs(workflows.bus.store, queue, list(filter(is_run, due_ids)))
+        _check_runs(workflows.bus.store, run_queue, list(filter(is_run, due_ids)))
     finally:
-        _visit_lines(workflows, [due_key(each) for each in due_ids if not is_run(each)])
+        _check_queues(workflows, [due_key(each) for each in due_ids if not is_run(each)])
 
 
-def _visit_lines(workflows: Workflows, keys: list[tuple[str, str]]) -> None:
-    store, bundles, limited = workflows.bus.store, defaultdict[Line, list[BundleEntry]](list), []
-    headers, entries = store.lines.get_due(keys)
+def _check_queues(workflows: Workflows, keys: list[tuple[str, str]]) -> None:
+    store, bundles, limited = workflows.bus.store, defaultdict[WaitQueue, list[BundleEntry]](list), []
+    headers, entries = store.wait_queues.get_due(keys)
     for header in headers:
-        if header.line_kind in (LineKind.BATCH, LineKind.DEBOUNCE):
-            bundles[header.line] += []
+        if header.queue_kind in (QueueKind.BATCH, QueueKind.DEBOUNCE):
+            bundles[header.queue] += []
         else:
             limited.append(header)
     for entry in entries:
-        bundles[entry.line].append(entry)
-    visits = [partial(audit, store, workflows.limits, header, partial(_has_started, store)) for header in limited]
-    visits += [
-        partial(visit_bundle, store, workflows.definitions.get(line.name), line, due) for line, due in bundles.items()
+        bundles[entry.queue].append(entry)
+    checks = [partial(audit, store, workflows.limits, header, partial(_has_started, store)) for header in limited]
+    checks += [
+        partial(check_due_bundle, store, workflows.definitions.get(queue.name), queue, due)
+        for queue, due in bundles.items()
     ]
-    in_parallel(lambda visit_one: visit_one(), visits)
+    in_parallel(lambda check: check(), checks)
 
 
 def _has_started(store: Store, run: RunRecord) -> bool:
@@ -57,7 +58,7 @@ def _has_started(store: Store, run: RunRecord) -> bool:
     return has_started(run, journal.has_steps_of_the_body)
 
 
-def _visit_runs(store: Store, queue: Queue, run_ids: Sequence[str]) -> None:
+def _check_runs(store: Store, run_queue: Queue, run_ids: Sequence[str]) -> None:
     now = now_millis()
     found, unreadable = store.runs.get_readable(run_ids)
     for run_id in unreadable:
@@ -67,8 +68,8 @@ def _visit_runs(store: Store, queue: Queue, run_ids: Sequence[str]) -> None:
     overdue = [run for run in runs if _is_overdue(run, now)]
     timers = [run for run in runs if _timer_is_near(run, now) and not _is_overdue(run, now)]
     # Sent before anything is postponed: a crash in between then repeats a message rather than losing one.
-    queue.send_in_parallel([*(message_for(run, run.wake_at) for run in timers), *map(message_for, overdue)])
-    tell(RunsVisited(overdue=len(overdue)))
+    run_queue.send_in_parallel([*(message_for(run, run.wake_at) for run in timers), *map(message_for, overdue)])
+    tell(DueRunsChecked(overdue=len(overdue)))
     store.catalog.note("workflows", (run.workflow for run in runs))
     # A timer's entry stays as it is, since its worker is about to move it.
     watched = [run for run in runs if not run.is_due_for_its_timer or _is_overdue(run, now)]
@@ -87,16 +88,16 @@ def _timer_is_near(run: RunRecord, now: int) -> bool:
 def _watch(store: Store, reconciler: Reconciler, now: int, run: RunRecord) -> None:
     try:
         _check_waits(store, reconciler, run)
-        far_off = _next_visit_if_far_off(store, now, run)
-        if not (far_off and store.table.commit_if(far_off)):
-            store.table.commit_if(store.runs.keep_watch(run))
+        far_off = _next_check_if_far_off(store, now, run)
+        if not (far_off and store.commit_if(far_off)):
+            store.commit_if(store.runs.keep_watch(run))
     except StoreError as error:
-        tell(VisitFailed(run, error))
+        tell(DueCheckFailed(run, error))
         if error.code != "newer_format":
             raise
 
 
-def _next_visit_if_far_off(store: Store, now: int, run: RunRecord) -> Write | None:
+def _next_check_if_far_off(store: Store, now: int, run: RunRecord) -> Write | None:
     if _is_overdue(run, now):
         resends = run.resends + 1
         return store.runs.postpone(run, now + int(_BETWEEN_RESENDS.delay(resends)), resends)
@@ -119,4 +120,4 @@ def _check_waits(store: Store, reconciler: Reconciler, run: RunRecord) -> None:
     reconciler.waiters(waiters, with_log=True)
     positions = {record.child: record.position for record in records if record.child}
     if ended := [positions[child.id] for child in store.runs.get_many(positions) if not child.live]:
-        store.table.commit_if(store.runs.wake(run.id, ended))
+        store.commit_if(store.runs.wake(run.id, ended))

@@ -9,9 +9,9 @@ from crux_cloud._errors import StoreError
 from crux_cloud._events import Reconciler, subscriber_messages
 from crux_cloud._observer import ChangeRelayed, tell
 from crux_cloud._services import Queue
-from crux_cloud._store import BundleEntry, EventRecord, Line, MachineRecord, RunRecord, Waiter
+from crux_cloud._store import BundleEntry, EventRecord, MachineRecord, RunRecord, Waiter, WaitQueue
 from crux_cloud._util import SWITCHED_OFF, Safeguard, in_parallel
-from crux_cloud._workflows import Workflows, tend
+from crux_cloud._workflows import Workflows, ensure_collector
 
 from .messages import message_after
 
@@ -26,8 +26,8 @@ class Relay:
         bus = workflows.bus
         self._store = bus.store
         self._definitions = workflows.definitions
-        self._bundles: dict[Line, list[BundleEntry]] = defaultdict(list)
-        self._store.table.calibrate()
+        self._bundles: dict[WaitQueue, list[BundleEntry]] = defaultdict(list)
+        self._store.calibrate()
         self._run_queue = run_queue
         self._subscriber_queue = subscriber_queue
         self._consumers = bus.consumers
@@ -43,7 +43,7 @@ class Relay:
         if isinstance(new, EventRecord) and old is None:
             self._events.append(new)
         elif isinstance(new, BundleEntry) and old is None and new.name in self._definitions:
-            self._bundles[new.line].append(new)
+            self._bundles[new.queue].append(new)
         elif isinstance(new, MachineRecord):
             self._machines.append(new)
         elif isinstance(new, Waiter):
@@ -69,8 +69,8 @@ class Relay:
                 self._store.machines.mend_listing(machine)
             in_parallel(self._tend, list(self._bundles))
 
-    def _tend(self, line: Line) -> None:
-        tend(self._store, self._definitions[line.name], line, self._bundles[line])
+    def _tend(self, queue: WaitQueue) -> None:
+        ensure_collector(self._store, self._definitions[queue.name], queue, self._bundles[queue])
 
     def _follow_up(self, event: EventRecord) -> None:
         try:

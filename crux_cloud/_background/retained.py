@@ -10,7 +10,7 @@ from crux_cloud._errors import StoreError
 from crux_cloud._events import COMMIT_WINDOW
 from crux_cloud._store import EVERY_NAME, EVERY_PAYLOAD, RunRecord, Store, parse_sources
 from crux_cloud._util import in_parallel, time_of
-from crux_cloud._workflows import Inheritance, line_of_bundle
+from crux_cloud._workflows import Inheritance, queue_of_bundle
 
 
 class _Needs(NamedTuple):
@@ -19,10 +19,10 @@ class _Needs(NamedTuple):
     event_ids: list[str]
 
 
-def hold_for(store: Store, round_: int, runs: Sequence[RunRecord], unreadable: Sequence[str]) -> None:
+def retain_for(store: Store, round_: int, runs: Sequence[RunRecord], unreadable: Sequence[str]) -> None:
     needs = [*in_parallel(partial(_needs_of, store), runs), *map(_everything, unreadable)]
     latest_first = sorted((pair for each in needs for pair in each.names), key=lambda pair: -pair[1])
-    store.holds.hold(round_, dict(latest_first), (event_id for each in needs for event_id in each.event_ids))
+    store.retained.add(round_, dict(latest_first), (event_id for each in needs for event_id in each.event_ids))
 
 
 def _everything(since_id: str) -> _Needs:
@@ -47,7 +47,7 @@ def _needs_of(store: Store, run: RunRecord) -> _Needs:
 
 def _bundled(store: Store, run: RunRecord) -> Iterator[str]:
     if run.bundle:
-        yield from (entry.event for entry in store.lines.look(line_of_bundle(run), 500).entries())
+        yield from (entry.event for entry in store.wait_queues.read(queue_of_bundle(run), 500).entries())
     for record in store.runs.input_records(run, must_exist=False):  # Second, since the entries go after they are here.
         yield from record.event_ids()
 

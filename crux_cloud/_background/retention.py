@@ -33,7 +33,7 @@ from crux_cloud._store import (
 from crux_cloud._util import HOUR, id_bound, in_parallel, now_millis, time_of
 from crux_cloud._workflows import owes_undos
 
-from .retained import hold_for
+from .retained import retain_for
 
 _BATCH = 100
 _PATIENCE = 3 * HOUR  # For the batches of runs that were handed out.
@@ -79,7 +79,7 @@ def apply_retention(store: Store, retention: int, have_removed: Remove, has_time
     state = from_stored(RetentionRound, json.loads(lock.cursor)) if lock.cursor else RetentionRound(0, 0)
     if lock.tick is not None or not lock.cursor:
         state = RetentionRound(now - retention, now - retention, state.horizon, state.number + 1)
-        store.holds.begin(state.number)
+        store.retained.begin(state.number)
 
     def finishes(removals: Iterator[Removal | None]) -> bool:
         for removal in removals:
@@ -89,10 +89,8 @@ def apply_retention(store: Store, retention: int, have_removed: Remove, has_time
                 return False
         return True
 
-    is_done = finishes(_runs(store, state)) and _holds_are_settled(store, state) and finishes(_events(store, state))
-    store.table.commit_if(
-        store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(to_stored(state)))
-    )
+    is_done = finishes(_runs(store, state)) and _is_all_reported(store, state) and finishes(_events(store, state))
+    store.commit_if(store.locks.take(lock, tick=now + HOUR if is_done else None, cursor=json.dumps(to_stored(state))))
 
 
 def _runs(store: Store, state: RetentionRound) -> Iterator[Removal]:
@@ -112,8 +110,8 @@ def _that_may_hold_old_events(store: Store, after: str, cutoff: str) -> Iterator
         yield from listed(after=max(after, job[:16]), before=f"{job[:16]}g")
 
 
-def _holds_are_settled(store: Store, state: RetentionRound) -> bool:
-    if store.holds.are_all_in(state.number):
+def _is_all_reported(store: Store, state: RetentionRound) -> bool:
+    if store.retained.are_all_in(state.number):
         return True
     if now_millis() < state.awaits_until:
         return False
@@ -124,7 +122,7 @@ def _holds_are_settled(store: Store, state: RetentionRound) -> bool:
 def _events(store: Store, state: RetentionRound) -> Iterator[Removal | None]:
     # A batch's run has the time of its first event, and an older one may commit after that.
     horizon = max(min(state.horizon, state.last_horizon) - COMMIT_WINDOW, 0)
-    wholly_before = min(horizon, store.holds.since(EVERY_NAME))
+    wholly_before = min(horizon, store.retained.since(EVERY_NAME))
     for name in store.catalog.names("events", after=state.after_name) if horizon else ():
         read = partial(store.channels.pointers, log_channel(name), store.channels.shapes(name).log_shards)
         for ids in batches(read(state.after_event, id_bound(wholly_before), page=5 * _BATCH), _BATCH):
@@ -133,7 +131,7 @@ def _events(store: Store, state: RetentionRound) -> Iterator[Removal | None]:
         if wholly_before < horizon:
             after, before = (
                 max(state.after_event, id_bound(wholly_before)),
-                min(horizon, store.holds.since(name), store.holds.since(EVERY_PAYLOAD)),
+                min(horizon, store.retained.since(name), store.retained.since(EVERY_PAYLOAD)),
             )
             for ids in batches(read(after, id_bound(before), lacking=Gone.EXPIRED), _BATCH):
                 state.after_event = ids[-1]
@@ -153,7 +151,7 @@ def remove(store: Store, removal: Removal) -> None:
     for runs in ([run for run in found if not run.parent], [run for run in found if run.parent]):
         are_removed = in_parallel(partial(_remove_if_expired, store, removal.cutoff), runs)
         kept += [run for run, is_removed in zip(runs, are_removed, strict=True) if not is_removed]
-    hold_for(store, removal.round, kept, unreadable)
+    retain_for(store, removal.round, kept, unreadable)
 
 
 def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> bool:

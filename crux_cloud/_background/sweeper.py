@@ -19,7 +19,7 @@ from crux_cloud._util import HOUR, MINUTE, SECOND, SWITCHED_OFF, Safeguard, now_
 from crux_cloud._workflows import Workflows
 
 from .cron import start_due_tick
-from .due_checks import LOOK_AHEAD, visit
+from .due_checks import LOOK_AHEAD, check_due
 from .retention import Removal, apply_retention, remove
 
 BATCH = 100
@@ -72,19 +72,19 @@ def has_swept_lately(store: Store) -> bool:
 
 class Sweeper:
     def __init__(
-        self, workflows: Workflows, retention: int, runs: Queue, visits: Queue, removals: Queue, *dead_letters: Queue
+        self, workflows: Workflows, retention: int, runs: Queue, checks: Queue, removals: Queue, *dead_letters: Queue
     ) -> None:
         self._dead_letters = dead_letters
         self._workflows = workflows
         self._runs = runs
-        self._visits = visits
+        self._checks = checks
         self._removals = removals
         self._retention = retention
 
     def sweep(self, time_left: Callable[[], int]) -> None:
         """A duty that fails doesn't keep the others from being done."""
         store, workflows = self._workflows.bus.store, self._workflows
-        store.table.calibrate()
+        store.calibrate()
         bookmark = cache(partial(_Bookmark, store))
         is_time_to_renew = now_millis() % _BETWEEN_RENEWALS < MINUTE
 
@@ -97,7 +97,7 @@ class Sweeper:
                 partial(start_due_tick, store, workflows.definitions[name], each)
                 for name, each in workflows.schedules.items()
             ),
-            lambda: _Walks(workflows, self._runs, self._visits, bookmark(), has_time).go_on(),
+            lambda: _Walks(workflows, self._runs, self._checks, bookmark(), has_time).go_on(),
             lambda: self._renew(bookmark(), has_time, is_due=is_time_to_renew),
         ]
         if self._retention:
@@ -114,13 +114,13 @@ class Sweeper:
     def do(self, message: dict[str, Any]) -> None:
         """A batch that a sweep has handed out."""
         store = self._workflows.bus.store
-        store.table.calibrate()
+        store.calibrate()
         if "visit" in message:
-            visit(self._workflows, self._runs, message["visit"])
+            check_due(self._workflows, self._runs, message["visit"])
         elif self._retention:
             remove(store, removal := Removal(*message["remove"]))
             if not removal.event_name:
-                store.holds.arrived(removal.round, removal.after)
+                store.retained.arrived(removal.round, removal.after)
 
     def _renew(self, bookmark: _Bookmark, has_time: Callable[[], bool], *, is_due: bool) -> None:
         """Send old dead letters anew. What this sweep has no time for, or fails at, is left to the next."""
@@ -147,7 +147,7 @@ class Sweeper:
                 remove(store, removal)
                 return
             if not removal.event_name:
-                store.holds.expect(removal.round, removal.after)
+                store.retained.expect(removal.round, removal.after)
             self._removals.send([{"remove": removal}])
 
         apply_retention(store, self._retention, have_removed, has_time)
@@ -157,12 +157,12 @@ class _Walks:
     """One sweep's stretch of the two walks."""
 
     def __init__(
-        self, workflows: Workflows, runs: Queue, visits: Queue, bookmark: _Bookmark, has_time: Callable[[], bool]
+        self, workflows: Workflows, runs: Queue, checks: Queue, bookmark: _Bookmark, has_time: Callable[[], bool]
     ) -> None:
         self._workflows = workflows
         self._store = workflows.bus.store
         self._runs = runs
-        self._visits = visits
+        self._checks = checks
         self._bookmark = bookmark
         self._has_time = has_time
 
@@ -183,7 +183,7 @@ class _Walks:
             self._hand_out(entries[:in_full_batches])
             passed.update(_places_after(entries[:in_full_batches]))
             if rest := entries[in_full_batches:]:
-                self._visit_here(rest)
+                self._check_here(rest)
                 passed.update(_places_after(rest))
             elif not self._has_time():
                 return False
@@ -191,15 +191,15 @@ class _Walks:
 
     def _hand_out(self, entries: list[Due]) -> None:
         # A minute's batches are spread over the minute, or their writes would fill the index's partitions.
-        self._visits.send(
+        self._checks.send(
             {"visit": [entry.id for entry in batch], "at": batch[0].at - LOOK_AHEAD + MINUTE}
             for batch in batches(entries, BATCH)
         )
 
-    def _visit_here(self, batch: list[Due]) -> None:
+    def _check_here(self, batch: list[Due]) -> None:
         self._bookmark.save()  # What has been handed out isn't repeated, even if this visit takes too long.
         try:
-            visit(self._workflows, self._runs, [entry.id for entry in batch])
+            check_due(self._workflows, self._runs, [entry.id for entry in batch])
         except StoreError:  # The queue tries it again, and the walk can go on.
             self._hand_out(batch)
 

@@ -17,7 +17,7 @@ from crux_cloud._events import Origin, Span, matches, wanted
 from crux_cloud._store import BundleEntry, EventRecord, RunRecord
 from crux_cloud._user_code import try_briefly
 from crux_cloud._util import MINUTE, SECOND, Backoff, id_bound, in_parallel, new_id
-from crux_cloud._workflows import Debounce, Page, Workflows, entry_for, join_bundle, new_run, what_holds_back
+from crux_cloud._workflows import Debounce, Page, Workflows, entry_for, join_bundle, new_run, what_blocks
 
 from .names import DELIVERY
 
@@ -87,7 +87,7 @@ class _Replay:
         if not run.live or self._is_for_a_subscriber or run.status != "waiting":
             return run.live
         steps = [step for step in self._store.steps.read(run.id) if step.method != "cancel_on"]
-        return any(step.turn for step in steps) or any(what_holds_back(run, has_steps=bool(steps)))
+        return any(step.queue_state for step in steps) or any(what_blocks(run, has_steps=bool(steps)))
 
     def give_more(self, state: _State) -> None:
         # Retention may be removing what followed an older event, which its run's waits would then miss.
@@ -133,7 +133,7 @@ class _Replay:
                 window_from=event.id,
                 replayed_at=new_id(),
             )
-        store.table.commit_if(*run.writes)
+        store.commit_if(*run.writes)
         return run_id
 
     def _bundle(self, events: list[EventRecord], at_once: int) -> list[EventRecord]:
@@ -144,7 +144,7 @@ class _Replay:
         tried = in_parallel(lambda event: try_briefly(partial(self._entries_for, event)), events, at_once)
         entries = [entry for outcome in tried for found in outcome for entry in found]
         if isinstance(self._definition.bundling, Debounce):  # Only the newest, which no older one can then follow.
-            entries = list({entry.line_id: entry for entry in entries}.values())
+            entries = list({entry.queue_id: entry for entry in entries}.values())
         in_parallel(partial(join_bundle, self._store, replay=self._job), entries, at_once)
         return [event for event, outcome in zip(events, tried, strict=True) if not outcome]
 

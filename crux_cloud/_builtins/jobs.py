@@ -95,8 +95,8 @@ class Jobs:
         run, store = require_run(self._bus, job), self._bus.store
         if not run.has_worklist:
             raise RunError(f"Run {job} is no replay or erasure.", code="not_found", run_id=job)
-        if store.table.commit_if(store.worklists.set_paused(job, is_paused=is_paused)) and not is_paused:
-            store.table.commit_if(store.runs.wake(job, [THE_ONE_STEP]))
+        if store.commit_if(store.worklists.set_paused(job, is_paused=is_paused)) and not is_paused:
+            store.commit_if(store.runs.wake(job, [THE_ONE_STEP]))
         return report_run(store, run, None, steps=())
 
     def start_timer(self, record: MachineRecord, timer: Timer, since: int) -> list[Write]:
@@ -117,11 +117,9 @@ class Jobs:
         refuse_in_body("Starting a replay or an erasure", "a step")
         store, text = self._bus.store, compact_json(shown | ({"dry_run": True} if arguments.get("dry_run") else {}))
         try:
-            store.table.calibrate()
+            store.calibrate()
             run = new_run(store, self.workflows.definitions[name], Origin(), input_text=text, has_worklist=True)
-            store.table.commit_if(
-                *run.writes, store.worklists.create(JobRecord(run.record.id, compact_json(arguments)))
-            )
+            store.commit_if(*run.writes, store.worklists.create(JobRecord(run.record.id, compact_json(arguments))))
         except StoreError as error:
             raise unconfirmed(f"The start of {name!r}", error, maybe_written=error.maybe_written) from error
         return report_run(store, run.record, None, steps=(), input_text=text)

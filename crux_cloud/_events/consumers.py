@@ -147,7 +147,7 @@ class Bundled(NamedTuple):
         note = store.events.note_bundled(event_id, replay or self.workflow)
         mark = [] if Safeguard.BUNDLE_ONCE in SWITCHED_OFF else [note]
         if self.writes:
-            store.table.commit_if(*self.writes, *mark)
+            store.commit_if(*self.writes, *mark)
 
 
 class Respond(Protocol):

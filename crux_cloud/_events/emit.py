@@ -132,7 +132,7 @@ class Emission:
 
     def commit(self) -> Receipt:
         stored, receipt = None, None
-        budget = self.store.table.budget()
+        budget = self.store.budget()
         try:
             with deadline():
                 stored = self._keep_payload()
@@ -150,7 +150,7 @@ class Emission:
     def _keep_payload(self) -> str:
         if len(self.draft.text.encode()) > INLINE_BYTES:
             # An erasure tells by an object's stamp that it is a later event's, and must stay.
-            self.store.table.calibrate()
+            self.store.calibrate()
         return self.store.values.keep(self.draft.text, self.origin.cause or owner_for_name(self.draft.name))
 
     def _try(self, stored: str, budget: RetryBudget) -> Receipt | None:
@@ -159,7 +159,7 @@ class Emission:
         transaction = self._prepare(stored, keep_id=keep_id)
         budget.check("its reads took too long")
         try:
-            self.store.table.try_commit(transaction.writes, budget)
+            self.store.try_commit(transaction.writes, budget)
         except RefusedError as refusal:
             return self._after_refusal(transaction, refusal, budget)
         except BaseException as interruption:

@@ -48,7 +48,7 @@ class ExpiredError(SignalError):
 
 
 def register_shape(store: Store, name: str, paths: Paths) -> tuple[Shapes, Shape]:
-    budget = store.table.budget()
+    budget = store.budget()
     while True:
         shapes = store.channels.shapes(name)
         if shape := shapes.find(paths):
@@ -122,7 +122,7 @@ def _index_range(
 
 def index_events(store: Store, shape: Shape, events: Iterable[EventRecord]) -> None:
     channels = ((event.id, channel_of(event.name, shape.paths, store.events.payload(event))) for event in events)
-    store.table.write_many(store.channels.point(channel, shape.shards, id_) for id_, channel in channels if channel)
+    store.write_many(store.channels.point(channel, shape.shards, id_) for id_, channel in channels if channel)
 
 
 def _index_logged(store: Store, shape: Shape, entries: list[LogEntry]) -> None:
@@ -131,7 +131,7 @@ def _index_logged(store: Store, shape: Shape, entries: list[LogEntry]) -> None:
     events = [event for event in takewhile(bool, found) if event]
     index_events(store, shape, (event for event in events if not event.is_erased))
     # Marks come second, so whoever sees a mark will find the pointer.
-    store.table.write_many(store.channels.mark_indexed(entry, shape) for entry in entries[: len(events)])
+    store.write_many(store.channels.mark_indexed(entry, shape) for entry in entries[: len(events)])
     if len(events) < len(ids):
         raise ExpiredError(ids[len(events)])
 

@@ -35,14 +35,14 @@ class Reconciler:
             if isinstance(response, Bundled):
                 response.commit_after(store, event.id)
             else:
-                store.table.commit_if(*response.writes)
+                store.commit_if(*response.writes)
         shapes = self._shapes(event.name)
         for shape in shapes.all:
             if shape.paths and shape.id not in event.shapes:
                 index_events(store, shape, [event])
         for channel in read_channels(store, shapes, payload(), _RELAY_PAGE) if shapes.all else ():
             if channel.read.has_more:
-                store.table.commit_if(*consumers.fan_out(store, event, channel.id).writes)
+                store.commit_if(*consumers.fan_out(store, event, channel.id).writes)
             else:
                 self._notify(self._behind(channel.shape, channel.read.waiters, channel.read.pointers))
 
@@ -75,4 +75,4 @@ class Reconciler:
         for waiter in waiters:
             positions[waiter.run].append(waiter.position)
         store = self._store
-        in_parallel(lambda run: store.table.commit_if(store.runs.wake(run, positions[run])), list(positions))
+        in_parallel(lambda run: store.commit_if(store.runs.wake(run, positions[run])), list(positions))

@@ -1,27 +1,27 @@
 """Limits, and the wait queues in which runs and steps get their slots."""
 
-from .acquiring import Deadlock, Held, Taker
+from .acquiring import Blocked, Deadlock, SlotAcquirer
 from .auditing import audit
-from .granting import call_up, leave, leave_lines_of_steps, look_at, place_of
-from .limits import Limit, Limits, check_limits, checked_key, key_functions, lines_of
-from .queue_state import Place, Turn
+from .granting import grant_free_slots, leave, leave_queues_of_steps, place_of, read_queue
+from .limits import Limit, Limits, check_limits, checked_key, key_functions, queues_of
+from .queue_state import Place, QueueState
 
 __all__ = [
+    "Blocked",
     "Deadlock",
-    "Held",
     "Limit",
     "Limits",
     "Place",
-    "Taker",
-    "Turn",
+    "QueueState",
+    "SlotAcquirer",
     "audit",
-    "call_up",
     "check_limits",
     "checked_key",
+    "grant_free_slots",
     "key_functions",
     "leave",
-    "leave_lines_of_steps",
-    "lines_of",
-    "look_at",
+    "leave_queues_of_steps",
     "place_of",
+    "queues_of",
+    "read_queue",
 ]

@@ -8,48 +8,48 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from crux_cloud._store import WATCHDOG, LineHeader, RunRecord, Store, Ticket
+from crux_cloud._store import WATCHDOG, QueueHeader, RunRecord, Store, Ticket
 from crux_cloud._util import MINUTE, SWITCHED_OFF, Safeguard, in_parallel, now_millis
 
-from .granting import Owner, call_up, is_deadlocked, look_at, owner_of
+from .granting import Owner, grant_free_slots, is_deadlocked, owner_of, read_queue
 from .limits import Limits
 from .pacing import LONGEST_PAUSE
-from .queue_state import Turn
+from .queue_state import QueueState
 
 HasStarted = Callable[[RunRecord], bool]
 
 
-def audit(store: Store, limits: Limits, header: LineHeader, has_started: HasStarted) -> None:
+def audit(store: Store, limits: Limits, header: QueueHeader, has_started: HasStarted) -> None:
     """Get the line's stuck slots moving, fill its free ones, and remove it if it is empty."""
-    look = look_at(store, limits, header.line)
-    holders = [] if Safeguard.AUDIT_LINES in SWITCHED_OFF else list(look.holders.values())
+    read = read_queue(store, limits, header.queue)
+    holders = [] if Safeguard.AUDIT_LINES in SWITCHED_OFF else list(read.holders.values())
     has_holder_to_watch = any(in_parallel(partial(_check_holder, store, limits, has_started), holders))
-    if look.has_backlog and is_deadlocked(store, look):  # The limit has been lowered. Its first waiter must give up.
-        first = next(look.waiting())
-        store.table.commit_if(store.runs.wake(first.run, [first.position]))
-    if look.header is None:
+    if read.has_backlog and is_deadlocked(store, read):  # The limit has been lowered. Its first waiter must give up.
+        first = next(read.waiting())
+        store.commit_if(store.runs.wake(first.run, [first.position]))
+    if read.header is None:
         return
-    is_idle = not (look.holders or look.has_backlog)
-    if is_idle and not look.header.has_starts_ahead:
-        store.table.commit_if(store.lines.remove(look.header))
+    is_idle = not (read.holders or read.has_backlog)
+    if is_idle and not read.header.has_starts_ahead:
+        store.commit_if(store.wait_queues.remove(read.header))
     else:
-        at = max(look.header.next_start // 1000, now_millis() + WATCHDOG) if is_idle else None
-        store.table.commit_if(store.lines.watch(look.header, closely=look.has_backlog or has_holder_to_watch, at=at))
-    call_up(store, limits, look_at(store, limits, header.line))  # Also for whoever has come meanwhile.
+        at = max(read.header.next_start // 1000, now_millis() + WATCHDOG) if is_idle else None
+        store.commit_if(store.wait_queues.watch(read.header, closely=read.has_backlog or has_holder_to_watch, at=at))
+    grant_free_slots(store, limits, read_queue(store, limits, header.queue))  # Also for whoever has come meanwhile.
 
 
 def _check_holder(store: Store, limits: Limits, has_started: HasStarted, holder: Ticket) -> bool:
     """Free a slot that its holder doesn't want, or wake one that doesn't use it. Returns whether to look again soon."""
     owner = owner_of(store, holder)
     if owner is None:
-        store.table.commit_if(store.lines.free(holder))
+        store.commit_if(store.wait_queues.free(holder))
         return False
     if not holder.position and has_started(owner.run):
         return False
     if _is_asleep(owner) and not _must_wait(store, limits, owner, holder):
-        store.table.commit_if(store.runs.wake(holder.run, [holder.position]))
+        store.commit_if(store.runs.wake(holder.run, [holder.position]))
         if holder.position:  # The workflow's code may never come to that step again.
-            store.table.commit_if(*store.lines.take_back(holder))
+            store.commit_if(*store.wait_queues.take_back(holder))
     return True
 
 
@@ -66,11 +66,13 @@ def _must_wait(store: Store, limits: Limits, owner: Owner, holder: Ticket) -> bo
     """Whether its delay, another line or a rate still holds it back."""
     if (owner.run.not_before or 0) > now_millis():
         return True
-    turn = Turn.read(owner.record.turn or "")
-    place = next((each for each in reversed(turn.places) if each.line == turn.waits_at), None)
+    queue_state = QueueState.read(owner.record.queue_state or "")
+    place = next((each for each in reversed(queue_state.places) if each.queue == queue_state.waits_at), None)
     if place is None:
         return False
-    if place != owner.place and store.lines.is_waiting(place.ticket(holder.run, holder.position)):
+    if place != owner.place and store.wait_queues.is_waiting(place.ticket(holder.run, holder.position)):
         return True
-    rate = limits.rate_of(place.line)
-    return bool(rate and rate.earliest_start(store.lines.look(place.line, 1).header) > now_millis() + LONGEST_PAUSE)
+    rate = limits.rate_of(place.queue)
+    return bool(
+        rate and rate.earliest_start(store.wait_queues.read(place.queue, 1).header) > now_millis() + LONGEST_PAUSE
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._store import Line, LineHeader, LineKind, Store
+from crux_cloud._store import QueueHeader, QueueKind, Store, WaitQueue
 from crux_cloud._user_code import check_function
 from crux_cloud._util import VERIFY, check_name, digits_or_same, now_millis, to_millis
 
@@ -33,14 +33,14 @@ class Rate(NamedTuple):
         """How far ahead of its due time a start may be."""
         return (self.burst - 1) * self.interval
 
-    def next_start(self, header: LineHeader | None) -> int:
+    def next_start(self, header: QueueHeader | None) -> int:
         if header is None or not header.interval:
             return 0
         # If a deploy has changed the rate, the starts that are still to be made up for count at the new one.
         to_make_up_for = max(-((now_millis() * 1000 - header.next_start) // header.interval), 1)
         return header.next_start + to_make_up_for * (self.interval - header.interval)
 
-    def earliest_start(self, header: LineHeader | None) -> int:
+    def earliest_start(self, header: QueueHeader | None) -> int:
         """In milliseconds."""
         return -(-(self.next_start(header) - self.tolerance) // 1000)
 
@@ -107,15 +107,15 @@ def check_limits(given: object, what: str) -> tuple[Limit, ...]:
     return limits
 
 
-def lines_of(limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[Line]:
+def queues_of(limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[WaitQueue]:
     """In the one order in which everyone takes them, so that no two can each wait for what the other has."""
-    lines = set()
+    queues = set()
     for limit in limits:
         given = limit._key  # noqa: SLF001
         key = given if isinstance(given, str) else checked_key(call_key(given), f"limit {limit.name!r}")
-        kinds = {LineKind.SLOTS: limit.concurrency, LineKind.RATE: limit.rate}
-        lines |= {Line.of(kind, limit.name, key) for kind, setting in kinds.items() if setting}
-    return sorted(lines, key=lambda line: (line.kind == LineKind.RATE, not line.key, line.name, line.id))
+        kinds = {QueueKind.SLOTS: limit.concurrency, QueueKind.RATE: limit.rate}
+        queues |= {WaitQueue.of(kind, limit.name, key) for kind, setting in kinds.items() if setting}
+    return sorted(queues, key=lambda queue: (queue.kind == QueueKind.RATE, not queue.key, queue.name, queue.id))
 
 
 def key_functions(limits: Sequence[Limit]) -> list[Callable[..., Any]]:
@@ -165,24 +165,24 @@ class Limits:
             if name != VERIFY
         }
 
-    def rate_of(self, line: Line) -> Rate | None:
-        limit = self._declared.get(line.name)
-        return limit._rate if limit and line.kind == LineKind.RATE else None  # noqa: SLF001
+    def rate_of(self, queue: WaitQueue) -> Rate | None:
+        limit = self._declared.get(queue.name)
+        return limit._rate if limit and queue.kind == QueueKind.RATE else None  # noqa: SLF001
 
-    def usual_capacity(self, line: Line) -> int:
+    def usual_capacity(self, queue: WaitQueue) -> int:
         """How many of its tickets may hold a slot, as far as the code says."""
-        if line.kind == LineKind.KEY:
+        if queue.kind == QueueKind.KEY:
             return 1
-        if rate := self.rate_of(line):
+        if rate := self.rate_of(queue):
             # A rate's holders are those that are on their way to start. Enough of them hide the time that takes.
             return max(_MICROSECONDS_CALLED_AHEAD // rate.interval, 1)
-        limit = self._declared.get(line.name) if line.kind == LineKind.SLOTS else None
+        limit = self._declared.get(queue.name) if queue.kind == QueueKind.SLOTS else None
         return (limit and limit.concurrency) or _DRAINING
 
-    def capacity(self, store: Store, line: Line, header: LineHeader | None) -> int:
-        if line.kind == LineKind.PAUSE and line.name in store.pauses.read():
+    def capacity(self, store: Store, queue: WaitQueue, header: QueueHeader | None) -> int:
+        if queue.kind == QueueKind.PAUSE and queue.name in store.pauses.read():
             return 0
-        if rate := self.rate_of(line):
+        if rate := self.rate_of(queue):
             still_to_make_up = max(rate.next_start(header) - now_millis() * 1000, 0)
-            return self.usual_capacity(line) + max(rate.tolerance - still_to_make_up, 0) // rate.interval
-        return self.usual_capacity(line)
+            return self.usual_capacity(queue) + max(rate.tolerance - still_to_make_up, 0) // rate.interval
+        return self.usual_capacity(queue)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from crux_cloud._store import Line, LineHeader, Store
+from crux_cloud._store import QueueHeader, Store, WaitQueue
 from crux_cloud._util import now_millis
 
 from .limits import Rate
@@ -22,8 +22,8 @@ class Reservation(NamedTuple):
 class Pacer:
     """For one start under one rate."""
 
-    def __init__(self, store: Store, line: Line, rate: Rate, header: LineHeader | None, token: str) -> None:
-        self.line = line
+    def __init__(self, store: Store, queue: WaitQueue, rate: Rate, header: QueueHeader | None, token: str) -> None:
+        self.queue = queue
         self._store = store
         self._rate = rate
         self._header = header
@@ -35,10 +35,10 @@ class Pacer:
 
     def reserve(self, not_before: int) -> Reservation:
         """Reserving again moves the last reservation, if nobody has made one since. So a late start wastes none."""
-        lines, rate, budget = self._store.lines, self._rate, self._store.table.budget()
+        queues, rate, budget = self._store.wait_queues, self._rate, self._store.budget()
         wanted = not_before * 1000
         while True:
-            header = self._header or lines.open(self.line)
+            header = self._header or queues.open(self.queue)
             next_start, latest = rate.next_start(header), (now_millis() + LONGEST_PAUSE) * 1000 + rate.tolerance
             if header.reserved_by == self._token:
                 next_start -= rate.interval
@@ -46,10 +46,10 @@ class Pacer:
                 return Reservation(rate.earliest_start(header), is_made=False)
             is_one_of_many = next_start > wanted and header.interval == rate.interval
             if is_one_of_many and header.reserved_by != self._token:
-                self._header = lines.add_start(header, wanted, latest, self._token)
+                self._header = queues.add_start(header, wanted, latest, self._token)
             else:
                 following = max(next_start, wanted) + rate.interval
-                self._header = lines.set_next_start(header, following, rate.interval, self._token)
+                self._header = queues.set_next_start(header, following, rate.interval, self._token)
             is_mine = self._header is not None and self._header.reserved_by == self._token
             if self._header and is_mine and self._header.next_start - rate.interval >= wanted:
                 at = self._header.next_start - rate.interval - rate.tolerance

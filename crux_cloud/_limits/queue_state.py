@@ -10,7 +10,7 @@ import json
 from typing import NamedTuple
 
 from crux_cloud._codec import compact_json
-from crux_cloud._store import Line, Ticket
+from crux_cloud._store import Ticket, WaitQueue
 from crux_cloud._util import new_token
 
 
@@ -20,22 +20,22 @@ def descendants_of(order: str) -> str:
 
 
 class Place(NamedTuple):
-    line: Line
+    queue: WaitQueue
     order: str
 
     @classmethod
-    def new(cls, line: Line, age: str, ancestor: Place | None = None) -> Place:
+    def new(cls, queue: WaitQueue, age: str, ancestor: Place | None = None) -> Place:
         """One whose ancestor holds a slot of that line comes first, since that slot is only freed after it."""
-        return cls(line, (descendants_of(ancestor.order) if ancestor else "") + age[:16] + new_token()[:8])
+        return cls(queue, (descendants_of(ancestor.order) if ancestor else "") + age[:16] + new_token()[:8])
 
     def ticket(self, run_id: str, position: str = "") -> Ticket:
-        return Ticket(self.line.id, self.order, run_id, position)
+        return Ticket(self.queue.id, self.order, run_id, position)
 
 
-class Turn(NamedTuple):
+class QueueState(NamedTuple):
     age: str
     places: tuple[Place, ...] = ()
-    waits_at: Line | None = None
+    waits_at: WaitQueue | None = None
     times_turned_back: int = 0
     """How often it has had to give back one line's slot because another line was full."""
     start_at: int = 0
@@ -46,14 +46,14 @@ class Turn(NamedTuple):
     """Those of its run. A retried run starts anew."""
 
     def write(self) -> str:
-        places = [[*place.line, place.order] for place in self.places]
+        places = [[*place.queue, place.order] for place in self.places]
         return compact_json([self.age, places, self.waits_at, *self[3:]])
 
     @classmethod
-    def read(cls, text: str) -> Turn:
+    def read(cls, text: str) -> QueueState:
         age, places, waits_at, *rest = json.loads(text)[: len(cls._fields)]
-        read = tuple(Place(Line(*place[:4]), place[4]) for place in places)
-        return cls(age, read, waits_at and Line(*waits_at[:4]), *rest)
+        read = tuple(Place(WaitQueue(*place[:4]), place[4]) for place in places)
+        return cls(age, read, waits_at and WaitQueue(*waits_at[:4]), *rest)
 
     @classmethod
     def places_in(cls, text: str | None) -> tuple[Place, ...]:

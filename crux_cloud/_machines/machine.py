@@ -90,11 +90,11 @@ class Machine:
         data_from = text and current_origin().cause
         record = MachineRecord(self.name, _check_id(id), self.initial, new_token(), 0, data=text, data_from=data_from)
         try:
-            store.table.calibrate()  # Its timers count from this host's clock.
+            store.calibrate()  # Its timers count from this host's clock.
             link = current_origin().link_to(store, record.full_id) if text else []
             record = replace(record, born=new_id(), linked_from=data_from if link else None)
             create = store.machines.create(record)
-            store.table.commit(create, *self._next_timer(record), *link, *own)
+            store.commit(create, *self._next_timer(record), *link, *own)
         except RefusedError as refusal:
             if existing := refusal.found(create, MachineRecord) or store.machines.get(self.name, id):
                 return existing.created == record.created
@@ -192,7 +192,7 @@ class Machine:
             event, text, Draft("", None, "", idempotency_hash, digests, check_user_writes(writes)), origin, along
         )
         store = self._bus.store
-        budget = store.table.budget()
+        budget = store.budget()
         try:
             while True:
                 record = store.machines.get(self.name, id)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
-from crux_cloud._store import EventRecord, Line, RunRecord, StepRecord
+from crux_cloud._store import EventRecord, RunRecord, StepRecord, WaitQueue
 from crux_cloud._types import Event, Failure
 
 
@@ -27,9 +27,9 @@ class RunEnded(NamedTuple):
     reason: Failure | None
 
 
-class RunHeld(NamedTuple):
+class RunBlocked(NamedTuple):
     run: RunRecord
-    line: Line | None
+    queue: WaitQueue | None
 
 
 class RunStalled(NamedTuple):
@@ -94,12 +94,12 @@ class SubscriberFailed(NamedTuple):
     error: BaseException
 
 
-class VisitFailed(NamedTuple):
+class DueCheckFailed(NamedTuple):
     run: RunRecord
     error: StoreError
 
 
-class RunsVisited(NamedTuple):
+class DueRunsChecked(NamedTuple):
     overdue: int
 
 

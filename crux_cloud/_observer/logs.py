@@ -12,12 +12,12 @@ from crux_cloud._util import well_formed
 from .happenings import (
     AttemptFailed,
     CallbackFailed,
+    DueCheckFailed,
     RunEnded,
     RunStalled,
     RunTakenAway,
     RunUnreadable,
     SubscriberFailed,
-    VisitFailed,
     WorkerFaulted,
 )
 
@@ -70,7 +70,7 @@ def _subscriber_failed(failed: SubscriberFailed) -> None:
     logger.warning("A subscriber failed", extra=context | loggable(failed.error))
 
 
-def _visit_failed(failed: VisitFailed) -> None:
+def _visit_failed(failed: DueCheckFailed) -> None:
     logger.warning("A run could not be swept: %s", failed.error, extra={"run_id": failed.run.id})
 
 
@@ -83,5 +83,5 @@ LOGGED: dict[type, Callable[[Any], None]] = {
     AttemptFailed: _attempt_failed,
     CallbackFailed: _callback_failed,
     SubscriberFailed: _subscriber_failed,
-    VisitFailed: _visit_failed,
+    DueCheckFailed: _visit_failed,
 }

@@ -32,7 +32,7 @@ from .jobs import (
     WorklistClosedError,
     leftovers_of,
 )
-from .limits import BundleEntry, Line, LineHeader, LineKind, Look, Ticket, shown_key
+from .limits import BundleEntry, QueueHeader, QueueKind, QueueRead, Ticket, WaitQueue, shown_key
 from .machines import MachineRecord, TransitionRecord
 from .maintenance import (
     SEGMENTS,
@@ -55,7 +55,7 @@ from .maintenance import (
     would_change,
 )
 from .runs import (
-    EVERY_TAG,
+    EVERY_STEP,
     LEASE_GRACE,
     WATCHDOG,
     Closing,
@@ -68,7 +68,7 @@ from .runs import (
     due_key,
     is_run,
     parse_sources,
-    tag_of,
+    position_hash,
 )
 from .store import Location, Store, connect, disconnect, use_stores
 from .stream import changed_records
@@ -79,7 +79,7 @@ __all__ = [
     "ERASED_JSON",
     "EVERY_NAME",
     "EVERY_PAYLOAD",
-    "EVERY_TAG",
+    "EVERY_STEP",
     "INLINE_BYTES",
     "LEASE_GRACE",
     "LOG_SHARDS",
@@ -103,17 +103,16 @@ __all__ = [
     "Judgement",
     "Kept",
     "Lead",
-    "Line",
-    "LineHeader",
-    "LineKind",
     "Location",
     "LockRecord",
     "LogEntry",
-    "Look",
     "MachineRecord",
     "Note",
     "Part",
     "QuestionRecord",
+    "QueueHeader",
+    "QueueKind",
+    "QueueRead",
     "Record",
     "RefusedError",
     "Role",
@@ -126,6 +125,7 @@ __all__ = [
     "SubscriberFailure",
     "Ticket",
     "TransitionRecord",
+    "WaitQueue",
     "Waiter",
     "WorklistClosedError",
     "Write",
@@ -150,6 +150,7 @@ __all__ = [
     "open_export",
     "owner_for_name",
     "parse_sources",
+    "position_hash",
     "read_segment",
     "remove_events",
     "remove_instance",
@@ -157,7 +158,6 @@ __all__ = [
     "shown_key",
     "start_after",
     "stored_as",
-    "tag_of",
     "to_stored",
     "use_stores",
     "would_change",

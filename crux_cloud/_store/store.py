@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeGuard
 
 from crux_cloud._errors import ConfigError, CruxError, resource_of
-from crux_cloud._services import aws_client, lambda_client, stack_output, stack_outputs
+from crux_cloud._services import RetryBudget, aws_client, lambda_client, stack_output, stack_outputs
 
 from .api_keys import ApiKeys
 from .catalog import Catalog
-from .dynamodb import Table
+from .dynamodb import Table, Write
 from .events import Channels, Events, Failures
-from .jobs import Holds, Links, Worklists
-from .limits import Lines, Pauses
+from .jobs import Links, Retained, Worklists
+from .limits import Pauses, WaitQueues
 from .machines import Machines
 from .runs import Locks, Questions, RunIndexes, Runs, Steps, TagIndex
 from .values import Placeholders, Values
@@ -44,12 +44,39 @@ class Store:
         self.locks = Locks(table)
         self.api_keys = ApiKeys(table)
         self.catalog = Catalog(table)
-        self.lines = Lines(table, self.catalog)
+        self.wait_queues = WaitQueues(table, self.catalog)
         self.pauses = Pauses(table)
         self.machines = Machines(table, self.catalog)
         self.failures = Failures(table)
-        self.holds = Holds(table)
+        self.retained = Retained(table)
         self.worklists = Worklists(table)
+
+    def commit(self, *writes: Write) -> None:
+        """Apply all the writes or none, trying again through conflicts. Raises `RefusedError` on a lost condition.
+
+        An unanswered try may have been applied, so a condition can be lost to this very call.
+        """
+        self.table.commit(*writes)
+
+    def commit_if(self, *writes: Write) -> bool:
+        """Commit the writes, and return False if a condition was lost."""
+        return self.table.commit_if(*writes)
+
+    def try_commit(self, writes: Sequence[Write], budget: RetryBudget) -> None:
+        """Commit the writes, and raise `RefusedError` on a conflict too, for a caller that must then read again."""
+        self.table.try_commit(writes, budget)
+
+    def write_many(self, writes: Iterable[Write]) -> None:
+        """Apply unconditional puts and deletes, in batches and not atomically."""
+        self.table.write_many(writes)
+
+    def budget(self) -> RetryBudget:
+        """Start the time limit of a loop that retries until other writers let it through."""
+        return self.table.budget()
+
+    def calibrate(self) -> None:
+        """Learn DynamoDB's time, for a process that is about to stamp something before its first request."""
+        self.table.calibrate()
 
     def caused(self, error: BaseException) -> TypeGuard[CruxError]:
         """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""

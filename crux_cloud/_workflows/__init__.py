@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .admission import has_started, join_bundle, line_of_bundle, tend, visit_bundle
+from .admission import check_due_bundle, ensure_collector, has_started, join_bundle, queue_of_bundle
 from .answers import answer_question, send_heartbeat
 from .api import (
     AsyncStep,
@@ -22,7 +22,7 @@ from .journal import (
     CANCELLED_BY_ERASURE,
     GIVEN,
     UNDO_ALL,
-    Given,
+    CallDigests,
     Inheritance,
     Journal,
     branch_of,
@@ -42,7 +42,7 @@ from .lifecycle import (
     cancel_run,
     finish_closing,
     has_halted_stopping,
-    mark_run,
+    mark_for_cancel,
     marked_until,
     retry_run,
     status_of,
@@ -59,13 +59,13 @@ from .reading import (
     report_run,
     report_without_steps,
     require_run,
-    what_holds_back,
+    what_blocks,
 )
 from .registry import Workflows
 from .starting import entry_for, lock_of, new_run
 from .steps import Page, Question, read_transition, write_token
 from .unwinding import LeaseLost
-from .worker import Hint, Worker, replay_export
+from .worker import RunMessage, Worker, replay_export
 
 if TYPE_CHECKING:
     from .api import TypedAsyncStep
@@ -77,13 +77,12 @@ __all__ = [
     "UNDO_ALL",
     "AsyncStep",
     "Batch",
+    "CallDigests",
     "Debounce",
     "DeclaresBatchedWorkflow",
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",
     "Definition",
-    "Given",
-    "Hint",
     "Inheritance",
     "Journal",
     "LeaseLost",
@@ -91,6 +90,7 @@ __all__ = [
     "Question",
     "Retry",
     "RunFilter",
+    "RunMessage",
     "RunOptions",
     "Schedule",
     "Step",
@@ -105,12 +105,14 @@ __all__ = [
     "branch_of",
     "cancel_run",
     "certainly_before",
+    "check_due_bundle",
     "check_retries",
     "check_step_options",
     "children_to_cancel",
     "current_step",
     "declare_step",
     "describe_failure",
+    "ensure_collector",
     "entry_for",
     "error_for",
     "find_run",
@@ -119,15 +121,15 @@ __all__ = [
     "has_started",
     "how_it_starts",
     "join_bundle",
-    "line_of_bundle",
     "lock_of",
-    "mark_run",
+    "mark_for_cancel",
     "marked_until",
     "new_run",
     "no_output",
     "output_of",
     "owes_undos",
     "page_of_runs",
+    "queue_of_bundle",
     "read_failure",
     "read_transition",
     "replay_export",
@@ -139,12 +141,10 @@ __all__ = [
     "stand_ins",
     "start_run",
     "status_of",
-    "tend",
     "undo_summary",
     "undos_failed_by_bugs",
-    "visit_bundle",
     "was_undone_by_a_stop",
-    "what_holds_back",
+    "what_blocks",
     "write_failure",
     "write_token",
 ]

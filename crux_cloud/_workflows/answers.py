@@ -18,7 +18,7 @@ from .journal import Journal
 from .reading import find_run
 from .registry import Workflows
 from .unwinding import EngineFault
-from .worker import survey_run
+from .worker import run_dry_replay
 
 _TOKEN = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})")
 MAX_ERROR = 2000
@@ -30,7 +30,7 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
         raise SignalError("Answer with either a value, or error= and a text that isn't empty.", code="invalid_payload")
     store = workflows.bus.store
     with deadline():
-        store.table.calibrate()
+        store.calibrate()
         run, question = _find(workflows.bus, token)
         if question.answered is None:
             _require_live(run)
@@ -55,10 +55,10 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
 def send_heartbeat(bus: Bus, token: str) -> None:
     refuse_in_body("A heartbeat", "a step")
     with deadline():
-        bus.store.table.calibrate()
+        bus.store.calibrate()
         run, question = _find(bus, token)
         _require_live(run)
-        bus.store.table.commit_if(bus.store.questions.beat(question, now_millis()))
+        bus.store.commit_if(bus.store.questions.beat(question, now_millis()))
 
 
 def _find(bus: Bus, token: str) -> tuple[RunRecord, QuestionRecord]:
@@ -99,7 +99,7 @@ def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord)
         )
     journal = Journal.read(bus.store, run.id)
     try:
-        types = survey_run(bus, bus.store, run, journal, definition).answer_types
+        types = run_dry_replay(bus, bus.store, run, journal, definition).answer_types
     except EngineFault as fault:
         raise fault.error from None
     if question.position not in types:
@@ -112,7 +112,7 @@ def _commit(store: Store, answered: QuestionRecord) -> QuestionRecord:
     write = store.questions.answer(answered)
     link = current_origin().link_to(store, answered.run)
     try:
-        store.table.commit(write, store.runs.wake(answered.run, [answered.position]), *link)
+        store.commit(write, store.runs.wake(answered.run, [answered.position]), *link)
     except RefusedError as refusal:
         first = refusal.found(write, QuestionRecord)
         if first is None or first.answered != answered.answered:  # Or else it is an unanswered try of this very call.

@@ -21,7 +21,7 @@ from .operating import (
     Account,
     Bulk,
     Call,
-    Line,
+    WaitQueue,
     connected,
     json_option,
     key_in,
@@ -110,7 +110,7 @@ def _emit_lines(call: Call, name: str, file: BinaryIO, key_field: str | None, fi
         size = os.fstat(file.fileno()).st_size if file.seekable() else None
     task = progress.add_task("", total=size, line=0)
 
-    def counted() -> Iterator[Line]:
+    def counted() -> Iterator[WaitQueue]:
         for line in read_lines(file, name, key_field, first):
             progress.update(task, completed=file.tell() if size else 0, line=line.number)
             yield line

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from crux_cloud._observer import RunEnded, RunStalled, RunsVisited, listen
+from crux_cloud._observer import DueRunsChecked, RunEnded, RunStalled, listen
 from crux_cloud._util import VERIFY
 
 
 def publish_metrics() -> None:
     listen(RunEnded, _run_ended)
     listen(RunStalled, _run_stalled)
-    listen(RunsVisited, _runs_visited)
+    listen(DueRunsChecked, _runs_visited)
 
 
 def _run_ended(ended: RunEnded) -> None:
@@ -20,7 +20,7 @@ def _run_stalled(_: RunStalled) -> None:
     _count("RunsStalled", 1)
 
 
-def _runs_visited(visited: RunsVisited) -> None:
+def _runs_visited(visited: DueRunsChecked) -> None:
     _count("RunsOverdue", visited.overdue)
 
 

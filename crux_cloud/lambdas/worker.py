@@ -11,7 +11,7 @@ from crux_cloud._app import App, runtime_of
 from crux_cloud._observer import Invoked, during
 from crux_cloud._services import Queue
 from crux_cloud._util import has_left_threads_behind, now_millis
-from crux_cloud._workflows import Hint, Worker
+from crux_cloud._workflows import RunMessage, Worker
 
 from ._metrics import publish_metrics
 from ._setup import Json, setting, structured_logs
@@ -39,7 +39,7 @@ class WorkerHandler:
     def _use_up(self, record: Json, context: Any) -> bool:
         """False if the message is to come again."""
         message, deliveries = json.loads(record["body"]), record.get("attributes", {}).get("ApproximateReceiveCount", 1)
-        hint = Hint(message["run"], message["at"], message.get("abandoned"), int(deliveries))
+        hint = RunMessage(message["run"], message["at"], message.get("abandoned"), int(deliveries))
         later = self._worker.work(hint, context.get_remaining_time_in_millis)
         if later is None:
             return True

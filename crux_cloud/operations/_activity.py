@@ -9,7 +9,7 @@ from itertools import compress, islice
 from crux_cloud._background import OVERDUE
 from crux_cloud._store import RunRecord, Store
 from crux_cloud._util import in_parallel, now_millis, time_of
-from crux_cloud._workflows import status_of, what_holds_back
+from crux_cloud._workflows import status_of, what_blocks
 
 from ._runs import when
 from ._target import Json
@@ -58,8 +58,8 @@ def _is_stuck(run: RunRecord) -> bool:
 
 
 def _is_held_back(store: Store, run: RunRecord) -> bool:
-    if run.status != "waiting" or not (run.turn or run.open_from or run.bundle):
+    if run.status != "waiting" or not (run.queue_state or run.open_from or run.bundle):
         return False
     steps = [step for step in store.steps.read(run.id, run.open_from or "") if step.method != "cancel_on"]
     has_steps = bool(steps) or next(store.steps.get_many(run.id, ["0001"]), None) is not None
-    return any(step.turn for step in steps) or any(what_holds_back(run, has_steps=has_steps))
+    return any(step.queue_state for step in steps) or any(what_blocks(run, has_steps=has_steps))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from crux_cloud._store import BundleEntry, EventRecord, LineKind, RunRecord, Store
+from crux_cloud._store import BundleEntry, EventRecord, QueueKind, RunRecord, Store
 from crux_cloud._util import is_id
-from crux_cloud._workflows import line_of_bundle
+from crux_cloud._workflows import queue_of_bundle
 
 COUNTED = 1000
 _RUNS_SEARCHED = 2000
@@ -20,9 +20,9 @@ def is_collecting(run: RunRecord) -> bool:
 
 def waiting_events(store: Store, run: RunRecord) -> list[str]:
     """The ids of those that the run is collecting, oldest first. A debounce keeps only its newest."""
-    line = line_of_bundle(run)
-    ids = [entry.event for entry in islice(store.lines.look(line, COUNTED // 2).entries(), COUNTED)]
-    return ids[-1:] if line.kind == LineKind.DEBOUNCE else ids
+    queue = queue_of_bundle(run)
+    ids = [entry.event for entry in islice(store.wait_queues.read(queue, COUNTED // 2).entries(), COUNTED)]
+    return ids[-1:] if queue.kind == QueueKind.DEBOUNCE else ids
 
 
 def events_of(store: Store, run: RunRecord) -> list[str]:
@@ -46,12 +46,12 @@ def run_that_got(store: Store, event_id: str, workflow: str) -> tuple[RunRecord 
     outlasted_it: list[RunRecord] = []
     for runs in _opened_before(store, workflow, event_id):
         inputs = {record.run: record for record in store.runs.inputs_apart(runs)}
-        lines = _lines_with(store, event_id, list(filter(is_collecting, runs)))
+        queues = _lines_with(store, event_id, list(filter(is_collecting, runs)))
         for run in runs:
             if is_collecting(run):
-                is_debounce = line_of_bundle(run).kind == LineKind.DEBOUNCE
+                is_debounce = queue_of_bundle(run).kind == QueueKind.DEBOUNCE
                 newest = waiting_events(store, run) if is_debounce else []
-                has_it = line_of_bundle(run).id in lines
+                has_it = queue_of_bundle(run).id in queues
             elif record := inputs.get(run.id):
                 is_debounce = not record.input.startswith("[")
                 newest = record.event_ids() if is_debounce else []
@@ -76,5 +76,5 @@ def _opened_before(store: Store, workflow: str, event_id: str) -> Iterator[list[
 
 def _lines_with(store: Store, event_id: str, runs: list[RunRecord]) -> set[str]:
     """The ids of those of the runs' lines in which the event is waiting."""
-    keys = {BundleEntry(line.id, event_id, line.kind, line.name).item_key for line in map(line_of_bundle, runs)}
-    return {entry.line_id for entry in store.lines.get_due(keys)[1]}
+    keys = {BundleEntry(queue.id, event_id, queue.kind, queue.name).item_key for queue in map(queue_of_bundle, runs)}
+    return {entry.queue_id for entry in store.wait_queues.get_due(keys)[1]}

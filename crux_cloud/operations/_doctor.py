@@ -161,7 +161,7 @@ def retire_shape(store: Store, name: str, shape_id: str) -> None:
         raise ConfigError(f"Run {user.run} still waits on that shape, so it stays.", code="shape_in_use")
     _replace(store, name, shape, None)
     for wait in _waits_on(store, name, shape.paths):  # Armed meanwhile. Its next scan registers the shape again.
-        store.table.commit_if(store.runs.wake(wait.run, [wait.position]))
+        store.commit_if(store.runs.wake(wait.run, [wait.position]))
 
 
 def set_shards(store: Store, name: str, shape_id: str, shards: int) -> None:
@@ -182,7 +182,7 @@ def _find(store: Store, name: str, shape_id: str) -> Shape:
 
 
 def _replace(store: Store, name: str, shape: Shape, shards: int | None) -> None:
-    budget = store.table.budget()
+    budget = store.budget()
     while True:
         shapes = store.channels.shapes(name)
         others = [known for known in shapes.all if known.id != shape.id]

@@ -398,7 +398,7 @@ class Operator:
         The keys that `run` holds or waits for are always among them.
         """
         declared = {each: it for each, it in self._manifest().get("limits", {}).items() if name in (None, each)}
-        lines = _lines.lines(self._store, name, key, limit, self._store.runs.get(run) if run and is_id(run) else None)
+        lines = _lines.queues(self._store, name, key, limit, self._store.runs.get(run) if run and is_id(run) else None)
         return {"limits": declared, "paused": sorted(self._store.pauses.read()), **lines}
 
     def pause(self, workflow: str) -> Json:

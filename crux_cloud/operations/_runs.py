@@ -15,7 +15,7 @@ from crux_cloud._util import in_parallel, now_millis, time_of, to_datetime
 from crux_cloud._workflows import (
     Journal,
     has_halted_stopping,
-    line_of_bundle,
+    queue_of_bundle,
     read_failure,
     report_run,
     status_of,
@@ -70,7 +70,7 @@ def _collecting(store: Store, run: RunRecord) -> Json | None:
     """What a run that has no input yet has collected so far, and when it will start."""
     if not _bundles.is_collecting(run):
         return None
-    kind, count = line_of_bundle(run).kind, len(_bundles.waiting_events(store, run))
+    kind, count = queue_of_bundle(run).kind, len(_bundles.waiting_events(store, run))
     return {"kind": kind, "events": count, "closes_at": when(run.wake_at)}
 
 

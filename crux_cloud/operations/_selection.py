@@ -9,7 +9,7 @@ from crux_cloud._errors import RunError
 from crux_cloud._store import RunRecord, Store, is_run
 from crux_cloud._types import LIVE, Failure
 from crux_cloud._util import in_parallel
-from crux_cloud._workflows import Journal, RunFilter, Workflows, all_runs, mark_run, marked_until, status_of
+from crux_cloud._workflows import Journal, RunFilter, Workflows, all_runs, mark_for_cancel, marked_until, status_of
 
 from ._target import Json
 from ._undoing import what_a_cancel_does
@@ -36,7 +36,7 @@ def cancel_of_ended(store: Store, runs: Sequence[RunRecord]) -> Json:
 
 def begin_cancel(store: Store, run: RunRecord, runs_to_come: int) -> None:
     """Mark the run, or raise `RunError` with the reason why it can't be cancelled."""
-    found = mark_run(
+    found = mark_for_cancel(
         store, run, Failure("cancelled", "It was cancelled on request."), runs_to_come=max(runs_to_come, 0)
     )
     if not marked_until(found):

@@ -17,10 +17,10 @@ from crux_cloud._events import Span
 from crux_cloud._http import create_key
 from crux_cloud._services import Queue, disabled_sources
 from crux_cloud._store import (
-    Line,
-    LineKind,
+    QueueKind,
     RunRecord,
     StepRecord,
+    WaitQueue,
     contend,
     forget,
     has_a_date_header,
@@ -281,7 +281,7 @@ class _Verification:
             remove_run(store, run)
         for name in names:
             remove_events(store, store.channels.shapes(name), list(Span().ids(store, name)), END_OF_TIME)
-        forget(store, names, Line.of(LineKind.SLOTS, VERIFY, self._token))
+        forget(store, names, WaitQueue.of(QueueKind.SLOTS, VERIFY, self._token))
         return "Its runs, its events and any API key are removed.", None
 
     def _stopped(self, run_id: str) -> list[RunRecord]:

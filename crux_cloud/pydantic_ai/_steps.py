@@ -26,7 +26,7 @@ from pydantic_ai.durable_exec import (
 
 from crux_cloud import current_attempt
 from crux_cloud._codec import fingerprint
-from crux_cloud._workflows import GIVEN, Given, check_retries
+from crux_cloud._workflows import GIVEN, CallDigests, check_retries
 
 from ._body import agent_step, apart, current_body
 from ._errors import AgentError, for_the_engine
@@ -47,7 +47,7 @@ class _Call:
     usage: RunUsage = field(default_factory=RunUsage)
     """A tool's own copy of the run's usage. An agent that the tool runs adds to it, and a replay wouldn't."""
     usage_of_the_run: RunUsage = field(default_factory=RunUsage)
-    given: Given | None = None
+    given: CallDigests | None = None
     """What tells one run of an agent from another. Its first request has that, and all else follows from the answer."""
 
 
@@ -113,13 +113,15 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
             _call.reset(outside)
 
 
-def _given_to_the_run(first: ModelRequestParams) -> Given:
+def _given_to_the_run(first: ModelRequestParams) -> CallDigests:
     """Messages have times and ids of their own, so only what they say counts."""
     *history, request = first.messages
     parts = (part for message in history for part in message.parts if not isinstance(part, SystemPromptPart))
     said = fingerprint([getattr(part, "content", None) for part in parts])
     instructions, context = getattr(request, "instructions", None), first.run_context
-    return Given.of(prompt=context.prompt).closing_over(deps=context.deps, history=said, instructions=instructions)
+    return CallDigests.of(prompt=context.prompt).closing_over(
+        deps=context.deps, history=said, instructions=instructions
+    )
 
 
 async def run_as_step(

@@ -9,7 +9,7 @@ from crux_cloud._events import chain_of_causes
 from crux_cloud._store import Judgement, RunRecord, Store
 from crux_cloud._types import Failure
 from crux_cloud._util import in_parallel
-from crux_cloud._workflows import CANCELLED_BY_ERASURE, Workflows, cancel_run, mark_run
+from crux_cloud._workflows import CANCELLED_BY_ERASURE, Workflows, cancel_run, mark_for_cancel
 
 from .worklist import Worklist
 
@@ -28,7 +28,7 @@ def _handles_a_cancel(store: Store, job: str, run: RunRecord) -> bool:
 def mark_all(store: Store, worklist: Worklist, runs: Sequence[RunRecord], runs_to_come: int) -> None:
     """Have them begin no more steps. Otherwise one would hand its slot to another, which would start a step."""
     going = _to_be_cancelled(store, worklist, runs)
-    in_parallel(lambda run: mark_run(store, run, _reason(worklist, run), worklist.job, runs_to_come), going)
+    in_parallel(lambda run: mark_for_cancel(store, run, _reason(worklist, run), worklist.job, runs_to_come), going)
 
 
 def cancel_all(workflows: Workflows, worklist: Worklist, runs: Sequence[RunRecord]) -> bool:

@@ -14,7 +14,7 @@ from itertools import islice
 from crux_cloud._builtins.event_replay import id_of_replayed_run
 from crux_cloud._builtins.names import REPLAY
 from crux_cloud._codec import compact_json, digest
-from crux_cloud._store import EventRecord, Lead, Line, MachineRecord, RunRecord, Store
+from crux_cloud._store import EventRecord, Lead, MachineRecord, RunRecord, Store, WaitQueue
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows, read_transition
 
@@ -41,9 +41,9 @@ class Follower:
         worklists = self._workflows.bus.store.worklists  # It remembers edges from one page to the next.
         return worklists.targets(self._worklist.job, self._round_read, id_) if self._round_read else []
 
-    def lines_of(self, event_id: str) -> list[Line]:
+    def queues_of(self, event_id: str) -> list[WaitQueue]:
         """Return the lines in which the reading saw the event wait for its bundle."""
-        return [Line(*json.loads(target)[:4]) for target in self.edges_of(event_id) if _is_a_line(target)]
+        return [WaitQueue(*json.loads(target)[:4]) for target in self.edges_of(event_id) if _is_a_queue(target)]
 
     def digest_of_edges(self, id_: str) -> str:
         return digest(self.edges_of(id_))[:16]
@@ -56,7 +56,7 @@ class Follower:
         elif isinstance(thing, RunData):
             descendants += [thing.run.continued_as, *(step.child for step in thing.steps)]
             others.append(thing.run.parent)
-        leads = {target: Lead(target) for target in others if target and not _is_a_line(target)}
+        leads = {target: Lead(target) for target in others if target and not _is_a_queue(target)}
         return [*(leads | {target: Lead(target, Reason.DESCENDS, id_) for target in descendants if target}).values()]
 
     def _by_links(self, thing: Thing) -> Iterable[str]:
@@ -109,11 +109,11 @@ class Follower:
         return first
 
 
-def as_a_target(line: Line) -> str:
-    return f" {compact_json(line)}"
+def as_a_target(queue: WaitQueue) -> str:
+    return f" {compact_json(queue)}"
 
 
-def _is_a_line(target: str) -> bool:
+def _is_a_queue(target: str) -> bool:
     return target.startswith(" ")  # No id or machine's name does.
 
 

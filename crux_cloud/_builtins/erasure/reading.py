@@ -130,7 +130,7 @@ def _start_reader(workflows: Workflows, store: Store, id_: str, reading: Reading
     shown = compact_json({"segment": segment})
     run = new_run(store, definition, Origin(), id=id_, input_text=shown, parent=parent, has_worklist=True)
     arguments = JobRecord(id_, compact_json({"reading": reading, "segment": segment}))
-    store.table.commit_if(*run.writes, store.worklists.create(arguments))
+    store.commit_if(*run.writes, store.worklists.create(arguments))
 
 
 def _places(store: Store, reading: Reading) -> dict[int, _Place]:
@@ -235,7 +235,7 @@ def _edges_of(record: Record) -> list[tuple[str | None, str]]:
     if isinstance(record, InputRecord):
         return [(event_id, record.run) for event_id in record.event_ids()]
     if isinstance(record, BundleEntry):
-        return [(record.event, as_a_target(record.line))]
+        return [(record.event, as_a_target(record.queue))]
     if isinstance(record, QuestionRecord):
         return [(record.answered_by, record.run)]
     return [(record.data_from, record.full_id)] if isinstance(record, MachineRecord) else []

@@ -13,13 +13,13 @@ from crux_cloud._store import (
     InputRecord,
     Judgement,
     Kept,
-    Line,
     MachineRecord,
     Note,
     Part,
     QuestionRecord,
     RunRecord,
     Store,
+    WaitQueue,
     erase_event,
     erase_input,
     erase_run,
@@ -132,7 +132,7 @@ class Remover:
         ids = [each.id for each in judgements if each.subject == EventRecord.kind and not each.is_unreadable]
         needed = self._worklist.noted(self._needed, ids if self._counts.live else ())
         needed |= set(ids if self._is_last and self._counts.live else ())
-        needed |= {id_ for id_ in ids if not self._dry_run and self._take_out_of_lines(id_, follower.lines_of(id_))}
+        needed |= {id_ for id_ in ids if not self._dry_run and self._take_out_of_queues(id_, follower.queues_of(id_))}
         events = [event for event in store.events.get_all(ids) if not event.expiring]
         going = [event for event in events if event.is_erased or event.id not in needed]
         self._counts.events += sum(event.erased_by in (None, self._job) for event in going)
@@ -147,24 +147,24 @@ class Remover:
         # Read anew, since a subscriber could note its failure until the event was marked.
         store.failures.remove(store.events.get_all(event.id for event in going))
 
-    def _take_out_of_lines(self, event_id: str, lines: Sequence[Line]) -> bool:
+    def _take_out_of_queues(self, event_id: str, queues: Sequence[WaitQueue]) -> bool:
         """Keep the event from any bundle that it waits for, and return whether there is one.
 
         A run may have collected it since the reading, and need it. So only the next round erases it.
         """
-        for line in lines:
-            self._store.lines.remove_entries(line, [event_id])
-            if (header := self._store.lines.look(line, 1).header) and header.run:  # It ends if no event is left.
-                self._store.table.commit_if(self._store.runs.wake(header.run, [""]))
+        for queue in queues:
+            self._store.wait_queues.remove_entries(queue, [event_id])
+            if (header := self._store.wait_queues.read(queue, 1).header) and header.run:  # It ends if no event is left.
+                self._store.commit_if(self._store.runs.wake(header.run, [""]))
             self._worklist.add_note(Topic.NEWS, str(self._round + 1))
-        return bool(lines)
+        return bool(queues)
 
     def data(self, judgements: Sequence[Judgement]) -> None:
         for each in (each for each in judgements if each.subject == MachineRecord.kind):
             self._counts.instances += 1
             machine, _, id_ = each.id.partition("/")
             if not self._dry_run:
-                self._store.table.commit_if(self._store.machines.erase_data(machine, id_, each.data_from))
+                self._store.commit_if(self._store.machines.erase_data(machine, id_, each.data_from))
 
     def instance(self, machine: str, id_: str) -> None:
         self._counts.instances += not self._worklist.judgement(f"{machine}/{id_}")

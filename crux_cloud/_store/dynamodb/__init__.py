@@ -21,6 +21,7 @@ from .items import (
     shard_of,
     storable,
     stored_as,
+    stored_names,
     to_stored,
     update,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "shard_of",
     "storable",
     "stored_as",
+    "stored_names",
     "to_stored",
     "update",
 ]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -92,6 +92,12 @@ def to_stored(value: object, *names: str) -> dict[str, Any]:
     """Its fields by their stored names: all of them, or those named."""
     layout = layout_of(type(value))
     return {name: getattr(value, layout[name].python_name) for name in names or layout}
+
+
+def stored_names(kind: type, python_names: Iterable[str]) -> list[str]:
+    """Translate the names of fields into the names under which they are stored."""
+    by_python_name = {field.python_name: name for name, field in layout_of(kind).items()}
+    return [by_python_name[name] for name in python_names]
 
 
 def from_stored(kind: type[T], fields: Mapping[str, Any]) -> T:

@@ -1,7 +1,7 @@
 """The items in which jobs and retention keep track of their work."""
 
 from .links import Links
-from .retained import EVERY_NAME, EVERY_PAYLOAD, Holds
+from .retained import EVERY_NAME, EVERY_PAYLOAD, Retained
 from .worklists import SEGMENT, Edge, JobRecord, Judgement, Lead, Note, WorklistClosedError, Worklists, leftovers_of
 
 __all__ = [
@@ -9,12 +9,12 @@ __all__ = [
     "EVERY_PAYLOAD",
     "SEGMENT",
     "Edge",
-    "Holds",
     "JobRecord",
     "Judgement",
     "Lead",
     "Links",
     "Note",
+    "Retained",
     "WorklistClosedError",
     "Worklists",
     "leftovers_of",

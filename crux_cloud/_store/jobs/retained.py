@@ -19,14 +19,14 @@ def _partition(round_: int) -> str:
 _BOTH = (_partition(0), _partition(1))
 
 
-class Holds:
+class Retained:
     def __init__(self, table: Table) -> None:
         self._table = table
 
     def begin(self, round_: int) -> None:
         self._table.delete_partition(_partition(round_))
 
-    def hold(self, round_: int, names: Mapping[str, int], event_ids: Iterable[str]) -> None:
+    def add(self, round_: int, names: Mapping[str, int], event_ids: Iterable[str]) -> None:
         """Keep the events of each name from its time on, and those with these ids."""
         for name, since in names.items():
             item = new_item("hold", (_partition(round_), f"n#{name}"), since=since)
@@ -37,7 +37,7 @@ class Holds:
         items = self._table.get_many((partition, f"n#{name}") for partition in _BOTH)
         return min((int(item["since"]["N"]) for item in items), default=END_OF_TIME)
 
-    def held_among(self, event_ids: Iterable[str]) -> set[str]:
+    def among(self, event_ids: Iterable[str]) -> set[str]:
         """It reads the held ones in the range of these ids, which are usually none."""
         ids = sorted(event_ids)
         condition = "#pk = :partition AND #sk BETWEEN :low AND :high"

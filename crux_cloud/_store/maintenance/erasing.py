@@ -31,7 +31,7 @@ Kept = Callable[[Part], bool] | None
 
 
 def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
-    store.table.write_many(unpoint(store, shapes, event))
+    store.write_many(unpoint(store, shapes, event))
     _erase_digests(store, event.idempotency_hash, event.receipt)
     by = event.erased_by or job
     drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
@@ -44,36 +44,36 @@ def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
 def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, job: str) -> bool:
     """Erase the run's values. Returns False if it has been retried since it was read."""
     mark = assign(run.item_key, {"erased_by": run.erased_by or job}, "#ended = :ended", ended=run.ended)
-    if not store.table.commit_if(mark):
+    if not store.commit_if(mark):
         return False
     changes, erased = _changes(parts, kept), _erased_run(run, kept)
     for before, after in [*changes, _Change(run, erased)]:
         for stored in sorted(objects_of(store, before) - objects_of(store, after)):
             store.values.delete(stored)
     if kept is None:
-        store.table.write_many(remove_tags(run.id, run.tags))
+        store.write_many(remove_tags(run.id, run.tags))
         _erase_digests(store, run.idempotency_hash, run.id)
     if kept is None and run.key_lock:
-        store.table.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
-    store.table.write_many(put(change.after.to_item()) for change in changes)
+        store.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
+    store.write_many(put(change.after.to_item()) for change in changes)
     fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
-    store.table.commit_if(assign(run.item_key, fields, "#ended = :ended", ended=run.ended))
+    store.commit_if(assign(run.item_key, fields, "#ended = :ended", ended=run.ended))
     return True
 
 
 def erase_input(store: Store, run: RunRecord) -> None:
     """For a live run of the library's own, which has nothing else."""
     for record in store.runs.input_records(run, must_exist=False):
-        store.table.commit(put(replace(record, input=ERASED_JSON).to_item()))
+        store.commit(put(replace(record, input=ERASED_JSON).to_item()))
     if not run.has_input_apart:
-        store.table.commit_if(assign(run.item_key, {"input": ERASED_JSON}, "attribute_exists(#input)"))
+        store.commit_if(assign(run.item_key, {"input": ERASED_JSON}, "attribute_exists(#input)"))
 
 
 def remove_instance(store: Store, machine: str, id_: str) -> None:
     record = store.machines.get(machine, id_)
     if record and record.linked_from:
-        store.table.commit(store.links.remove_one(record.linked_from, record.full_id))
-    store.table.commit(store.machines.remove(machine, id_))
+        store.commit(store.links.remove_one(record.linked_from, record.full_id))
+    store.commit(store.machines.remove(machine, id_))
 
 
 def objects_of(store: Store, record: Record) -> set[str]:
@@ -87,7 +87,7 @@ def _erase_digests(store: Store, idempotency_hash: str | None, answer: str) -> N
     """They would confirm a guess at the data. The key stays, so that a redelivery doesn't bring that back."""
     if idempotency_hash:
         key = IdempotencyRecord(idempotency_hash, answer).item_key
-        store.table.commit_if(assign(key, {"digests": None, "erased": True}, "#answer = :answer", answer=answer))
+        store.commit_if(assign(key, {"digests": None, "erased": True}, "#answer = :answer", answer=answer))
 
 
 class _Change(NamedTuple):
@@ -133,7 +133,7 @@ def _erased_part(part: Part) -> Part:
         error=part.error and _erased_failure(part.error),
         labels=part.labels and compact_json([ERASED] * len(json.loads(part.labels))),
         sources=None,
-        turn=None,
+        queue_state=None,
         given=None,
         given_to_undo=None,
     )

@@ -28,7 +28,7 @@ from crux_cloud._util import in_parallel
 
 def remove_run(store: Store, run: RunRecord) -> bool:
     """Unless it has been retried since it was read."""
-    if not store.table.commit_if(assign(run.item_key, {"expiring": True}, "#ended = :ended", ended=run.ended)):
+    if not store.commit_if(assign(run.item_key, {"expiring": True}, "#ended = :ended", ended=run.ended)):
         return False
     steps = list(store.steps.read(run.id))
     inputs = store.runs.input_records(run, must_exist=False)
@@ -41,17 +41,15 @@ def remove_run(store: Store, run: RunRecord) -> bool:
         *(question.value for question in questions),
     ):
         store.values.delete(stored)
-    store.table.write_many(delete(question.item_key) for question in questions)
-    store.table.write_many(
-        [*(delete(step.item_key) for step in steps), *(delete(record.item_key) for record in inputs)]
-    )
-    store.table.write_many(remove_tags(run.id, run.tags))
+    store.write_many(delete(question.item_key) for question in questions)
+    store.write_many([*(delete(step.item_key) for step in steps), *(delete(record.item_key) for record in inputs)])
+    store.write_many(remove_tags(run.id, run.tags))
     if run.is_linked:
         store.links.remove(run.id)
     _remove_key(store, run.idempotency_hash, run.id)
     if run.key_lock:
-        store.table.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
-    store.table.commit(delete(run.item_key))
+        store.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
+    store.commit(delete(run.item_key))
     return True
 
 
@@ -59,17 +57,17 @@ def remove_events(store: Store, shapes: Shapes, event_ids: Sequence[str], bundle
     """Of one name."""
     events, staying = _read_events(store, event_ids, bundled_before)
     whole = [event for event in events if not event.expiring]
-    store.table.write_many(write for event in whole for write in unpoint(store, shapes, event))
+    store.write_many(write for event in whole for write in unpoint(store, shapes, event))
     store.failures.remove(whole)
     in_parallel(store.links.remove, [event.id for event in whole if event.is_linked])
     in_parallel(lambda event: _remove_key(store, event.idempotency_hash, event.receipt), whole)
     for event in events:
         if store.values.in_s3(event.payload):
-            store.table.commit_if(assign(event.item_key, {"expiring": True}, EXISTS))  # It can't be read again.
+            store.commit_if(assign(event.item_key, {"expiring": True}, EXISTS))  # It can't be read again.
             store.values.delete(event.payload)
-    store.table.write_many(delete(event.item_key) for event in events)
+    store.write_many(delete(event.item_key) for event in events)
     log = log_channel(shapes.name)
-    store.table.write_many(
+    store.write_many(
         write
         for event_id in event_ids
         if event_id not in staying
@@ -82,7 +80,7 @@ def expire_payloads(store: Store, shapes: Shapes, event_ids: Sequence[str], bund
     events, _ = _read_events(store, event_ids, bundled_before)
     triggered = {event.id: store.events.read_receipt(event.receipt).run_ids for event in events if not event.gone}
     kept_runs = set(map(id_in, store.table.get_many(run_key(run) for runs in triggered.values() for run in runs)))
-    held = store.holds.held_among(triggered) | {id_ for id_, runs in triggered.items() if kept_runs.intersection(runs)}
+    held = store.retained.among(triggered) | {id_ for id_, runs in triggered.items() if kept_runs.intersection(runs)}
     unheld = [event for event in events if event.id not in held and not event.expiring]
     has_large = any(store.values.in_s3(event.payload) for event in unheld)
     in_parallel(partial(_expire_payload, store, shapes), unheld, 2 if has_large else 16)
@@ -94,15 +92,15 @@ def _expire_payload(store: Store, shapes: Shapes, event: EventRecord) -> None:
         channels = _channels_of(store, shapes, event)
         lacking = {shape.id for shape in shapes.all if shape.paths} - event.shapes
         pointers = (store.channels.point(id_, shape.shards, event.id) for shape, id_ in channels if shape.id in lacking)
-        store.table.write_many(pointers)
+        store.write_many(pointers)
         for write in store.channels.mark(log, shapes.log_shards, event.id, lacking) if lacking else ():
-            store.table.commit_if(write)
+            store.commit_if(write)
         event = replace(event, gone=Gone.EXPIRED, channels=frozenset(id_ for _, id_ in channels))
     drop_payload(store, event)
     store.failures.remove([event])
     _remove_key(store, event.idempotency_hash, event.receipt)
     for write in store.channels.mark(log, shapes.log_shards, event.id, {Gone.EXPIRED}):
-        store.table.commit_if(write)
+        store.commit_if(write)
 
 
 def drop_payload(store: Store, gone: EventRecord) -> None:
@@ -110,9 +108,9 @@ def drop_payload(store: Store, gone: EventRecord) -> None:
     fields = {name: it or None for name, it in to_stored(gone, "gone", "channels", "erased_by").items()}
     fields["v"] = GONE_VERSION
     if store.values.in_s3(gone.payload):
-        store.table.commit_if(assign(gone.item_key, fields, EXISTS))  # It can't be read again.
+        store.commit_if(assign(gone.item_key, fields, EXISTS))  # It can't be read again.
         store.values.delete(gone.payload)
-    store.table.commit_if(assign(gone.item_key, fields | {"payload": "null"}, EXISTS))
+    store.commit_if(assign(gone.item_key, fields | {"payload": "null"}, EXISTS))
 
 
 def _read_events(store: Store, event_ids: Sequence[str], bundled_before: int) -> tuple[list[EventRecord], set[str]]:
@@ -143,6 +141,6 @@ def unpoint(store: Store, shapes: Shapes, event: EventRecord) -> list[Write]:
 
 def _remove_key(store: Store, idempotency_hash: str | None, answer: str) -> None:
     if idempotency_hash:  # On condition, because a removal that is repeated may find the key in use again.
-        store.table.commit_if(
+        store.commit_if(
             delete(IdempotencyRecord(idempotency_hash, answer).item_key, "#answer = :answer", answer=answer)
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from crux_cloud._services import call_aws
 from crux_cloud._store.dynamodb import IS_NEW, RefusedError, delete, key_item, new_item, put, update
-from crux_cloud._store.limits import Line
+from crux_cloud._store.limits import WaitQueue
 from crux_cloud._store.store import Store
 from crux_cloud._util import in_parallel
 
@@ -44,8 +44,8 @@ def contend(store: Store, token: str) -> tuple[int, bool]:
         table.delete_partition(shared[0])
 
 
-def forget(store: Store, event_names: Iterable[str], line: Line) -> None:
+def forget(store: Store, event_names: Iterable[str], queue: WaitQueue) -> None:
     """For names that no event has any more, and a line that no run is in."""
     keys = (key for name in event_names for key in ((f"shapes#{name}", "shapes"), ("catalog#events", name)))
-    store.table.write_many(map(delete, keys))
-    store.table.delete_partition(f"line#{line.id}")
+    store.write_many(map(delete, keys))
+    store.table.delete_partition(f"line#{queue.id}")

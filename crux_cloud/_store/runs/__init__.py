@@ -3,14 +3,14 @@
 from .indexes import Due, RunIndexes, due_key, is_run
 from .locks import LockRecord, Locks
 from .questions import QuestionRecord, Questions
-from .run_record import EVERY_TAG, LEASE_GRACE, Closing, InputRecord, RunRecord, id_in, readable_run, run_key
+from .run_record import EVERY_STEP, LEASE_GRACE, Closing, InputRecord, RunRecord, id_in, readable_run, run_key
 from .runs import DUE_SHARDS, WATCHDOG, Runs
-from .steps import StepRecord, Steps, parse_sources, tag_of
+from .steps import StepRecord, Steps, parse_sources, position_hash
 from .tags import TagIndex, remove_tags
 
 __all__ = [
     "DUE_SHARDS",
-    "EVERY_TAG",
+    "EVERY_STEP",
     "LEASE_GRACE",
     "WATCHDOG",
     "Closing",
@@ -30,8 +30,8 @@ __all__ = [
     "id_in",
     "is_run",
     "parse_sources",
+    "position_hash",
     "readable_run",
     "remove_tags",
     "run_key",
-    "tag_of",
 ]

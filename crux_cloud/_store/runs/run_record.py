@@ -15,7 +15,7 @@ from crux_cloud._util import SECOND, time_of
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
-EVERY_TAG = -1
+EVERY_STEP = -1
 """Among tags, it stands for all of a run's open steps."""
 
 
@@ -64,8 +64,8 @@ class RunRecord(Record):
     """The `traceparent` of what started it."""
     arrival: str | None = stored_as("arrival", absent=None)
     """The hash of the `key=` that it has announced itself for, until a worker has decided."""
-    turn: str | None = stored_as("turn", absent=None)
-    """Its places in lines: see `Turn`."""
+    queue_state: str | None = stored_as("turn", absent=None)
+    """Its places in lines: see `QueueState`."""
     bundle: str | None = stored_as("bundle", absent=None)
     """The line whose events it is collecting, as JSON."""
     collected: str | None = stored_as("collected", absent=None)
@@ -207,7 +207,7 @@ class RunRecord(Record):
     @property
     def unhandled(self) -> frozenset[int]:
         """The wake-ups that its worker has taken, and may not have dealt with. Release 0.1 kept no note of them."""
-        return self.taken | self.carried if self.taken else frozenset([EVERY_TAG])
+        return self.taken | self.carried if self.taken else frozenset([EVERY_STEP])
 
     def leased(self, now: int) -> bool:
         return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now

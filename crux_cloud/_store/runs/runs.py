@@ -20,16 +20,17 @@ from crux_cloud._store.dynamodb import (
     check,
     put,
     shard_of,
+    stored_names,
     to_stored,
     update,
 )
 from crux_cloud._util import MINUTE, SWITCHED_OFF, Safeguard, now_millis
 
-from .run_record import EVERY_TAG, INPUT_APART, InputRecord, RunRecord, id_in, input_key, readable_run, run_key
-from .steps import tag_of
+from .run_record import EVERY_STEP, INPUT_APART, InputRecord, RunRecord, id_in, input_key, readable_run, run_key
+from .steps import position_hash
 from .tags import add_tags, remove_tags
 
-_NO_TAG = frozenset([-2])  # DynamoDB has no empty sets.
+_NO_STEP = frozenset([-2])  # DynamoDB has no empty sets.
 
 
 WATCHDOG = 15 * MINUTE
@@ -41,7 +42,7 @@ LISTING_SHARDS = 4
 _INLINE_INPUT = 256
 
 _IS_LIVE = "attribute_not_exists(#ended)"
-_HOLDS_LEASE = "#lease = :lease"
+_HAS_LEASE = "#lease = :lease"
 # `due_at` moves only if it was far off.
 _DUE_SOON = "#due_at = if_not_exists(#watchdog, :soon), #watchdog = if_not_exists(#watchdog, :soon)"
 _FIRST_REASON = "#stopping = if_not_exists(#stopping, :stopping)"
@@ -69,14 +70,14 @@ def _wake(
         queued="queued",
         now=now_millis(),
         soon=now_millis() + WATCHDOG,
-        tags={tag_of(position) for position in positions},
+        tags={position_hash(position) for position in positions},
         **values,
     )
 
 
 def _hand_on(run: RunRecord, fields: dict[str, Any], unhandled: frozenset[int]) -> Write:
     add = "#touched :tags" if unhandled and Safeguard.PUT_BACK not in SWITCHED_OFF else ""
-    return assign(run.item_key, fields | {"parked_by": run.lease}, _HOLDS_LEASE, add, lease=run.lease, tags=unhandled)
+    return assign(run.item_key, fields | {"parked_by": run.lease}, _HAS_LEASE, add, lease=run.lease, tags=unhandled)
 
 
 class Runs:
@@ -140,7 +141,9 @@ class Runs:
         """Give a timer to a run that is waiting without one. It is refused for any other."""
         change = f"SET #wake_at = :at, {_DUE_SOON} ADD #touched :tags"
         when, soon = "#status = :waiting AND attribute_not_exists(#wake_at)", now_millis() + WATCHDOG
-        return update(run_key(run_id), change, when, at=at, soon=soon, waiting="waiting", tags={tag_of(position)})
+        return update(
+            run_key(run_id), change, when, at=at, soon=soon, waiting="waiting", tags={position_hash(position)}
+        )
 
     def stop(self, run_id: str, stopping: str, replaced_by: str | None = None) -> RunRecord | None:
         """Wake a live run to stop it. The first reason stays. Returns the run as it stood before, live or not."""
@@ -155,13 +158,13 @@ class Runs:
         """Put `stopping` in place of the mark that the run has, and wake it."""
         return _wake(run.id, [""], ", #stopping = :new", "#stopping IN (:mark, :new)", mark=run.stopping, new=stopping)
 
-    def stop_held(self, run: RunRecord, stopping: str) -> RunRecord:
+    def stop_under_lease(self, run: RunRecord, stopping: str) -> RunRecord:
         """The same, by its worker. Returns the run as it now stands, or raises `RefusedError` for a lost lease."""
-        write = update(run.item_key, f"SET {_FIRST_REASON}", _HOLDS_LEASE, stopping=stopping, lease=run.lease)
+        write = update(run.item_key, f"SET {_FIRST_REASON}", _HAS_LEASE, stopping=stopping, lease=run.lease)
         return RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_NEW")["Attributes"])
 
     def note_progress(self, run: RunRecord, progress: str) -> Write:
-        return assign(run.item_key, {"progress": progress}, _HOLDS_LEASE, lease=run.lease)
+        return assign(run.item_key, {"progress": progress}, _HAS_LEASE, lease=run.lease)
 
     def claim(self, run_id: str, lease: str, until: int, timer: int) -> tuple[bool, RunRecord | None]:
         """Take the lease and empty `touched`. Returns whether it worked, and the run as it stood before."""
@@ -173,7 +176,7 @@ class Runs:
 
     def renew(self, run: RunRecord, lease: str, until: int, unhandled: frozenset[int]) -> tuple[bool, RunRecord | None]:
         """As `claim`, by the worker that has the run."""
-        return self._take_lease(run.id, lease, until, unhandled, _HOLDS_LEASE, {"lease": run.lease})
+        return self._take_lease(run.id, lease, until, unhandled, _HAS_LEASE, {"lease": run.lease})
 
     def _take_lease(
         self, run_id: str, lease: str, until: int, carried: frozenset[int], when: str, values: dict[str, Any]
@@ -186,8 +189,8 @@ class Runs:
             running="running",
             new_lease=lease,
             until=until,
-            carried=carried or _NO_TAG,
-            no_tag=_NO_TAG,
+            carried=carried or _NO_STEP,
+            no_tag=_NO_STEP,
             **values,
         )
         try:
@@ -200,14 +203,14 @@ class Runs:
 
     def note_unhandled(self, run: RunRecord, tags: frozenset[int]) -> Write:
         """Only these would need putting back, should its worker die now."""
-        return assign(run.item_key, {"taken": tags or _NO_TAG, "carried": None}, _HOLDS_LEASE, lease=run.lease)
+        return assign(run.item_key, {"taken": tags or _NO_STEP, "carried": None}, _HAS_LEASE, lease=run.lease)
 
-    def holds(self, run: RunRecord) -> Write:
-        return check(run.item_key, _HOLDS_LEASE, lease=run.lease)
+    def check_lease(self, run: RunRecord) -> Write:
+        return check(run.item_key, _HAS_LEASE, lease=run.lease)
 
     def note_lock(self, run: RunRecord, lock: str, key_shown: str) -> Write:
         return assign(
-            run.item_key, {"lock": lock, "key_shown": key_shown, "arrival": None}, _HOLDS_LEASE, lease=run.lease
+            run.item_key, {"lock": lock, "key_shown": key_shown, "arrival": None}, _HAS_LEASE, lease=run.lease
         )
 
     def note_tags(self, before: RunRecord, run: RunRecord) -> list[Write]:
@@ -215,12 +218,12 @@ class Runs:
         replaced = dict(before.tags.items() - run.tags.items())
         added = dict(sorted(run.tags.items() - before.tags.items()))
         note = assign(
-            run.item_key, to_stored(run, "tags", "given_tags", "own_tags", "is_linked"), _HOLDS_LEASE, lease=run.lease
+            run.item_key, to_stored(run, "tags", "given_tags", "own_tags", "is_linked"), _HAS_LEASE, lease=run.lease
         )
         return [note, *remove_tags(run.id, dict(sorted(replaced.items()))), *add_tags(run.id, added)]
 
     def note_awaited(self, run: RunRecord, channels: frozenset[str]) -> Write:
-        return update(run.item_key, "ADD #awaited :channels", _HOLDS_LEASE, channels=channels, lease=run.lease)
+        return update(run.item_key, "ADD #awaited :channels", _HAS_LEASE, channels=channels, lease=run.lease)
 
     def note_awaited_below(self, holder_id: str, channels: frozenset[str]) -> Write:
         """The same, by the worker of a descendant. It is refused once the holder has ended."""
@@ -236,18 +239,18 @@ class Runs:
     def give_key(self, run: RunRecord, holder: RunRecord) -> Write:
         """Give a live run the holder's key, unless a worker has claimed it or it was cancelled since it was read."""
         fields = to_stored(holder, "lock", "key_shown", "awaited") | {"arrival": None}
-        same_lease = _HOLDS_LEASE if run.lease else "attribute_not_exists(#lease)"
+        same_lease = _HAS_LEASE if run.lease else "attribute_not_exists(#lease)"
         when = f"attribute_exists(#pk) AND {_IS_LIVE} AND {same_lease} AND attribute_not_exists(#stopping)"
         return assign(run.item_key, fields, when, lease=run.lease)
 
-    def note(self, run: RunRecord, *names: str, turn_before: str | None) -> Write:
+    def note(self, run: RunRecord, *names: str, queue_state_before: str | None) -> Write:
         """Store these fields as `run` has them, by its worker. A repeat that comes late can't undo a later turn."""
-        turns: dict[str, Any] = {"before": turn_before, "after": run.turn}
+        turns: dict[str, Any] = {"before": queue_state_before, "after": run.queue_state}
         is_either = " OR ".join(
             f"#turn = :{name}" if it else "attribute_not_exists(#turn)" for name, it in turns.items()
         )
-        when = f"{_HOLDS_LEASE} AND ({is_either})" if turn_before != run.turn else _HOLDS_LEASE
-        return assign(run.item_key, to_stored(run, *names), when, lease=run.lease, **turns)
+        when = f"{_HAS_LEASE} AND ({is_either})" if queue_state_before != run.queue_state else _HAS_LEASE
+        return assign(run.item_key, to_stored(run, *stored_names(RunRecord, names)), when, lease=run.lease, **turns)
 
     def give_events(self, run: RunRecord, ids: str) -> Write:
         return put(InputRecord(run.id, ids, names_events=True).to_item(), "#input = :none", none="null")
@@ -263,7 +266,7 @@ class Runs:
         # A run with waits or children keeps its watchdog, which checks those, however far off its timer is.
         far_timer = wake_at if open_from is None else None
         is_guarded = Safeguard.SUSPEND_GUARD not in SWITCHED_OFF
-        when = f"{_HOLDS_LEASE} AND attribute_not_exists(#touched)" if is_guarded else _HOLDS_LEASE
+        when = f"{_HAS_LEASE} AND attribute_not_exists(#touched)" if is_guarded else _HAS_LEASE
         return assign(run.item_key, self._released(run, far_timer) | _NOT_STALLED | fields, when, lease=run.lease)
 
     def requeue(self, run: RunRecord, unhandled: frozenset[int]) -> Write:
@@ -299,7 +302,7 @@ class Runs:
             fields["listing"] = _listing(run, failed=True)
         same_reason = "#stopping = :stopping" if run.stopping else "attribute_not_exists(#stopping)"
         same_heir = "#replaced_by = :heir" if run.replaced_by else "attribute_not_exists(#replaced_by)"
-        when = f"{_HOLDS_LEASE} AND {same_reason} AND {same_heir}" if by_worker else same_reason
+        when = f"{_HAS_LEASE} AND {same_reason} AND {same_heir}" if by_worker else same_reason
         return assign(run.item_key, fields, when, lease=run.lease, stopping=run.stopping, heir=run.replaced_by)
 
     def still_ended(self, run: RunRecord) -> Write:
@@ -315,7 +318,7 @@ class Runs:
         fresh = {"status": "queued", "epoch": run.retries + 1, "woken_at": now_millis(), "listing": _listing(run)}
         due = _due(run, now_millis() + WATCHDOG, near=True)
         when = "#ended = :ended AND attribute_not_exists(#expiring) AND attribute_not_exists(#erased_by)"
-        return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_TAG})
+        return assign(run.item_key, fields | fresh | due, when, "#touched :every", ended=run.ended, every={EVERY_STEP})
 
     def postpone(self, run: RunRecord, due_at: int, resends: int = 0) -> Write:
         """Move `due_at` far off, unless the run has moved since it was read."""

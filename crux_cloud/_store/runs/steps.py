@@ -103,8 +103,8 @@ class StepRecord(Record):
     """A token of the attempt that is under way. Most steps spend a write on it only once a worker has died."""
     deaths: int = stored_as("deaths", absent=0)
     """How many workers running it will have killed, if that attempt kills this one."""
-    turn: str | None = stored_as("turn", absent=None)
-    """Its places in the lines of its limits, for the next attempt: see `Turn`."""
+    queue_state: str | None = stored_as("turn", absent=None)
+    """Its places in the lines of its limits, for the next attempt: see `QueueState`."""
     in_doubt: bool = stored_as("in_doubt", absent=False)
     """An attempt that can be undone may have taken effect, though no result came of it."""
     secret: str | None = stored_as("secret", absent=None)
@@ -145,7 +145,7 @@ class StepRecord(Record):
     def cancelled(self) -> StepRecord:
         """Its next revision, for a step that is no longer wanted."""
         in_doubt = self.may_have_lost_an_attempt
-        return self.revised(status="cancelled", sources=None, begun=None, turn=None, in_doubt=in_doubt)
+        return self.revised(status="cancelled", sources=None, begun=None, queue_state=None, in_doubt=in_doubt)
 
     def to_be_tried_again(self) -> StepRecord:
         """Its next revision, for a function whose attempts ran out and that is given them all again."""
@@ -204,7 +204,7 @@ def _step_key(run_id: str, position: str) -> ItemKey:
     return (f"run#{run_id}", f"s#{position}")
 
 
-def tag_of(position: str) -> int:
+def position_hash(position: str) -> int:
     """A short stand-in for a position, in the run's item. A collision only costs a needless scan."""
     return zlib.crc32(position.encode()) % 100_000_000
 

@@ -1,19 +1,18 @@
 """Whether a run may start: the one order in which its options apply."""
 
-from .bundling import collect, hand_on, join_bundle, line_of_bundle, tend, visit_bundle
+from .bundling import check_due_bundle, collect, ensure_collector, join_bundle, let_next_run_collect, queue_of_bundle
 from .order import admit
-from .slots import Hold, has_started, places_above, take_turn
+from .slots import acquire_slots, has_started, places_above
 
 __all__ = [
-    "Hold",
+    "acquire_slots",
     "admit",
+    "check_due_bundle",
     "collect",
-    "hand_on",
+    "ensure_collector",
     "has_started",
     "join_bundle",
-    "line_of_bundle",
+    "let_next_run_collect",
     "places_above",
-    "take_turn",
-    "tend",
-    "visit_bundle",
+    "queue_of_bundle",
 ]

@@ -16,16 +16,16 @@ from typing import Any
 
 from crux_cloud._codec import compact_json
 from crux_cloud._events import Bundled, Origin
-from crux_cloud._observer import RunHeld, tell
+from crux_cloud._observer import RunBlocked, tell
 from crux_cloud._store import (
     WATCHDOG,
     BundleEntry,
-    Line,
-    LineHeader,
-    LineKind,
-    Look,
+    QueueHeader,
+    QueueKind,
+    QueueRead,
     RunRecord,
     Store,
+    WaitQueue,
 )
 from crux_cloud._types import Event, Failure
 from crux_cloud._util import DAY, SWITCHED_OFF, Safeguard, new_id, new_token, now_millis, time_of
@@ -47,68 +47,68 @@ def bundle_late(store: Store, definition: Definition, run: RunRecord, event: Eve
 
 def join_bundle(store: Store, entry: BundleEntry, replay: str | None) -> None:
     """Add the entry of an event that is stored already: once, or once for each replay."""
-    write = store.lines.add_entry(entry.replayed(replay) if replay else entry)
+    write = store.wait_queues.add_entry(entry.replayed(replay) if replay else entry)
     Bundled(entry.name, [write]).commit_after(store, entry.event, replay)
 
 
-def tend(store: Store, definition: Definition, line: Line, news: Sequence[BundleEntry] = ()) -> None:
+def ensure_collector(store: Store, definition: Definition, queue: WaitQueue, news: Sequence[BundleEntry] = ()) -> None:
     """See that a run is collecting the line's events, and that it knows if `news` has filled its batch.
 
     It is safe to repeat.
     """
-    option, look = definition.bundling, store.lines.look(line, 2)
-    if look.header is None or look.header.run is None:
-        is_done = _open(store, definition, look)
+    option, read = definition.bundling, store.wait_queues.read(queue, 2)
+    if read.header is None or read.header.run is None:
+        is_done = _open(store, definition, read)
     else:
-        is_done = not (news and isinstance(option, Batch)) or _tally(store, option, look.header, news)
+        is_done = not (news and isinstance(option, Batch)) or _tally(store, option, read.header, news)
     if not is_done:  # The header has changed since it was read.
-        tend(store, definition, line, news)
+        ensure_collector(store, definition, queue, news)
 
 
-def _open(store: Store, definition: Definition, look: Look) -> bool:
+def _open(store: Store, definition: Definition, read: QueueRead) -> bool:
     """Start a run to collect the line's events, if it has any. False if another has changed the header first."""
-    line, header = look.line, look.header
-    outdated = list(takewhile(lambda entry: _is_outdated(header, entry), look.entries()))
-    store.lines.remove_entries(line, (entry.event for entry in outdated))
-    first = next(islice(look.entries(), len(outdated), None), None)
+    queue, header = read.queue, read.header
+    outdated = list(takewhile(lambda entry: _is_outdated(header, entry), read.entries()))
+    store.wait_queues.remove_entries(queue, (entry.event for entry in outdated))
+    first = next(islice(read.entries(), len(outdated), None), None)
     if first is None:
         return True
     # Its id has the first event's time: that gives it its age in a limit's line, and has retention keep its events.
     run_id, origin = first.event[:16] + new_token()[:16], Origin(first.event, first.depth)
-    run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(first.line))
+    run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(first.queue))
     opened_at, newest = _first_arrival(store, definition, first), header.newest if header else ""
-    opened = LineHeader(
-        line.id, line.kind, line.name, run=run_id, newest=newest, revision=new_token()[:8], opened_at=opened_at
+    opened = QueueHeader(
+        queue.id, queue.kind, queue.name, run=run_id, newest=newest, revision=new_token()[:8], opened_at=opened_at
     )
-    return store.table.commit_if(*run.writes, store.lines.replace(header, opened))
+    return store.commit_if(*run.writes, store.wait_queues.replace(header, opened))
 
 
 def _first_arrival(store: Store, definition: Definition, first: BundleEntry) -> int:
     """A replay's events stand in front of newer ones, which may have been waiting for longer."""
     if not (first.replay and isinstance(option := definition.bundling, Batch)):
         return first.arrived_at
-    entries = islice(store.lines.look(first.line, option.size + 1).entries(), option.size)
+    entries = islice(store.wait_queues.read(first.queue, option.size + 1).entries(), option.size)
     return min((entry.arrived_at for entry in entries), default=first.arrived_at)
 
 
-def _tally(store: Store, option: Batch, read: LineHeader, news: Sequence[BundleEntry]) -> bool:
+def _tally(store: Store, option: Batch, read: QueueHeader, news: Sequence[BundleEntry]) -> bool:
     """Wake the collecting run if its batch is full. False if no run is collecting any more.
 
     The events are read only when the tally says that it may be, so an event costs the same in a batch of any size.
     """
-    header = store.lines.tell_of(read, news)
+    header = store.wait_queues.tell_of(read, news)
     if header is None or header.run is None:
         return False
     if option.may_be_full(header) and store.runs.require(header.run).status != "queued":  # Or its worker will count.
-        entries = list(islice(store.lines.look(header.line, option.size + 1).entries(), option.size))
+        entries = list(islice(store.wait_queues.read(header.queue, option.size + 1).entries(), option.size))
         is_full = option.bundle(entries, header.opened_at or time_of(header.run)).closes_at == 0
-        store.table.commit_if(
-            store.runs.wake(header.run, [""]) if is_full else store.lines.correct_tally(header, entries)
+        store.commit_if(
+            store.runs.wake(header.run, [""]) if is_full else store.wait_queues.correct_tally(header, entries)
         )
     return True
 
 
-def _is_outdated(header: LineHeader | None, entry: BundleEntry) -> bool:
+def _is_outdated(header: QueueHeader | None, entry: BundleEntry) -> bool:
     """A replay gives its events again, unless one that came after its start has had a run."""
     is_older = header is not None and max(entry.event, entry.replay) <= header.newest
     return is_older and Safeguard.NEWEST_WINS not in SWITCHED_OFF
@@ -117,18 +117,18 @@ def _is_outdated(header: LineHeader | None, entry: BundleEntry) -> bool:
 def collect(lease: Lease, definition: Definition) -> Suspended | Skipped | None:
     """None once the run has its input."""
     store, run = lease.store, lease.run
-    line, (record,) = line_of_bundle(run), store.runs.input_records(run)
+    queue, (record,) = queue_of_bundle(run), store.runs.input_records(run)
     if not record.event_ids():
-        bundle = _bundle_in(store.lines.look(line, _PAGE), definition, run)
-        store.lines.remove_entries(line, bundle.superseded)
+        bundle = _bundle_in(store.wait_queues.read(queue, _PAGE), definition, run)
+        store.wait_queues.remove_entries(queue, bundle.superseded)
         if not bundle.events:
             return Skipped(Failure("bundled", "Its events have gone to another run."))
         if bundle.closes_at > now_millis():
-            tell(RunHeld(run, line))
+            tell(RunBlocked(run, queue))
             return Suspended(bundle.closes_at, open_from=None, has_work_left=False)
         ids = bundle.events if isinstance(definition.bundling, Batch) else bundle.events[0]
-        is_stored = store.table.commit_if(store.runs.holds(run), store.runs.give_events(run, compact_json(ids)))
-        if not (is_stored or lease.is_still_held()):  # Otherwise an unanswered try has stored it.
+        is_stored = store.commit_if(store.runs.check_lease(run), store.runs.give_events(run, compact_json(ids)))
+        if not (is_stored or lease.is_still_valid()):  # Otherwise an unanswered try has stored it.
             raise LeaseLost
     taken = store.runs.input_records(run)[0].event_ids()
     is_linked = _link_events(store, taken, run)
@@ -145,52 +145,54 @@ def _link_events(store: Store, ids: Sequence[str], run: RunRecord) -> bool:
     reader = object()
     events = (store.events.require(event_id, ids[at + 1 :], reader) for at, event_id in enumerate(ids))
     links = [store.links.add(event.id, run.id, is_to_a_bundle=True) for event in events if event.is_linked]
-    store.table.write_many(links)
+    store.write_many(links)
     return bool(links)
 
 
-def _bundle_in(look: Look, definition: Definition, run: RunRecord) -> Bundle:
-    outdated = [entry.event for entry in takewhile(lambda entry: _is_outdated(look.header, entry), look.entries())]
-    entries = islice(look.entries(), len(outdated), None)
+def _bundle_in(read: QueueRead, definition: Definition, run: RunRecord) -> Bundle:
+    outdated = [entry.event for entry in takewhile(lambda entry: _is_outdated(read.header, entry), read.entries())]
+    entries = islice(read.entries(), len(outdated), None)
     if definition.bundling is None:  # A deploy has removed the option, so each event gets a run again.
         return Bundle([entry.event for entry in islice(entries, 1)], 0, outdated)
-    opened_at = look.header.opened_at if look.header else 0
+    opened_at = read.header.opened_at if read.header else 0
     bundle = definition.bundling.bundle(entries, opened_at or run.created_at)
     return bundle._replace(superseded=[*outdated, *bundle.superseded])
 
 
-def hand_on(store: Store, definition: Definition | None, run: RunRecord) -> None:
+def let_next_run_collect(store: Store, definition: Definition | None, run: RunRecord) -> None:
     """Let the next run collect: this one has its events, or has ended without any. It is safe to repeat."""
-    line, (record,) = line_of_bundle(run), store.runs.input_records(run)
+    queue, (record,) = queue_of_bundle(run), store.runs.input_records(run)
     taken = record.event_ids()
-    header = store.lines.look(line, 1).header
+    header = store.wait_queues.read(queue, 1).header
     if header and header.run == run.id:  # Otherwise any entry of those events is a replay's.
-        store.lines.remove_entries(line, taken)
-        newest = max([header.newest, *taken]) if line.kind == LineKind.DEBOUNCE else ""
-        store.table.commit_if(
-            store.lines.replace(header, replace(header, run=None, newest=newest, revision=new_token()[:8]))
+        store.wait_queues.remove_entries(queue, taken)
+        newest = max([header.newest, *taken]) if queue.kind == QueueKind.DEBOUNCE else ""
+        store.commit_if(
+            store.wait_queues.replace(header, replace(header, run=None, newest=newest, revision=new_token()[:8]))
         )
     if definition:  # Otherwise the header is due, and the sweeper waits for the workflow to come back.
-        tend(store, definition, line)
+        ensure_collector(store, definition, queue)
 
 
-def visit_bundle(store: Store, definition: Definition | None, line: Line, entries: Sequence[BundleEntry]) -> None:
+def check_due_bundle(
+    store: Store, definition: Definition | None, queue: WaitQueue, entries: Sequence[BundleEntry]
+) -> None:
     """For a line whose header or `entries` are due, in case the stream never told of them."""
     if definition:
-        tend(store, definition, line, entries)
-    look = store.lines.look(line, 2)
-    header = look.header or store.lines.open(line)
+        ensure_collector(store, definition, queue, entries)
+    read = store.wait_queues.read(queue, 2)
+    header = read.header or store.wait_queues.open(queue)
     for entry in entries:  # A run is collecting them, or else the header is due.
-        store.table.commit_if(store.lines.stop_watching(entry))
+        store.commit_if(store.wait_queues.stop_watching(entry))
     if header.run:
         return
     needed_until = time_of(header.newest) + _REMEMBERS_ITS_NEWEST if header.newest else 0
-    if look.has_backlog or needed_until > now_millis():
-        at = None if look.has_backlog else max(needed_until + WATCHDOG, now_millis() + WATCHDOG)
-        store.table.commit_if(store.lines.watch(header, closely=True, at=at))
+    if read.has_backlog or needed_until > now_millis():
+        at = None if read.has_backlog else max(needed_until + WATCHDOG, now_millis() + WATCHDOG)
+        store.commit_if(store.wait_queues.watch(header, closely=True, at=at))
     else:
-        store.table.commit_if(store.lines.remove(header))
+        store.commit_if(store.wait_queues.remove(header))
 
 
-def line_of_bundle(run: RunRecord) -> Line:
-    return Line(*json.loads(run.bundle or "")[:4])
+def queue_of_bundle(run: RunRecord) -> WaitQueue:
+    return WaitQueue(*json.loads(run.bundle or "")[:4])

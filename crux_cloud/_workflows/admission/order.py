@@ -11,32 +11,33 @@ from functools import partial
 from typing import Any
 
 from crux_cloud._events import wanted
-from crux_cloud._observer import RunHeld, tell
-from crux_cloud._store import Line, LineKind, RunRecord, Store, tag_of
+from crux_cloud._limits import Blocked
+from crux_cloud._observer import RunBlocked, tell
+from crux_cloud._store import QueueKind, RunRecord, Store, WaitQueue, position_hash
 from crux_cloud._types import Failure
 from crux_cloud._util import now_millis
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Cancelled, Failed, Skipped, timed_out
-from crux_cloud._workflows.keys import EVENT_TAKEN, AwaitsKey, Replace, hand_over, skipped_if_taken, take_key
+from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, hand_over, skipped_if_taken, take_key
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import key_of, lacks_own_tags, lock_of, with_own_tags
 from crux_cloud._workflows.unwinding import faults_as_the_engines
 
 from .bundling import bundle_late
-from .slots import Hold, acquirer_for
+from .slots import acquirer_for
 
-_ALL_BUT_THE_KEY = (LineKind.PAUSE, LineKind.SLOTS, LineKind.RATE)
+_ALL_BUT_THE_KEY = (QueueKind.PAUSE, QueueKind.SLOTS, QueueKind.RATE)
 
 
 class Start:
     """The run's body may be replayed."""
 
 
-Admission = Start | Hold | Skipped | Cancelled | Failed
+Admission = Start | Blocked | Skipped | Cancelled | Failed
 
 
 def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace) -> Admission:
-    """Up to the delay. `take_turn` does the rest."""
+    """Up to the delay. `acquire_slots` does the rest."""
     run = lease.run
     if run.is_past_deadline(now_millis()):
         return timed_out(run)
@@ -58,7 +59,7 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
             if refusal := _claim_key(lease, definition, read_input, cancel):
                 return refusal
     if run.not_before and run.not_before > now_millis():
-        return Hold(until=run.not_before)
+        return Blocked(until=run.not_before)
     return Start()
 
 
@@ -74,20 +75,21 @@ def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], A
 
 def _claim_key(
     lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace
-) -> Hold | Skipped | Cancelled | None:
+) -> Blocked | Skipped | Cancelled | None:
     key = key_of(definition, read_input()) if definition.key else None
     store, run = lease.store, lease.run
-    is_told_to_look = tag_of(EVENT_TAKEN) in run.touched
+    is_told_to_look = position_hash(EVENT_TAKEN) in run.touched
     if key and is_told_to_look and (skipped := skipped_if_taken(store, run, lock_of(run.workflow, key))):
         return skipped
-    queue = [Line.of(LineKind.KEY, definition.name, key)] if key and definition.on_conflict == "queue" else []
-    if queue or lease.run.turn:
-        taker = acquirer_for(lease)
-        held = taker.enter(queue, leaving_alone=_ALL_BUT_THE_KEY)
-        taker.save()
-        if held:
-            tell(RunHeld(lease.run, queue[0]))
-            return Hold(held.until)
+    key_queues = (
+        [WaitQueue.of(QueueKind.KEY, definition.name, key)] if key and definition.on_conflict == "queue" else []
+    )
+    if key_queues or lease.run.queue_state:
+        acquirer = acquirer_for(lease)
+        blocked = acquirer.enter(key_queues, leaving_alone=_ALL_BUT_THE_KEY)
+        acquirer.save()
+        if blocked:
+            tell(RunBlocked(lease.run, key_queues[0]))
+            return blocked
     settle = partial(hand_over, store, definition, asking=run)
-    refusal = take_key(lease, key, definition.on_conflict, cancel, settle) if key else None
-    return Hold(refusal.until) if isinstance(refusal, AwaitsKey) else refusal
+    return take_key(lease, key, definition.on_conflict, cancel, settle) if key else None

@@ -28,15 +28,15 @@ from crux_cloud._workflows.journal import raised_too_soon, task_below
 from crux_cloud._workflows.replay import (
     Begin,
     Branch,
+    Command,
     Follow,
-    Need,
     Plan,
     Raised,
     Returned,
     Save,
     drive,
-    meet_needs,
     result_of,
+    run_commands,
 )
 from crux_cloud._workflows.steps import MAX_NESTING, plan_cancel, plan_mark_children
 from crux_cloud._workflows.unwinding import Abort, Continue, HasWork, Suspend, Unwind
@@ -57,7 +57,7 @@ class _Taking:
         self.future = future
         self.context = contextvars.copy_context()
         self.plan: Plan[Any] | None = None
-        self.need: Need | None = None
+        self.command: Command | None = None
         """The first that takes work."""
         self.record: StepRecord | None = None
         self.give_back: Callable[[], None] | None = None
@@ -260,15 +260,17 @@ class AsyncDriver:
         """The body has returned and its group has ended, so its tasks' cleanup goes only as far as is recorded."""
         return self._ending is not None and self._root.has_ended
 
-    def _advance(self, taking: _Taking, until: Callable[[Need], bool] = lambda _: False) -> Returned | Raised | Unwind:
+    def _advance(
+        self, taking: _Taking, until: Callable[[Command], bool] = lambda _: False
+    ) -> Returned | Raised | Unwind:
         branch = taking.branch
 
-        def go_on() -> Returned | Need:
+        def go_on() -> Returned | Command:
             reached = branch.steps_reached
             try:
                 taking.plan = taking.plan or taking.plan_for(branch)
                 with branch:
-                    return meet_needs(branch, taking.plan, taking.need, until)
+                    return run_commands(branch, taking.plan, taking.command, until)
             finally:
                 if branch.steps_reached != reached:
                     taking.record = branch.record
@@ -285,8 +287,8 @@ class AsyncDriver:
                 heapq.heappush(self._ended, (*order, next(self._arrivals), taking, result))
             case Returned() if self._root.only_checking:
                 self._has_found_work = True
-            case Returned(need):
-                taking.need = need
+            case Returned(command):
+                taking.command = command
                 self._with_work.append(taking)
             case HasWork():
                 self._has_found_work = True
@@ -408,5 +410,5 @@ class AsyncDriver:
         self._root.tense.is_past = was_past
 
 
-def _takes_work(need: Need) -> bool:
-    return isinstance(need, Begin) or (isinstance(need, Follow) and need.may_work)
+def _takes_work(command: Command) -> bool:
+    return isinstance(command, Begin) or (isinstance(command, Follow) and command.may_work)

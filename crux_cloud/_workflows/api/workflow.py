@@ -109,7 +109,7 @@ def start_run(
     store, origin = bus.store, current_origin()
     try:
         with deadline():
-            store.table.calibrate()
+            store.calibrate()
             check_depth(store, origin, bus.max_depth, f"workflow {definition.name}")
             run = new_run(
                 store,
@@ -134,7 +134,7 @@ def _commit(store: Store, new: NewRun, digests: frozenset[str], along: Sequence[
     if run.idempotency_hash:
         put_key = store.events.add(IdempotencyRecord(run.idempotency_hash, run.id, digests))
     try:
-        store.table.commit(*new.writes, *along, *filter(None, [put_key]))
+        store.commit(*new.writes, *along, *filter(None, [put_key]))
     except RefusedError as refusal:
         first = refusal.found(put_key, IdempotencyRecord) if put_key else None
         if first is None or first.answer == run.id:  # An unanswered try of this very call stood in the way.

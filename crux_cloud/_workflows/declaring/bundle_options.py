@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._store import BundleEntry, LineHeader, LineKind
+from crux_cloud._store import BundleEntry, QueueHeader, QueueKind
 from crux_cloud._types import Event
 from crux_cloud._user_code import check_function
 from crux_cloud._util import END_OF_TIME, Duration, time_of, to_millis
@@ -32,7 +32,7 @@ class Debounce:
     The run starts once no event has come for `quiet`, or at the latest `max_wait` after the first.
     """
 
-    kind = LineKind.DEBOUNCE
+    kind = QueueKind.DEBOUNCE
 
     def __init__(self, quiet: Duration, key: KeyOfEvent | None = None, max_wait: Duration | None = None) -> None:
         self.key = _checked(key, "Debounce")
@@ -57,7 +57,7 @@ class Batch:
     The run starts once there are `size` events, or at the latest `within` after the first.
     """
 
-    kind = LineKind.BATCH
+    kind = QueueKind.BATCH
 
     def __init__(self, size: int, within: Duration, key: KeyOfEvent | None = None) -> None:
         if type(size) is not int or not 1 <= size <= MAX_BATCH:
@@ -77,7 +77,7 @@ class Batch:
             ids.append(entry.event)
         return Bundle(ids, 0 if len(ids) == self.size or room <= 0 else closes_at, [])
 
-    def may_be_full(self, header: LineHeader) -> bool:
+    def may_be_full(self, header: QueueHeader) -> bool:
         """Judge by the header's tally, which is never too low once every event has been told of."""
         if header.surplus_events is None:
             return True

@@ -1,6 +1,6 @@
 """What a run has recorded, and all that can be worked out from that alone."""
 
-from .call_digests import GIVEN, Given, Part, Recorded, unbind
+from .call_digests import GIVEN, CallDigests, Part, Recorded, unbind
 from .declared_exceptions import read_exception, write_exception
 from .failures import (
     CANCELLED_BY_ERASURE,
@@ -56,12 +56,12 @@ __all__ = [
     "STATUS_OF",
     "UNDO_ALL",
     "Ambiguous",
+    "CallDigests",
     "Cancelled",
     "Completed",
     "Continued",
     "Ended",
     "Failed",
-    "Given",
     "Inbox",
     "Inheritance",
     "Journal",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from crux_cloud._codec import fingerprint, is_container
 
 GIVEN = "__crux_given__"
-"""The attribute in which a library's function has its own `Given`, or None if there is nothing to compare."""
+"""The attribute in which a library's function has its own `CallDigests`, or None if there is nothing to compare."""
 _MOST_PARTS = 16
 _SLOT_LENGTH = 4
 _ALTERED = "~"
@@ -35,26 +35,26 @@ class Part(NamedTuple):
         return id(self.value) if self.is_mutable else self.slot + self.fingerprint
 
 
-class Given(NamedTuple):
+class CallDigests(NamedTuple):
     arguments: tuple[Part, ...]
     closed_over: tuple[Part, ...] = ()
 
     @classmethod
-    def of(cls, **arguments: object) -> Given:
+    def of(cls, **arguments: object) -> CallDigests:
         return cls(parts_of([("", tuple(arguments.values()))]))
 
     @classmethod
-    def of_call(cls, call: Callable[..., Any], digest: Digester) -> Given | None:
+    def of_call(cls, call: Callable[..., Any], digest: Digester) -> CallDigests | None:
         """Digest the arguments that are bound to a function, and the data that it closes over."""
         fn, args, keywords = unbind(call)
         if hasattr(fn, GIVEN):
-            return cast("Given | None", getattr(fn, GIVEN))
+            return cast("CallDigests | None", getattr(fn, GIVEN))
         return cls(parts_of(_by_position(fn, args, keywords), digest), parts_of(_closed_over_by(fn), digest))
 
-    def closing_over(self, **values: object) -> Given:
+    def closing_over(self, **values: object) -> CallDigests:
         return self._replace(closed_over=parts_of(values.items()))
 
-    def write(self, build: str = "", later: Given | None = None) -> str:
+    def write(self, build: str = "", later: CallDigests | None = None) -> str:
         """Make a record's `given`. `later` is what the step has made of it, and `build` names the code."""
         arguments, closed_over = map(_write_parts, self, later or self)
         may_be_altered = self.closed_over or any(part.is_mutable for part in self.arguments)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from crux_cloud._observer import StepRecorded, telling
-from crux_cloud._store import StepRecord, Store, Waiter, Write, tag_of
+from crux_cloud._store import StepRecord, Store, Waiter, Write, position_hash
 
 from .positions import CANCEL_ON, MAIN, UNDOS, branch_of, position_at, step_number, undo_branch
 
@@ -129,18 +129,18 @@ class Journal:
 
     def with_tags(self, tags: Collection[int]) -> set[str]:
         """Only an open step, or one that was open until just now, can be woken."""
-        woken = {position for position in {*self.open, *self._last.values()} if tag_of(position) in tags}
+        woken = {position for position in {*self.open, *self._last.values()} if position_hash(position) in tags}
         # An answer wakes its run by the question's position, since it may come before any wait for it.
         questions = ((position, self.records[position].question) for position in self.open)
-        return woken | {position for position, question in questions if question and tag_of(question) in tags}
+        return woken | {position for position, question in questions if question and position_hash(question) in tags}
 
     @property
     def has_steps_of_the_body(self) -> bool:
         return any(not record.position.startswith(CANCEL_ON) for record in self.under(MAIN, limit=1))
 
-    def in_line(self) -> list[StepRecord]:
+    def in_wait_queues(self) -> list[StepRecord]:
         """The steps that have places in the lines of limits."""
-        return [record for position in sorted(self.open) if (record := self.records[position]).turn]
+        return [record for position in sorted(self.open) if (record := self.records[position]).queue_state]
 
     def undos(self) -> list[StepRecord]:
         return self.undos_of(MAIN)

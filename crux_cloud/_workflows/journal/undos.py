@@ -12,7 +12,7 @@ from crux_cloud._codec import TypeSource, fingerprint
 from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._workflows.declaring import StepOptions
 
-from .call_digests import Given, Part, parts_of
+from .call_digests import CallDigests, Part, parts_of
 from .failures import failed_by_a_bug
 from .journal import Journal, unnumbered
 from .positions import MAIN
@@ -30,7 +30,7 @@ class Undo(NamedTuple):
 
     def surroundings(self) -> list[Part]:
         """Digest what its function knows besides the result: what it closes over, and the context variables."""
-        given = self.options.undo and Given.of_call(self.options.undo, fingerprint)
+        given = self.options.undo and CallDigests.of_call(self.options.undo, fingerprint)
         variables = parts_of(sorted(((each.name, value) for each, value in self.context.items()), key=itemgetter(0)))
         return [*(given.arguments + given.closed_over if given else ()), *variables]
 

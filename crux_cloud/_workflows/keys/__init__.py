@@ -2,13 +2,12 @@
 
 from .handover import hand_over, mark_received
 from .lending import loan_from, with_what_its_child_took
-from .locks import EVENT_TAKEN, AwaitsKey, Replace, ancestors, skipped_if_taken, take_key, withdrawal
-from .retaking import not_retryable, readmit
+from .locks import EVENT_TAKEN, Replace, ancestors, skipped_if_taken, take_key, withdraw_arrival
+from .retaking import not_retryable, retake_key
 from .shared_events import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
 
 __all__ = [
     "EVENT_TAKEN",
-    "AwaitsKey",
     "Replace",
     "ancestors",
     "hand_over",
@@ -17,11 +16,11 @@ __all__ = [
     "mark_received",
     "newly_awaited",
     "not_retryable",
-    "readmit",
+    "retake_key",
     "shared_with_trigger",
     "skipped_if_taken",
     "take_key",
     "was_handled_by_another",
     "with_what_its_child_took",
-    "withdrawal",
+    "withdraw_arrival",
 ]

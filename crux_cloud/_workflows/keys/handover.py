@@ -26,7 +26,7 @@ from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import key_of, lock_of, new_run
 
 from .lending import taken_by_holder
-from .locks import EVENT_TAKEN, withdrawal
+from .locks import EVENT_TAKEN, withdraw_arrival
 from .shared_events import mark_of, other_taker, read_awaited
 
 _READ_AHEAD = 8  # A short run with a long backlog needs only the first few.
@@ -49,7 +49,7 @@ def mark_received(lease: Lease, definition: Definition, received: Iterable[str])
 
 def hand_over(store: Store, definition: Definition, ended: RunRecord, asking: RunRecord | None = None) -> None:
     """Settle what a holder that has ended owes. `asking` is the caller's own run, if that wants the key."""
-    budget = store.table.budget()
+    budget = store.budget()
     while (lock := store.locks.get(ended.key_lock or "")).run == ended.id:
         holder = store.runs.require(ended.id)
         if holder.ended != ended.ended or not holder.awaited:  # It has been retried, or no child has waited.
@@ -62,9 +62,9 @@ def hand_over(store: Store, definition: Definition, ended: RunRecord, asking: Ru
         heir, writes = _heir(store, definition, holder, *left, asking)
         give_key = store.locks.take(replace(lock, awaited=holder.awaited), heir.id)
         mark = store.events.note_taken(left[0].id, mark_of(lock.name, heir))
-        if store.table.commit_if(store.runs.still_ended(holder), give_key, mark, *writes):
+        if store.commit_if(store.runs.still_ended(holder), give_key, mark, *writes):
             if heir.status == "waiting":  # It has a timer, in case this is cut short.
-                store.table.commit_if(store.runs.wake(heir.id, [""]))
+                store.commit_if(store.runs.wake(heir.id, [""]))
             return
         budget.wait("the next run of the key kept changing")
 
@@ -74,10 +74,10 @@ def _has_marked(run: RunRecord, event: EventRecord) -> bool:
 
 
 def _mark(store: Store, run: RunRecord, event: EventRecord) -> None:
-    store.table.commit_if(store.events.note_taken(event.id, mark_of(run.key_lock or "", run)))
+    store.commit_if(store.events.note_taken(event.id, mark_of(run.key_lock or "", run)))
     own_run = RunRecord.derive_id(event.id, run.workflow)
     if event.id != run.event:  # This only makes it prompt: that run also looks for the mark when its turn comes.
-        store.table.commit_if(store.runs.wake(own_run, [EVENT_TAKEN]))
+        store.commit_if(store.runs.wake(own_run, [EVENT_TAKEN]))
 
 
 def _mark_recorded(store: Store, definition: Definition, ended: RunRecord) -> None:
@@ -153,7 +153,7 @@ def _heir(
     That is the event's own run, unless it has been skipped or another worker may be about to skip it.
     """
     if own_run and own_run.live and own_run.lease in (None, asking and asking.lease):
-        return own_run, [store.runs.give_key(own_run, holder), *withdrawal(store, own_run)]
+        return own_run, [store.runs.give_key(own_run, holder), *withdraw_arrival(store, own_run)]
     origin = Origin.of_event(event)
     heir = new_run(
         store,

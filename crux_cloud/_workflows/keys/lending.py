@@ -57,7 +57,7 @@ def with_what_its_child_took(consumers: Consumers, lease: Lease, record: StepRec
     taken = _taken_by_child(store, child, _triggers_any(consumers, lenders))
     unlisted = {id_ for ids in taken for id_ in sorted(ids)[:-_MAX_LISTED]}
     marks = [store.events.note_taken(id_, mark_of(lender.lock, child)) for id_, lender in product(unlisted, lenders)]
-    in_parallel(store.table.commit_if, marks)
+    in_parallel(store.commit_if, marks)
     if run.key_lock:  # The child may have noted its channels since this run was claimed.
         lease.run = replace(lease.run, awaited=store.runs.require(run.id).awaited)
     return replace(record, child_kept=taken.kept - unlisted, child_passed_up=taken.pending - unlisted)

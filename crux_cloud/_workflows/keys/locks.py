@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
+from crux_cloud._limits import Blocked
 from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, shown_key
 from crux_cloud._types import Failure
 from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, now_millis, observe_id
@@ -27,10 +27,6 @@ Replace = Callable[[RunRecord, Failure, str], bool]
 """Cancels a run, for a reason, in favour of the run with this id. Returns whether it has ended."""
 
 
-class AwaitsKey(NamedTuple):
-    until: int
-
-
 def skipped_if_taken(store: Store, run: RunRecord, lock: str) -> Skipped | None:
     """What becomes of a run whose event another run of its key has taken."""
     event = store.events.get(run.event) if run.event else None
@@ -40,12 +36,12 @@ def skipped_if_taken(store: Store, run: RunRecord, lock: str) -> Skipped | None:
 
 def take_key(
     lease: Lease, key: str, on_conflict: str, cancel: Replace, hand_over: Callable[[RunRecord], None]
-) -> Skipped | Cancelled | AwaitsKey | None:
+) -> Skipped | Cancelled | Blocked | None:
     """Give the run its key, or return what becomes of it for want of that.
 
     `hand_over` settles what a holder that has ended owes the runs after it.
     """
-    store, run, budget = lease.store, lease.run, lease.store.table.budget()
+    store, run, budget = lease.store, lease.run, lease.store.budget()
     lock, settled = lock_of(run.workflow, key), None
     while True:
         held, arrivals = store.locks.get_with_arrivals(lock)
@@ -68,14 +64,14 @@ def take_key(
             if holder.arrived > run.arrived:
                 return Cancelled(_replaced_by(holder))
             if not cancel(holder, _replaced_by(run), run.id):  # Its end will wake this run.
-                return AwaitsKey(now_millis() + _ASK_AGAIN)
+                return Blocked(now_millis() + _ASK_AGAIN)
         elif holder and holder.live:
-            if store.table.commit_if(store.runs.await_key(holder, run.id)):
-                return AwaitsKey(now_millis() + max(_ASK_AGAIN, now_millis() - run.created_at))
+            if store.commit_if(store.runs.await_key(holder, run.id)):
+                return Blocked(now_millis() + max(_ASK_AGAIN, now_millis() - run.created_at))
             continue
         note = store.runs.note_lock(run, lock, shown_key(key))
         try:
-            store.table.commit(store.locks.take(held, run.id), note, *withdrawal(store, run))
+            store.commit(store.locks.take(held, run.id), note, *withdraw_arrival(store, run))
         except RefusedError as refusal:
             if note in refusal.failed:
                 raise LeaseLost from None
@@ -85,7 +81,7 @@ def take_key(
             return None
 
 
-def withdrawal(store: Store, run: RunRecord) -> list[Write]:
+def withdraw_arrival(store: Store, run: RunRecord) -> list[Write]:
     return [store.locks.withdraw(run.arrival, run.id)] if run.arrival else []
 
 

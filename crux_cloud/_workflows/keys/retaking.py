@@ -8,7 +8,7 @@ from crux_cloud._store import LockRecord, RunRecord, Store, Write
 from .locks import ancestors, other_holder
 
 
-def readmit(store: Store, run: RunRecord) -> list[Write]:
+def retake_key(store: Store, run: RunRecord) -> list[Write]:
     """The writes that give a failed run back what it held. Raises `RunError` if it can't have that again."""
     take_key = [store.locks.take(_key_still_free(store, run, run), run.id)] if run.key_lock else []
     for ancestor in ancestors(store, run):  # A child does its parent's work, under its parent's key.

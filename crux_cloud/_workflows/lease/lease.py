@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from crux_cloud._events import Origin
-from crux_cloud._limits import Limits, Place, leave_lines_of_steps
-from crux_cloud._store import EVERY_TAG, RefusedError, RunRecord, StepRecord, Store, Write, tag_of
+from crux_cloud._limits import Limits, Place, leave_queues_of_steps
+from crux_cloud._store import EVERY_STEP, RefusedError, RunRecord, StepRecord, Store, Write, position_hash
 from crux_cloud._util import SECOND, new_token, now_millis
 from crux_cloud._workflows.journal import Cancelled, Failed, Journal, Suspended, save_step, write_stop
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -66,7 +66,7 @@ class Lease:
         journal = self.journal
         previous = before.released_by or before.lease
         self.run = replace(before, lease=token, status="running")
-        self._taken = before.touched if previous else frozenset([EVERY_TAG])
+        self._taken = before.touched if previous else frozenset([EVERY_STEP])
         self._was_overtaken = self._has_acted_in_this_replay = False
         self._just_read = None
         if previous and previous == journal.complete_as_of:  # Only the steps that were woken can have changed.
@@ -75,7 +75,7 @@ class Lease:
         elif not before.is_fresh:  # A fresh run has no steps to read.
             journal.read_tail(self.store)
         self._woken |= journal.with_tags(before.touched)
-        if EVERY_TAG in self._taken:
+        if EVERY_STEP in self._taken:
             self._woken |= journal.open
         self._taken = _tags(self._woken)
         journal.complete_as_of = token
@@ -118,7 +118,7 @@ class Lease:
 
     def interrupt_on(self, position: str) -> None:
         """A wake-up of this step can't wait until the body suspends."""
-        self._urgent[tag_of(position)] = position
+        self._urgent[position_hash(position)] = position
 
     def _interrupts(self, tag: int) -> bool:
         if tag not in self._urgent:
@@ -143,14 +143,14 @@ class Lease:
         return max(self.time_left() - min(_TIME_TO_RECORD, self.reserve // 5), 1)
 
     def note(self, **fields: Any) -> None:
-        """Change these fields of the run, whose names are the stored ones."""
+        """Change these fields of the run, here and in the table."""
         run = replace(self.run, **fields)
-        if not self.store.table.commit_if(self.store.runs.note(run, *fields, turn_before=self.run.turn)):
+        if not self.store.commit_if(self.store.runs.note(run, *fields, queue_state_before=self.run.queue_state)):
             raise LeaseLost
         self.run = run
 
     def note_tags(self, tagged: RunRecord) -> None:
-        if not self.store.table.commit_if(*self.store.runs.note_tags(self.run, tagged)):
+        if not self.store.commit_if(*self.store.runs.note_tags(self.run, tagged)):
             raise LeaseLost
         self.run = tagged
 
@@ -158,7 +158,7 @@ class Lease:
         """`note`, for what needs to be stored only if the run is suspended."""
         self._unnoted = fields
 
-    def is_still_held(self) -> bool:
+    def is_still_valid(self) -> bool:
         run = self.store.runs.get(self.run.id)
         return run is not None and run.lease == self.run.lease
 
@@ -213,12 +213,12 @@ class Lease:
 
     def begin_to_stop(self, outcome: Failed | Cancelled) -> None:
         try:
-            stored = self.store.runs.stop_held(self.run, write_stop(outcome))
+            stored = self.store.runs.stop_under_lease(self.run, write_stop(outcome))
         except RefusedError:
             raise LeaseLost from None
         self.run = replace(self.run, stopping=stored.stopping, replaced_by=stored.replaced_by)
 
-    def let_go(self, suspended: Suspended) -> bool:
+    def release(self, suspended: Suspended) -> bool:
         """Arm the waits and release the run. Returns False if the lease was renewed, for another replay."""
         if self._unnoted:
             self.note(**self._unnoted)
@@ -247,7 +247,9 @@ class Lease:
 
     def _store(self, batch: list[DeferredSave]) -> None:
         runs, left = self.store.runs, self._taken - _tags(each.record.position for each in batch) | _tags(self._woken)
-        if self._commit(runs.holds(self.run) if left == self._taken else runs.note_unhandled(self.run, left), batch):
+        if self._commit(
+            runs.check_lease(self.run) if left == self._taken else runs.note_unhandled(self.run, left), batch
+        ):
             self._taken = left
             if any(each.record.child for each in batch):
                 self.note_action()
@@ -255,7 +257,7 @@ class Lease:
     def _commit(self, guard: Write, batch: list[DeferredSave]) -> bool:
         """`guard` holds only under this lease, so that a run which has been ended gets no new child or waiter."""
         try:
-            self.store.table.commit(guard, *(write for each in batch for write in each.writes))
+            self.store.commit(guard, *(write for each in batch for write in each.writes))
         except RefusedError as refusal:
             self._after_refusal(refusal, guard, batch)
             return False
@@ -284,9 +286,9 @@ class Lease:
 
     def _give_up_on(self, timed_out: list[StepRecord]) -> None:
         stored = (self.journal.records.get(record.position) for record in timed_out)
-        leave_lines_of_steps(self.store, self.limits, filter(None, stored))
+        leave_queues_of_steps(self.store, self.limits, filter(None, stored))
         for record in timed_out:
-            self.store.table.commit_if(save_step(self.store, record))
+            self.store.commit_if(save_step(self.store, record))
         self.arm()  # A sibling's wait keeps its deadline.
         self._requeue(self.unhandled)
         self._end_process()  # Or the attempt would go on beside its retry, or after the run's undos.
@@ -295,7 +297,7 @@ class Lease:
         has_suspects = any(self.journal.records[position].begun for position in self.journal.open.copy())
         is_past_its_deaths = self._has_acted and not has_suspects
         run = replace(self.run, deaths=0) if is_past_its_deaths else self.run
-        return self.store.table.commit_if(self.store.runs.requeue(run, unhandled))
+        return self.store.commit_if(self.store.runs.requeue(run, unhandled))
 
 
 def new_lease_token() -> str:
@@ -303,4 +305,4 @@ def new_lease_token() -> str:
 
 
 def _tags(positions: Iterable[str]) -> frozenset[int]:
-    return frozenset(map(tag_of, list(positions)))  # Other threads may be adding to them.
+    return frozenset(map(position_hash, list(positions)))  # Other threads may be adding to them.

@@ -3,7 +3,7 @@
 from .cancelling import cancel_child, cancel_children, cancel_run, finish_closing, what_a_child_left
 from .cleanup import give_back
 from .ending import end_run
-from .marking import mark_children, mark_run, marked_until
+from .marking import mark_children, mark_for_cancel, marked_until
 from .reopening import has_halted_stopping
 from .retry import retry_run, was_undone_by_a_stop
 from .status import reason_of, status_of
@@ -17,7 +17,7 @@ __all__ = [
     "give_back",
     "has_halted_stopping",
     "mark_children",
-    "mark_run",
+    "mark_for_cancel",
     "marked_until",
     "reason_of",
     "retry_run",

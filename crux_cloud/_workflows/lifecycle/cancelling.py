@@ -52,7 +52,7 @@ def cancel_run(
         return Cancellation(runs=0, has_ended=True, completed=before)
     if not before.live:
         return Cancellation(runs=0, has_ended=True, obstacle=reason_of(before) if has_halted_stopping(before) else None)
-    if marked_until(before) and store.table.commit_if(store.runs.unmark(before, stopping)):
+    if marked_until(before) and store.commit_if(store.runs.unmark(before, stopping)):
         before = replace(before, stopping=stopping)
     if before.stopping not in (None, stopping):  # The second is from an unanswered try of this very call.
         return Cancellation(runs=0, has_ended=False)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from crux_cloud._limits import Limits, Turn, leave, leave_lines_of_steps
+from crux_cloud._limits import Limits, QueueState, leave, leave_queues_of_steps
 from crux_cloud._store import RunRecord, Store, Write
-from crux_cloud._workflows.admission import hand_on, has_started
+from crux_cloud._workflows.admission import has_started, let_next_run_collect
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import MAIN, Journal
 from crux_cloud._workflows.keys import hand_over
 
 
 def has_things_to_give_back(run: RunRecord, journal: Journal) -> bool:
-    is_in_lines = Turn.places_in(run.turn) or journal.in_line()
-    return bool(_may_have_awaited(run, journal) or run.bundle or run.has_worklist or is_in_lines)
+    is_queued = QueueState.places_in(run.queue_state) or journal.in_wait_queues()
+    return bool(_may_have_awaited(run, journal) or run.bundle or run.has_worklist or is_queued)
 
 
 def _may_have_awaited(run: RunRecord, journal: Journal) -> bool:
@@ -24,12 +24,12 @@ def give_back(store: Store, limits: Limits, definition: Definition | None, run: 
     """What a run that has ended still has: its key, slots and places, bundle and worklist. Safe to repeat."""
     if definition and not run.continued_as and _may_have_awaited(run, journal):
         hand_over(store, definition, run)
-    leave_lines_of_steps(store, limits, journal.in_line())
+    leave_queues_of_steps(store, limits, journal.in_wait_queues())
     may_be_waiting = not has_started(run, journal.has_steps_of_the_body) and run.status != "completed"
-    for place in () if run.continued_as else reversed(Turn.places_in(run.turn)):
+    for place in () if run.continued_as else reversed(QueueState.places_in(run.queue_state)):
         leave(store, limits, place, place.ticket(run.id), may_be_waiting=may_be_waiting)
     if run.bundle:
-        hand_on(store, definition, run)
+        let_next_run_collect(store, definition, run)
     if run.has_worklist:
         store.worklists.remove(run.id)
 

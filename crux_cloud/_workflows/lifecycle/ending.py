@@ -27,7 +27,7 @@ from crux_cloud._workflows.journal import (
     undos_failed_by_bugs,
     write_failure,
 )
-from crux_cloud._workflows.keys import withdrawal
+from crux_cloud._workflows.keys import withdraw_arrival
 from crux_cloud._workflows.starting import successor_of
 
 from .cleanup import has_things_to_give_back, wake_dependants
@@ -50,7 +50,7 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_bac
     has_many_waiters, must_give_back = len(waiters) > _WAITERS_IN_THE_END, has_things_to_give_back(run, journal)
     if has_many_waiters or must_give_back or run.parent:
         closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
-    along = [*([] if has_many_waiters else map(bus.store.channels.disarm, waiters)), *withdrawal(bus.store, run)]
+    along = [*([] if has_many_waiters else map(bus.store.channels.disarm, waiters)), *withdraw_arrival(bus.store, run)]
     found = _commit_end(bus, run, outcome, journal, along, closing=closing, by_worker=by_worker)
     if closing and found and not found.live and (by_worker or not must_give_back):
         if give_back:
@@ -62,12 +62,12 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_bac
 def close_run(store: Store, run: RunRecord, waiters: list[Waiter]) -> None:
     """Do what is no part of a run's end. It stays due until then, so a worker does this again if need be."""
     if run.parent:  # In a transaction, children that end together would conflict on their parent's item.
-        store.table.commit_if(store.runs.wake(run.parent, [run.parent_position]))
+        store.commit_if(store.runs.wake(run.parent, [run.parent_position]))
     for start in range(0, len(waiters), MAX_WRITES - 1):
         disarm = map(store.channels.disarm, waiters[start : start + MAX_WRITES - 1])
-        if not store.table.commit_if(store.runs.still_ended(run), *disarm):
+        if not store.commit_if(store.runs.still_ended(run), *disarm):
             return  # It has been retried, and the waiters are its own again.
-    store.table.commit_if(store.runs.close(run))
+    store.commit_if(store.runs.close(run))
 
 
 def _commit_end(
@@ -104,7 +104,7 @@ def _commit_end(
             if isinstance(outcome, Failed | Cancelled) and not run.workflow.startswith(VERIFY):
                 _commit_with_event(bus, run, outcome.reason, journal, [end, *along, *wakeups])
             else:
-                store.table.commit(end, *along, *wakeups)
+                store.commit(end, *along, *wakeups)
         except RefusedError as refusal:
             if end not in refusal.failed:
                 if refusal.failed.keys().isdisjoint(wakeups):

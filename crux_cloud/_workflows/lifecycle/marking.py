@@ -22,7 +22,7 @@ _MARK_LASTS = 10 * MINUTE
 _LONGER_FOR_EACH_RUN = SECOND
 
 
-def mark_run(
+def mark_for_cancel(
     store: Store, run: RunRecord, reason: Failure, request: str | None = None, runs_to_come: int = 0
 ) -> RunRecord:
     """Mark a run, or its last successor, and its descendants. Returns that run as it then stands.
@@ -50,7 +50,7 @@ def mark_children(
     store: Store, steps: Sequence[StepRecord], reason: Failure, request: str, runs_to_come: int = 0
 ) -> None:
     children = list(store.runs.get_many(step.child for step in steps if step.child))
-    in_parallel(lambda child: mark_run(store, child, reason, request, runs_to_come + len(children)), children)
+    in_parallel(lambda child: mark_for_cancel(store, child, reason, request, runs_to_come + len(children)), children)
 
 
 def marked_until(run: RunRecord) -> int:

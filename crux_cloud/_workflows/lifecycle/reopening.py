@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from crux_cloud._errors import RunError
 from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, Store, Write
 from crux_cloud._workflows.journal import Journal, owes_undos, read_failure, request_of, save_step, undos_failed_by_bugs
-from crux_cloud._workflows.keys import readmit
+from crux_cloud._workflows.keys import retake_key
 
 
 def reopen(store: Store, run: RunRecord, steps: Sequence[StepRecord], writes: Sequence[Write]) -> bool:
@@ -15,10 +15,10 @@ def reopen(store: Store, run: RunRecord, steps: Sequence[StepRecord], writes: Se
     # Innermost first, so that if this is cut short, the next try still finds the rest.
     saves = [save_step(store, record) for record in sorted(steps, key=lambda record: -len(record.position))]
     while len(saves) > MAX_WRITES - len(writes):
-        store.table.commit_if(store.runs.still_ended(run), *saves[: MAX_WRITES - 2])
+        store.commit_if(store.runs.still_ended(run), *saves[: MAX_WRITES - 2])
         del saves[: MAX_WRITES - 2]
     try:
-        store.table.commit(*writes, *saves)
+        store.commit(*writes, *saves)
     except RefusedError:
         return False
     return True
@@ -38,7 +38,7 @@ def reopen_to_stop(store: Store, run: RunRecord, stopping: str) -> bool:
     if has_failed_this_request or run.erased_by or run.expiring or not (run.left_by_bug or owes_undos(store, run)):
         return False
     try:
-        take_key = readmit(store, run)
+        take_key = retake_key(store, run)
     except RunError:  # A newer run has had its key, which is no reason to keep a customer's money.
         take_key = []
     undos = [record.to_be_tried_again() for record in undos_failed_by_bugs(Journal.read(store, run.id))]

@@ -25,7 +25,7 @@ from crux_cloud._workflows.journal import (
     undo_all_for,
     write_stop,
 )
-from crux_cloud._workflows.keys import not_retryable, readmit
+from crux_cloud._workflows.keys import not_retryable, retake_key
 
 from .reopening import has_halted_stopping, reopen, reopen_to_stop
 from .status import reason_of, status_of
@@ -50,7 +50,7 @@ def retry_run(store: Store, run: RunRecord) -> None:
         raise not_retryable(run, f"its body caught the failure and went on to step {later.name!r}. Start a new run")
     if run.failed_at and _was_answered_with_an_error(journal.records[run.failed_at]):
         raise not_retryable(run, "its question was answered with an error, and that answer stays. Start a new run")
-    readmission = readmit(store, run)
+    readmission = retake_key(store, run)
     reopened = _reopened_steps(store, journal, run.failed_at)
     reopened += _stopped_by_the_failure(journal, {record.position for record in reopened})
     reopened += _resume_children(store, run, journal, {record.position for record in reopened})

@@ -3,7 +3,7 @@
 from .finding import find_run, require_run
 from .listing import RunFilter, all_runs, page_of_runs
 from .polling import BETWEEN_POLLS, await_end
-from .report import output_of, report_run, report_without_steps, what_holds_back
+from .report import output_of, report_run, report_without_steps, what_blocks
 
 __all__ = [
     "BETWEEN_POLLS",
@@ -16,5 +16,5 @@ __all__ = [
     "report_run",
     "report_without_steps",
     "require_run",
-    "what_holds_back",
+    "what_blocks",
 ]

@@ -11,11 +11,11 @@ from typing import Any
 
 from crux_cloud._codec import decode_input, decode_result
 from crux_cloud._errors import ConfigError, SignalError, StoreError
-from crux_cloud._limits import Turn
-from crux_cloud._store import Line, LineKind, RunRecord, StepRecord, Store
+from crux_cloud._limits import QueueState
+from crux_cloud._store import QueueKind, RunRecord, StepRecord, Store, WaitQueue
 from crux_cloud._types import Run, StepInfo, Wait
 from crux_cloud._util import time_of, to_datetime
-from crux_cloud._workflows.admission import has_started, line_of_bundle
+from crux_cloud._workflows.admission import has_started, queue_of_bundle
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import UNDO_ALL, in_order_shown, input_reader, is_undo, read_failure
 from crux_cloud._workflows.lifecycle import reason_of, status_of
@@ -57,7 +57,7 @@ def report_run(
             if record.method != "cancel_on"
         ],
         waiting_on=[
-            *what_holds_back(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
+            *what_blocks(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
             *(wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)),
         ],
         created_at=to_datetime(run.created_at),
@@ -83,20 +83,20 @@ def _input(store: Store, run: RunRecord) -> Any:
         return None  # Retention has removed its event. The run itself must stay readable.
 
 
-def what_holds_back(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
+def what_blocks(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
     if run.status != "waiting" or run.stopping or run.stalls:
         return
     since = to_datetime(run.created_at)
     if run.bundle:
-        yield _wait_at(line_of_bundle(run), "", since, _time(run.wake_at))
-    is_in_line = status_of(run) == "waiting" and run.turn and not has_started(run, has_steps)
-    if is_in_line and (line := Turn.read(run.turn or "").waits_at):
-        yield _wait_at(line, "", since)
+        yield _wait_at(queue_of_bundle(run), "", since, _time(run.wake_at))
+    is_queued = status_of(run) == "waiting" and run.queue_state and not has_started(run, has_steps)
+    if is_queued and (queue := QueueState.read(run.queue_state or "").waits_at):
+        yield _wait_at(queue, "", since)
 
 
-def _wait_at(line: Line, step: str, since: datetime, deadline: datetime | None = None, branch: str = "") -> Wait:
-    kind = "limit" if line.kind in (LineKind.SLOTS, LineKind.RATE) else line.kind
-    return Wait(step, kind, line.name, {"key": line.key} if line.key else None, since, deadline, branch)
+def _wait_at(queue: WaitQueue, step: str, since: datetime, deadline: datetime | None = None, branch: str = "") -> Wait:
+    kind = "limit" if queue.kind in (QueueKind.SLOTS, QueueKind.RATE) else queue.kind
+    return Wait(step, kind, queue.name, {"key": queue.key} if queue.key else None, since, deadline, branch)
 
 
 def _can_be_waiting(run: RunRecord, record: StepRecord) -> bool:
@@ -167,9 +167,9 @@ def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]
     if record.finished or is_at_work or record.method in ("all", "race", "cancel_on", "emit", "send", UNDO_ALL):
         return
     deadline, branch = _time(record.wake_at), _branch(record, records)
-    if record.turn:
-        if record.status == "waiting" and (line := Turn.read(record.turn).waits_at):
-            yield _wait_at(line, record.name, to_datetime(record.started_at), branch=branch)
+    if record.queue_state:
+        if record.status == "waiting" and (queue := QueueState.read(record.queue_state).waits_at):
+            yield _wait_at(queue, record.name, to_datetime(record.started_at), branch=branch)
     elif record.question:
         asked = records[record.question]
         yield Wait(

@@ -1,8 +1,8 @@
 """The state of one replay, and the driver that carries out a step's commands."""
 
 from .branch import Branch
-from .commands import Begin, Call, Defer, Follow, Keep, Need, Pause, Plan, Raised, Returned, Save, StoreWork
-from .driver import drive, meet_needs, result_of, save_now
+from .commands import Begin, Call, Command, Defer, Follow, Pause, Plan, Raised, Returned, Save, StoreValue, StoreWork
+from .driver import drive, result_of, run_commands, save_now
 from .replay import Replay
 from .standings import Gate, Race, Standing
 
@@ -10,11 +10,10 @@ __all__ = [
     "Begin",
     "Branch",
     "Call",
+    "Command",
     "Defer",
     "Follow",
     "Gate",
-    "Keep",
-    "Need",
     "Pause",
     "Plan",
     "Race",
@@ -23,9 +22,10 @@ __all__ = [
     "Returned",
     "Save",
     "Standing",
+    "StoreValue",
     "StoreWork",
     "drive",
-    "meet_needs",
     "result_of",
+    "run_commands",
     "save_now",
 ]

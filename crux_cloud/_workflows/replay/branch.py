@@ -15,7 +15,7 @@ from crux_cloud._user_code import decisive
 from crux_cloud._util import check_label, now_millis
 from crux_cloud._workflows.journal import (
     MAIN,
-    Given,
+    CallDigests,
     Inbox,
     Undo,
     all_tasks_below,
@@ -196,7 +196,7 @@ class Branch:
             step,
         )
 
-    def reach(self, name: str, method: str, given: Given | None = None, undo: Undo | None = None) -> StepRecord:
+    def reach(self, name: str, method: str, given: CallDigests | None = None, undo: Undo | None = None) -> StepRecord:
         """Find the step's record, or make a new one that isn't stored yet. The run fails if it doesn't fit."""
         numbered = self._numbered(check_label(name, "Step name"))
         record = self.lease.journal.find(self.path, numbered) or self._new_record(numbered, method)
@@ -236,7 +236,7 @@ class Branch:
         if record.can_undo and undo is None and self.lease.journal.is_at_stake(record):
             self.code_changed(name, f"step {name!r} has lost the undo= that it was recorded with")
 
-    def check_what_was_given(self, name: str, record: StepRecord, given: Given) -> None:
+    def check_what_was_given(self, name: str, record: StepRecord, given: CallDigests) -> None:
         """Fail the run if this record, or an earlier one of the name, was made for other work."""
         for_other_work = self.replay.name_uses.note(name, record, given)
         if self.replay.is_survey:  # It has no effects, and an undo is given its own step's result.
@@ -309,7 +309,7 @@ class Branch:
         """Go on with the record that is stored in this one's place, whoever wrote it."""
         if stored is None or (stored.name, stored.method) != (mine.name, mine.method):
             raise LeaseLost  # A worker with other code has taken over.
-        if stored.order and stored != mine and not self.lease.is_still_held():
+        if stored.order and stored != mine and not self.lease.is_still_valid():
             raise LeaseLost  # That worker may have ended other tasks' steps first, which this one doesn't know.
         if stored.status == "cancelled" and mine.status != "cancelled":  # Another worker has got further.
             self.lease.journal.add(stored)

@@ -39,7 +39,7 @@ class Defer(NamedTuple):
     along: Sequence[Write]
 
 
-class Keep(NamedTuple):
+class StoreValue(NamedTuple):
     """The answer is what a record should hold in place of this text, which goes to S3 if it is large."""
 
     text: str
@@ -80,8 +80,8 @@ class Pause(NamedTuple):
     until_woken: bool = False
 
 
-Need = Begin | Save | Defer | Keep | StoreWork | Call | Follow | Pause
-Plan = Generator[Need, Any, T]
+Command = Begin | Save | Defer | StoreValue | StoreWork | Call | Follow | Pause
+Plan = Generator[Command, Any, T]
 
 
 class Returned(NamedTuple):

@@ -17,7 +17,7 @@ from crux_cloud._workflows.journal import save_step
 from crux_cloud._workflows.unwinding import EngineFault
 
 from .branch import Branch
-from .commands import Begin, Call, Defer, Follow, Keep, Need, Pause, Plan, Raised, Returned, Save, StoreWork
+from .commands import Begin, Call, Command, Defer, Follow, Pause, Plan, Raised, Returned, Save, StoreValue, StoreWork
 
 T = TypeVar("T")
 
@@ -29,28 +29,28 @@ _SECONDS_TO_CLEAN_UP = 0.25  # For an async function that has been cancelled.
 
 def drive(branch: Branch, plan: Plan[T | Raised]) -> T:
     with branch:
-        ending = meet_needs(branch, plan)
+        ending = run_commands(branch, plan)
     result: T = result_of(cast(Returned, ending))
     return result
 
 
-def meet_needs(
-    branch: Branch, plan: Plan[Any], need: Need | None = None, until: Callable[[Need], bool] = lambda _: False
-) -> Returned | Need:
+def run_commands(
+    branch: Branch, plan: Plan[Any], command: Command | None = None, until: Callable[[Command], bool] = lambda _: False
+) -> Returned | Command:
     """Go on from `need`, or from the start, to the plan's end or to the first need for which `until` is true."""
     try:
-        if need is None:
-            need = next(plan)
-        while not until(need):
+        if command is None:
+            command = next(plan)
+        while not until(command):
             try:
-                answer = _meet(branch, need)
+                answer = _meet(branch, command)
             except (CruxError, RefusedError) as error:
-                need = plan.throw(error)
+                command = plan.throw(error)
             else:
-                need = plan.send(answer)
+                command = plan.send(answer)
     except StopIteration as end:
         return Returned(end.value)
-    return need
+    return command
 
 
 def result_of(ending: Returned | Raised) -> Any:
@@ -61,8 +61,8 @@ def result_of(ending: Returned | Raised) -> Any:
     return result
 
 
-def _meet(branch: Branch, need: Need) -> Any:
-    match need:
+def _meet(branch: Branch, command: Command) -> Any:
+    match command:
         case StoreWork(work):
             return work()
         case Begin(has_effects, may_take):
@@ -71,13 +71,13 @@ def _meet(branch: Branch, need: Need) -> Any:
             return save_now(branch, branch.in_order(record), along)
         case Defer(record, along):
             return branch.lease.defer(record, along)
-        case Keep(text):
+        case StoreValue(text):
             is_full = branch.lease.journal.inline_bytes > _INLINE_PER_RUN
             return branch.store.values.keep(text, branch.lease.run.id, _ALWAYS_INLINE if is_full else INLINE_BYTES)
         case Call(has_own_timeout=True):
-            return _call_on_a_thread(branch, need)
+            return _call_on_a_thread(branch, command)
         case Call():
-            return _call_here(branch, need)
+            return _call_here(branch, command)
         case Follow(branches, limit):
             return side_by_side(lambda follow: follow(), branches, 1 if branch.lease.goes_alone else limit)
         case Pause(record, until_woken):
@@ -88,7 +88,7 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
     store = branch.store
     write = save_step(store, record)
     try:
-        store.table.commit(write, *along)
+        store.commit(write, *along)
     except RefusedError as refusal:
         stored = branch.adopt(record, refusal.found(write, StepRecord))
         if stored.result != record.result:
@@ -126,5 +126,5 @@ def _call_here(branch: Branch, call: Call) -> Returned | Raised | None:
     if was_cancelled and time.monotonic() - began >= call.limit / 1000:
         return None
     # Only a local cloud lets it get so far. If the run has been taken over, the whole worker had stood still.
-    lambda_would_have_stopped_it = had_time_left and now_millis() > invocation_ends and lease.is_still_held()
+    lambda_would_have_stopped_it = had_time_left and now_millis() > invocation_ends and lease.is_still_valid()
     return None if lambda_would_have_stopped_it else ending

@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from crux_cloud._store import StepRecord
-from crux_cloud._workflows.journal import MAIN, Given, Journal, Part, Recorded, unnumbered
+from crux_cloud._workflows.journal import MAIN, CallDigests, Journal, Part, Recorded, unnumbered
 
 _DIGITS = re.compile(r"#?\d+")
 
@@ -54,7 +54,7 @@ class NameUses:
         """The same, by the arguments that they have now."""
         self._lock = threading.Lock()
 
-    def note(self, name: str, record: StepRecord, given: Given) -> list[StepRecord]:
+    def note(self, name: str, record: StepRecord, given: CallDigests) -> list[StepRecord]:
         """Count a use of a name. Returns the records that are now known to have been made for other work."""
         values = {part.identity: part.value for part in (*given.arguments, *given.closed_over)}
         with self._lock:
@@ -77,7 +77,7 @@ class NameUses:
         """Whether any record was given something else, whether or not its name allows that."""
         return any(uses.differences for uses in self._by_name.values())
 
-    def _compare(self, record: StepRecord, given: Given) -> _Difference | None:
+    def _compare(self, record: StepRecord, given: CallDigests) -> _Difference | None:
         if record.given is None or record.given == given.write(self._build):
             return None
         then = Recorded.read(record.given)
@@ -101,7 +101,7 @@ class NameUses:
                 self._altered[part.identity] = part.value
         return _Difference(record, is_certain, frozenset(doubtful)) if is_certain or doubtful else None
 
-    def _exchanged_with(self, record: StepRecord, given: Given) -> list[StepRecord]:
+    def _exchanged_with(self, record: StepRecord, given: CallDigests) -> list[StepRecord]:
         """Find steps of which one has taken over another's arguments, although their names or records allow a change.
 
         Code may number its steps itself, so the digits of a name are left out.

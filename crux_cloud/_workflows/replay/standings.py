@@ -50,11 +50,11 @@ class Gate:
 
     def __init__(self, lets_pass: Callable[[Any], bool]) -> None:
         self._lets_pass = lets_pass
-        self.held: list[Standing | None] = []
+        self.blocked: list[Standing | None] = []
 
     def admits(self, standing: Standing | None) -> bool:
         if not self._lets_pass(standing):
-            self.held.append(standing)
+            self.blocked.append(standing)
             return False
         return True
 

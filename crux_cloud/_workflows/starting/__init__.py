@@ -1,18 +1,18 @@
 """Building a new run, for whatever transaction starts it."""
 
-from .creation import Loan, age_in_line, new_run, successor_of
+from .creation import Loan, new_run, queue_age, successor_of
 from .run_keys import key_of, lock_of
 from .tags import lacks_own_tags, with_own_tags
 from .triggers import entry_for, respond_to
 
 __all__ = [
     "Loan",
-    "age_in_line",
     "entry_for",
     "key_of",
     "lacks_own_tags",
     "lock_of",
     "new_run",
+    "queue_age",
     "respond_to",
     "successor_of",
     "with_own_tags",

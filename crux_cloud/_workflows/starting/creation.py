@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import decode_input, is_exact
 from crux_cloud._events import NewRun, Origin, wanted
-from crux_cloud._limits import Place, Turn
+from crux_cloud._limits import Place, QueueState
 from crux_cloud._observer import RunCreated, current_trace, telling
-from crux_cloud._store import UNCAUSED_INPUTS, Line, LineKind, RunRecord, StepRecord, Store, Write, shown_key
+from crux_cloud._store import UNCAUSED_INPUTS, QueueKind, RunRecord, StepRecord, Store, WaitQueue, Write, shown_key
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
 from crux_cloud._util import HOUR, RESERVED, id_bound, new_id, now_millis, time_of, to_datetime
@@ -136,12 +136,12 @@ def _announced(
         return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
     if run.parent:  # Its place depends on whether an ancestor has the key.
         return run, []
-    place = Place.new(Line.of(LineKind.KEY, definition.name, key), run.arrived)
-    turn = Turn(age_in_line(run, run.arrived), (place,), waits_at=place.line)
-    return replace(run, turn=turn.write()), [store.lines.queue(place.ticket(run.id))]
+    place = Place.new(WaitQueue.of(QueueKind.KEY, definition.name, key), run.arrived)
+    queue_state = QueueState(queue_age(run, run.arrived), (place,), waits_at=place.queue)
+    return replace(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
 
 
-def age_in_line(run: RunRecord, since: str) -> str:
+def queue_age(run: RunRecord, since: str) -> str:
     """What a replay has started lets an hour's live traffic go first."""
     return id_bound(time_of(since) + HOUR * run.is_replay) + since[12:16]
 
@@ -158,8 +158,8 @@ def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
         deadline=predecessor.deadline,
         trace=predecessor.trace,
         had_undos=predecessor.had_undos,
-        turn=Turn(run.id[:16], Turn.places_in(predecessor.turn), has_started=True).write()
-        if predecessor.turn
+        queue_state=QueueState(run.id[:16], QueueState.places_in(predecessor.queue_state), has_started=True).write()
+        if predecessor.queue_state
         else None,
         parent=predecessor.parent,
         parent_position=predecessor.parent_position,
@@ -181,7 +181,9 @@ def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
         inherited_tags=run.tags,
     )
     hand_over = [store.locks.take(store.locks.get(run.key_lock), successor.record.id)] if run.key_lock else []
-    hand_over += [store.lines.pass_on(place.ticket(successor.record.id)) for place in Turn.places_in(run.turn)]
+    hand_over += [
+        store.wait_queues.pass_on(place.ticket(successor.record.id)) for place in QueueState.places_in(run.queue_state)
+    ]
     return NewRun(successor.record, [*successor.writes, *hand_over])
 
 

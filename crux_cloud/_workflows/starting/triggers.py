@@ -9,7 +9,7 @@ from typing import Any
 from crux_cloud._codec import compact_json
 from crux_cloud._events import Bundled, NewRun, Origin, wanted
 from crux_cloud._limits import checked_key
-from crux_cloud._store import BundleEntry, EventRecord, Line, RunRecord, Store, Write
+from crux_cloud._store import BundleEntry, EventRecord, RunRecord, Store, WaitQueue, Write
 from crux_cloud._types import Event
 from crux_cloud._user_code import call_user, try_briefly
 from crux_cloud._util import time_of, to_datetime
@@ -32,7 +32,7 @@ def respond_to(
 
     def entries() -> list[Write]:
         is_wanted = not needs_predicate or wanted(definition.selectors, copy_of_event())
-        return [store.lines.add_entry(entry_for(definition, copy_of_event(), event.depth))] if is_wanted else []
+        return [store.wait_queues.add_entry(entry_for(definition, copy_of_event(), event.depth))] if is_wanted else []
 
     # If users' code fails here, the event gets a run after all, whose worker tries again and shows the failure.
     if definition.bundling and (found := try_briefly(entries)):
@@ -58,5 +58,5 @@ def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEn
     if option.key:
         given = call_user("key=", option.key, definition.typed_input(event, option.key))
         key = checked_key(given, f"the {option.kind} of workflow {definition.name!r}")
-    line = Line.of(option.kind, definition.name, key)
-    return BundleEntry(line.id, event.id, line.kind, line.name, line.key, size, depth)
+    queue = WaitQueue.of(option.kind, definition.name, key)
+    return BundleEntry(queue.id, event.id, queue.kind, queue.name, queue.key, size, depth)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from crux_cloud._events import Bus
-from crux_cloud._limits import leave_lines_of_steps
+from crux_cloud._limits import leave_queues_of_steps
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
 from crux_cloud._workflows.journal import MAIN, UNDO_ALL, request_by
@@ -52,7 +52,7 @@ def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], 
         while not record.finished:
             yield Begin()
             cancelled = replace(record.cancelled(), order=next_order())
-            yield StoreWork(partial(leave_lines_of_steps, store, branch.lease.limits, [record]))
+            yield StoreWork(partial(leave_queues_of_steps, store, branch.lease.limits, [record]))
             if record.method == UNDO_ALL:
                 yield from _set_its_undos_aside(branch, record)
             if record.child:
@@ -76,9 +76,9 @@ def _set_its_undos_aside(branch: Branch, undo_all: StepRecord) -> Plan[None]:
     """An undo that hasn't ended gives up its places in lines. It goes on if the run is stopped."""
     for undo in branch.lease.journal.undos_of(undo_all.scope or MAIN):
         branch.replay.forget(undo.position)
-        if undo.turn:
-            yield StoreWork(partial(leave_lines_of_steps, branch.store, branch.lease.limits, [undo]))
-            yield Save(undo.revised(status="retrying", wake_at=0, turn=None))
+        if undo.queue_state:
+            yield StoreWork(partial(leave_queues_of_steps, branch.store, branch.lease.limits, [undo]))
+            yield Save(undo.revised(status="retrying", wake_at=0, queue_state=None))
 
 
 def going_on(branch: Branch, bus: Bus, plan: Plan[T]) -> Plan[T]:

@@ -14,7 +14,7 @@ from crux_cloud._machines import Machine, Sending, send_along
 from crux_cloud._store import RefusedError, StepRecord, Write
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
-from crux_cloud._workflows.journal import Given, error_of, refused, save_step
+from crux_cloud._workflows.journal import CallDigests, error_of, refused, save_step
 from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork
 from crux_cloud._workflows.unwinding import EngineFault
 
@@ -30,7 +30,7 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
         draft = bus.draft(event, payload, None, writes)
         return events.write_receipt(bus.commit(draft, branch.lease.body_origin, joint))
 
-    given = Given.of(event=event, payload=payload)
+    given = CallDigests.of(event=event, payload=payload)
     receipt = events.read_receipt(
         (yield from _once(branch, name, "emit", given, commit, has_users_writes=bool(writes)))
     )
@@ -43,14 +43,20 @@ def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> 
         made = send_along(machine, sending, branch.lease.body_origin, lambda made: record(_write_transition(made)))
         return _write_transition(made)
 
-    given = Given.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
+    given = CallDigests.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
     transition = read_transition((yield from _once(branch, name, "send", given, commit, has_users_writes=False)))
     observe_id(transition.event_id)
     return transition
 
 
 def _once(
-    branch: Branch, name: str, method: str, given: Given, commit: Callable[[Recorder], str], *, has_users_writes: bool
+    branch: Branch,
+    name: str,
+    method: str,
+    given: CallDigests,
+    commit: Callable[[Recorder], str],
+    *,
+    has_users_writes: bool,
 ) -> Plan[str]:
     record = branch.reach(name, method, given)
 

@@ -13,9 +13,9 @@ from crux_cloud._events import Bus, NewRun, check_depth
 from crux_cloud._store import RunRecord, StepRecord
 from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
-from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, Given, Undo, error_for, read_failure, refused
+from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
 from crux_cloud._workflows.keys import loan_from, with_what_its_child_took
-from crux_cloud._workflows.replay import Begin, Branch, Defer, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreValue, StoreWork
 from crux_cloud._workflows.starting import new_run
 
 from .run import recorded_result, with_its_call
@@ -24,7 +24,7 @@ from .run import recorded_result, with_its_call
 def plan_invoke(
     branch: Branch, bus: Bus, name: str, child: Definition, input: Any, options: StepOptions, tags: Mapping[str, str]
 ) -> Plan[Any]:
-    given, lease = Given.of(workflow=child.name, input=input), branch.lease
+    given, lease = CallDigests.of(workflow=child.name, input=input), branch.lease
     undo = Undo(options, child.output_type, copy_context()) if options.undo else None
     record = branch.reach(name, "invoke", given, undo)
     while not record.finished:
@@ -88,7 +88,7 @@ def _ask(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[St
         record = yield StoreWork(partial(with_what_its_child_took, bus.consumers, branch.lease, record))
     if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
         output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
-        ended = record.revised(status="completed", result=(yield Keep(output)), child_had_undos=child.had_undos)
+        ended = record.revised(status="completed", result=(yield StoreValue(output)), child_had_undos=child.had_undos)
     else:
         reason = read_failure(child.error or "{}")
         # One person's erasure must not have this run cancel and undo what it does for others.

@@ -46,9 +46,7 @@ def plan_job(branch: Branch, advance: Advance) -> Plan[Any]:
             record = yield Save(record.revised(status="waiting", wake_at=None))
         else:
             page = yield StoreWork(partial(advance, json.loads(job.arguments), json.loads(record.result or "{}")))
-            yield StoreWork(
-                partial(store.table.commit_if, store.runs.note_progress(lease.run, compact_json(page.progress)))
-            )
+            yield StoreWork(partial(store.commit_if, store.runs.note_progress(lease.run, compact_json(page.progress))))
             record = yield Save(record.revised(**_after(page)))
             if page.wait == 0:
                 lease.hand_over()

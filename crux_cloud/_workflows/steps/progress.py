@@ -39,4 +39,4 @@ def _set_progress(branch: Branch, value: Any) -> Plan[None]:
     if not branch.is_repeating or branch.may_have_been_cut_short:
         run = branch.lease.run
         write = telling(ProgressSet(run), branch.store.runs.note_progress(run, text))
-        yield StoreWork(partial(branch.store.table.commit_if, write))
+        yield StoreWork(partial(branch.store.commit_if, write))

@@ -15,7 +15,7 @@ from crux_cloud._types import Answer, Failure
 from crux_cloud._util import id_bound, new_token, now_millis, observe_id, time_of, to_datetime
 from crux_cloud._workflows.declaring import described
 from crux_cloud._workflows.journal import error_of, write_failure
-from crux_cloud._workflows.replay import Begin, Branch, Keep, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreValue, StoreWork
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -114,7 +114,7 @@ def _judged(branch: Branch, record: StepRecord, question: QuestionRecord, heartb
         if question.error is not None:
             return _failed(record, "step_failed", "was answered with an error", question.error, question.answered)
         text = yield StoreWork(partial(branch.store.values.read, question.value or "null"))
-        return record.revised(status="completed", result=(yield Keep(text)), after=question.answered)
+        return record.revised(status="completed", result=(yield StoreValue(text)), after=question.answered)
     if limit is None or now < limit:
         is_as_stored = record.is_stored and (record.status, record.wake_at) == ("waiting", limit)
         return None if is_as_stored else record.revised(status="waiting", wake_at=limit)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from crux_cloud._codec import TypeSource, annotation_of, decode_result, encode_result, schema_for
 from crux_cloud._errors import ConfigError, CruxError, SignalError
-from crux_cloud._limits import Deadlock, Held
+from crux_cloud._limits import Blocked, Deadlock
 from crux_cloud._observer import AttemptFailed, tell
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Attempt, Failure
@@ -18,7 +18,7 @@ from crux_cloud._user_code import NonRetryableError, RetryAfterError, attempt_ke
 from crux_cloud._util import END_OF_TIME, latest_stamp, new_id, new_token, now_millis, observe_id, to_datetime
 from crux_cloud._workflows.declaring import Retry, StepOptions
 from crux_cloud._workflows.journal import (
-    Given,
+    CallDigests,
     Undo,
     as_bug,
     blame,
@@ -29,9 +29,9 @@ from crux_cloud._workflows.journal import (
     write_exception,
     write_failure,
 )
-from crux_cloud._workflows.replay import Begin, Branch, Call, Keep, Pause, Plan, Raised, Returned, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Call, Pause, Plan, Raised, Returned, Save, StoreValue, StoreWork
 
-from .limited import StepTurn, WithArguments, arguments_of
+from .limited import StepSlots, WithArguments, arguments_of
 
 MAX_DEATHS = 3
 
@@ -50,22 +50,22 @@ def plan_run(
     def declared() -> Any:
         return annotation_of(fn) if options.returns is None else options.returns
 
-    given = Given.of_call(fn, branch.replay.fingerprints.of) if method == "run" else None
+    given = CallDigests.of_call(fn, branch.replay.fingerprints.of) if method == "run" else None
     undo = Undo(options, declared, copy_context(), fn) if options.undo else None
     record = branch.reach(name, method, given, undo)
     retry = options.retries or (Retry(attempts=1) if options.at_most_once else default)
     standing = branch.standing
     while not record.finished:
         branch.standing = standing and standing.after_working(record)
-        is_in_line = record.status == "waiting"
-        if is_in_line and not (record.is_due(now_millis()) or branch.lease.is_woken(record.position)):
+        is_queued = record.status == "waiting"
+        if is_queued and not (record.is_due(now_millis()) or branch.lease.is_woken(record.position)):
             yield Pause(record, until_woken=True)
-        if not is_in_line and record.wake_at is not None and not record.is_due(now_millis()):
+        if not is_queued and record.wake_at is not None and not record.is_due(now_millis()):
             yield Pause(record)
         yield Begin(has_effects=True, may_take=options.timeout or 0)
         record = with_its_call(branch, record, given, undo)
         attempt = partial(_attempt, branch, fn=fn, given=given, options=options, retry=retry, declared=declared)
-        if options.limit or record.turn:
+        if options.limit or record.queue_state:
             record = yield from _in_turn(branch, record, options, with_arguments or arguments_of(fn), attempt)
         elif verdict := _verdict_on_lost_attempt(branch, record, options):
             record = yield Save(verdict)
@@ -79,7 +79,7 @@ def plan_run(
     return (yield from recorded_result(branch, record, declared))
 
 
-def with_its_call(branch: Branch, record: StepRecord, given: Given | None, undo: Undo | None) -> StepRecord:
+def with_its_call(branch: Branch, record: StepRecord, given: CallDigests | None, undo: Undo | None) -> StepRecord:
     """Note in a record that is about to take effect what the present code gives the step."""
     digests = {"given": given and given.write(branch.lease.build), "given_to_undo": undo and undo.write()}
     return replace(record, can_undo=undo is not None, **cast(Changes, digests))
@@ -93,29 +93,29 @@ def _in_turn(
     attempt: Callable[[StepRecord], Plan[StepRecord]],
 ) -> Plan[StepRecord]:
     """One attempt under the step's limits, or a pause until it is called up."""
-    turn = StepTurn(branch, record)
-    held: Held | None = None
+    queue_state = StepSlots(branch, record)
+    blocked: Blocked | None = None
     outcome = _verdict_on_lost_attempt(branch, record, options)
     if outcome is None:
-        match (yield StoreWork(partial(turn.enter, options.limit, with_arguments))):
+        match (yield StoreWork(partial(queue_state.enter, options.limit, with_arguments))):
             case Raised(error):
-                outcome = _after_attempt(turn.record, _kept_from_its_turn(record, error))
-            case Held() as held:
+                outcome = _after_attempt(queue_state.record, _kept_from_its_turn(record, error))
+            case Blocked() as blocked:
                 pass
             case None:
-                record, is_mine = yield from _begin(branch, turn.record, options)
+                record, is_mine = yield from _begin(branch, queue_state.record, options)
                 if not is_mine:
                     return record
-                held = yield StoreWork(partial(turn.pace, record))
-                outcome = None if held else (yield from attempt(record))
+                blocked = yield StoreWork(partial(queue_state.pace, record))
+                outcome = None if blocked else (yield from attempt(record))
     if outcome:
-        yield StoreWork(turn.leave)  # First, because the record is what tells the next worker of its slots.
+        yield StoreWork(queue_state.leave)  # First, because the record is what tells the next worker of its slots.
         return cast(StepRecord, (yield Save(outcome)))
-    assert held
-    if waiting := turn.waiting(held):
+    assert blocked
+    if waiting := queue_state.waiting(blocked):
         return cast(StepRecord, (yield Save(waiting)))
     branch.lease.handled(record.position)
-    return turn.record
+    return queue_state.record
 
 
 def _verdict_on_lost_attempt(branch: Branch, record: StepRecord, options: StepOptions) -> StepRecord | None:
@@ -134,7 +134,7 @@ def _begin(branch: Branch, record: StepRecord, options: StepOptions) -> Plan[tup
         return record, True
     begun = _begun(record, _deaths_if_lost(branch, record))
     # With the lease, so that no such attempt can begin unseen once the run has been ended.
-    stored: StepRecord = yield Save(begun, [branch.store.runs.holds(branch.lease.run)] if must_be_seen else [])
+    stored: StepRecord = yield Save(begun, [branch.store.runs.check_lease(branch.lease.run)] if must_be_seen else [])
     return stored, stored.begun == begun.begun
 
 
@@ -156,7 +156,7 @@ def _deaths_if_lost(branch: Branch, record: StepRecord) -> int:
 
 def _after_attempt(record: StepRecord, changes: Changes) -> StepRecord:
     place = new_id() if record.can_undo else latest_stamp()  # Undos go by it, so theirs must differ.
-    cleared = {"result": None, "error": None, "wake_at": None, "begun": None, "deaths": 0, "turn": None}
+    cleared = {"result": None, "error": None, "wake_at": None, "begun": None, "deaths": 0, "queue_state": None}
     return record.revised(attempts=record.attempts + 1, after=place, **cleared | changes)
 
 
@@ -164,7 +164,7 @@ def _attempt(
     branch: Branch,
     record: StepRecord,
     fn: Callable[[], Any],
-    given: Given | None,
+    given: CallDigests | None,
     options: StepOptions,
     retry: Retry,
     declared: TypeSource,
@@ -177,7 +177,7 @@ def _attempt(
 
     def ended(changes: Changes) -> StepRecord:
         if given:
-            changes["given"] = given.write(branch.lease.build, Given.of_call(fn, branch.replay.fingerprints.of))
+            changes["given"] = given.write(branch.lease.build, CallDigests.of_call(fn, branch.replay.fingerprints.of))
         if branch.standing:
             changes["spent"] = record.spent + max((changes.get("wake_at") or now_millis()) - began, 0)
         return _after_attempt(record, changes)
@@ -227,7 +227,7 @@ def _after_success(record: StepRecord, value: Any, declared: TypeSource, returns
         text = encode_result(value, "Its result", declared)
     except (SignalError, ConfigError) as error:
         return _unrecordable(record, error) | {"in_doubt": record.can_undo}
-    return {"status": "completed", "result": (yield Keep(text))}
+    return {"status": "completed", "result": (yield StoreValue(text))}
 
 
 def _after_declared_exception(record: StepRecord, error: Exception) -> Plan[Changes]:
@@ -236,7 +236,11 @@ def _after_declared_exception(record: StepRecord, error: Exception) -> Plan[Chan
     except (SignalError, ConfigError) as refusal:
         return _unrecordable(record, refusal)
     failure = describe_failure(error, f"Step {record.name!r} failed", "step_failed", record.name, record.attempts + 1)
-    return {"status": "failed", "error": write_failure(as_bug(failure, is_bug=False)), "result": (yield Keep(text))}
+    return {
+        "status": "failed",
+        "error": write_failure(as_bug(failure, is_bug=False)),
+        "result": (yield StoreValue(text)),
+    }
 
 
 def _unrecordable(record: StepRecord, error: CruxError) -> Changes:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from crux_cloud._util import id_bound, now_millis
-from crux_cloud._workflows.journal import Given
+from crux_cloud._workflows.journal import CallDigests
 from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save
 
 
 def plan_sleep(branch: Branch, name: str, wake_at: int, asked_for: object) -> Plan[None]:
     record = branch.reach(name, "sleep")
     if not record.finished:  # Its length may change, but it mustn't go to another branch's work.
-        branch.check_what_was_given(name, record, given := Given.of(asked_for=asked_for))
+        branch.check_what_was_given(name, record, given := CallDigests.of(asked_for=asked_for))
         record = record if record.is_stored else replace(record, given=given.write())
     while not record.finished:
         if record.is_stored and not record.is_due(now_millis()):

@@ -38,9 +38,9 @@ from crux_cloud._util import (
     observe_id,
     time_of,
 )
-from crux_cloud._workflows.journal import Ambiguous, Given, save_step
+from crux_cloud._workflows.journal import Ambiguous, CallDigests, save_step
 from crux_cloud._workflows.keys import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
-from crux_cloud._workflows.replay import Begin, Branch, Defer, Keep, Pause, Plan, Replay, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Replay, Save, StoreValue, StoreWork
 from crux_cloud._workflows.unwinding import LeaseLost
 
 MAX_SOURCES = 20
@@ -148,7 +148,7 @@ class EventWait:
     def _held_against_its_sources(self, name: str, record: StepRecord) -> StepRecord:
         """Fail the run if the record is of a wait for other events. One that is still open takes these sources."""
         sources = ascii([(selector.pattern.text, selector.match.conditions) for selector in self._unnarrowed])
-        given = Given.of(sources=sources, match=self._match)
+        given = CallDigests.of(sources=sources, match=self._match)
         has_changed = record.given not in (None, given.write())
         was_only_adjusted = has_changed and (not record.finished or self._overlaps(record))
         self._branch.check_what_was_given(name, replace(record, given=None) if was_only_adjusted else record, given)
@@ -167,9 +167,7 @@ class EventWait:
         lease = self._branch.lease
         new = newly_awaited(lease.run, self._shared_with_trigger(channels))
         if new and not self._branch.only_checking:
-            if not (
-                yield StoreWork(partial(self._store.table.commit_if, self._store.runs.note_awaited(lease.run, new)))
-            ):
+            if not (yield StoreWork(partial(self._store.commit_if, self._store.runs.note_awaited(lease.run, new)))):
                 raise LeaseLost
             lease.run = replace(lease.run, awaited=lease.run.awaited | new)
 
@@ -178,7 +176,7 @@ class EventWait:
         runs, self._live_lenders = self._store.runs, {}
         for holder in filter(None, map(runs.get, self._shared_with_lenders)):
             new = newly_awaited(holder, self._shared_with_lenders[holder.id])
-            if holder.live and (not new or self._store.table.commit_if(runs.note_awaited_below(holder.id, new))):
+            if holder.live and (not new or self._store.commit_if(runs.note_awaited_below(holder.id, new))):
                 self._live_lenders[holder.id] = holder
 
     def _advance(self, record: StepRecord) -> Plan[StepRecord]:
@@ -227,7 +225,7 @@ class EventWait:
             map(store.runs.still_live, self._lenders_sharing(ended.event_name or "")),
         )
         try:
-            store.table.commit(save, store.runs.not_stopping(ended.run), *guards, *along)
+            store.commit(save, store.runs.not_stopping(ended.run), *guards, *along)
         except RefusedError as refusal:
             stored = self._branch.adopt(ended, refusal.found(save, StepRecord)) if save in refusal.failed else None
             if stored is None or stored.result != ended.result:
@@ -241,7 +239,7 @@ class EventWait:
             return ended
         # Retention may not know in time that the run needs an older event, so that is copied.
         payload = yield StoreWork(partial(self._store.values.read, event.payload))
-        return replace(ended, result=(yield Keep(payload)))
+        return replace(ended, result=(yield StoreValue(payload)))
 
     def _oldest(self, record: StepRecord, sources: str, cursor: str) -> EventRecord | Scan:
         branch, events, run = self._branch, self._store.events, self._branch.lease.run
@@ -302,7 +300,7 @@ class EventWait:
         store, run = self._store, self._branch.lease.run
         if not event.is_linked or run.id in event.woke:
             return True
-        store.table.commit(store.links.add(event.id, run.id))
+        store.commit(store.links.add(event.id, run.id))
         current = store.events.get(event.id)
         return not (current and current.is_erased)
 

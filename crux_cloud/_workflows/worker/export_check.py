@@ -14,7 +14,7 @@ from crux_cloud._workflows.registry import Workflows
 from crux_cloud._workflows.replay import Replay
 from crux_cloud._workflows.unwinding import HasWork
 
-from .replaying import replay_run, survey_run
+from .replaying import replay_run, run_dry_replay
 from .stopping import obstacle_to_undoing
 
 
@@ -32,8 +32,10 @@ def replay_export(workflows: Workflows, export: dict[str, Any]) -> Status:
         outcome = replay_run(workflows.bus, Replay(lease), definition, only_checking=True)
     failure = outcome.reason if isinstance(outcome, Failed) and not _is_its_own_failure(run, outcome) else None
     if failure is None and run.may_go_on and journal.undoable():
-        survey = survey_run(workflows.bus, store, run, journal, definition, workflows.build)
-        failure = next(filter(None, (obstacle_to_undoing(store, each, survey) for each in journal.undoable())), None)
+        dry_replay = run_dry_replay(workflows.bus, store, run, journal, definition, workflows.build)
+        failure = next(
+            filter(None, (obstacle_to_undoing(store, each, dry_replay) for each in journal.undoable())), None
+        )
     if failure:
         raise RunError(f"Run {run.id} would fail: {failure}", code=failure.code, run_id=run.id)
     if outcome is None:

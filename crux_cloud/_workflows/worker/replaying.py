@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from crux_cloud._events import Bus, acting_as
+from crux_cloud._limits import Blocked
 from crux_cloud._store import RunRecord, Store
 from crux_cloud._types import Event, Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import now_millis, observe_id
-from crux_cloud._workflows.admission import Hold, admit, collect, hand_on, take_turn
+from crux_cloud._workflows.admission import acquire_slots, admit, collect, let_next_run_collect
 from crux_cloud._workflows.api import AsyncStep, Step
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import (
@@ -51,16 +52,16 @@ def replay_run(bus: Bus, replay: Replay, definition: Definition, *, only_checkin
     return _replay(bus, replay, definition, only_checking=only_checking)
 
 
-class Survey(NamedTuple):
+class DryReplay(NamedTuple):
     undos: dict[str, Undo]
     answer_types: dict[str, Any]
     failure: Failure | None
     """The bug at which it stopped."""
 
 
-def survey_run(
+def run_dry_replay(
     bus: Bus, store: Store, run: RunRecord, journal: Journal, definition: Definition, build: str = ""
-) -> Survey:
+) -> DryReplay:
     """Go through what is recorded, doing nothing, for what only the code knows: undos, and the types of answers."""
     replay, failure = Replay(Lease(store, run, journal, lambda: 0, build=build)), None
     replay.is_survey = True
@@ -71,7 +72,7 @@ def survey_run(
     if replay.has_met_other_work or (failure and replay.name_uses.has_differences()):
         for position in misplaced_undos(replay.undos, journal):
             del replay.undos[position]
-    return Survey(replay.undos, replay.answer_types, failure)
+    return DryReplay(replay.undos, replay.answer_types, failure)
 
 
 def _replay(bus: Bus, replay: Replay, definition: Definition, *, only_checking: bool) -> Outcome:
@@ -127,14 +128,14 @@ def _before_the_body(bus: Bus, replay: Replay, definition: Definition, read_inpu
     if isinstance(admission, Skipped | Cancelled | Failed):
         return admission
     if replay.lease.run.bundle:  # Only now, so that the next bundle's run comes after it in a key's queue.
-        hand_on(replay.lease.store, definition, replay.lease.run)
+        let_next_run_collect(replay.lease.store, definition, replay.lease.run)
         replay.lease.note(bundle=None)
     replay.timers += filter(None, [replay.lease.run.deadline])
     if definition.cancel_on:  # It holds while the run is held back too.
         given = definition.typed_input(read_input(), definition.cancel_on)
         if event := _cancelling_event(bus, replay, call_user("cancel_on=", definition.cancel_on, given)):
             return Cancelled(Failure("cancelled", f"Event {event.id} ({event.name}) cancelled it."))
-    hold = admission if isinstance(admission, Hold) else take_turn(replay.lease, definition, read_input)
+    hold = admission if isinstance(admission, Blocked) else acquire_slots(replay.lease, definition, read_input)
     if hold:
         replay.timers += filter(None, [hold.until])
         return replay.suspended()

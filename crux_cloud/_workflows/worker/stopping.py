@@ -10,7 +10,7 @@ from typing import TypeGuard
 
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import Bus
-from crux_cloud._limits import leave_lines_of_steps
+from crux_cloud._limits import leave_queues_of_steps
 from crux_cloud._store import RefusedError, StepRecord, Store
 from crux_cloud._types import Failure
 from crux_cloud._util import now_millis
@@ -35,7 +35,7 @@ from crux_cloud._workflows.replay import Branch, Replay
 from crux_cloud._workflows.steps import follow_undo, result_to_undo
 from crux_cloud._workflows.unwinding import Abort, EngineFault, LeaseLost, Suspend
 
-from .replaying import Survey, survey_run
+from .replaying import DryReplay, run_dry_replay
 
 
 def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Cancelled]:
@@ -52,8 +52,8 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
     lease.forget(MAIN)
     if (until := marked_until(lease.run)) > now_millis():  # The runs that are cancelled with it must be marked first.
         return Suspended(wake_at=until, open_from=None, has_work_left=False)
-    in_line = [record for record in journal.in_line() if not is_undo(record.position)]
-    leave_lines_of_steps(store, lease.limits, in_line)  # An undo or a child may need their slots.
+    in_wait_queues = [record for record in journal.in_wait_queues() if not is_undo(record.position)]
+    leave_queues_of_steps(store, lease.limits, in_wait_queues)  # An undo or a child may need their slots.
     children = cancel_children(bus, lease.run, journal, read_stop(stopping))
     if live := [position for position, each in children.items() if not each.has_ended]:
         return Suspended(wake_at=None, open_from=min(live), has_work_left=False)
@@ -70,12 +70,12 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
         return read_stop(stopping)
     if definition is None:
         return None
-    survey = survey_run(bus, store, lease.run, journal, definition, lease.build)
+    dry_replay = run_dry_replay(bus, store, lease.run, journal, definition, lease.build)
     for record in journal.undoable():
-        if obstacle := obstacle_to_undoing(store, record, survey):  # The earlier steps must wait for this one.
+        if obstacle := obstacle_to_undoing(store, record, dry_replay):  # The earlier steps must wait for this one.
             return Failed(obstacle)
         branch = Branch(Replay(lease), undo_branch(record.position))
-        match follow_undo(branch, record, survey.undos[record.position], definition.retry):
+        match follow_undo(branch, record, dry_replay.undos[record.position], definition.retry):
             case Suspend():
                 return branch.replay.suspended()
             case Abort(failure=failure):
@@ -85,11 +85,11 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
     return read_stop(stopping)
 
 
-def obstacle_to_undoing(store: Store, record: StepRecord, survey: Survey) -> Failure | None:
+def obstacle_to_undoing(store: Store, record: StepRecord, dry_replay: DryReplay) -> Failure | None:
     """Find why the code can't run a step's undo."""
-    if _can_be_undone(store, record, survey):
+    if _can_be_undone(store, record, dry_replay):
         return None
-    cause = survey.failure or Failure("code_changed", "The workflow's code no longer reaches it for the same work.")
+    cause = dry_replay.failure or Failure("code_changed", "The workflow's code no longer reaches it for the same work.")
     return _cannot_undo(record, cause)
 
 
@@ -99,11 +99,11 @@ def _cannot_undo(record: StepRecord, cause: Failure) -> Failure:
     return replace(cause, message=message, step=record.name, is_bug=True)
 
 
-def _can_be_undone(store: Store, record: StepRecord, survey: Survey) -> bool:
-    if (undo := survey.undos.get(record.position)) is None:
+def _can_be_undone(store: Store, record: StepRecord, dry_replay: DryReplay) -> bool:
+    if (undo := dry_replay.undos.get(record.position)) is None:
         return False
     try:
-        if survey.failure:  # It may have stopped at this very result.
+        if dry_replay.failure:  # It may have stopped at this very result.
             result_to_undo(store, record, undo)
     except (SignalError, ConfigError):
         return False
@@ -113,7 +113,7 @@ def _can_be_undone(store: Store, record: StepRecord, survey: Survey) -> bool:
 def _save(lease: Lease, record: StepRecord) -> None:
     save = save_step(lease.store, record)
     try:
-        lease.store.table.commit(save)
+        lease.store.commit(save)
     except RefusedError as refusal:
         record = refusal.found(save, StepRecord) or record
     lease.journal.add(record)

@@ -30,7 +30,7 @@ _SKEW = 5 * SECOND
 _ABANDONED = "Its worker could not reach the table."
 
 
-class Hint(NamedTuple):
+class RunMessage(NamedTuple):
     """A message, which says that a run may have work."""
 
     run: str
@@ -41,7 +41,7 @@ class Hint(NamedTuple):
     deliveries: int = 1
 
 
-class Later(NamedTuple):
+class Redelivery(NamedTuple):
     """The run needs another message after this many milliseconds."""
 
     delay: int
@@ -58,17 +58,17 @@ class Worker:
         self._build = workflows.build
         self._journals: Cache[Journal] = Cache(48 * 1024 * 1024)
 
-    def work(self, hint: Hint, time_left: Callable[[], int]) -> Later | None:
+    def work(self, message: RunMessage, time_left: Callable[[], int]) -> Redelivery | None:
         store, token = connect(self._bus.location), new_lease_token()
         try:
-            store.table.calibrate()
-            claimed, run = store.runs.claim(hint.run, token, now_millis() + time_left(), hint.timer)
+            store.calibrate()
+            claimed, run = store.runs.claim(message.run, token, now_millis() + time_left(), message.timer)
         except StoreError as error:
             if error.code == "newer_format":  # The sweeper sends it again, once there is code that can read it.
-                tell(RunUnreadable(hint.run))
+                tell(RunUnreadable(message.run))
                 return None
             # Only the first of a chain of messages makes another: Lambda cuts off a function that feeds itself.
-            return _after_fault(hint, error, token if error.maybe_written and not hint.abandoned else None)
+            return _after_fault(message, error, token if error.maybe_written and not message.abandoned else None)
         if run is None:
             return None
         lease = Lease(
@@ -81,17 +81,17 @@ class Worker:
             self._build,
         )
         try:
-            return self._hold(hint, lease, token) if claimed else self._look_after(hint, lease)
+            return self._hold(message, lease, token) if claimed else self._look_after(message, lease)
         except StoreError as error:
-            return _after_fault(hint, error, lease.run.lease if claimed else None)
+            return _after_fault(message, error, lease.run.lease if claimed else None)
         finally:
             lease.overrun.call_off()
 
-    def _hold(self, hint: Hint, lease: Lease, token: str) -> Later | None:
-        timer_came_early = lease.run.wake_at == hint.timer and 0 < hint.timer - now_millis() <= _SKEW
+    def _hold(self, message: RunMessage, lease: Lease, token: str) -> Redelivery | None:
+        timer_came_early = lease.run.wake_at == message.timer and 0 < message.timer - now_millis() <= _SKEW
         if timer_came_early:
             # This clock is behind the sender's. Suspending again would bring the same message straight back.
-            current_clock().pause((hint.timer - now_millis()) / 1000)
+            current_clock().pause((message.timer - now_millis()) / 1000)
         try:
             lease.refresh(lease.run, token)
             with during(Working(lease.run)):
@@ -103,26 +103,26 @@ class Worker:
             if not self._stall(lease, str(error), lease.unhandled, will_pass=error.transient):
                 # A write that went unanswered has ended the run or renewed the lease. Or this worker was frozen,
                 # and the run has since ended and lost its data.
-                return Later(SECOND)
+                return Redelivery(SECOND)
             if not error.transient:
                 raise error from None
         return None
 
-    def _look_after(self, hint: Hint, lease: Lease) -> Later | None:
+    def _look_after(self, message: RunMessage, lease: Lease) -> Redelivery | None:
         """For a run that couldn't be claimed. `lease` is whichever it has."""
         run, store, now = lease.run, lease.store, now_millis()
         if run.closing:
             finish_closing(self._bus, run, self._give_back)
         elif run.lease is None:
             pass
-        elif run.lease == hint.abandoned:
-            store.table.commit_if(store.runs.stall(replace(run, stall_reason=_ABANDONED), now, run.unhandled))
+        elif run.lease == message.abandoned:
+            store.commit_if(store.runs.stall(replace(run, stall_reason=_ABANDONED), now, run.unhandled))
         elif not run.leased(now):
             lease.journal.read_tail(store)
             lease.run = replace(run, deaths=run.deaths + 1)
             self._stall(lease, WORKER_DIED, run.unhandled)
-        elif hint.deliveries > 1 or hint.abandoned:  # Its worker may be gone, and this may be its last message.
-            return Later((run.lease_until or now) + LEASE_GRACE + SECOND - now)
+        elif message.deliveries > 1 or message.abandoned:  # Its worker may be gone, and this may be its last message.
+            return Redelivery((run.lease_until or now) + LEASE_GRACE + SECOND - now)
         return None
 
     def _journal_of(self, run: RunRecord) -> Journal:
@@ -142,7 +142,7 @@ class Worker:
                 self._stall(lease, f"The deployed code has no workflow named {lease.run.workflow!r}.", lease.unhandled)
                 return
             if isinstance(outcome, Suspended):
-                if lease.let_go(outcome):
+                if lease.release(outcome):
                     self._journals.put(lease.run.id, lease.journal, lease.journal.memory)
                     return
             elif not lease.run.stopping and must_stop_first(outcome, lease.journal):
@@ -172,18 +172,18 @@ class Worker:
         is_hopeless = run.stalls >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
         others_depend_on_it = run.workflow.startswith(RESERVED)
         if is_hopeless and not (will_pass or others_depend_on_it):
-            message = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."
+            text = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."
             has_only_to_end = not (lease.journal.undoable() or children_to_cancel(lease.journal))
-            stalled = Failed(Failure("stalled", message, is_bug=True))
+            stalled = Failed(Failure("stalled", text, is_bug=True))
             if self._end(lease, read_stop(run.stopping) if run.stopping and has_only_to_end else stalled):
                 return True
         wake_at = now + int((_BETWEEN_FAULTS if will_pass else _BETWEEN_STALLS).delay(run.stalls))
-        return lease.store.table.commit_if(lease.store.runs.stall(run, wake_at, unhandled))
+        return lease.store.commit_if(lease.store.runs.stall(run, wake_at, unhandled))
 
 
-def _after_fault(hint: Hint, error: StoreError, abandoned: str | None) -> Later:
+def _after_fault(message: RunMessage, error: StoreError, abandoned: str | None) -> Redelivery:
     """The table can't be told that the run needs another worker, so the queue must bring one."""
     if not error.transient:
         raise error
-    tell(WorkerFaulted(hint.run, error))
-    return Later(int(_BETWEEN_FAULTS.delay(hint.deliveries)), abandoned)
+    tell(WorkerFaulted(message.run, error))
+    return Redelivery(int(_BETWEEN_FAULTS.delay(message.deliveries)), abandoned)

@@ -2,20 +2,20 @@
 
 import json
 
-from crux_cloud._limits import Turn
+from crux_cloud._limits import QueueState
 from crux_cloud._observer import (
     ChangeRelayed,
     EventStored,
     ProgressSet,
+    RunBlocked,
     RunCreated,
     RunEnded,
-    RunHeld,
     RunRetried,
     StepRecorded,
     WaitFoundEnded,
     listen,
 )
-from crux_cloud._store import EventRecord, Line, LineKind, RunRecord, StepRecord
+from crux_cloud._store import EventRecord, QueueKind, RunRecord, StepRecord, WaitQueue
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import UNDO_ALL, read_failure
 from crux_cloud.cli.operating import left_behind
@@ -41,7 +41,7 @@ class Narrator:
         listen(RunCreated, lambda created: self._run(created.run))
         listen(RunRetried, lambda retried: self._retried(retried.run.id))
         listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
-        listen(RunHeld, lambda held: say("wait", f"{self._label(held.run.id)} {_held_at(held.line)}"))
+        listen(RunBlocked, lambda held: say("wait", f"{self._label(held.run.id)} {_held_at(held.queue)}"))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
@@ -140,8 +140,8 @@ def _outcome(step: StepRecord) -> str:
 
 
 def _awaited(step: StepRecord) -> str | None:
-    if step.turn:
-        return _held_at(Turn.read(step.turn).waits_at) if step.status == "waiting" else None
+    if step.queue_state:
+        return _held_at(QueueState.read(step.queue_state).waits_at) if step.status == "waiting" else None
     if names := dict.fromkeys(name for name, _ in step.read_sources()):
         return f"waits for {' or '.join(names)}" + (f", up to {_until(step.wake_at)}" if step.wake_at else "")
     if step.question:
@@ -155,11 +155,13 @@ def _awaited(step: StepRecord) -> str | None:
     return f"sleeps {_until(step.wake_at)}" if step.wake_at else None
 
 
-def _held_at(line: Line | None) -> str:
+def _held_at(line: WaitQueue | None) -> str:
     """Without the key, which comes from a payload."""
-    if line is None or line.kind in (LineKind.SLOTS, LineKind.RATE):
+    if line is None or line.kind in (QueueKind.SLOTS, QueueKind.RATE):
         return f"is held back by limit {line.name}" if line else "is held back"
-    return "is held back, since its workflow is paused" if line.kind == LineKind.PAUSE else f"waits for its {line.kind}"
+    return (
+        "is held back, since its workflow is paused" if line.kind == QueueKind.PAUSE else f"waits for its {line.kind}"
+    )
 
 
 def _until(when: int) -> str:

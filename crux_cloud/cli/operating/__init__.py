@@ -20,7 +20,7 @@ from ._output import (
     table,
 )
 from ._pages import gather
-from ._payloads import Line, key_in, read_lines, read_payload, text_of
+from ._payloads import WaitQueue, key_in, read_lines, read_payload, text_of
 from ._selection import bound, json_value, match_option, span_options, tag_option
 from ._tail import follow
 from ._timeline import show_run
@@ -32,7 +32,7 @@ __all__ = [
     "Bulk",
     "Call",
     "Json",
-    "Line",
+    "WaitQueue",
     "bound",
     "brief",
     "cancel_runs",

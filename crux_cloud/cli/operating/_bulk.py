@@ -8,7 +8,7 @@ from crux_cloud._errors import CruxError, SignalError
 from crux_cloud._http import from_problem
 
 from ._connection import UNREACHED, Call, Json
-from ._payloads import Line
+from ._payloads import WaitQueue
 
 _BATCH = 100
 _BATCH_BYTES = MAX_BYTES - 2 * _BATCH  # Less the commas and brackets.
@@ -31,13 +31,13 @@ class Bulk:
         self._call = call
         self._on_refusal = on_refusal
 
-    def send(self, lines: Iterable[Line]) -> None:
+    def send(self, lines: Iterable[WaitQueue]) -> None:
         for batch in _batches(lines):
             while batch:
                 batch = self._send(batch)
         self.account.resume_from = None
 
-    def _send(self, batch: list[Line]) -> list[Line]:
+    def _send(self, batch: list[WaitQueue]) -> list[WaitQueue]:
         """Gives the lines that are to be sent again."""
         account = self.account
         results = iter(self._request([line for line in batch if isinstance(line.event, dict)]))
@@ -60,7 +60,7 @@ class Bulk:
         account.uncertain = []
         return []
 
-    def _request(self, lines: list[Line]) -> list[Json]:
+    def _request(self, lines: list[WaitQueue]) -> list[Json]:
         if not lines:
             return []
         before, self.account.uncertain = self.account.uncertain, [line.number for line in lines]
@@ -73,13 +73,13 @@ class Bulk:
                 self.account.uncertain = before
             raise
 
-    def _refuse(self, line: Line, code: str, detail: str) -> None:
+    def _refuse(self, line: WaitQueue, code: str, detail: str) -> None:
         self.account.refused.append({"line": line.number, "code": code, "detail": detail})
         self._on_refusal(f"Line {line.number}: {detail}")
 
 
-def _batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    batch: list[Line] = []
+def _batches(lines: Iterable[WaitQueue]) -> Iterator[list[WaitQueue]]:
+    batch: list[WaitQueue] = []
     size = 0
     for line in lines:
         if batch and size + line.size > _BATCH_BYTES:

@@ -16,7 +16,7 @@ _MAX_INVOCATION = 6_000_000
 
 
 @dataclass(frozen=True)
-class Line:
+class WaitQueue:
     number: int
     event: Json | SignalError
     size: int = 0
@@ -47,7 +47,7 @@ def key_in(payload: Any, field: str) -> str:
     return str(value)
 
 
-def read_lines(file: BinaryIO, name: str, key_field: str | None, first: int) -> Iterator[Line]:
+def read_lines(file: BinaryIO, name: str, key_field: str | None, first: int) -> Iterator[WaitQueue]:
     """Numbered as an editor would, without the blank ones."""
     is_start = True
     for number, text in enumerate(_texts(file), 1):
@@ -65,12 +65,12 @@ def read_lines(file: BinaryIO, name: str, key_field: str | None, first: int) -> 
                 yield _line(number, text, name, key_field)
             except SignalError as error:
                 # The parser counts the lines of what it is given, which is always one.
-                yield Line(number, SignalError(str(error).replace(": line 1 column", ": column"), code=error.code))
+                yield WaitQueue(number, SignalError(str(error).replace(": line 1 column", ": column"), code=error.code))
     if is_start:
         raise SignalError("The input is empty.", code="malformed")
 
 
-def _line(number: int, text: str | None, name: str, key_field: str | None) -> Line:
+def _line(number: int, text: str | None, name: str, key_field: str | None) -> WaitQueue:
     if text is None:
         raise too_large("The line")
     payload = read_payload(text.rstrip("\n"), "The line")
@@ -78,7 +78,7 @@ def _line(number: int, text: str | None, name: str, key_field: str | None) -> Li
     size = len(compact_json(compact_json(event)).encode())
     if size > _MAX_INVOCATION:
         raise SignalError("The line is too large for a request to Lambda.", code="too_large")
-    return Line(number, event, size)
+    return WaitQueue(number, event, size)
 
 
 def _texts(file: BinaryIO) -> Iterator[str | None]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from crux_cloud import Failure, RunError, StepError
 from crux_cloud._app import runtime_of
-from crux_cloud._workflows import mark_run
+from crux_cloud._workflows import mark_for_cancel
 from tests.soak.edits.versions import BUGS
 from tests.soak.interpreter import done, to_the_end
 
@@ -212,7 +212,7 @@ class Edits:
         store = runtime_of(self.app).bus.store
         for run_id in run_ids:
             self.cause(run_id)
-            mark_run(store, store.runs.require(run_id), Failure("cancelled", "All were cancelled."))
+            mark_for_cancel(store, store.runs.require(run_id), Failure("cancelled", "All were cancelled."))
         self.cancel(run_ids)
 
     def retry(self, run_ids):

@@ -36,7 +36,7 @@ def _find_winner(group: Group) -> Plan[tuple[int, Returned | Raised]]:
         raise Suspend if all(isinstance(ending, Suspend) for ending in checked.values()) else HasWork
 
     race = replay.races.setdefault(position, Race())
-    gate, held_above = Gate(race.lets_act), sum(len(each.held) for each in parent.gates)
+    gate, held_above = Gate(race.lets_act), sum(len(each.blocked) for each in parent.gates)
 
     def follow_one(number: int) -> Ending:
         ending = group.follow_one(number, only_checking=False, gate=gate)
@@ -45,12 +45,12 @@ def _find_winner(group: Group) -> Plan[tuple[int, Returned | Raised]]:
         return ending
 
     endings = yield from group.follow(group.numbers, follow_one, _AT_ONCE if race.leader else 1)
-    is_held_from_above = sum(len(each.held) for each in parent.gates) > held_above
+    is_held_from_above = sum(len(each.blocked) for each in parent.gates) > held_above
     if race.leader:
         if not is_held_from_above:  # The leaders have had their turn, and time has passed for the others.
             race.leader, replay.has_work_left = None, True
         raise Suspend
-    if contenders := [standing for standing in gate.held if standing and race.is_still_in(standing)]:
+    if contenders := [standing for standing in gate.blocked if standing and race.is_still_in(standing)]:
         _give_the_leaders_a_turn(parent, race, position, contenders)
         replay.has_work_left |= not is_held_from_above
         raise Suspend
