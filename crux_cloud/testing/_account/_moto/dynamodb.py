@@ -43,8 +43,8 @@ class _Write:
             fields = {"Item": plain(self.old.attrs)} if wanted and self.old else {}
             raise Refusal("ConditionalCheckFailedException", "The conditional request failed", **fields)
         if self._action == "Update":
-            attrs = self.old.attrs if self.old else typed(self._params["Key"])
-            self.new = self.table.row(_refusing(self.update.apply, attrs))
+            before = self.old or self.table.row(typed(self._params["Key"]))
+            self.new = self.table.revised(before, _refusing(self.update.apply, before.attrs))
 
 
 class DynamoDB:

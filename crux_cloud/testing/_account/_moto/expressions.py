@@ -108,19 +108,37 @@ def key_condition(params: Json, keys: tuple[str, ...]) -> tuple[Json, str, list[
 
 
 def projection(params: Json) -> list[list[str]]:
-    parser = ProjectionExpressionParser(params.get("ProjectionExpression"), dict(_names(params)))
-    return list(parser.parse())
+    text = params.get("ProjectionExpression")
+    return _parse_projection(text, _names(params)) if text else []
 
 
 @lru_cache(maxsize=2048)
-def _parse_update(text: str, names: _Names) -> list[Any]:
+def _parse_projection(text: str, names: _Names) -> list[list[str]]:
+    return list(ProjectionExpressionParser(text, dict(names)).parse())
+
+
+class _Action(NamedTuple):
+    node: Any
+    attribute: str
+    """The top-level attribute that it changes."""
+    is_nested: bool
+
+
+@lru_cache(maxsize=2048)
+def _parse_update(text: str, names: _Names) -> list[_Action]:
     tree = UpdateExpressionParser.make(text)
     validators.ActionCountValidator().traverse(tree)
     validators.OverlappingPathsValidator(dict(names)).traverse(tree)
     for attribute in tree.find_clauses([ast.ExpressionAttribute]):
         validators.ExpressionPathResolver.raise_exception_if_keyword(attribute.get_attribute_name())
     tree.normalize()
-    return list(tree.children)
+    return [_action(node, dict(names)) for node in tree.children]
+
+
+def _action(node: Any, names: dict[str, str]) -> _Action:
+    root, *rest = node.children[0].children
+    name = root.children[0]
+    return _Action(node, names.get(name, name), is_nested=bool(rest))
 
 
 class Update:
@@ -130,26 +148,37 @@ class Update:
         self._paths = validators.ExpressionPathResolver(self._names)
         text = params.get("UpdateExpression")
         self._actions = _parse_update(text, _names(params)) if text else []
-        roots = [action.children[0].children[0].children[0] for action in self._actions]
-        self.touched: set[str] = {self._names.get(root, root) for root in roots}
+        self.touched = {action.attribute for action in self._actions}
 
     def apply(self, attrs: Json) -> Json:
         """The attributes afterwards. Every operand is read from the item as it was before."""
         before = _Subject(attrs, self._values)
-        after = _Subject(attrs | {k: copy.deepcopy(attrs[k]) for k in self.touched if k in attrs}, {})
-        for action in self._actions:
-            path, *operands = action.children
-            target = self._paths.resolve_expression_path(before, path)
-            if isinstance(target, ast.NoneExistingPath) and not target.is_creatable():
-                raise invalid("The document path provided in the update expression is invalid for update")
-            values = [ast.DDBTypedValue(copy.deepcopy(self._value(node, before))) for node in operands]
-            UpdateExpressionExecutor(type(action)(children=[path, *values]), after, self._names).execute()
-        return after.attrs
+        after = dict(attrs)
+        for node, attribute, is_nested in self._actions:
+            # Most actions set or remove a whole attribute, which needs neither a copy nor moto's executor.
+            if not is_nested and type(node) is ast.UpdateExpressionSetAction:
+                after[attribute] = self._value(node.children[1], before)
+            elif not is_nested and type(node) is ast.UpdateExpressionRemoveAction:
+                after.pop(attribute, None)
+            else:
+                if attribute in attrs and after.get(attribute) is attrs[attribute]:
+                    after[attribute] = copy.deepcopy(attrs[attribute])  # The executor changes it in place.
+                self._execute(node, before, _Subject(after, {}))
+        return after
+
+    def _execute(self, action: Any, before: _Subject, after: _Subject) -> None:
+        path, *operands = action.children
+        target = self._paths.resolve_expression_path(before, path)
+        if isinstance(target, ast.NoneExistingPath) and not target.is_creatable():
+            raise invalid("The document path provided in the update expression is invalid for update")
+        values = [ast.DDBTypedValue(copy.deepcopy(self._value(node, before))) for node in operands]
+        UpdateExpressionExecutor(type(action)(children=[path, *values]), after, self._names).execute()
 
     def _value(self, node: Any, item: _Subject) -> Any:
-        if isinstance(node, ast.ExpressionAttributeValue):
+        # moto's nodes are abstract base classes, for which `isinstance` is slow.
+        if type(node) is ast.ExpressionAttributeValue:
             return DynamoType(self._values[node.get_value_name()])
-        if isinstance(node, ast.UpdateExpressionPath):
+        if type(node) is ast.UpdateExpressionPath:
             found = self._paths.resolve_expression_path(item, node)
             if isinstance(found, ast.NoneExistingPath):
                 raise invalid("The provided expression refers to an attribute that does not exist in the item")

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from crux_cloud.testing._cloudformation import Json
@@ -31,7 +32,10 @@ def invalid(message: str) -> Refusal:
 def item_size(item: Json, depth: int = 0) -> int:
     if "" in item:
         raise invalid("Empty attribute name")
-    return sum(len(name.encode()) + value_size(value, depth) for name, value in item.items())
+    size = len("".join(item).encode())
+    for value in item.values():
+        size += value_size(value, depth)
+    return size
 
 
 def value_size(value: Json, depth: int = 0) -> int:
@@ -63,6 +67,7 @@ def value_size(value: Json, depth: int = 0) -> int:
     return 1
 
 
+@lru_cache(maxsize=2048)
 def _number_size(text: str) -> int:
     if not (found := _NUMBER.fullmatch(text)):
         raise invalid(f"The parameter cannot be converted to a numeric value: {text}")
@@ -75,19 +80,33 @@ def _number_size(text: str) -> int:
 
 
 def check_expressions(params: Json) -> None:
+    names = params.get("ExpressionAttributeNames")
+    values = params.get("ExpressionAttributeValues")
+    _check_placeholders(
+        tuple(map(params.get, _EXPRESSIONS)),
+        None if names is None else tuple(names),
+        None if values is None else tuple(values),
+    )
+    for value in (values or {}).values():
+        value_size(value)
+
+
+@lru_cache(maxsize=2048)  # An app sends the same few expressions again and again, with other values.
+def _check_placeholders(
+    texts: tuple[str | None, ...], names: tuple[str, ...] | None, values: tuple[str, ...] | None
+) -> None:
     used: set[str] = set()
-    for field in _EXPRESSIONS:
-        if (text := params.get(field)) is not None:
+    for field, text in zip(_EXPRESSIONS, texts, strict=True):
+        if text is not None:
             if not 0 < len(text.encode()) <= 4096:
                 raise invalid(f"Invalid {field}: The expression is empty, or exceeds the maximum size")
             used.update(_PLACEHOLDER.findall(text))
-    for field, mark in (("ExpressionAttributeNames", "#"), ("ExpressionAttributeValues", ":")):
-        if params.get(field) == {}:
+    for field, mark, defined in (("ExpressionAttributeNames", "#", names), ("ExpressionAttributeValues", ":", values)):
+        if defined == ():
             raise invalid(f"{field} must not be empty")
-        given, wanted = params.get(field, {}).keys(), {name for name in used if name[0] == mark}
+        given = set(defined or ())
+        wanted = {name for name in used if name[0] == mark}
         if unused := given - wanted:
             raise invalid(f"Value provided in {field} unused in expressions: keys: {sorted(unused)}")
         if missing := wanted - given:
             raise invalid(f"Used in an expression but not defined in {field}: {sorted(missing)}")
-    for value in params.get("ExpressionAttributeValues", {}).values():
-        value_size(value)

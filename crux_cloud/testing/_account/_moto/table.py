@@ -17,6 +17,7 @@ from .limits import ITEM_BYTES, KEY_BYTES, invalid, item_size, value_size
 Key = tuple[Any, ...]
 
 _HASHES = 2**32
+_SCALARS = frozenset({"S", "N", "B", "BOOL", "NULL"})
 
 
 class Row(NamedTuple):
@@ -27,6 +28,9 @@ class Row(NamedTuple):
     size: int
 
 
+_NO_ROW = Row({}, {}, 0)
+
+
 class Change(NamedTuple):
     keys: Json
     old: Json | None
@@ -35,7 +39,8 @@ class Change(NamedTuple):
 
 
 def plain(attrs: Json) -> Json:
-    return {name: _plain(value) for name, value in attrs.items()}
+    # Nearly every attribute that is read is a scalar, and a call for each would double the cost.
+    return {name: {each.type: each.value} if each.type in _SCALARS else _plain(each) for name, each in attrs.items()}
 
 
 def _plain(value: Any) -> Json:
@@ -61,6 +66,9 @@ class Index:
     projected: set[str] | None = None
     is_global: bool = False
     partitions: dict[Any, list[Key]] = field(default_factory=dict)
+
+    def holds(self, row: Row) -> bool:
+        return row.plain.keys() >= set(self.keys)
 
     def span(self, partition: Any, operator: str, bounds: list[Any]) -> tuple[list[Key], int, int]:
         entries = self.partitions.get(partition, [])
@@ -98,6 +106,9 @@ class Table:
             projected = {*self.keys, *keys, *index.projection.get("NonKeyAttributes", [])}
             everything = index.projection["ProjectionType"] == "ALL"
             self.indexes[index.name] = Index(keys, None if everything else projected, index in model.global_indexes)
+        self._key_limits = [
+            limit for index in self.indexes.values() for limit in zip(index.keys, KEY_BYTES.values(), strict=False)
+        ]
         for item in model.all_items():
             row = self.row(dict(item.attrs))
             self._store(self.key_in(row.plain), None, row)
@@ -117,16 +128,23 @@ class Table:
         return self.key_in(key)
 
     def key_in(self, item: Json) -> Key:
-        if missing := [name for name in self.keys if name not in item]:
-            raise invalid(f"One or more parameter values were invalid: Missing the key {missing[0]}")
-        return tuple(self.scalar(name, item[name]) for name in self.keys)
+        for name in self.keys:
+            if name not in item:
+                raise invalid(f"One or more parameter values were invalid: Missing the key {name}")
+        return tuple([self.scalar(name, item[name]) for name in self.keys])
 
     def row(self, attrs: Json) -> Row:
-        item = plain(attrs)
-        if (size := item_size(item)) > ITEM_BYTES:
+        return self.revised(_NO_ROW, attrs)
+
+    def revised(self, old: Row, attrs: Json) -> Row:
+        """The row that has these attributes. Those that it shares with `old` aren't measured or checked again."""
+        added = plain({name: value for name, value in attrs.items() if value is not old.attrs.get(name)})
+        dropped = {name: value for name, value in old.plain.items() if name in added or name not in attrs}
+        size = old.size - item_size(dropped) + item_size(added)
+        if size > ITEM_BYTES:
             raise invalid("Item size has exceeded the maximum allowed size")
-        self._check_keys(item)
-        return Row(item, attrs, size)
+        self._check_keys(added)
+        return Row({name: added.get(name) or old.plain[name] for name in attrs}, attrs, size)
 
     def commit(self, key: Key, new: Row | None) -> None:
         old = self.rows.get(key)
@@ -144,14 +162,13 @@ class Table:
     def index_writes(self, old: Row | None, new: Row | None) -> Iterator[tuple[str, int]]:
         """The partition and size of each: none if an entry stays as it is, and two if its key changes."""
         for name, index in self.indexes.items():
-            entries = [
-                self._projected(index, row)
-                for row in (old, new)
-                if name and row and row.plain.keys() >= set(index.keys)
-            ]
+            if name is None:
+                continue
+            entries = [self._projected(index, row) for row in (old, new) if row and index.holds(row)]
             if len(entries) == 2 and all(entries[0].plain[key] == entries[1].plain[key] for key in index.keys):
                 entries = entries[1:] if entries[0].plain != entries[1].plain else []
-            yield from ((f"{name} {next(iter(entry.plain[index.keys[0]].values()))}", entry.size) for entry in entries)
+            for entry in entries:
+                yield f"{name} {entry.attrs[index.keys[0]].value}", entry.size
 
     def pretend(self, keys: Json, item: Json | None) -> None:
         key = self.key_in(keys)
@@ -206,15 +223,14 @@ class Table:
         return Row(item, {name: row.attrs[name] for name in item}, item_size(item))
 
     def _check_keys(self, item: Json) -> None:
-        for index in self.indexes.values():
-            for name, limit in zip(index.keys, KEY_BYTES.values(), strict=False):
-                if name in item:
-                    if value_size(item[name]) > limit:
-                        raise invalid(f"Size of key {name} has exceeded the maximum of {limit} bytes")
-                    self.scalar(name, item[name])
+        for name, limit in self._key_limits:
+            if name in item:
+                if value_size(item[name]) > limit:
+                    raise invalid(f"Size of key {name} has exceeded the maximum of {limit} bytes")
+                self.scalar(name, item[name])
 
     def _place(self, index: Index, key: Key, item: Json) -> tuple[Any, Key]:
-        partition, *order = (self.scalar(name, item[name]) for name in index.keys)
+        partition, *order = [self.scalar(name, item[name]) for name in index.keys]
         return partition, (*order, key)
 
     def _store(self, key: Key, old: Row | None, new: Row | None) -> None:
@@ -224,10 +240,8 @@ class Table:
         else:
             del self.rows[key]
         for index in self.indexes.values():
-            was, now = (
-                self._place(index, key, row.plain) if row and all(k in row.plain for k in index.keys) else None
-                for row in (old, new)
-            )
+            was = self._place(index, key, old.plain) if old and index.holds(old) else None
+            now = self._place(index, key, new.plain) if new and index.holds(new) else None
             if was and was != now:
                 entries = index.partitions[was[0]]
                 del entries[bisect_left(entries, was[1])]
