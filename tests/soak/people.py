@@ -10,6 +10,7 @@ import json
 import random
 import zlib
 from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import boto3
@@ -52,6 +53,7 @@ def passport(order):
     return f"passport_{order['name'].upper()}.pdf"
 
 
+@cache
 def forms_of(person):
     return [form.casefold() for form in (person.id, person.name, encoded(person.order()), computed(person.order()))]
 

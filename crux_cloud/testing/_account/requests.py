@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from email.utils import formatdate
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import count
 from typing import Any
 from unittest.mock import patch
@@ -85,9 +85,10 @@ class Requests:
             yield
 
     def _call(self, client: Any, operation: str, params: Json) -> Json:
-        service = client.meta.service_model.service_name
-        model = client.meta.service_model.operation_model(operation)
-        context = {"client_region": client.meta.region_name, "client_config": client.meta.config}
+        meta = client.meta
+        service = meta.service_model.service_name
+        model = meta.service_model.operation_model(operation)
+        context = {"client_region": meta.region_name, "client_config": meta.config}
         answer = self._account.direct(service, operation, params)
         if answer is None:
             request = Request(service, operation, params, running.get(), client)
@@ -99,7 +100,7 @@ class Requests:
         request = Request(service, operation, params, running.get(), client)
         reply = self._attempts(request, lambda: self._directly(request, answer), model, context)
         event = f"after-call.{service}.{operation}"
-        client.meta.events.emit(event, http_response=_http(reply), parsed=reply, model=model, context=context)
+        meta.events.emit(event, http_response=_http(reply), parsed=reply, model=model, context=context)
         return reply
 
     def _attempts(self, request: Request, send: Send, model: Any, context: Json) -> Json:
@@ -164,16 +165,19 @@ def _is_retried(request: Request, error: Any, attempts: int, model: Any, context
 
 
 def _metadata(status: int, seconds: int | None = None) -> Json:
-    headers = {} if seconds is None else {"date": formatdate(seconds, usegmt=True)}
+    headers = {} if seconds is None else {"date": _http_date(seconds)}
     return {"ResponseMetadata": {"HTTPStatusCode": status, "HTTPHeaders": headers, "RetryAttempts": 0}}
+
+
+@lru_cache(maxsize=1)
+def _http_date(seconds: int) -> str:
+    return formatdate(seconds, usegmt=True)
 
 
 def _http(reply: Json) -> Any:
     metadata = reply.get("ResponseMetadata", {})
-    response = AWSResponse("", metadata.get("HTTPStatusCode", 400), {}, None)
-    if date := metadata.get("HTTPHeaders", {}).get("date"):
-        response.headers["date"] = date
-    return response
+    date = metadata.get("HTTPHeaders", {}).get("date")
+    return AWSResponse("", metadata.get("HTTPStatusCode", 400), {"date": date} if date else {}, None)
 
 
 @cache

@@ -1,7 +1,8 @@
 """An event source mapping's FilterCriteria."""
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError
 from crux_cloud.testing._cloudformation import Json
@@ -9,20 +10,38 @@ from crux_cloud.testing._cloudformation import Json
 _MISSING = object()
 
 
+class _Field(NamedTuple):
+    """A leaf of a pattern. The value at its path must satisfy one of its rules."""
+
+    path: tuple[str, ...]
+    rules: list[Any]
+
+
 class Filter:
     def __init__(self, mapping: Json) -> None:
         filters = mapping.get("FilterCriteria", {}).get("Filters", [])
-        self._patterns = [json.loads(entry["Pattern"]) for entry in filters] or [{}]
+        self._patterns = [list(_fields(json.loads(entry["Pattern"]))) for entry in filters] or [[]]
 
     def passes(self, record: Json) -> bool:
         return any(_matches(pattern, record) for pattern in self._patterns)
 
 
-def _matches(pattern: Any, value: Any) -> bool:
+def _fields(pattern: Any, path: tuple[str, ...] = ()) -> Iterator[_Field]:
     if isinstance(pattern, list):
-        return any(_satisfies(rule, value) for rule in pattern)
-    fields = value if isinstance(value, dict) else {}
-    return all(_matches(part, fields.get(name, _MISSING)) for name, part in pattern.items())
+        yield _Field(path, pattern)
+    else:
+        for name, part in pattern.items():
+            yield from _fields(part, (*path, name))
+
+
+def _matches(pattern: list[_Field], record: Json) -> bool:
+    for path, rules in pattern:
+        value: Any = record
+        for name in path:
+            value = value.get(name, _MISSING) if isinstance(value, dict) else _MISSING
+        if not any(_satisfies(rule, value) for rule in rules):
+            return False
+    return True
 
 
 def _satisfies(rule: Any, value: Any) -> bool:

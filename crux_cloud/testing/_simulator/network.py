@@ -125,6 +125,8 @@ class Network:
         # The test's own reads are its assertions, which would be of no use if they could be stale.
         if not consistent and not is_test and self._befalls("stale_index" if "IndexName" in params else "stale_read"):
             hidden = self._versions.lagging()
+        if not hidden:
+            return self._traced(request, send) | unprocessed
         with self._versions.without(hidden):
             return self._traced(request, send) | unprocessed
 
