@@ -4,24 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .annotations import annotation_of, match_validator_for, needs_schema, schema_for, signature_of, written_annotation
-from .exact import (
-    TypeSource,
-    decode_input,
-    decode_result,
-    encode_input,
-    encode_result,
-    input_digest,
-    is_exact,
-    parse_input,
-)
+from .exact import TypeSource, decode_result, encode_result
 from .fingerprints import Fingerprints, fingerprint
+from .inputs import decode_input, encode_input, event_as_input, input_digest, is_exact, parse_input
+from .json_text import canonical, checked_text, compact_json, digest, parse_json
+from .limits import MAX_BYTES, too_large
 from .matching import MISSING, FieldPath, Match, Paths, channel_of, log_channel, value_at
 from .models import is_container
-from .payloads import MAX_BYTES, canonical, checked_text, compact_json, digest, normalize, parse_json, too_large
+from .payloads import normalize
 
 if TYPE_CHECKING:
     from .schemas import LenientJsonSchema, Schema
-from .exact import event_as_input
 
 __all__ = [
     "MAX_BYTES",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
-    """Return its signature, even if an annotation names a type that is imported for type checkers alone."""
+    """Return a function's signature, even if an annotation names a type that is imported for type checkers alone."""
     if sys.version_info >= (3, 14):  # Annotations are evaluated only when they are read.
         from annotationlib import Format
 
@@ -27,12 +27,16 @@ def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
 
 
 def written_annotation(fn: Callable[..., Any], parameter: int | None) -> Any:
-    """The annotation of a parameter or of the result as it stands, which may be text. None if there is none."""
+    """Return the annotation of the parameter at this index, or of the result if `parameter` is None.
+
+    The annotation is as it was written, so it may be text. Return None if there is none.
+    """
     try:
         signature = signature_of(fn)
-        written = (
-            signature.return_annotation if parameter is None else [*signature.parameters.values()][parameter].annotation
-        )
+        if parameter is None:
+            written = signature.return_annotation
+        else:
+            written = list(signature.parameters.values())[parameter].annotation
     except (TypeError, ValueError, IndexError):
         return None
     return None if written is inspect.Signature.empty else written
@@ -44,40 +48,47 @@ def annotation_of(
     scope: Mapping[str, Any] | None = None,
     fallback: Mapping[str, Any] | None = None,
 ) -> Any:
-    """The same, resolved. `scope` has the local names where `fn` was defined, and `fallback` any that it lacks."""
+    """Return the type that `written_annotation` names, or None if there is no annotation.
+
+    `scope` has the local names where `fn` was defined, and `fallback` has names to use if they aren't found elsewhere.
+    """
     target = fn
     while isinstance(target, functools.partial):
         target = target.func
     if parameter is None and isinstance(target, type):
         return target
-    if (written := written_annotation(fn, parameter)) is None:
+    written = written_annotation(fn, parameter)
+    if written is None:
         return None
-    function = inspect.unwrap(target)
-    if not (inspect.isroutine(function) or isinstance(function, type)):
-        function = type(function).__call__
-    global_names = {**(fallback or {}), **getattr(function, "__globals__", {})}
-    try:
-        # Only this one is resolved: the others may name types that are imported for type checkers alone.
-        only = SimpleNamespace(__annotations__={"it": written})
-        names = {
-            **(scope or {}),
-            **(inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}),
-        }
-        annotation = typing.get_type_hints(only, global_names, names, include_extras=True)["it"]
-    except (AttributeError, NameError, TypeError, ValueError) as error:
-        shown = written.__forward_arg__ if isinstance(written, typing.ForwardRef) else written
-        raise ConfigError(
-            f"The annotation {shown!r} can't be resolved ({error}). Define or import that type at module level.",
-            code="invalid_schema",
-        ) from None
+    annotation = _resolve(written, target, scope or {}, fallback or {})
     owner = getattr(target, "__self__", None)
     if annotation is typing.Self and owner is not None:
         return owner if isinstance(owner, type) else type(owner)
     return annotation
 
 
+def _resolve(written: Any, fn: Callable[..., Any], scope: Mapping[str, Any], fallback: Mapping[str, Any]) -> Any:
+    """Resolve one annotation of `fn`. Its others may name types that are imported for type checkers alone."""
+    function = inspect.unwrap(fn)
+    if not (inspect.isroutine(function) or isinstance(function, type)):
+        function = type(function).__call__
+    global_names = {**fallback, **getattr(function, "__globals__", {})}
+    local_names = dict(scope)
+    stand_in = SimpleNamespace(__annotations__={"it": written})
+    try:
+        if inspect.isfunction(function):
+            local_names.update(inspect.getclosurevars(function).nonlocals)
+        return typing.get_type_hints(stand_in, global_names, local_names, include_extras=True)["it"]
+    except (AttributeError, NameError, TypeError, ValueError) as error:
+        shown = written.__forward_arg__ if isinstance(written, typing.ForwardRef) else written
+        raise ConfigError(
+            f"The annotation {shown!r} can't be resolved ({error}). Define or import that type at module level.",
+            code="invalid_schema",
+        ) from None
+
+
 def needs_schema(annotation: Any) -> bool:
-    """False for annotations that describe plain JSON, which aren't worth loading pydantic for."""
+    """Tell whether an annotation describes more than plain JSON, which isn't worth loading pydantic for."""
     if annotation in (None, type(None), Any, object, dict, list, str, int, float, bool):
         return False
     arguments = typing.get_args(annotation)
@@ -89,13 +100,13 @@ def needs_schema(annotation: Any) -> bool:
 def schema_for(annotation: Any) -> Schema:
     try:
         hash(annotation)
-    except TypeError:
-        return _build.__wrapped__(annotation)
-    return _build(annotation)
+    except TypeError:  # It can't be a key of the cache.
+        return _cached_schema.__wrapped__(annotation)
+    return _cached_schema(annotation)
 
 
 @functools.lru_cache(maxsize=256)
-def _build(annotation: Any) -> Schema:
+def _cached_schema(annotation: Any) -> Schema:
     from .schemas import Schema
 
     return Schema(annotation)

@@ -16,64 +16,82 @@ from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, to
 
 from crux_cloud._errors import ConfigError, SignalError
 
-from .models import members, steady
-from .payloads import MAX_DEPTH, canonical, check_extent, is_plain, normalize, show_path
+from .json_text import canonical
+from .limits import MAX_DEPTH, check_extent, show_path
+from .models import members, stable_form
+from .payloads import is_plain, normalize
 from .schemas import Schema, in_utc
 
 Node = Any
+"""A part of a core schema."""
+
 _ANY = {"type": "any"}
-_INNER = {"json-or-python": "json_schema", "lax-or-strict": "lax_schema"}
-_WRAPPERS = {"custom-error", "dataclass", "default", "definitions", "model", "nullable"}
 _FUNCTIONS = {"function-after", "function-before", "function-wrap"}
+_WRAPPERS = {"custom-error", "dataclass", "default", "definitions", "model", "nullable"} | _FUNCTIONS
+"""The types of node that have one other node within them, under "schema"."""
+_MAY_BE_OBJECTS = {"model-fields", "dataclass-args", "typed-dict", "dict", "any", "function-plain"}
 
 
 class MatchValidator:
+    """Turns the values of a match into the form in which one schema stores them, or refuses them."""
+
     def __init__(self, schema: Schema) -> None:
         self._root = schema.adapter.core_schema
         self._definitions: dict[str, Node] = {}
         self._compiled: dict[int, tuple[SchemaValidator, SchemaSerializer]] = {}
-        self._collect(self._root)
+        self._collect_definitions(self._root)
 
     def match(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """`fields` in their stored form."""
+        """Return `fields` in their stored form."""
         try:
             check_extent(fields, "The match")
         except SignalError as error:
             raise ConfigError(str(error), code="invalid_match") from None
-        return self._object(self._root, None, fields, ())
+        return self._object_form(self._root, None, fields, ())
 
-    def _collect(self, node: Node) -> None:
-        if isinstance(node, dict):
+    def _collect_definitions(self, node: Node) -> None:
+        """Find every node that others can refer to."""
+        if isinstance(node, list | tuple):
+            for child in node:
+                self._collect_definitions(child)
+        elif isinstance(node, dict):
             if isinstance(node.get("ref"), str):
                 self._definitions[node["ref"]] = node
             if node.get("type") == "default":
-                return self._collect(node["schema"])  # The default value itself is no schema.
-        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ():
-            self._collect(child)
+                self._collect_definitions(node["schema"])  # The default value itself is no schema.
+            else:
+                self._collect_definitions(list(node.values()))
 
     def _alternatives(self, node: Node, config: Any) -> Iterator[tuple[Node, Any]]:
+        """Yield each type that a node allows, with its config, by looking through wrappers, references and unions."""
         kind = node["type"]
         config = node.get("config", config)
         if kind == "model" and "serialization" in node:
             yield _ANY, config  # Its own serializer decides what the fields are.
         elif kind == "definition-ref":
             yield from self._alternatives(self._definitions[node["schema_ref"]], config)
-        elif kind in _WRAPPERS | _FUNCTIONS or kind in _INNER:
-            yield from self._alternatives(node[_INNER.get(kind, "schema")], config)
+        elif kind in _WRAPPERS:
+            yield from self._alternatives(node["schema"], config)
+        elif kind == "json-or-python":
+            yield from self._alternatives(node["json_schema"], config)
+        elif kind == "lax-or-strict":
+            yield from self._alternatives(node["lax_schema"], config)
         elif kind in ("union", "tagged-union"):
-            for choice in node["choices"].values() if kind == "tagged-union" else node["choices"]:
-                yield from self._alternatives(choice[0] if isinstance(choice, tuple) else choice, config)
+            for choice in _choices_of(node):
+                yield from self._alternatives(choice, config)
         else:
             yield node, config
 
-    def _object(self, node: Node, config: Any, wanted: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    def _object_form(self, node: Node, config: Any, wanted: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+        """Return the stored form of a dict of fields. Each type that the node allows and that fits must agree on it."""
         if len(path) > MAX_DEPTH:
             raise _refuse(path[:3], "it is nested too deep")
-        forms, refusals = [], []
+        forms = []
+        refusals = []
         for option, option_config in self._alternatives(node, config):
-            if option["type"] in ("model-fields", "dataclass-args", "typed-dict", "dict", "any", "function-plain"):
+            if option["type"] in _MAY_BE_OBJECTS:
                 try:
-                    forms.append(self._fields(option, option_config, wanted, path))
+                    forms.append(self._fields_form(option, option_config, wanted, path))
                 except ConfigError as refusal:
                     refusals.append(refusal)
         if not forms:
@@ -82,17 +100,18 @@ class MatchValidator:
             raise _refuse(path, "the members of the union would store it differently; use a predicate")
         return forms[0]
 
-    def _fields(self, node: Node, config: Any, wanted: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    def _fields_form(self, node: Node, config: Any, wanted: Mapping[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
         form = {}
         for key, value in wanted.items():
             field = _field(node, config, key, (*path, key))
             if isinstance(value, Mapping):
-                form[key] = self._object(field, config, value, (*path, key))
+                form[key] = self._object_form(field, config, value, (*path, key))
             else:
-                form[key] = self._value(field, config, value, (*path, key))
+                form[key] = self._value_form(field, config, value, (*path, key))
         return form
 
-    def _value(self, node: Node, config: Any, given: Any, path: tuple[str, ...]) -> Any:
+    def _value_form(self, node: Node, config: Any, given: Any, path: tuple[str, ...]) -> Any:
+        """Return the stored form of one value, by validating and serializing it as the schema would."""
         validator, serializer = self._compile(node, config)
         try:
             if is_plain(given, "The match"):
@@ -104,13 +123,13 @@ class MatchValidator:
         except SignalError as error:
             raise _refuse(path, str(error)) from None
         except (AttributeError, KeyError, TypeError):
-            if node["type"] not in _WRAPPERS | _FUNCTIONS:
+            if node["type"] not in _WRAPPERS:
                 raise
             # A validator that looks at other fields can't run on this one alone.
-            return self._value(node["schema"], config, given, path)
+            return self._value_form(node["schema"], config, given, path)
         try:
             form = serializer.to_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
-            form = normalize(steady(value, form, _matchable))
+            form = normalize(stable_form(value, form, _matchable))
         except (ValueError, SignalError) as error:
             raise _refuse(path, str(error)) from None
         if not _is_spelling(given, value, form):
@@ -125,7 +144,13 @@ class MatchValidator:
         return self._compiled[id(node)]
 
 
+def _choices_of(union: Node) -> list[Node]:
+    choices = union["choices"].values() if union["type"] == "tagged-union" else union["choices"]
+    return [choice[0] if isinstance(choice, tuple) else choice for choice in choices]  # A tuple adds a label.
+
+
 def _field(node: Node, config: Any, key: str, path: tuple[str, ...]) -> Node:
+    """Return the node of one field of an object, or refuse a key that is never stored."""
     if "fields" not in node:
         return node.get("values_schema", _ANY)
     listed = node["fields"]
@@ -135,7 +160,8 @@ def _field(node: Node, config: Any, key: str, path: tuple[str, ...]) -> Node:
     for name, field in fields.items():
         if key in (field.get("validation_alias"), field.get("serialization_alias")):
             raise _refuse(path, f"that is an alias; use the field's name, {name!r}")
-    if "allow" in (node.get("extra_behavior"), (config or {}).get("extra_fields_behavior")):
+    allows_extra_fields = "allow" in (node.get("extra_behavior"), (config or {}).get("extra_fields_behavior"))
+    if allows_extra_fields:
         return _ANY
     raise _refuse(path, f"the schema has no such field, only {', '.join(fields) or 'none'}")
 
@@ -147,18 +173,19 @@ def _matchable(value: Any, form: Any) -> Any:
 
 
 def _is_spelling(given: Any, value: Any, form: Any) -> bool:
-    """True if `given` is another way to write `value`, and not something that the schema would change."""
+    """Tell whether `given` is another way to write `value`, and not something that the schema would change."""
     if isinstance(value, date | time | timedelta | UUID):
         return True
-    parts, given_parts = members(value), members(given)
-    if isinstance(value, set | frozenset) and parts is not None and given_parts is not None:
-        return all(any(_is_spelling(item, part, None) for part in value) for item in given_parts.values())
+    parts = members(value)
+    given_parts = members(given)
     if parts is not None and given_parts is not None:
+        if isinstance(value, set | frozenset):
+            return all(any(_is_spelling(item, part, None) for part in value) for item in given_parts.values())
         return all(key not in parts or _is_spelling(item, parts[key], None) for key, item in given_parts.items())
     spelled = canonical(to_jsonable_python(given, fallback=repr))
-    return spelled == canonical(to_jsonable_python(value, fallback=repr)) or (
-        form is not None and spelled == canonical(form)
-    )
+    if spelled == canonical(to_jsonable_python(value, fallback=repr)):
+        return True
+    return form is not None and spelled == canonical(form)
 
 
 def _refuse(path: tuple[str, ...], reason: str) -> ConfigError:

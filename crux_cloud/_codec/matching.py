@@ -7,6 +7,7 @@ payload on a shape, and matches if that gives the same values, so both sides can
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from typing import Any
 
 from crux_cloud._errors import ConfigError, SignalError
 
-from .payloads import canonical, digest, normalize, show_path
+from .json_text import canonical, digest
+from .limits import show_path
+from .payloads import normalize
 
 MAX_PATHS = 32
 MAX_MATCH_BYTES = 8192
@@ -26,6 +29,7 @@ MISSING = object()
 
 
 def value_at(payload: Any, path: FieldPath) -> Any:
+    """Return the payload's value at a path, or `MISSING`."""
     for key in path:
         if not isinstance(payload, dict):
             return MISSING
@@ -34,12 +38,16 @@ def value_at(payload: Any, path: FieldPath) -> Any:
 
 
 def channel_of(name: str, paths: Paths, payload: Any) -> str | None:
-    """The payload's channel in this shape; None if it lacks one of the paths."""
+    """Return the payload's channel in this shape, or None if the payload lacks one of the paths."""
     values = [value_at(payload, path) for path in paths]
-    return None if any(value is MISSING for value in values) else _channel(name, paths, values)
+    if any(value is MISSING for value in values):
+        return None
+    return _channel(name, paths, values)
 
 
+@functools.lru_cache(maxsize=1024)
 def log_channel(name: str) -> str:
+    """Return the channel that has every event of a name."""
     return _channel(name, (), [])
 
 
@@ -56,22 +64,12 @@ class Match:
 
     @classmethod
     def deep(cls, fields: object) -> Match:
-        """From a dict of fields. A nested dict matches any object that has its fields."""
-
-        def leaves(node: dict[str, Any], path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
-            for key, value in node.items():
-                if not isinstance(value, dict):
-                    yield (*path, key), canonical(value)
-                elif value:
-                    yield from leaves(value, (*path, key))
-                else:
-                    yield (*path, key, None), "{}"
-
-        return cls._of(list(leaves(_as_json(fields), ())))
+        """Make a match from a dict of fields. A nested dict matches any object that has its fields."""
+        return cls._of(list(_conditions_in(_as_json(fields), ())))
 
     @classmethod
     def read(cls, conditions: list[list[Any]]) -> Match:
-        """From its `conditions` as JSON."""
+        """Make a match from its `conditions`, as they are stored in JSON."""
         return cls(tuple((tuple(path), text) for path, text, *_ in conditions))
 
     @classmethod
@@ -85,11 +83,15 @@ class Match:
         return cls(tuple(sorted(distinct, key=canonical)))
 
     def __and__(self, other: Match) -> Match:
+        """Return the match that wants what both do. Two that contradict each other are refused."""
+        if not self.conditions:
+            return other
         both = Match._of([*self.conditions, *other.conditions])
-        for path in both.mismatches(both.as_json()):
+        contradicted = next(both.mismatches(both.as_json()), None)
+        if contradicted is not None:
+            where = show_path(key for key in contradicted if key)
             raise ConfigError(
-                f"The view and match= want different values for {show_path(filter(None, path))!r}, so nothing "
-                "could match. Drop one of them.",
+                f"The view and match= want different values for {where!r}, so nothing could match. Drop one of them.",
                 code="invalid_match",
             )
         return both
@@ -102,6 +104,7 @@ class Match:
         return _channel(name, self.paths, [json.loads(text) for _, text in self.conditions])
 
     def mismatches(self, payload: Any) -> Iterator[FieldPath]:
+        """Yield each path at which the payload lacks the value that is wanted."""
         for path, text in self.conditions:
             found = value_at(payload, path)
             if found is MISSING or canonical(found) != text:
@@ -111,20 +114,39 @@ class Match:
         return next(self.mismatches(payload), None) is None
 
     def excludes(self, other: Match) -> bool:
-        """Whether the two want different values at one path."""
+        """Tell whether the two matches want different values at one path."""
         wanted = dict(self.conditions)
         return any(wanted.get(path, text) != text for path, text in other.conditions)
 
     def as_json(self) -> dict[str, Any]:
-        """The smallest payload that matches."""
-        root: dict[str, Any] = {}
-        for path, text in sorted(self.conditions, key=lambda condition: len(condition[0])):
-            node: Any = root
-            for key in path[:-1]:
-                node = node.setdefault(key, {}) if isinstance(node, dict) else None
-            if isinstance(node, dict) and path[-1] is not None:
-                node.setdefault(path[-1], json.loads(text))
-        return root
+        """Return the smallest payload that matches."""
+        payload: dict[str, Any] = {}
+        shortest_first = sorted(self.conditions, key=lambda condition: len(condition[0]))
+        for path, text in shortest_first:
+            _put_if_free(payload, path, json.loads(text))
+        return payload
+
+
+def _put_if_free(payload: dict[str, Any], path: FieldPath, value: Any) -> None:
+    """Put a value at a path, and make the objects on the way. Nothing that is already there is replaced."""
+    *parents, last = path
+    node: Any = payload
+    for key in parents:
+        node = node.setdefault(key, {})
+        if not isinstance(node, dict):
+            return
+    if last is not None:
+        node.setdefault(last, value)
+
+
+def _conditions_in(fields: dict[str, Any], path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    for key, value in fields.items():
+        if not isinstance(value, dict):
+            yield (*path, key), canonical(value)
+        elif value:
+            yield from _conditions_in(value, (*path, key))
+        else:
+            yield (*path, key, None), "{}"
 
 
 def _as_json(fields: object) -> dict[str, Any]:

@@ -17,8 +17,10 @@ from pydantic_core.core_schema import ErrorType
 from crux_cloud._errors import ConfigError, Issue, SignalError
 from crux_cloud._user_code import STOPS
 
-from .models import Leaf, is_container, members, serialized_parts, steady
-from .payloads import check_extent, digest, invalid, is_plain, normalize, show_path
+from .json_text import digest
+from .limits import check_extent, invalid, show_path
+from .models import Leaf, is_container, members, serialized_parts, stable_form
+from .payloads import is_plain, normalize
 
 
 class LenientJsonSchema(GenerateJsonSchema):
@@ -34,6 +36,8 @@ _CONTAINER_WEIGHT = 5
 
 
 class Schema:
+    """Validates, stores and loads the values of one type. `what` always names the value, for an error's message."""
+
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
         try:
@@ -48,7 +52,7 @@ class Schema:
         return self.adapter.json_schema(schema_generator=LenientJsonSchema)
 
     def validate(self, given: Any, what: str) -> Any:
-        """What a caller passed, as the schema's output. Fields may go by alias or by name."""
+        """Return the schema's output for what a caller passed. Fields may go by alias or by name."""
         plain = is_plain(given, what)
         with _refusing(what):
             if plain:  # In JSON mode a strict model takes text for a datetime, as it must over HTTP.
@@ -56,13 +60,14 @@ class Schema:
             return self.adapter.validate_python(given, by_alias=True, by_name=True)
 
     def load(self, stored: Any, what: str) -> Any:
+        """Return the value that a stored JSON form stands for."""
         with _refusing(what):
             return self.adapter.validate_json(
                 json.dumps(stored, default=to_jsonable_python), by_alias=False, by_name=True
             )
 
     def dump(self, value: Any, what: str, leaf: Leaf | None = None) -> Any:
-        """JSON by field name, which is checked to load as `value` again."""
+        """Return the JSON form to store, after checking that it loads as `value` again."""
         stored = self.form(value, what, leaf)
         where = _difference(value, self.load(stored, f"{what}, read back from JSON,"))
         if where is not None:
@@ -74,16 +79,17 @@ class Schema:
         return stored
 
     def form(self, value: Any, what: str, leaf: Leaf | None = None) -> Any:
+        """Return the JSON form of a value, by field name."""
         check_extent(value, what)
         with _refusing(what):
             form = self.adapter.dump_python(value, mode="json", by_alias=False, round_trip=True, warnings=False)
         try:
-            return normalize(steady(value, form, leaf), what)
+            return normalize(stable_form(value, form, leaf), what)
         except ValueError as error:
             raise invalid(what, Issue("", str(error))) from None
 
     def accept(self, given: Any, what: str) -> tuple[Any, frozenset[str]]:
-        """A payload to store, and the digests by which a repeat of it is known."""
+        """Validate a payload. Return its form to store, and the digests by which a repeat of it is known."""
         plain = is_plain(given, what)
         _check_count(given, what)
         # The input counts too: a default such as uuid4 gives the same input another output each time.
@@ -91,18 +97,28 @@ class Schema:
         value = self.validate(given, what)
         stored = self.dump(value, what, in_utc)
         digests.add(digest(self.form(value, what, _by_value)))
-        if not plain and digest(self.form(self.validate(given, what), what, in_utc)) != digest(stored):
-            digests.add(digest(["input", steady(given, to_jsonable_python(given, fallback=repr), in_utc)]))
+        if not plain and not self._gives_again(given, stored, what):
+            given_form = stable_form(given, to_jsonable_python(given, fallback=repr), in_utc)
+            digests.add(digest(["input", given_form]))
         return stored, frozenset(digests)
+
+    def _gives_again(self, given: Any, stored: Any, what: str) -> bool:
+        """Tell whether validating the same input a second time gives the same stored form."""
+        again = self.form(self.validate(given, what), what, in_utc)
+        return digest(again) == digest(stored)
 
 
 def _check_count(given: Any, what: str) -> None:
-    count, pending = 0, [given]
+    """Refuse a value that has too many parts for a schema to check."""
+    count = 0
+    pending = [given]
     while pending and count <= _MAX_VALUES:
         value = pending.pop()
-        count += _CONTAINER_WEIGHT if is_container(value) else 1
         if is_container(value):
+            count += _CONTAINER_WEIGHT
             pending += value.values() if isinstance(value, Mapping) else serialized_parts(value)
+        else:
+            count += 1
     if count > _MAX_VALUES:
         raise SignalError(
             f"{what} is over the limit of {_MAX_VALUES:,} values for a schema to check, where an object or array "
@@ -120,25 +136,33 @@ def in_utc(value: Any, form: Any) -> Any:
 
 
 def _by_value(value: Any, form: Any) -> Any:
-    if isinstance(value, Decimal) and value.is_finite() and isinstance(form, str):
-        sign, digits, _ = value.as_tuple()
-        return f"{sign}:{''.join(map(str, digits)).rstrip('0')}:{value.adjusted()}" if value else "0"
-    return in_utc(value, form)
+    """Give equal values one form: a time in any zone, and a Decimal with any number of trailing zeros."""
+    if not (isinstance(value, Decimal) and value.is_finite() and isinstance(form, str)):
+        return in_utc(value, form)
+    if value.is_zero():
+        return "0"
+    sign, digits, _ = value.as_tuple()
+    significant = "".join(map(str, digits)).rstrip("0")
+    return f"{sign}:{significant}:{value.adjusted()}"
 
 
 def _difference(left: Any, right: Any) -> tuple[Any, ...] | None:
+    """Return the path to the first part in which two values differ, or None if they are equal."""
     if left == right:
         return None
-    left_parts, right_parts = members(left), members(right)
+    left_parts = members(left)
+    right_parts = members(right)
     if left_parts and right_parts and type(left) is type(right):
         for key, part in left_parts.items():
-            if key in right_parts and (below := _difference(part, right_parts[key])) is not None:
+            below = _difference(part, right_parts[key]) if key in right_parts else None
+            if below is not None:
                 return (key, *below)
     return ()
 
 
 @contextmanager
 def _refusing(what: str) -> Iterator[None]:
+    """Turn whatever pydantic or a validator raises into a refusal of the value."""
     try:
         yield
     except ValidationError as error:
@@ -153,8 +177,9 @@ def _refusing(what: str) -> Iterator[None]:
 
 
 def _reason(detail: ErrorDetails) -> str:
-    """pydantic's message, unless it may quote the value."""
-    kind, context = detail["type"], detail.get("ctx", {})
+    """Return pydantic's message, or a plainer one if pydantic's may quote the value."""
+    kind = detail["type"]
+    context = detail.get("ctx", {})
     if kind == "union_tag_invalid":
         return f"{context['discriminator']} should be one of {context['expected_tags']}"
     if kind in ("value_error", "assertion_error"):

@@ -23,10 +23,17 @@ class CruxError(Exception):
 
 
 def quote(text: object) -> str:
-    """Users' text for a message: escaped, and cut so that the message stays readable."""
-    is_long_number = isinstance(text, int) and text.bit_length() > 1000
-    has_parts = isinstance(text, Collection) or is_dataclass(text) or hasattr(type(text), "__pydantic_serializer__")
-    if not isinstance(text, str | bytes) and (is_long_number or has_parts):
-        return f"<{type(text).__name__}>"  # Its repr has no bound on size or depth.
+    """Return a user's value as text for a message: escaped, and cut so that the message stays readable."""
+    if _has_unbounded_repr(text):
+        return f"<{type(text).__name__}>"
     shown = repr(text)
     return shown if len(shown) <= 210 else shown[:80] + "…"
+
+
+def _has_unbounded_repr(value: object) -> bool:
+    """Tell whether the value's repr may be too long or too deep to make."""
+    if isinstance(value, str | bytes):
+        return False
+    is_long_number = isinstance(value, int) and value.bit_length() > 1000
+    is_model = hasattr(type(value), "__pydantic_serializer__")
+    return is_long_number or is_model or isinstance(value, Collection) or is_dataclass(value)

@@ -36,20 +36,22 @@ class StoreError(CruxError):
 
 
 def unconfirmed(what: str, error: StoreError, *, maybe_written: bool) -> SignalError:
-    outcome = (
-        "It may have been written: repeat the call with the same idempotency key."
-        if maybe_written
-        else "Nothing was written."
-    )
-    return on_behalf_of(error, SignalError(f"{what} was not confirmed. {error} {outcome}", code="publication_rejected"))
+    """Return the error that tells a caller that its write was not confirmed, and whether to repeat it."""
+    if maybe_written:
+        advice = "It may have been written: repeat the call with the same idempotency key."
+    else:
+        advice = "Nothing was written."
+    return on_behalf_of(error, SignalError(f"{what} was not confirmed. {error} {advice}", code="publication_rejected"))
 
 
 def on_behalf_of(cause: BaseException, error: Raisable) -> Raisable:
-    """`error`, as passing as `cause` is, and from the same store."""
+    """Return `error`, after copying from `cause` whether it is transient and which table or bucket caused it."""
     if isinstance(cause, CruxError):
-        error.transient, error._resource = cause.transient, resource_of(cause)  # noqa: SLF001
+        error.transient = cause.transient
+        error._resource = resource_of(cause)  # noqa: SLF001
     return error
 
 
 def resource_of(error: CruxError) -> str | None:
+    """Return the table or bucket that caused the error, if one did."""
     return error._resource  # noqa: SLF001

@@ -1,4 +1,7 @@
-"""What the engine tells. A happening may hold users' data, so each listener decides what is safe to show."""
+"""The *happenings*: the engine's reports of its own work, one class for each kind.
+
+A happening may hold users' data, so each listener decides what is safe to show.
+"""
 
 from __future__ import annotations
 
@@ -38,19 +41,19 @@ class RunStalled(NamedTuple):
 
 
 class RunTakenAway(NamedTuple):
-    """Its worker has found that it was cancelled, or that another worker has it."""
+    """A worker has found that its run was cancelled, or that another worker has the run."""
 
     run: RunRecord
 
 
 class RunUnreadable(NamedTuple):
-    """Its item is of a newer format, or damaged, so it is passed over."""
+    """A run's item is of a newer format, or damaged, so the run is passed over."""
 
     run_id: str
 
 
 class WorkerFaulted(NamedTuple):
-    """It couldn't reach the table, and has handed its message back."""
+    """A worker couldn't reach the table, and has returned its message to the queue."""
 
     run_id: str
     error: StoreError

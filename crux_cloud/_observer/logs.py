@@ -25,7 +25,8 @@ logger = logging.getLogger("crux_cloud")
 
 
 def _run_ended(ended: RunEnded) -> None:
-    run, reason = ended
+    run = ended.run
+    reason = ended.reason
     context = {"run_id": run.id, "workflow": run.workflow, "event_id": run.event}
     if reason:
         context |= {"code": reason.code, "step": reason.step, "error": reason.cause_type}
@@ -55,13 +56,15 @@ def _worker_faulted(faulted: WorkerFaulted) -> None:
 
 
 def _attempt_failed(failed: AttemptFailed) -> None:
-    step, failure = failed
+    step = failed.step
+    failure = failed.failure
     context = {"run_id": step.run, "step": step.name, "attempt": failure.attempts, "error": failure.cause_type}
     logger.info("An attempt failed", extra=context)
 
 
 def _callback_failed(failed: CallbackFailed) -> None:
-    raised, context = as_raised(failed.error), {"event_id": failed.event.id, "event_name": failed.event.name}
+    raised = as_raised(failed.error)
+    context = {"event_id": failed.event.id, "event_name": failed.event.name}
     logger.error("A callback failed", exc_info=(type(raised), raised, raised.__traceback__), extra=context)
 
 
@@ -70,7 +73,7 @@ def _subscriber_failed(failed: SubscriberFailed) -> None:
     logger.warning("A subscriber failed", extra=context | loggable(failed.error))
 
 
-def _visit_failed(failed: DueCheckFailed) -> None:
+def _due_check_failed(failed: DueCheckFailed) -> None:
     logger.warning("A run could not be swept: %s", failed.error, extra={"run_id": failed.run.id})
 
 
@@ -83,5 +86,5 @@ LOGGED: dict[type, Callable[[Any], None]] = {
     AttemptFailed: _attempt_failed,
     CallbackFailed: _callback_failed,
     SubscriberFailed: _subscriber_failed,
-    DueCheckFailed: _visit_failed,
+    DueCheckFailed: _due_check_failed,
 }

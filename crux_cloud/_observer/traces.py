@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .spans import Spans
 
 
+_NO_SPAN = nullcontext()
+
+
 def _spans() -> Spans | None:
     if "opentelemetry.trace" not in sys.modules:
         return None
@@ -22,12 +25,13 @@ def _spans() -> Spans | None:
 
 
 def during(happening: object) -> AbstractContextManager[object]:
+    """Return a context to be in for as long as the happening lasts. It does nothing unless the app is traced."""
     spans = _spans()
-    return spans.during(happening) if spans else nullcontext()
+    return spans.during(happening) if spans else _NO_SPAN
 
 
 def current_trace() -> str | None:
-    """The `traceparent` to store with whatever is caused here."""
+    """Return the `traceparent` to store with whatever is caused here."""
     spans = _spans()
     return spans.current() if spans else None
 

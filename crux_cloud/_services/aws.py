@@ -59,7 +59,7 @@ _shared_deadline: ContextVar[int] = ContextVar("deadline", default=END_OF_TIME)
 
 @contextmanager
 def deadline(millis: int = _TOTAL_MILLIS) -> Iterator[None]:
-    """Give all the requests inside one total between them."""
+    """Limit the time that all the requests within the `with` may take together."""
     token = _shared_deadline.set(min(_shared_deadline.get(), current_clock().local() + millis))
     try:
         yield
@@ -68,7 +68,7 @@ def deadline(millis: int = _TOTAL_MILLIS) -> Iterator[None]:
 
 
 class RetryBudget:
-    """The tries of one operation on `resource`, a table or a bucket. Only time limits them."""
+    """Paces the tries of one operation on `resource`, a table or a bucket. Only time limits their number."""
 
     def __init__(self, resource: str | None = None) -> None:
         self.resource = resource
@@ -83,6 +83,7 @@ class RetryBudget:
         self._deadline = min(_shared_deadline.get(), self._began + _TOTAL_MILLIS)
 
     def check(self, cause: str) -> None:
+        """Raise if the time is up."""
         if self._millis_left() <= 0:
             message = f"AWS stayed unavailable ({cause})."
             raise StoreError(message, maybe_written=self.maybe_written, resource=self.resource)
@@ -131,19 +132,21 @@ def call_aws(
             cause = error.response["Error"].get("Code", "")
             if cause in expected:
                 return dict(error.response)
-            if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
+            is_server_error = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
+            if is_server_error:
                 budget.maybe_written = True
             elif cause not in _BUSY:
                 raise _refusal(error, budget) from error
         except _UNANSWERED as error:
             cause = type(error).__name__
-            budget.maybe_written |= not isinstance(error, exceptions.ConnectTimeoutError)
+            was_never_sent = isinstance(error, exceptions.ConnectTimeoutError)
+            if not was_never_sent:
+                budget.maybe_written = True
         except exceptions.BotoCoreError as error:
             raise _refusal(error, budget) from error
         else:
             if service == "dynamodb":
-                date = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date")
-                current_clock().calibrate(date and _to_millis(date), sent)
+                current_clock().calibrate(_server_time(reply), sent)
             return reply
         budget.wait(cause)
 
@@ -153,8 +156,13 @@ def _refusal(error: Exception, budget: RetryBudget) -> StoreError:
     return StoreError(message, transient=False, maybe_written=budget.maybe_written, resource=budget.resource)
 
 
-@functools.lru_cache(maxsize=1)
-def _to_millis(date: str) -> int:
+def _server_time(reply: dict[str, Any]) -> int | None:
+    date = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date")
+    return _parse_date(date) if date else None
+
+
+@functools.lru_cache(maxsize=1)  # The header changes only once a second.
+def _parse_date(date: str) -> int:
     return int(parsedate_to_datetime(date).timestamp()) * 1000
 
 

@@ -10,7 +10,7 @@ from .aws import call_aws
 
 
 def check_bus(bus: str) -> None:
-    """PutEvents answers with success for a bus that doesn't exist, and drops the event."""
+    """Raise if the bus doesn't exist. PutEvents would answer with success, and drop the event."""
     call_aws("events", "describe_event_bus", {"Name": bus})
 
 

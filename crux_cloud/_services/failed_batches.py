@@ -23,22 +23,21 @@ class FailedBatches:
     """The bucket that is the failure destination of the stack's own stream, and of users' streams."""
 
     def __init__(self, bucket: str) -> None:
-        self._bucket = {"Bucket": bucket}
+        self._bucket = bucket
 
     def listed(self) -> Iterator[tuple[str, int]]:
-        """Each batch's key and time."""
-        request = {**self._bucket, "Prefix": "aws/lambda/"}
+        """Yield each batch's key, and the time at which it was stored."""
+        request = {"Bucket": self._bucket, "Prefix": "aws/lambda/"}
         while True:
             reply = call_aws("s3", "list_objects_v2", request)
-            yield from (
-                (each["Key"], int(each["LastModified"].timestamp() * 1000)) for each in reply.get("Contents", ())
-            )
+            for each in reply.get("Contents", ()):
+                yield each["Key"], int(each["LastModified"].timestamp() * 1000)
             if not reply.get("IsTruncated"):
                 return
             request = {**request, "ContinuationToken": reply["NextContinuationToken"]}
 
     def read(self, key: str) -> FailedBatch:
-        body = call_aws("s3", "get_object", {**self._bucket, "Key": key})["Body"]
+        body = call_aws("s3", "get_object", {"Bucket": self._bucket, "Key": key})["Body"]
         try:
             record = json.loads(body)
             event = json.loads(record["payload"])
@@ -48,4 +47,4 @@ class FailedBatches:
             raise ConfigError(f"The object {quote(key)} is not a batch from a stream.", code="malformed") from None
 
     def remove(self, key: str) -> None:
-        call_aws("s3", "delete_object", {**self._bucket, "Key": key})
+        call_aws("s3", "delete_object", {"Bucket": self._bucket, "Key": key})

@@ -37,22 +37,24 @@ def invoke_function(name: str, event: dict[str, Any]) -> Any:
 
 
 def function_name(arn: str) -> str:
-    return arn.partition(":function:")[2].partition(":")[0]
+    _, _, qualified_name = arn.partition(":function:")
+    name, _, _ = qualified_name.partition(":")
+    return name
 
 
 def unreserved_concurrency() -> int:
-    """How many invocations the account's functions may have at once, of those that have none set aside."""
+    """Return how many invocations at once are shared by the account's functions that have none reserved."""
     return int(call_aws("lambda", "get_account_settings", {})["AccountLimit"]["UnreservedConcurrentExecutions"])
 
 
 def disabled_sources(function: str) -> list[str]:
-    """The state of each of a function's event source mappings that isn't enabled."""
+    """Return the state of each of a function's event source mappings that isn't enabled."""
     mappings = call_aws("lambda", "list_event_source_mappings", {"FunctionName": function})["EventSourceMappings"]
     return [each["State"] for each in mappings if each.get("State", "Enabled") != "Enabled"]
 
 
 def queue_caps(function: str) -> Iterator[tuple[str, int | None]]:
-    """The ARN of each queue that feeds a function, and how many invocations it may have at once, if that is set."""
+    """Yield the ARN of each queue that feeds a function, with its cap on invocations at once, if it has one."""
     request = {"FunctionName": function}
     while True:
         reply = call_aws("lambda", "list_event_source_mappings", request)

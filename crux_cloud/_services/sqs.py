@@ -22,6 +22,7 @@ FIRST_ID = "crux-first-id"
 _BODY_BYTES_BESIDE_AN_ID = 2**20 - 200  # Attributes count toward a message's size.
 _RENEWED_AT_ONCE = 30
 _MOST_PASSED_OVER = 5000
+_BATCH_SIZE = 10
 
 
 class Received(NamedTuple):
@@ -33,31 +34,40 @@ class Received(NamedTuple):
 
 
 class Queue:
+    """An SQS queue.
+
+    `fair_by` names a field of the messages. SQS serves last the values of that field that take up most of the queue's
+    consumers.
+    """
+
     def __init__(self, url: str, fair_by: str | None = None) -> None:
-        """SQS serves last those values of the messages' field `fair_by` that take up most of the queue's consumers."""
         self.url = url
         self._fair_by = fair_by
         self._hidden: dict[str, Received] = {}
+        """The messages that `browsing` has received and that have not been moved, by id."""
 
     def send(self, messages: Iterable[dict[str, Any]]) -> None:
         """Send small messages. One with an `at` is delayed until then, which must be within `MAX_DELAY`."""
-        for batch in batches(messages, 10):
-            budget = RetryBudget()
-            pending = {str(number): message for number, message in enumerate(batch)}
-            while True:
-                entries = [
-                    {"Id": number, **self._entry(message, message.get("at", 0) - now_millis())}
-                    for number, message in pending.items()
-                ]
-                # A batch can fail in part, inside a 200.
-                failed = call_aws("sqs", "send_message_batch", {"QueueUrl": self.url, "Entries": entries}).get("Failed")
-                if not failed:
-                    break
-                pending = {entry["Id"]: pending[entry["Id"]] for entry in failed}
-                budget.wait(failed[0]["Code"])
+        for batch in batches(messages, _BATCH_SIZE):
+            self._send_batch(batch)
+
+    def _send_batch(self, batch: list[dict[str, Any]]) -> None:
+        budget = RetryBudget()
+        pending = {str(number): message for number, message in enumerate(batch)}
+        while True:
+            entries = [
+                {"Id": number, **self._entry(message, delay=message.get("at", 0) - now_millis())}
+                for number, message in pending.items()
+            ]
+            reply = call_aws("sqs", "send_message_batch", {"QueueUrl": self.url, "Entries": entries})
+            failed = reply.get("Failed")  # A batch can fail in part, inside a 200.
+            if not failed:
+                return
+            pending = {entry["Id"]: pending[entry["Id"]] for entry in failed}
+            budget.wait(failed[0]["Code"])
 
     def send_in_parallel(self, messages: Iterable[dict[str, Any]]) -> None:
-        in_parallel(self.send, list(batches(messages, 10)))
+        in_parallel(self.send, list(batches(messages, _BATCH_SIZE)))
 
     def send_later(self, message: dict[str, Any], millis: int, numbers: Mapping[str, int]) -> None:
         """Send a message with these attributes, delayed by `MAX_DELAY` at most. Till then it isn't in flight."""
@@ -86,18 +96,16 @@ class Queue:
 
     def count(self) -> int:
         names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
-        attributes = call_aws("sqs", "get_queue_attributes", {"QueueUrl": self.url, "AttributeNames": names})[
-            "Attributes"
-        ]
-        return sum(int(attributes[name]) for name in names)
+        reply = call_aws("sqs", "get_queue_attributes", {"QueueUrl": self.url, "AttributeNames": names})
+        return sum(int(reply["Attributes"][name]) for name in names)
 
     @contextmanager
     def browsing(self) -> Iterator[Iterator[Received]]:
-        """The queue's messages. Those that aren't moved are visible again afterwards."""
+        """Give the queue's messages to iterate over. Those that aren't moved are visible again afterwards."""
         try:
             yield self._receive()
         finally:
-            in_parallel(self._show, list(batches(self._hidden.values(), 10)))
+            in_parallel(self._show, list(batches(self._hidden.values(), _BATCH_SIZE)))
             self._hidden.clear()
 
     def _show(self, messages: list[Received]) -> None:
@@ -105,42 +113,51 @@ class Queue:
             {"Id": str(number), "ReceiptHandle": message.receipt_handle, "VisibilityTimeout": 0}
             for number, message in enumerate(messages)
         ]
-        # One that fails here comes back by itself within a minute.
+        # A message that fails here comes back by itself within a minute.
         call_aws("sqs", "change_message_visibility_batch", {"QueueUrl": self.url, "Entries": entries})
 
     def move(self, message: Received, destination: Queue) -> None:
+        """Send a message that `browsing` gave to another queue, or to this one anew, and delete the original."""
         request: dict[str, Any] = {"QueueUrl": destination.url, **destination._with_its_group(message.body)}
         if len(message.body.encode()) <= _BODY_BYTES_BESIDE_AN_ID:
             request["MessageAttributes"] = {FIRST_ID: {"DataType": "String", "StringValue": message.first_id}}
         call_aws("sqs", "send_message", request)
-        call_aws(
-            "sqs",
-            "delete_message",
-            {"QueueUrl": self.url, "ReceiptHandle": self._hidden.pop(message.id).receipt_handle},
-        )
+        last_received = self._hidden.pop(message.id)  # Only the latest receipt handle is sure to delete it.
+        call_aws("sqs", "delete_message", {"QueueUrl": self.url, "ReceiptHandle": last_received.receipt_handle})
 
     def renew(self, sent_before: int, has_time: Callable[[], bool]) -> bool:
-        """Send the old messages anew, since SQS drops one 14 days after it was sent. False if more may be left.
+        """Send the old messages anew, since SQS drops one 14 days after it was sent. Return False if more may be left.
 
-        SQS gives out a backlog roughly oldest first, so this looks past only so many newer ones. If all that it had
-        time to look at were newer, it is done too: another call would only look at the same ones again.
+        SQS gives out a backlog roughly oldest first, so this reads past only so many newer messages. If all that it
+        had time to read were newer, it is done too: another call would only read the same ones again.
         """
         if not self.count():
             return True
-        renewed = passed_over = 0
+        renewed = 0
+        passed_over = 0
         with self.browsing() as messages:
-            for batch in batches(takewhile(lambda _: has_time(), messages), _RENEWED_AT_ONCE):
+            while_there_is_time = takewhile(lambda _: has_time(), messages)
+            for batch in batches(while_there_is_time, _RENEWED_AT_ONCE):
                 old = [message for message in batch if message.sent_at < sent_before]
                 in_parallel(partial(self.move, destination=self), old, _RENEWED_AT_ONCE)
-                renewed, passed_over = renewed + len(old), passed_over + len(batch) - len(old)
+                renewed += len(old)
+                passed_over += len(batch) - len(old)
                 if passed_over >= _MOST_PASSED_OVER:
-                    return not renewed
-            return has_time() or (passed_over > 0 and not renewed)
+                    return renewed == 0
+            has_read_all = has_time()
+            were_all_newer = passed_over > 0 and renewed == 0
+            return has_read_all or were_all_newer
 
     def _receive(self) -> Iterator[Received]:
-        # A long poll asks all of SQS's servers; a short one only samples them.
-        request = {"QueueUrl": self.url, "MaxNumberOfMessages": 10, "VisibilityTimeout": 60, "WaitTimeSeconds": 1}
-        request |= {"MessageSystemAttributeNames": ["SentTimestamp"], "MessageAttributeNames": [FIRST_ID]}
+        """Yield each message once, hiding it, until SQS gives none that is new."""
+        request = {
+            "QueueUrl": self.url,
+            "MaxNumberOfMessages": _BATCH_SIZE,
+            "VisibilityTimeout": 60,
+            "WaitTimeSeconds": 1,  # A long poll asks all of SQS's servers; a short one only samples them.
+            "MessageSystemAttributeNames": ["SentTimestamp"],
+            "MessageAttributeNames": [FIRST_ID],
+        }
         while True:
             reply = call_aws("sqs", "receive_message", request)
             found = {each["MessageId"]: _received(each) for each in reply.get("Messages", ())}
@@ -152,6 +169,7 @@ class Queue:
 
 
 def _received(message: dict[str, Any]) -> Received:
-    id_, sent_at = message["MessageId"], int(message["Attributes"]["SentTimestamp"])
+    id_ = message["MessageId"]
+    sent_at = int(message["Attributes"]["SentTimestamp"])
     first_id = message.get("MessageAttributes", {}).get(FIRST_ID, {}).get("StringValue", id_)
     return Received(id_, first_id, message["Body"], sent_at, message["ReceiptHandle"])

@@ -9,7 +9,7 @@ from .aws import call_aws
 
 
 class Secrets:
-    """Each is kept for a minute, so a rotation takes that long at most."""
+    """Reads secrets. Each is cached for a minute, so a rotation takes that long at most."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[str, int]] = {}

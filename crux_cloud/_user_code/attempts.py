@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._types import Attempt
 from crux_cloud._util import new_token
 
-_current: ContextVar[tuple[Attempt, Counter[str]] | None] = ContextVar("attempt", default=None)
-"""With how often each step function has been called within it."""
+
+class _AttemptScope:
+    """Makes an attempt the current one, within a `with`.
+
+    It isn't a `@contextmanager`, which assigns to an exception that passes through: a user's may be frozen.
+    """
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.calls: dict[str, int] = {}
+        """How often each step function has been called within the attempt."""
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+
+_current: ContextVar[_AttemptScope | None] = ContextVar("attempt", default=None)
 
 
 def current_attempt() -> Attempt:
@@ -21,24 +38,28 @@ def current_attempt() -> Attempt:
 
     Give its `key` to other services as an idempotency key, since a step can run more than once.
     """
-    if (current := _current.get()) is None:
+    scope = _current.get()
+    if scope is None:
         raise ConfigError("current_attempt() works only in a step's function.", code="outside_step")
-    return current[0]
+    return scope.attempt
 
 
-def attempting(attempt: Attempt) -> ExitStack:
-    stack = ExitStack()
-    stack.callback(_current.reset, _current.set((attempt, Counter())))
-    return stack
+def attempting(attempt: Attempt) -> AbstractContextManager[None]:
+    """Return a context within which `current_attempt` gives this attempt."""
+    return _AttemptScope(attempt)
 
 
 def attempt_for_plain_call(name: str) -> Attempt:
-    """Each call has a key of its own, or two charges within one step would be taken for one."""
-    if (current := _current.get()) is None:
+    """Return the attempt for a step function that is called as a plain function, and not as a step.
+
+    Each call has a key of its own, or two charges within one step would be taken for one.
+    """
+    outer = _current.get()
+    if outer is None:
         return Attempt(1, None, new_token())
-    outer, calls = current
-    calls[name] += 1
-    return outer._replace(key=attempt_key(outer.key, name, str(calls[name])))
+    number = outer.calls.get(name, 0) + 1
+    outer.calls[name] = number
+    return outer.attempt._replace(key=attempt_key(outer.attempt.key, name, str(number)))
 
 
 def attempt_key(*parts: str) -> str:

@@ -21,11 +21,11 @@ Result = TypeVar("Result")
 _SECONDS_TO_TRY = 1
 _NO_YIELD = "must not be a generator, whose code would never run. Use `return` in place of `yield`."
 _NO_ASYNC = "must be a plain function here, not `async def`. Only a workflow that is itself `async def` can await."
-_LOOP_IS_HELD = "An async function can't be awaited from a plain call in another. Make that call in asyncio.to_thread."
+_LOOP_IS_BUSY = "An async function can't be awaited from a plain call in another. Make that call in asyncio.to_thread."
 
 
 def check_function(fn: object, what: str, *, may_be_async: bool = True) -> None:
-    """Refuse what can be told from the function itself. A wrapper can hide its kind, so calls check the result."""
+    """Refuse a function of the wrong kind. A wrapper can hide the kind, so each call checks its result too."""
     if not callable(fn):
         raise ConfigError(f"{what} must be a function, not {type(fn).__name__}.")
     forms = (fn, type(fn).__call__)
@@ -43,9 +43,10 @@ def call_user(what: str, fn: Callable[..., Any], *args: Any) -> Any:
 
 
 def call_back(what: str, fn: Callable[[Any], Any], event: object, on_late_error: Callable[[Exception], None]) -> None:
-    """Call a callback. An async one that an async function's emit reaches can run only once that yields the loop.
+    """Call a callback with an event.
 
-    It then ends before that function's call does, and `on_late_error` is given what it raises.
+    If an async function emitted the event, an async callback can't run until that function yields the loop. The
+    callback then ends before the function's call does, and `on_late_error` is given what the callback raises.
     """
 
     async def finish(result: Any) -> None:
@@ -54,16 +55,18 @@ def call_back(what: str, fn: Callable[[Any], Any], event: object, on_late_error:
         _refuse_generator(what, result)
 
     def report(error: BaseException) -> None:
-        if not isinstance(failure := error if isinstance(error, Exception) else contained(error), Exception):
-            raise failure
-        on_late_error(failure)
+        if not isinstance(error, Exception):
+            error = contained(error)
+        if not isinstance(error, Exception):  # The callback was stopped from outside.
+            raise error
+        on_late_error(error)
 
     def start() -> Any:
         result = fn(event)
-        if not (is_on_event_loop() and inspect.isawaitable(result)):
-            return result
-        await_before_call_ends(finish(result), report)
-        return None
+        if is_on_event_loop() and inspect.isawaitable(result):
+            await_before_call_ends(finish(result), report)
+            return None
+        return result
 
     call_user(what, start)
 
@@ -80,12 +83,12 @@ def call_body(what: str, fn: Callable[..., Any], *args: Any) -> Any:
 
 
 def call_step(fn: Callable[..., Any], *args: Any, cancel_after: float | None = None) -> Any:
-    """Whatever a plain or async function gives. An async one is cancelled after that many seconds."""
-    return _isolated(_awaited, cancel_after, fn, *args)
+    """Call a plain or async function, and return its result. An async one is cancelled after that many seconds."""
+    return _isolated(_call_and_await, cancel_after, fn, *args)
 
 
 def is_async(fn: object) -> bool:
-    return any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 def _refuse_generator(what: str, result: object) -> None:
@@ -93,18 +96,19 @@ def _refuse_generator(what: str, result: object) -> None:
         raise ConfigError(f"{what} {_NO_YIELD}")
 
 
-def _awaited(cancel_after: float | None, fn: Callable[..., Any], *args: Any) -> Any:
+def _call_and_await(cancel_after: float | None, fn: Callable[..., Any], *args: Any) -> Any:
     result = fn(*args)
     while inspect.isawaitable(result):  # An async function may return another's coroutine.
         if is_on_event_loop():
             if inspect.iscoroutine(result):
                 result.close()
-            raise ConfigError(_LOOP_IS_HELD)
+            raise ConfigError(_LOOP_IS_BUSY)
         result = await_on_event_loop(result, cancel_after)
     return result
 
 
 def _isolated(fn: Callable[..., Any], *args: Any) -> Any:
+    """Call `fn` in a copy of the context, and wrap what it raises if `except Exception` would miss that."""
     try:
         return contextvars.copy_context().run(fn, *args)
     except (Exception, *STOPS):
@@ -117,7 +121,10 @@ def _isolated(fn: Callable[..., Any], *args: Any) -> Any:
 
 
 def try_briefly(fn: Callable[[], Result]) -> list[Result]:
-    """For users' code in a place that mustn't fail or hang for it. Its result in a list, or else an empty one."""
+    """Call users' code for a caller that mustn't fail or hang because of it.
+
+    Return a list of its one result, or an empty list if it raised or took too long.
+    """
 
     def attempt() -> list[Result]:
         try:
@@ -127,4 +134,5 @@ def try_briefly(fn: Callable[[], Result]) -> list[Result]:
 
     if is_on_event_loop():  # An async function on another thread would wait for this one. Here it fails at once.
         return attempt()
-    return next(iter(call_within(_SECONDS_TO_TRY, attempt)), [])
+    finished = call_within(_SECONDS_TO_TRY, attempt)
+    return finished[0] if finished else []

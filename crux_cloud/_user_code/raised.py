@@ -50,18 +50,24 @@ class EscapedError(Exception):
 
 
 def contained(error: BaseException) -> BaseException:
-    """What to raise in place of something that isn't an `Exception`. Only Ctrl-C and interruptions stay as they are."""
-    stops = (each for each in _leaves(error) if isinstance(each, STOPS))
-    return next(stops, EscapedError(error))
+    """Return what to raise in place of something that isn't an `Exception`.
+
+    Ctrl-C and interruptions stay as they are, even from within a group. Anything else is wrapped.
+    """
+    for each in _leaves(error):
+        if isinstance(each, STOPS):
+            return each
+    return EscapedError(error)
 
 
 def as_raised(error: BaseException) -> BaseException:
+    """Return what the user's function raised, without the wrapper that `contained` may have added."""
     return error.raised if isinstance(error, EscapedError) else error
 
 
 def decisive(error: BaseException) -> BaseException:
-    """The exception to report and act on. Of a group, it is the one that most restricts another try."""
-    return max(_leaves(as_raised(error)), key=_weight)
+    """Return the exception to report and act on. Of a group, it is the one that most restricts another try."""
+    return max(_leaves(as_raised(error)), key=_strictness)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
@@ -72,24 +78,27 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-def _weight(error: BaseException) -> tuple[int, int]:
+def _strictness(error: BaseException) -> tuple[int, int]:
+    """Rank an exception by how much it restricts another try: first by its kind, and then by the delay it asks for."""
     if isinstance(error, NonRetryableError):
         return (4, 0)
     if isinstance(error, RetryAfterError):
         return (3, error.millis or 0)
-    if not isinstance(error, Exception):  # Usually a sibling task that was cancelled because of the real failure.
-        return (0, 0)
-    return (1 if isinstance(error, CruxError) and error.transient else 2, 0)
+    if isinstance(error, CruxError) and error.transient:
+        return (1, 0)
+    if isinstance(error, Exception):
+        return (2, 0)
+    return (0, 0)  # Usually a sibling task that was cancelled because of the real failure.
 
 
 def requested_delay(error: BaseException) -> int | None:
-    """The milliseconds that a `RetryAfterError` asks for."""
+    """Return the milliseconds that a `RetryAfterError` asks for, or None for any other error."""
     cause = decisive(error)
     return cause.millis if isinstance(cause, RetryAfterError) else None
 
 
 def loggable(error: BaseException) -> dict[str, Any]:
-    """An error for the log. Only the library's own messages are known to hold no payload."""
+    """Describe an error for the log. Only the library's own messages are known to hold no payload."""
     cause = decisive(error)
     frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(cause.__traceback__)]
     is_own = type(cause) in (ConfigError, SignalError, StoreError)

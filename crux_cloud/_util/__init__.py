@@ -9,7 +9,6 @@ from .clock import (
     HOUR,
     MINUTE,
     SECOND,
-    Duration,
     ProcessClock,
     current_clock,
     from_datetime,
@@ -22,9 +21,9 @@ from .clock import (
     observe_id,
     time_of,
     to_datetime,
-    to_millis,
     use_clock,
 )
+from .durations import Duration, to_millis
 from .event_loop import await_before_call_ends, await_on_event_loop, is_on_event_loop
 from .merging import merged
 from .names import (

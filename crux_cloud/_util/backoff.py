@@ -8,14 +8,18 @@ from .clock import current_clock
 
 
 class Backoff(NamedTuple):
+    """Delays that grow from `first` to `longest` milliseconds, by `factor` at each try."""
+
     first: int
     longest: int
-    """Both in milliseconds."""
     factor: float = 2
     jitter: float = 0
     """The largest share of a delay that is taken off at random."""
 
     def delay(self, tries: int) -> float:
-        """The milliseconds to wait after this many tries."""
-        full = min(self.first * self.factor ** min(tries - 1, 50), self.longest)
-        return full * current_clock().chance.uniform(1 - self.jitter, 1) if self.jitter else full
+        """Return the milliseconds to wait after this many tries."""
+        exponent = min(tries - 1, 50)  # A power of a float can overflow.
+        full = min(self.first * self.factor**exponent, self.longest)
+        if not self.jitter:
+            return full
+        return full * current_clock().chance.uniform(1 - self.jitter, 1)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import secrets
 from pathlib import Path
 
-_STAMP = Path(__file__).parents[1] / "build.txt"
+_BUILD_FILE = Path(__file__).parents[1] / "build.txt"
 """The build script writes a digest of the project's files here."""
 
 
 def this_build() -> str:
     """Read the deployed build's name. Code that wasn't built gets a new name, since it may be any."""
-    return _STAMP.read_text() if _STAMP.exists() else new_build()
+    return _BUILD_FILE.read_text() if _BUILD_FILE.exists() else new_build()
 
 
 def new_build() -> str:

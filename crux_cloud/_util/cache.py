@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Cache(Generic[T]):
-    """Forgets the least recently used entries once their sizes add up to more than `capacity`."""
+    """A cache that forgets the least recently used entries once their sizes add up to more than `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         self._room = capacity
@@ -22,7 +22,8 @@ class Cache(Generic[T]):
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            value, _ = self._entries[key]
+            return value
 
     def pop(self, key: str) -> T | None:
         with self._lock:
@@ -36,4 +37,5 @@ class Cache(Generic[T]):
             self._entries[key] = (value, size)
             self._room -= size
             while self._room < 0:
-                self.pop(next(iter(self._entries)))
+                _, (_, oldest_size) = self._entries.popitem(last=False)
+                self._room += oldest_size

@@ -1,36 +1,44 @@
-"""Time in epoch milliseconds: the process's clock, the ids that are ordered by it, and durations.
+"""Time in epoch milliseconds: the process's clock, and the ids that are ordered by it.
 
-An id is 32 hex digits: 12 of time, 4 of sequence and 16 random. Ids compare as text, so a window in time
-is a range of ids.
+An id is 32 hex digits: 12 of time, 4 of sequence and 16 random. Ids compare as text, so a window in time is a range of
+ids. An id, or the start of one, that is used as a point in time is called a *stamp*.
 """
 
 from __future__ import annotations
 
-import math
 import random
 import re
 import threading
 import time
 from datetime import UTC, datetime, timedelta
 
-from crux_cloud._errors import ConfigError, quote
+from crux_cloud._errors import ConfigError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _ID = re.compile(r"[0-9a-f]{32}")
 END_OF_TIME = (datetime(9999, 12, 31, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
 
 class ProcessClock:
+    """The source of a process's time, pauses, ids and random numbers. A simulator gives each host its own."""
+
     def __init__(self, chance: random.Random | None = None) -> None:
         # The system's source by default: a seeded one would repeat itself in forked or restored processes.
         self.chance = chance or random.SystemRandom()
         self.calibrated = False
         self._correction = 0
         self._last_stamp = 0
+        """The time and sequence of the latest id that was made or observed, as one number. It never falls."""
         self._lock = threading.Lock()
 
     def local(self) -> int:
+        """Return the host's own time, without the correction that `calibrate` has found."""
         return (time.time_ns() + 500) // 1_000_000
 
     def now(self) -> int:
@@ -40,27 +48,36 @@ class ProcessClock:
         time.sleep(max(seconds, 0))
 
     def observe(self, id_: str) -> None:
-        with self._lock:
-            self._last_stamp = max(self._last_stamp, int(id_[:16].ljust(16, "0"), 16))
+        stamp = int(id_[:16].ljust(16, "0"), 16)
+        if stamp > self._last_stamp:  # A replay observes many old ids, which needn't wait for the lock.
+            with self._lock:
+                self._last_stamp = max(self._last_stamp, stamp)
 
     def latest(self) -> str:
         return f"{self._last_stamp:016x}"
 
     def new_id(self, after: str) -> str:
-        self.observe(after)
+        if after:
+            self.observe(after)
         with self._lock:
-            self._last_stamp = stamp = max(self.now() << 16, self._last_stamp + 1)
+            stamp = max(self.now() << 16, self._last_stamp + 1)
+            self._last_stamp = stamp
         return f"{stamp:016x}{self.chance.getrandbits(64):016x}"
 
     def calibrate(self, server_time: int | None, sent: int) -> None:
-        """Follow a server whose `Date` shows this host to be seconds off. `sent` is the local time."""
+        """Correct the clock if a response's `Date` shows this host to be seconds off.
+
+        `sent` is the local time at which the request was sent.
+        """
         self.calibrated = True
         if server_time is None:
             return
         # The header has whole seconds, and was written at some point during the request.
-        least, most = server_time - self.local(), server_time + 1000 - sent
-        if not least - 1000 <= self._correction <= most + 1000:
-            self._correction = (least + most) // 2
+        least_offset = server_time - self.local()
+        greatest_offset = server_time + SECOND - sent
+        is_close_enough = least_offset - SECOND <= self._correction <= greatest_offset + SECOND
+        if not is_close_enough:
+            self._correction = (least_offset + greatest_offset) // 2
 
 
 _current = ProcessClock()
@@ -71,7 +88,7 @@ def current_clock() -> ProcessClock:
 
 
 def use_clock(clock: ProcessClock | None = None) -> None:
-    """Forget past stamps and corrections, for tools that move time."""
+    """Replace the process's clock, and so forget its stamps and corrections. It is for tools that move time."""
     global _current
     _current = clock or ProcessClock()
 
@@ -81,23 +98,24 @@ def now_millis() -> int:
 
 
 def new_id(after: str = "") -> str:
-    """An id above all that this process has made, and above `after`."""
+    """Return an id that sorts after all that this process has made, and after `after`."""
     return _current.new_id(after)
 
 
 def latest_stamp() -> str:
-    """For another process to `observe_id`, so that its ids come after all that this one has made."""
+    """Return a stamp that another process can `observe_id`, so that its ids come after all of this process's."""
     return _current.latest()
 
 
 def new_token() -> str:
-    """A random name. Unlike an id, it may be made before the clock has been checked against DynamoDB's."""
+    """Return a random name. Unlike an id, it may be made before the clock has been checked against DynamoDB's."""
     return f"{_current.chance.getrandbits(128):032x}"
 
 
 def observe_id(id_: str | None) -> None:
-    """What this process does from now on comes after `id_`, even if its clock is behind."""
-    _current.observe(id_ or "0")
+    """Make every id that this process makes from now on sort after `id_`, even if its clock is behind."""
+    if id_:
+        _current.observe(id_)
 
 
 def is_id(text: str) -> bool:
@@ -105,12 +123,12 @@ def is_id(text: str) -> bool:
 
 
 def id_bound(millis: int) -> str:
-    """Text that sorts below every id of this millisecond, and above all earlier ones."""
+    """Return the stamp that sorts below every id of this millisecond, and above all earlier ones."""
     return f"{max(millis, 0):012x}"
 
 
-def time_of(id_or_bound: str) -> int:
-    return int(id_or_bound[:12], 16)
+def time_of(stamp: str) -> int:
+    return int(stamp[:12], 16)
 
 
 def to_datetime(millis: int) -> datetime:
@@ -124,28 +142,3 @@ def from_datetime(when: object, what: str) -> int:
             code="invalid_time",
         )
     return (when - _EPOCH) // _MILLISECOND
-
-
-Duration = timedelta | float | str
-
-_UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-_PART = r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(ms|s|m|h|d|w) ?"
-
-SECOND, MINUTE, HOUR, DAY = (_UNITS[unit] for unit in "smhd")
-
-
-def to_millis(duration: object) -> int:
-    millis: float = math.nan
-    if isinstance(duration, timedelta):
-        millis = duration / timedelta(milliseconds=1)
-    elif isinstance(duration, int | float) and not isinstance(duration, bool):
-        millis = duration * 1000
-    elif isinstance(duration, str) and re.fullmatch(f"(?:{_PART}){{1,6}}", duration):
-        millis = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, duration))
-    if not 0 <= millis < math.inf:
-        raise ConfigError(
-            f"{quote(duration)} is not a duration. Give a timedelta, seconds as a number, or text such as "
-            '"500ms", "1h30m" or "7d". It can\'t be negative.',
-            code="invalid_duration",
-        )
-    return round(min(millis, END_OF_TIME))

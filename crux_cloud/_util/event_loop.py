@@ -23,21 +23,22 @@ _THREAD_NAME = "crux-event-loop"
 _LOOP_STOPPERS = (SystemExit, KeyboardInterrupt)
 
 _loops: dict[int, AbstractEventLoop] = {}
-"""By process id, since a forked process doesn't inherit the thread."""
+"""The loop of each process id, since a forked process doesn't inherit the thread."""
 _starting = threading.Lock()
 _callbacks_under_way: set[Task[None]] = set()
-"""A loop keeps only weak references to its tasks."""
+"""This keeps the callbacks alive, since a loop has only weak references to its tasks."""
 
 
 class _Call:
-    """What one call of a user's function has set going."""
+    """The tasks and callbacks that one call of a user's function has started."""
 
     def __init__(self) -> None:
         self.tasks: set[Task[Any]] = set()
-        """Those that it has started, until they end."""
+        """The tasks that have not ended."""
         self.last_callback: Task[None] | None = None
-        """Each of its callbacks waits for the one before."""
+        """The end of a chain, in which each callback waits for the one before."""
         self.callbacks: set[Task[None]] = set()
+        """The callbacks that have not ended."""
 
     async def wait_for_callbacks(self) -> None:
         import asyncio
@@ -48,8 +49,8 @@ class _Call:
             self.last_callback.result()
 
 
-_call: ContextVar[_Call | None] = ContextVar("call", default=None)
-"""The one that the code now running belongs to."""
+_current_call: ContextVar[_Call | None] = ContextVar("call", default=None)
+"""The call that the code now running belongs to."""
 
 
 def is_on_event_loop() -> bool:
@@ -57,13 +58,13 @@ def is_on_event_loop() -> bool:
 
 
 def await_on_event_loop(awaitable: Awaitable[Any], cancel_after: float | None = None) -> Any:
-    """Await it on the loop, with a copy of the caller's context variables, and return or raise as it does.
+    """Await something on the loop, with a copy of the caller's context variables, and return or raise as it does.
 
     The loop's own thread can't call this, since it would wait for itself.
     """
     import asyncio
 
-    future = asyncio.run_coroutine_threadsafe(_outcome(awaitable, cancel_after), _loop())
+    future = asyncio.run_coroutine_threadsafe(_await_as_call(awaitable, cancel_after), _loop())
     try:
         value, error = future.result()
     finally:
@@ -74,13 +75,14 @@ def await_on_event_loop(awaitable: Awaitable[Any], cancel_after: float | None = 
 
 
 def await_before_call_ends(awaitable: Awaitable[Any], on_error: Callable[[BaseException], None]) -> None:
-    """From the loop's own thread, have a callback awaited after any earlier ones of the call that is running.
+    """Schedule a callback, to be awaited after the earlier callbacks of the call that is running.
 
-    That call ends only when they have. If `on_error` raises, so does the call.
+    Only the loop's own thread may do this. The running call ends only when all its callbacks have. If `on_error`
+    raises, so does the call.
     """
     import asyncio
 
-    call = _call.get() or _Call()
+    call = _current_call.get() or _Call()
     previous = call.last_callback
 
     async def after_the_previous() -> None:
@@ -88,19 +90,24 @@ def await_before_call_ends(awaitable: Awaitable[Any], on_error: Callable[[BaseEx
             await asyncio.shield(previous)
         await awaitable
 
-    async def in_its_turn() -> None:
-        _, error = await _outcome(after_the_previous(), None)
+    async def report_errors() -> None:
+        _, error = await _await_as_call(after_the_previous(), None)
         if error is not None:
             on_error(error)
 
-    call.last_callback = task = asyncio.Task(in_its_turn())  # Not by the factory, so the call's failure spares it.
-    for tasks in (call.callbacks, _callbacks_under_way):
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
+    task = asyncio.Task(report_errors())  # Not by the loop's factory, so that the call's failure doesn't cancel it.
+    call.last_callback = task
+    _keep_until_done(task, call.callbacks)
+    _keep_until_done(task, _callbacks_under_way)
 
 
-async def _outcome(awaitable: Awaitable[Any], cancel_after: float | None) -> tuple[Any, BaseException | None]:
-    """Await it as a call of its own, and return its result and its error.
+def _keep_until_done(task: Task[Any], tasks: set[Task[Any]]) -> None:
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+
+
+async def _await_as_call(awaitable: Awaitable[Any], cancel_after: float | None) -> tuple[Any, BaseException | None]:
+    """Await something as a call of its own, and return its result and its error.
 
     If it fails, the tasks that it has started are cancelled: the rest of a `gather` would otherwise run on, beside
     the next attempt. If it succeeds they stay, since a shared client may need them. Either way its callbacks have
@@ -108,7 +115,8 @@ async def _outcome(awaitable: Awaitable[Any], cancel_after: float | None) -> tup
     """
     import asyncio
 
-    _call.set(call := _Call())
+    call = _Call()
+    _current_call.set(call)
     deadline = None if cancel_after is None else asyncio.get_running_loop().time() + cancel_after
     try:
         async with asyncio.timeout_at(deadline):
@@ -116,7 +124,8 @@ async def _outcome(awaitable: Awaitable[Any], cancel_after: float | None) -> tup
             await call.wait_for_callbacks()
     except BaseException as error:  # A future would lose the traceback of a cancellation.
         await _cancel(call.tasks)
-        if (task := asyncio.current_task()) and not task.cancelling():
+        this_task = asyncio.current_task()
+        if this_task and not this_task.cancelling():
             with contextlib.suppress(BaseException):
                 async with asyncio.timeout_at(deadline):
                     await call.wait_for_callbacks()
@@ -128,27 +137,31 @@ async def _outcome(awaitable: Awaitable[Any], cancel_after: float | None) -> tup
 async def _cancel(tasks: Iterable[Task[Any]]) -> None:
     import asyncio
 
-    await asyncio.gather(*(task for task in list(tasks) if task.cancel()), return_exceptions=True)
+    cancelled = [task for task in list(tasks) if task.cancel()]
+    await asyncio.gather(*cancelled, return_exceptions=True)
 
 
 def _loop() -> AbstractEventLoop:
+    """Return this process's loop, which is started on first use."""
     import asyncio
 
+    process = os.getpid()
     with _starting:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = Context().run(asyncio.new_event_loop)  # It keeps its context for ever.
+        if process not in _loops:
+            loop = Context().run(asyncio.new_event_loop)  # An empty context, since a loop keeps its own for ever.
+            _loops[process] = loop
             loop.set_task_factory(_tracked_task)
             threading.Thread(target=_run_for_ever, args=[loop], name=_THREAD_NAME, daemon=True).start()
-        return _loops[os.getpid()]
+        return _loops[process]
 
 
 def _tracked_task(loop: AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    """Make a task, and note it in the call that starts it."""
     import asyncio
 
     task = asyncio.Task(coroutine, loop=loop, **options)
-    if call := _call.get():
-        call.tasks.add(task)
-        task.add_done_callback(call.tasks.discard)
+    if call := _current_call.get():
+        _keep_until_done(task, call.tasks)
     return task
 
 

@@ -18,10 +18,10 @@ def merged(
     reads: Iterable[Iterator[T]], *, key: Callable[[T], Any] | None = None, reverse: bool = False
 ) -> Iterator[T]:
     """Merge sorted reads lazily. A merge needs the first page of each, so those are asked for side by side."""
-    begun = in_parallel(_begin, list(reads), _READS_AT_ONCE)
+    begun = in_parallel(_with_first_page_read, list(reads), _READS_AT_ONCE)
     yield from heapq.merge(*begun, key=key, reverse=reverse)  # type: ignore[arg-type]
 
 
-def _begin(read: Iterator[T]) -> Iterator[T]:
+def _with_first_page_read(read: Iterator[T]) -> Iterator[T]:
     first = list(islice(read, 1))
     return chain(first, read)

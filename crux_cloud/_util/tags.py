@@ -17,9 +17,10 @@ _SEPARATORS = ":="  # Between a name and its value, in a URL and on the command 
 
 
 def digits_or_same(value: object) -> object:
-    """Give a whole number as its digits, and anything else as it is."""
-    is_whole_number = isinstance(value, int) and not isinstance(value, bool)
-    return f"{value:d}" if is_whole_number and abs(value) < 10**MAX_NAME else value  # type: ignore[arg-type]
+    """Return a whole number as its digits, and anything else as it is."""
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 10**MAX_NAME:
+        return f"{value:d}"
+    return value
 
 
 def check_tags(given: object, whose: str = "The tags") -> dict[str, str]:
@@ -28,19 +29,19 @@ def check_tags(given: object, whose: str = "The tags") -> dict[str, str]:
         raise _refusal(whose, f"they are of type {type(given).__name__}", 'Give a dict, such as {"customer": "c7"}.')
     if len(given) > MAX_TAGS:
         raise _refusal(whose, f"there are {len(given)}", f"A run can have {MAX_TAGS}, with those that it inherits.")
-    tags = {}
-    for name, value in given.items():
-        text = digits_or_same(value)
-        if fault := _fault_as_text(name) or _fault_as_name(name):
-            raise _refusal(
-                whose, f"the name {quote(name)} {fault}", f"Give 1 to {MAX_NAME} characters, without : or =."
-            )
-        if fault := _fault_as_text(text):
-            remedy = f"Give text of 1 to {MAX_NAME} characters, or a whole number."
-            raise _refusal(whose, f"the value of {quote(name)} {fault}", remedy)
-        assert isinstance(text, str)
-        tags[str.__str__(name)] = str.__str__(text)  # The text of a str enum's member is its value.
+    tags = dict(_checked_tag(name, value, whose) for name, value in given.items())
     return dict(sorted(tags.items()))
+
+
+def _checked_tag(name: str, value: object, whose: str) -> tuple[str, str]:
+    if problem := _problem_with_name(name):
+        raise _refusal(whose, f"the name {quote(name)} {problem}", f"Give 1 to {MAX_NAME} characters, without : or =.")
+    text = digits_or_same(value)
+    if problem := _problem_with_text(text):
+        remedy = f"Give text of 1 to {MAX_NAME} characters, or a whole number."
+        raise _refusal(whose, f"the value of {quote(name)} {problem}", remedy)
+    assert isinstance(text, str)
+    return str.__str__(name), str.__str__(text)  # The text of a str enum's member is its value.
 
 
 def parse_tags(pairs: Iterable[str], separator: str) -> dict[str, str]:
@@ -55,21 +56,28 @@ def parse_tags(pairs: Iterable[str], separator: str) -> dict[str, str]:
     return check_tags(tags)
 
 
-def _fault_as_text(text: object) -> str | None:
+def _problem_with_text(text: object) -> str | None:
     if not isinstance(text, str):
         return f"is of type {type(text).__name__}"
     if not text:
         return "is empty"
     if len(text) > MAX_NAME:
         return f"has {len(text)} characters"
-    return None if well_formed(text) == text else "has half of a surrogate pair"
+    if well_formed(text) != text:
+        return "has half of a surrogate pair"
+    return None
 
 
-def _fault_as_name(name: str) -> str | None:
-    if separator := next((each for each in _SEPARATORS if each in name), None):
-        return f"has {separator!r}"
-    return None if name.isprintable() else "has a control or invisible character"
+def _problem_with_name(name: str) -> str | None:
+    if problem := _problem_with_text(name):
+        return problem
+    for separator in _SEPARATORS:
+        if separator in name:
+            return f"has {separator!r}"
+    if not name.isprintable():
+        return "has a control or invisible character"
+    return None
 
 
-def _refusal(whose: str, fault: str, remedy: str) -> ConfigError:
-    return ConfigError(f"{whose} are refused: {fault}. {remedy}", code="invalid_tags")
+def _refusal(whose: str, problem: str, remedy: str) -> ConfigError:
+    return ConfigError(f"{whose} are refused: {problem}. {remedy}", code="invalid_tags")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_LONE_SURROGATE = r"[\ud800-\udfff]"  # Compiled on first use, to spare the cold start.
 
 
 def well_formed(text: str) -> str:
@@ -12,4 +12,4 @@ def well_formed(text: str) -> str:
 
     It is for messages. A user's data is refused instead, so that it is never changed in silence.
     """
-    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else re.sub(_LONE_SURROGATE, "\ufffd", text)

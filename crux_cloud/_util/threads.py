@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from .event_loop import is_on_event_loop
@@ -16,37 +17,37 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 Runner = Callable[[Sequence[Callable[[], Any]], int], list[Any]]
-
+"""Runs some tasks, at most so many at once, and returns their results in order."""
 
 # Lambda allows 1,024 threads, nested branches multiply, and users' steps start their own.
 _spare_threads = threading.Semaphore(300)
 
 
 def _on_threads(tasks: Sequence[Callable[[], Any]], limit: int) -> list[Any]:
-    """The caller works too, so the tasks finish even if no thread is spare."""
+    """Run the tasks on real threads. The caller's thread works too, so the tasks finish even if none is spare."""
     context = contextvars.copy_context()
     pending = deque(enumerate(tasks))
     results: list[Any] = [None] * len(tasks)
     errors: dict[int, BaseException] = {}
 
     def work() -> None:
-        with contextlib.suppress(IndexError):
+        with contextlib.suppress(IndexError):  # No task is left.
             while True:
                 number, task = pending.popleft()
                 try:
                     results[number] = context.copy().run(task)
                 except BaseException as error:
                     errors[number] = error
-                    if not isinstance(error, Exception):
+                    if not isinstance(error, Exception):  # The work is being stopped, so no other task may start.
                         pending.clear()
 
-    with contextlib.ExitStack() as helpers:
+    with contextlib.ExitStack() as cleanup:
         for _ in range(min(limit, len(tasks)) - 1):
             if _spare_threads.acquire(blocking=False):
-                helpers.callback(_spare_threads.release)
+                cleanup.callback(_spare_threads.release)
                 thread = threading.Thread(target=work)
                 thread.start()
-                helpers.callback(thread.join)
+                cleanup.callback(thread.join)
         work()
     if errors:
         raise errors[min(errors)]
@@ -62,35 +63,43 @@ def use_runner(runner: Runner = _on_threads) -> None:
     _runner = runner
 
 
+def _is_simulated() -> bool:
+    return _runner is not _on_threads
+
+
 def keep_requests_in_order(*, in_order: bool) -> None:
-    """For a local cloud, where threads would gain nothing and make each test's order a matter of chance."""
+    """Have `in_parallel` do one thing at a time.
+
+    It is for a local cloud, where threads would gain nothing and make each test's order a matter of chance.
+    """
     global _requests_go_in_order
     _requests_go_in_order = in_order
 
 
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int = 16) -> list[Result]:
-    """`side_by_side`, for the engine's own requests. None may depend on another being under way."""
-    return side_by_side(fn, items, 1 if _requests_go_in_order and _runner is _on_threads else limit)
+    """Make the engine's own requests `side_by_side`. No request may depend on another being under way."""
+    if _requests_go_in_order and not _is_simulated():
+        limit = 1
+    return side_by_side(fn, items, limit)
 
 
 def side_by_side(fn: Callable[[Item], Result], items: Sequence[Item], limit: int) -> list[Result]:
-    """`fn` of each item, at most `limit` at once. If any raises, the first in order is raised."""
-    # A thread that called an async callback would wait for the event loop, while that waited for the thread.
+    """Return `fn` of each item, with at most `limit` calls at once. Of several errors, the first in order is raised."""
+    # A thread that called an async callback would wait for the event loop, while the loop waited for the thread.
     if limit == 1 or len(items) <= 1 or is_on_event_loop():
         return [fn(item) for item in items]
-
-    def task(item: Item) -> Callable[[], Result]:
-        return lambda: fn(item)
-
-    return _runner([task(item) for item in items], limit)
+    return _runner([partial(fn, item) for item in items], limit)
 
 
 _left_behind: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
-    """`fn`'s result in a list, or an empty one if it took too long. Its thread can't be killed, and is left behind."""
-    if _runner is not _on_threads:  # A simulator's time passes only at its own requests.
+    """Call `fn` on a thread of its own, and return a list of its one result.
+
+    If `fn` takes too long the list is empty. Its thread can't be killed, and is left behind.
+    """
+    if _is_simulated():  # A simulator's time passes only at its own requests.
         return [fn()]
     results: list[Result] = []
     errors: list[BaseException] = []
@@ -112,13 +121,15 @@ def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
 
 
 def has_left_threads_behind() -> bool:
-    """Whether a function that `call_within` gave up on is still running."""
+    """Tell whether a function that `call_within` gave up on is still running."""
+    if not _left_behind:  # Copying a weak set is slow, and a worker asks at every invocation.
+        return False
     return any(thread.is_alive() for thread in _left_behind.copy())
 
 
 def call_later(seconds: float, fn: Callable[[], object]) -> Callable[[], None]:
-    """Call `fn` on a thread of its own after that much real time. Returns a function that calls it off."""
-    if _runner is not _on_threads:
+    """Call `fn` on a thread of its own after that much real time. Return a function that cancels the call."""
+    if _is_simulated():
         return lambda: None
     timer = threading.Timer(seconds, contextvars.copy_context().run, [fn])
     timer.daemon = True
