@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from crux_cloud._store.dynamodb.items import shard_of
-from crux_cloud._store.runs.runs import DUE_SHARDS
+from crux_cloud._store.runs.due_writes import DUE_SHARDS
 from crux_cloud.testing._simulator.scheduler import Killed
 
 ROUND_TRIP = 10

@@ -15,7 +15,7 @@ from benchmarks.load.cloud import timed_cloud
 from crux_cloud import App, SignalError
 from crux_cloud._background import sweeper
 from crux_cloud._store.dynamodb.items import shard_of
-from crux_cloud._store.runs.runs import DUE_SHARDS
+from crux_cloud._store.runs.due_writes import DUE_SHARDS
 from crux_cloud._util import MINUTE, SECOND, now_millis
 from examples import reference_job
 

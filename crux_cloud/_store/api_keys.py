@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
-from .dynamodb import ItemKey, Record, Table, delete, put, storable, stored_as
+from .dynamodb import ItemKey, Record, Table, delete, put, stored_as
 
 _PARTITION = "api-keys"
 
 
-@storable
 class ApiKeyRecord(Record):
     """What an API key may do. The key itself is never stored."""
 

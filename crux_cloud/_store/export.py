@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from crux_cloud._errors import ConfigError
 
-from .dynamodb import Item, ItemKey, Table
+from .dynamodb import Item, ItemKey, Table, copy_with
 from .runs import RunRecord, StepRecord
 from .store import Store
 from .values import Values
 
 
 def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
-    steps = [replace(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
+    steps = [copy_with(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
     inputs = store.runs.input_records(run)
     event_ids = [run.event, *(step.event for step in steps if step.result is None)]
     event_ids += [event_id for record in inputs for event_id in record.event_ids()]

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 from typing import ClassVar
 
 from crux_cloud._util import merged, time_of
 
 from .catalog import Catalog
-from .dynamodb import IS_NEW, ItemKey, Record, Table, Write, assign, delete, put, storable, stored_as, to_stored
+from .dynamodb import IS_NEW, ItemKey, Record, Table, Write, assign, copy_with, delete, put, stored_as, to_stored
 from .values import ERASED_JSON
 
 
-@storable
 class MachineRecord(Record):
     """The present state of one instance of a machine."""
 
@@ -57,7 +55,6 @@ class MachineRecord(Record):
         return (_partition(self.machine, self.id), "state")
 
 
-@storable
 class TransitionRecord(Record):
     """One entry of an instance's history."""
 
@@ -100,7 +97,7 @@ class Machines:
         return self.get(*full_id.split("/", 1))
 
     def create(self, record: MachineRecord) -> Write:
-        return put(replace(record, listing=self._listed_as(record)).to_item(), IS_NEW)
+        return put(copy_with(record, listing=self._listed_as(record)).to_item(), IS_NEW)
 
     def move(self, moved: MachineRecord, transition: TransitionRecord) -> list[Write]:
         """The version guards it, not the state, so that self-transitions are counted too."""

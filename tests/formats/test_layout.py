@@ -6,7 +6,7 @@ from pathlib import Path
 from crux_cloud._background.retention import RetentionRound
 from crux_cloud._background.sweeper import SweepPlace
 from crux_cloud._codec.exact import RECORDS
-from crux_cloud._store.dynamodb.items import Record, layout_of
+from crux_cloud._store.dynamodb.records import Record, layout_of
 from crux_cloud._store.events.channels import Shape
 
 # Stored items may still have these, so no new field may take their names.
@@ -15,8 +15,7 @@ NO_LONGER_READ = ["finding.root = False", "finding.words = frozenset()", "line.k
 
 def layout():
     yield from NO_LONGER_READ
-    # A dataclass with slots leaves its first draft among the subclasses for a while.
-    kinds = {kind.kind: kind for kind in Record.__subclasses__() if "__slots__" in vars(kind)}
+    kinds = {kind.kind: kind for kind in Record.__subclasses__()}
     for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound, "sweep": SweepPlace}).items():
         for name, field in layout_of(kind).items():
             yield f"{label}.{name}" + ("" if field.absent is MISSING else f" = {field.absent!r}")

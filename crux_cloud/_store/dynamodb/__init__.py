@@ -1,32 +1,10 @@
 """DynamoDB itself: items, expressions and requests. It knows no kind of record."""
 
-from .items import (
-    EXISTS,
-    FORMAT_VERSION,
-    IS_NEW,
-    Item,
-    ItemKey,
-    Record,
-    Write,
-    assign,
-    check,
-    check_format,
-    delete,
-    expressions,
-    from_attribute,
-    from_stored,
-    key_item,
-    new_item,
-    put,
-    shard_of,
-    storable,
-    stored_as,
-    stored_names,
-    to_stored,
-    update,
-)
+from .items import FORMAT_VERSION, Item, ItemKey, check_format, from_attribute, key_item, new_item, shard_of
+from .records import Record, copy_with, from_stored, stored_as, to_stored
 from .table import MAX_WRITES, RefusedError, Table
 from .user_writes import check_user_writes
+from .writes import EXISTS, IS_NEW, Write, assign, check, delete, expressions, put, still_has, update
 
 __all__ = [
     "EXISTS",
@@ -43,6 +21,7 @@ __all__ = [
     "check",
     "check_format",
     "check_user_writes",
+    "copy_with",
     "delete",
     "expressions",
     "from_attribute",
@@ -51,9 +30,8 @@ __all__ = [
     "new_item",
     "put",
     "shard_of",
-    "storable",
+    "still_has",
     "stored_as",
-    "stored_names",
     "to_stored",
     "update",
 ]

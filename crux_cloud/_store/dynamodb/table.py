@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from crux_cloud._errors import StoreError, WriteError
 from crux_cloud._services import RetryBudget, batches, call_aws
 from crux_cloud._util import current_clock
 
-from .items import Item, ItemKey, Record, Write, delete, expressions, key_item
+from .items import Item, ItemKey, key_item, key_of
+from .records import Record
+from .writes import Write, delete, expressions
 
 MAX_WRITES = 100
+"""A transaction can have this many writes."""
+_KEYS_A_BATCH = 100
+_WRITES_A_BATCH = 25
 
 R = TypeVar("R", bound=Record)
 
 _OPERATIONS = {"Put": "put_item", "Update": "update_item", "Delete": "delete_item"}
+_CONTENTION_CODES = ("TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded")
 
 
 class RefusedError(Exception):
@@ -23,11 +29,12 @@ class RefusedError(Exception):
 
     def __init__(self, failed: dict[Write, Item | None], contended: Sequence[Write] = ()) -> None:
         self.failed = failed
-        """Those whose condition was false, with the item as it stood."""
+        """The conditions of these writes were false. Each is given with its item as that stood."""
         self.contended = contended
-        """Those that met another transaction, or were throttled."""
+        """These writes met another transaction, or were throttled."""
 
     def found(self, write: Write, record: type[R]) -> R | None:
+        """Return the record that made the write's condition false, if there was one."""
         item = self.failed.get(write)
         return record.from_item(item) if item else None
 
@@ -48,7 +55,7 @@ class Table:
         return record.from_item(item) if item else None
 
     def require(self, record: type[R], key: ItemKey) -> R:
-        """An item that must exist. A read can see one item of a transaction before another."""
+        """Read an item that must exist, waiting for it: a read can see one item of a transaction before another."""
         budget = self.budget()
         while (found := self.load(record, key)) is None:
             budget.wait(f"{key[0]} is not there")
@@ -58,22 +65,23 @@ class Table:
         return map(record.from_item, self.get_many(keys))
 
     def get_many(self, keys: Iterable[ItemKey]) -> Iterator[Item]:
-        """Those that exist, in the order of `keys`, which is read a batch at a time."""
-        for batch in batches(keys, 100):
+        """Yield the items that exist, in the order of `keys`, which is consumed a batch at a time."""
+        for batch in batches(keys, _KEYS_A_BATCH):
             unique = list(dict.fromkeys(batch))
             pending = {self.name: {"Keys": [key_item(key) for key in unique], "ConsistentRead": True}}
             replies = self._until_processed("batch_get_item", pending, "UnprocessedKeys")
             items = [item for reply in replies for item in reply["Responses"].get(self.name, ())]
-            found = {(item["pk"]["S"], item["sk"]["S"]): item for item in items}
+            found = {key_of(item): item for item in items}
             yield from (found[key] for key in unique if key in found)
 
     def write_many(self, writes: Iterable[Write]) -> None:
-        """Unconditional puts and deletes, not atomically."""
-        for batch in batches(writes, 25):
+        """Apply unconditional puts and deletes, in batches and not atomically."""
+        for batch in batches(writes, _WRITES_A_BATCH):
             pending = {self.name: [{f"{write.action}Request": write.request} for write in batch]}
             self._until_processed("batch_write_item", pending, "UnprocessedItems")
 
     def _until_processed(self, operation: str, pending: Any, left_over: str) -> list[dict[str, Any]]:
+        """Send a batch, and then whatever a reply lists under `left_over`, until none is left. Return the replies."""
         budget = self.budget()
         replies = []
         while True:
@@ -98,15 +106,17 @@ class Table:
         start: Item | None = None,
         **values: Any,
     ) -> Iterator[tuple[list[Item], bool]]:
-        """Each page, and whether more may follow. A page can be short or empty and still not be the last."""
-        request = {
-            "TableName": self.name,
-            "ScanIndexForward": not descending,
-            **({"IndexName": index} if index else {"ConsistentRead": True}),
-            **({"Limit": page} if page else {}),
-            **({"ExclusiveStartKey": start} if start else {}),
-            **expressions({"KeyConditionExpression": condition, "FilterExpression": where}, values),
-        }
+        """Yield each page of a query, and whether more may follow. A short or empty page need not be the last."""
+        request: dict[str, Any] = {"TableName": self.name, "ScanIndexForward": not descending}
+        if index:
+            request["IndexName"] = index
+        else:
+            request["ConsistentRead"] = True
+        if page:
+            request["Limit"] = page
+        if start:
+            request["ExclusiveStartKey"] = start
+        request |= expressions({"KeyConditionExpression": condition, "FilterExpression": where}, values)
         while True:
             reply = call_aws("dynamodb", "query", request, budget=self.budget())
             last = reply.get("LastEvaluatedKey")
@@ -119,10 +129,15 @@ class Table:
         for items, _ in self.pages(condition, **options):
             yield from items
 
+    def has_any(self, condition: str, /, **values: Any) -> bool:
+        """Say whether a query finds any item."""
+        return next(self.query(condition, page=1, **values), None) is not None
+
     def scan(self, start: Item | None, **options: Any) -> tuple[list[Item], Item | None]:
         """Read a page of the whole table, and say where the next starts. Only a migration and an erasure may."""
         request = {"TableName": self.name, "ConsistentRead": True, **options}
-        request |= {"ExclusiveStartKey": start} if start else {}
+        if start:
+            request["ExclusiveStartKey"] = start
         reply = call_aws("dynamodb", "scan", request, budget=self.budget())
         return reply["Items"], reply.get("LastEvaluatedKey")
 
@@ -145,7 +160,7 @@ class Table:
             budget.wait("TransactionConflict")
 
     def commit_if(self, *writes: Write) -> bool:
-        """As `commit`, where a lost condition means that there is nothing left to do."""
+        """Commit the writes, and return False if a condition was lost."""
         try:
             self.commit(*writes)
         except RefusedError:
@@ -153,6 +168,7 @@ class Table:
         return True
 
     def try_commit(self, writes: Sequence[Write], budget: RetryBudget) -> None:
+        """Commit the writes, and raise `RefusedError` on a conflict as well as on a lost condition."""
         if len(writes) == 1 and writes[0].action in _OPERATIONS:
             self.apply(writes[0], budget)  # Half the price of a transaction.
         else:
@@ -170,14 +186,17 @@ class Table:
             expected=("TransactionCanceledException",),
             budget=budget,
         )
-        if "Error" not in reply:
-            return
+        if "Error" in reply:
+            self._raise_cancellation(writes, reply, budget)
+
+    def _raise_cancellation(self, writes: Sequence[Write], reply: dict[str, Any], budget: RetryBudget) -> None:
+        """Raise the error that says why DynamoDB cancelled a transaction."""
         failed: dict[Write, Item | None] = {}
         contended = []
         for write, reason in zip(writes, reply.get("CancellationReasons", ()), strict=False):
             if reason["Code"] == "ConditionalCheckFailed":
                 failed[write] = reason.get("Item")
-            elif reason["Code"] in ("TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"):
+            elif reason["Code"] in _CONTENTION_CODES:
                 contended.append(write)
             elif reason["Code"] != "None":
                 cause = f"{reason['Code']}: {reason.get('Message', '')}"
@@ -190,6 +209,7 @@ class Table:
         raise RefusedError(failed, contended)
 
     def apply(self, write: Write, budget: RetryBudget | None = None, **extra: Any) -> dict[str, Any]:
+        """Send one write by itself, and return the reply. Raises `RefusedError` on a lost condition."""
         request = {"TableName": self.name, **write.request, **extra}
         expected = ("ConditionalCheckFailedException",)
         budget = budget or self.budget()
@@ -197,6 +217,13 @@ class Table:
         if "Error" in reply:
             raise RefusedError({write: reply.get("Item")})
         return reply
+
+    def apply_and_read(self, write: Write, record: type[R], returning: Literal["ALL_OLD", "ALL_NEW"]) -> R | None:
+        """Send one update, and return its record from before or after. If it is refused, return what it found."""
+        try:
+            return record.from_item(self.apply(write, ReturnValues=returning)["Attributes"])
+        except RefusedError as refusal:
+            return refusal.found(write, record)
 
     def calibrate(self) -> None:
         """Learn DynamoDB's time, for a process that is about to stamp something before its first request."""

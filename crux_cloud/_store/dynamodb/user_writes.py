@@ -10,7 +10,7 @@ from botocore.validate import validate_parameters
 from crux_cloud._errors import WriteError
 from crux_cloud._services import aws_client
 
-from .items import Write
+from .writes import Write
 
 
 def check_user_writes(entries: object) -> list[Write]:

@@ -29,7 +29,6 @@ from crux_cloud._store.dynamodb import (
     new_item,
     put,
     shard_of,
-    storable,
     stored_as,
     to_stored,
     update,
@@ -87,7 +86,6 @@ class Role:
     """A worker must judge the event, by a predicate or as a `cancel_on`."""
 
 
-@storable
 class Waiter(Record):
     """One step, waiting on one channel."""
 

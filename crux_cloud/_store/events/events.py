@@ -19,7 +19,6 @@ from crux_cloud._store.dynamodb import (
     Write,
     check_format,
     put,
-    storable,
     stored_as,
     update,
 )
@@ -39,7 +38,6 @@ class Gone:
     """Its item and pointers stay while an older run does, so that a wait can tell that it has missed the event."""
 
 
-@storable
 class EventRecord(Record):
     """An event, with what its emit knew and did."""
 
@@ -114,10 +112,9 @@ class EventRecord(Record):
             # A stream's record is JSON, and has it in base64.
             text = zlib.decompress(base64.b64decode(packed) if isinstance(packed, str) else packed).decode()
             item = item | {"payload": {"S": text}}
-        return super(EventRecord, cls).from_item(item)  # noqa: UP008 - A dataclass with slots is a new class.
+        return super().from_item(item)
 
 
-@storable
 class IdempotencyRecord(Record):
     """The first use of an idempotency key."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from crux_cloud._store.dynamodb import EXISTS, ItemKey, Record, Table, Write, delete, put, storable, stored_as, update
+from crux_cloud._store.dynamodb import EXISTS, ItemKey, Record, Table, Write, delete, put, stored_as, update
 from crux_cloud._util import now_millis
 
 from .events import EventRecord, event_key
@@ -13,7 +13,6 @@ from .events import EventRecord, event_key
 _REDRIVES = "redrives"
 
 
-@storable
 class SubscriberFailure(Record):
     kind: ClassVar[str] = "failure"
 
@@ -26,7 +25,6 @@ class SubscriberFailure(Record):
         return _failure_key(self.event, self.subscriber)
 
 
-@storable
 class Redrive(Record):
     kind: ClassVar[str] = "redrive"
 

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
-from crux_cloud._store.dynamodb import ItemKey, Record, Table, Write, delete, put, storable, stored_as
+from crux_cloud._store.dynamodb import ItemKey, Record, Table, Write, delete, put, stored_as
 
 
-@storable
 class Link(Record):
     kind: ClassVar[str] = "link"
 

@@ -25,7 +25,6 @@ from crux_cloud._store.dynamodb import (
     delete,
     new_item,
     put,
-    storable,
     stored_as,
 )
 from crux_cloud._util import Cache, in_parallel, new_token
@@ -46,7 +45,6 @@ class WorklistClosedError(Exception):
     """The job has ended, or another worker has taken it over."""
 
 
-@storable
 class JobRecord(Record):
     """The arguments aren't the run's input, which is kept, because a match may name a person."""
 
@@ -65,7 +63,6 @@ class JobRecord(Record):
         return _key(self.job, "arguments")
 
 
-@storable
 class Judgement(Record):
     """An event, a run or an instance's data that an erasure is to act on."""
 
@@ -102,7 +99,6 @@ class Judgement(Record):
         return _judgement_key(self.job, self.id)
 
 
-@storable
 class Lead(Record):
     """Something that an erasure has yet to judge. The leads that one wave turns up make the next."""
 
@@ -120,7 +116,6 @@ class Lead(Record):
         return _key(self.job, f"l#{self.wave}#{_bucket(self.id)}{self.id}\t{self.reason}{self.source or ''}")
 
 
-@storable
 class Note(Record):
     """A fact that an erasure must remember. Release 0.2 kept its judgements in this form."""
 

@@ -8,7 +8,6 @@ transaction.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from crux_cloud._codec import digest
@@ -23,11 +22,11 @@ from crux_cloud._store.dynamodb import (
     Table,
     Write,
     assign,
+    copy_with,
     delete,
     new_item,
     put,
     shard_of,
-    storable,
     stored_as,
     update,
 )
@@ -69,7 +68,6 @@ class WaitQueue(NamedTuple):
         return cls(digest([kind, name, _as_text(key)])[:24], kind, name, shown_key(key))
 
 
-@storable
 class QueueHeader(Record):
     """What a line is for. By it the sweeper and operators find the line.
 
@@ -131,7 +129,6 @@ class Ticket(NamedTuple):
     called_at: int = 0
 
 
-@storable
 class BundleEntry(Record):
     """An event that waits for its batch, or for a debounce's quiet."""
 
@@ -153,7 +150,7 @@ class BundleEntry(Record):
         return self.replayed_at or time_of(self.event)
 
     def replayed(self, replay: str) -> BundleEntry:
-        return replace(self, replay=replay, replayed_at=now_millis())
+        return copy_with(self, replay=replay, replayed_at=now_millis())
 
     @property
     def item_key(self) -> ItemKey:

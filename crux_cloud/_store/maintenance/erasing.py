@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from crux_cloud._codec import compact_json
-from crux_cloud._store.dynamodb import Record, assign, delete, put, to_stored
+from crux_cloud._store.dynamodb import Record, assign, copy_with, delete, put, to_stored
 from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shapes
 from crux_cloud._store.runs import InputRecord, LockRecord, QuestionRecord, RunRecord, StepRecord, remove_tags
 from crux_cloud._store.store import Store
@@ -34,7 +33,7 @@ def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> N
     store.write_many(unpoint(store, shapes, event))
     _erase_digests(store, event.idempotency_hash, event.receipt)
     by = event.erased_by or job
-    drop_payload(store, replace(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
+    drop_payload(store, copy_with(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
 
 
 def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
@@ -64,7 +63,7 @@ def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, j
 def erase_input(store: Store, run: RunRecord) -> None:
     """For a live run of the library's own, which has nothing else."""
     for record in store.runs.input_records(run, must_exist=False):
-        store.commit(put(replace(record, input=ERASED_JSON).to_item()))
+        store.commit(put(copy_with(record, input=ERASED_JSON).to_item()))
     if not run.has_input_apart:
         store.commit_if(assign(run.item_key, {"input": ERASED_JSON}, "attribute_exists(#input)"))
 
@@ -101,7 +100,7 @@ def _changes(parts: Sequence[Part], kept: Kept) -> list[_Change]:
 
 
 def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
-    run = replace(
+    run = copy_with(
         run,
         output=run.output and ERASED_JSON,
         progress=run.progress and ERASED_JSON,
@@ -110,7 +109,7 @@ def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
     )
     if kept:
         return run
-    return replace(
+    return copy_with(
         run,
         input=run.input if run.has_input_apart else run.input and ERASED_JSON,
         key_shown=run.key_shown and ERASED,
@@ -123,10 +122,10 @@ def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
 def _erased_part(part: Part) -> Part:
     if isinstance(part, InputRecord):
         given = part.input if part.names_events else ERASED_JSON
-        return replace(part, input=given, inheritance=part.inheritance and ERASED_JSON)
+        return copy_with(part, input=given, inheritance=part.inheritance and ERASED_JSON)
     if isinstance(part, QuestionRecord):
-        return replace(part, value=part.value and ERASED_JSON, error=part.error and ERASED, digests=frozenset())
-    return replace(
+        return copy_with(part, value=part.value and ERASED_JSON, error=part.error and ERASED, digests=frozenset())
+    return copy_with(
         part,
         name=ERASED,
         result=part.result if part.method in _WITHOUT_DATA else part.result and ERASED_JSON,

@@ -6,11 +6,10 @@ Whatever leads to the rest goes last, so a removal that is cut short is finished
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from crux_cloud._codec import log_channel
-from crux_cloud._store.dynamodb import EXISTS, FORMAT_VERSION, Write, assign, delete, to_stored
+from crux_cloud._store.dynamodb import EXISTS, FORMAT_VERSION, Write, assign, copy_with, delete, to_stored
 from crux_cloud._store.events import (
     GONE_VERSION,
     LOG_SHARDS,
@@ -95,7 +94,7 @@ def _expire_payload(store: Store, shapes: Shapes, event: EventRecord) -> None:
         store.write_many(pointers)
         for write in store.channels.mark(log, shapes.log_shards, event.id, lacking) if lacking else ():
             store.commit_if(write)
-        event = replace(event, gone=Gone.EXPIRED, channels=frozenset(id_ for _, id_ in channels))
+        event = copy_with(event, gone=Gone.EXPIRED, channels=frozenset(id_ for _, id_ in channels))
     drop_payload(store, event)
     store.failures.remove([event])
     _remove_key(store, event.idempotency_hash, event.receipt)

@@ -1,11 +1,22 @@
 """The items of runs and their steps, and the indexes that find runs."""
 
+from .due_writes import DUE_SHARDS, WATCHDOG
 from .indexes import Due, RunIndexes, due_key, is_run
 from .locks import LockRecord, Locks
 from .questions import QuestionRecord, Questions
-from .run_record import EVERY_STEP, LEASE_GRACE, Closing, InputRecord, RunRecord, id_in, readable_run, run_key
-from .runs import DUE_SHARDS, WATCHDOG, Runs
-from .steps import StepRecord, Steps, parse_sources, position_hash
+from .run_record import (
+    EVERY_STEP,
+    LEASE_GRACE,
+    Closing,
+    InputRecord,
+    RunRecord,
+    id_in,
+    position_hash,
+    readable_run,
+    run_key,
+)
+from .runs import Runs
+from .steps import StepRecord, Steps, parse_sources
 from .tags import TagIndex, remove_tags
 
 __all__ = [

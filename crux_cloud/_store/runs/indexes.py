@@ -8,8 +8,9 @@ from typing import NamedTuple
 from crux_cloud._store.dynamodb import Item, ItemKey, Table, key_item
 from crux_cloud._util import END_OF_TIME, merged
 
+from .due_writes import DUE_SHARDS
+from .lifecycle_writes import LISTING_SHARDS
 from .run_record import id_in, run_key
-from .runs import DUE_SHARDS, LISTING_SHARDS
 
 
 class Due(NamedTuple):

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 from typing import ClassVar
 
-from crux_cloud._store.dynamodb import IS_NEW, ItemKey, Record, Table, Write, delete, new_item, put, storable, stored_as
+from crux_cloud._store.dynamodb import (
+    IS_NEW,
+    ItemKey,
+    Record,
+    Table,
+    Write,
+    copy_with,
+    delete,
+    new_item,
+    put,
+    stored_as,
+)
 
 
-@storable
 class LockRecord(Record):
     """The last holder of something that only one may hold."""
 
@@ -57,13 +66,13 @@ class Locks:
         return delete((f"lock#{name}", f"r#{run_id}"))
 
     def take(self, read: LockRecord, run: str | None = None, tick: int | None = None, cursor: str = "") -> Write:
-        taken = replace(read, revision=read.revision + 1, run=run, tick=tick, cursor=cursor)
+        taken = copy_with(read, revision=read.revision + 1, run=run, tick=tick, cursor=cursor)
         # The holder counts too, because a lock that retention has removed starts its revisions again.
         unchanged = "#revision = :read" + (" AND #run = :holder" if read.run else "")
         return put(taken.to_item(), unchanged if read.revision else IS_NEW, read=read.revision, holder=read.run)
 
     def note(self, read: LockRecord, cursor: str) -> LockRecord:
         """For a cursor that only saves work: of two writers, either may win."""
-        noted = replace(read, cursor=cursor)
+        noted = copy_with(read, cursor=cursor)
         self._table.commit(put(noted.to_item()))
         return noted

@@ -13,7 +13,6 @@ from crux_cloud._store.dynamodb import (
     Write,
     assign,
     put,
-    storable,
     stored_as,
     to_stored,
 )
@@ -21,7 +20,6 @@ from crux_cloud._store.dynamodb import (
 _LONGEST_SCHEMA = 16_000
 
 
-@storable
 class QuestionRecord(Record):
     """It is found by the hash of the token's secret, so reading it checks the token."""
 

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import ClassVar
 
 from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
-from crux_cloud._store.dynamodb import Item, ItemKey, Record, storable, stored_as
+from crux_cloud._store.dynamodb import Item, ItemKey, Record, copy_with, stored_as
 from crux_cloud._types import LIVE, Status
 from crux_cloud._util import SECOND, time_of
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
 EVERY_STEP = -1
-"""Among tags, it stands for all of a run's open steps."""
+"""Among position hashes, this stands for all of a run's open steps."""
+INPUT_APART = "apart"
+"""A run's `input` is this if the real input is in an `InputRecord`."""
 
 
 class Closing:
-    """Who finishes with a run that has ended, if whoever ended it is cut short."""
+    """The values of a run's `closing`, which say who finishes closing it if whoever ended it is cut short."""
 
     BY_ANY_WORKER = "yes"
     """The relay sends a message."""
@@ -28,116 +30,30 @@ class Closing:
     """The message on which that worker acted comes again."""
 
 
-@storable
 class RunRecord(Record):
-    """A run's status, lease and outcome. Its steps are items of their own."""
+    """A run's item. Its steps are items of their own. Times are in milliseconds since the epoch."""
 
     kind: ClassVar[str] = "run"
+
+    # Identity and input
 
     id: str = stored_as("id")
     workflow: str = stored_as("workflow")
     status: Status = stored_as("status")
     version: int = stored_as("version", absent=1)
+    """This is the version that its workflow declared when the run was created."""
     input: str | None = stored_as("input", absent=None)
     event: str | None = stored_as("event", absent=None)
-    """The event that triggered it, which is then its input."""
+    """This event triggered the run, and is then its input."""
     needs_predicate: bool = stored_as("candidate", absent=False)
     """A predicate has yet to accept that event."""
     tick: int | None = stored_as("tick", absent=None)
-    not_before: int | None = stored_as("not_before", absent=None)
-    parent: str | None = stored_as("parent", absent=None)
-    parent_position: str = stored_as("parent_position", absent="")
-    depth: int = stored_as("depth", absent=0)
-    cause: str | None = stored_as("cause", absent=None)
+    """A cron schedule started the run for this time."""
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
-    key_lock: str | None = stored_as("lock", absent=None)
-    """The hash of its `key=`, once it holds that."""
-    key_shown: str | None = stored_as("key_shown", absent=None)
-    """The beginning of that key, for people to read."""
-    awaited: frozenset[str] = stored_as("awaited", absent=frozenset())
-    """The channels in which it has waited, under its key, for events that trigger its own workflow."""
-    lenders: frozenset[str] = stored_as("lenders", absent=frozenset())
-    """The ancestors for whose own its waits count, since they hold keys and are triggered by events."""
-    heard_until: str | None = stored_as("heard_until", absent=None)
-    """The id after which its parent had received none of those events."""
-    trace: str | None = stored_as("trace", absent=None)
-    """The `traceparent` of what started it."""
-    arrival: str | None = stored_as("arrival", absent=None)
-    """The hash of the `key=` that it has announced itself for, until a worker has decided."""
-    queue_state: str | None = stored_as("turn", absent=None)
-    """Its places in lines: see `QueueState`."""
-    bundle: str | None = stored_as("bundle", absent=None)
-    """The line whose events it is collecting, as JSON."""
-    collected: str | None = stored_as("collected", absent=None)
-    """When it got its input, as a place among ids, if its own id is of an earlier time."""
     is_replay: bool = stored_as("replay", absent=False)
-    """A replay of stored events started it."""
+    """An event replay started the run."""
     has_worklist: bool = stored_as("worklist", absent=False)
-    """It is one of the library's jobs, whose end removes that."""
-    window_from: str | None = stored_as("window_from", absent=None)
-    """Where its waits' windows open, for a child or a successor."""
-    first: str | None = stored_as("first", absent=None)
-    """For a successor, the id of the run with which its chain began."""
-    deadline: int | None = stored_as("deadline", absent=None)
-    progress: str | None = stored_as("progress", absent=None)
-    tags_text: str | None = stored_as("tags", absent=None)
-    given_tags: frozenset[str] = stored_as("given_tags", absent=frozenset())
-    """The names of those that it didn't inherit: its starter gave them, or its workflow's `tags=`."""
-    has_own_tags: bool = stored_as("own_tags", absent=False)
-    """Its workflow's `tags=` has been applied."""
-    is_linked: bool = stored_as("is_linked", absent=False)
-    """It has or had tags, or came of something that is linked. What its steps' functions cause gets a link."""
-
-    touched: frozenset[int] = stored_as("touched", absent=frozenset())
-    """The tags of the steps for which it was woken since the last claim."""
-    taken: frozenset[int] = stored_as("taken", absent=frozenset())
-    """Those that the last claim took out of `touched`. If its worker dies, they are put back."""
-    carried: frozenset[int] = stored_as("carried", absent=frozenset())
-    """The same for those that an earlier claim of that worker's had taken."""
-    woken_at: int | None = stored_as("woken_at", absent=None)
-    lease: str | None = stored_as("lease", absent=None)
-    lease_until: int | None = stored_as("lease_until", absent=None)
-    released_by: str | None = stored_as("parked_by", absent=None)
-    """The last lease, if `touched` tells all that has changed since."""
-    suspended_at: int | None = stored_as("suspended_at", absent=None)
-    wake_at: int | None = stored_as("wake_at", absent=None)
-    open_from: str | None = stored_as("open_from", absent=None)
-    """Where its journal has waits or children for the watchdog to check."""
-    due_at: int | None = stored_as("due_at", absent=None)
-    watchdog: int | None = stored_as("watchdog", absent=None)
-    """A copy of `due_at` while that is near. A wake-up then needn't move it."""
-    resends: int = stored_as("resends", absent=0)
-    stalls: int = stored_as("stalls", absent=0)
-    stalled_since: int | None = stored_as("stalled_since", absent=None)
-    stall_mark: int = stored_as("stall_mark", absent=0)
-    stall_reason: str | None = stored_as("stall_reason", absent=None)
-    deaths: int = stored_as("deaths", absent=0)
-    """How many workers have died on it without its getting past what killed them."""
-    retries: int = stored_as("epoch", absent=0)
-    """How often it was retried."""
-    stopping: str | None = stored_as("stopping", absent=None)
-    """How it will end, once its steps and children have stopped and its undos are done."""
-    replaced_by: str | None = stored_as("replaced_by", absent=None)
-    """The run that waits for its key."""
-
-    ended: str | None = stored_as("ended", absent=None)
-    output: str | None = stored_as("output", absent=None)
-    error: str | None = stored_as("error", absent=None)
-    failed_at: str | None = stored_as("failed_at", absent=None)
-    """The position of the step whose failure ended it."""
-    left_at: str | None = stored_as("left_at", absent=None)
-    """A copy of `ended`, if a bug has left it. Release 0.2 can retry a run, and wouldn't clear a plain flag."""
-    last_stop: str | None = stored_as("last_stop", absent=None)
-    """Its `stopping`, if a bug kept that from being carried through."""
-    had_undos: bool = stored_as("had_undos", absent=False)
-    """It is a child that completed, with steps that would have been undone had it been stopped."""
-    continued_as: str | None = stored_as("continued_as", absent=None)
-    closing: str | None = stored_as("closing", absent=None)
-    """One of `Closing`, on a run that has ended but may still have waiters, places in lines or a parent to wake."""
-    erased_by: str | None = stored_as("erased_by", absent=None)
-    """The first erasure that took all or some of its data."""
-    expiring: bool = stored_as("expiring", absent=False)
-    """Retention has begun to remove it."""
+    """The run is one of the library's jobs, whose worklist is removed when it ends."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -148,6 +64,46 @@ class RunRecord(Record):
         return self.status in LIVE
 
     @property
+    def created_at(self) -> int:
+        return time_of(self.id)
+
+    @property
+    def has_input_apart(self) -> bool:
+        return self.input == INPUT_APART
+
+    # Origin
+
+    parent: str | None = stored_as("parent", absent=None)
+    parent_position: str = stored_as("parent_position", absent="")
+    """The parent's step at this position invoked the run."""
+    first: str | None = stored_as("first", absent=None)
+    """A successor has here the id of the run with which its chain began."""
+    cause: str | None = stored_as("cause", absent=None)
+    """This run or event caused the run."""
+    depth: int = stored_as("depth", absent=0)
+    """The chain of causes that led to the run is this long."""
+    trace: str | None = stored_as("trace", absent=None)
+    """This is the `traceparent` of whatever started the run."""
+    window_from: str | None = stored_as("window_from", absent=None)
+    """The windows of a child's or a successor's waits open after this stamp."""
+
+    @property
+    def window_start(self) -> str:
+        """Return the stamp after which a wait's window opens by default."""
+        return self.window_from or self.event or self.id
+
+    # Tags and progress
+
+    progress: str | None = stored_as("progress", absent=None)
+    tags_text: str | None = stored_as("tags", absent=None)
+    given_tags: frozenset[str] = stored_as("given_tags", absent=frozenset())
+    """The tags with these names weren't inherited: the run's starter gave them, or its workflow's `tags=`."""
+    has_own_tags: bool = stored_as("own_tags", absent=False)
+    """Its workflow's `tags=` has been applied."""
+    is_linked: bool = stored_as("is_linked", absent=False)
+    """The run has or had tags, or came of something that is linked. What its steps' functions cause gets a link."""
+
+    @property
     def tags(self) -> dict[str, str]:
         return json.loads(self.tags_text) if self.tags_text else {}
 
@@ -156,82 +112,174 @@ class RunRecord(Record):
         return {name: value for name, value in self.tags.items() if name in self.given_tags}
 
     def with_tags(self, tags: Mapping[str, str]) -> RunRecord:
-        return replace(self, tags_text=compact_json(dict(sorted(tags.items()))), is_linked=True) if tags else self
+        if not tags:
+            return self
+        return copy_with(self, tags_text=compact_json(dict(sorted(tags.items()))), is_linked=True)
 
-    @property
-    def left_by_bug(self) -> bool:
-        """Whether it ended with undos or children that a cancel would see to."""
-        return self.ended is not None and self.left_at == self.ended
+    # The workflow's `key=`
 
-    @property
-    def may_go_on(self) -> bool:
-        """Whether it is live, or a retry or a cancel may make it so."""
-        return self.live or self.status == "failed" or self.left_by_bug
-
-    @property
-    def created_at(self) -> int:
-        return time_of(self.id)
-
-    @property
-    def has_input_apart(self) -> bool:
-        return self.input == INPUT_APART
+    arrival: str | None = stored_as("arrival", absent=None)
+    """The run has announced that it wants the key with this hash, and no worker has decided on that yet."""
+    key_lock: str | None = stored_as("lock", absent=None)
+    """The run holds the key with this hash."""
+    key_shown: str | None = stored_as("key_shown", absent=None)
+    """This is the beginning of the key, for people to read."""
+    replaced_by: str | None = stored_as("replaced_by", absent=None)
+    """This other run is waiting for the key."""
+    awaited: frozenset[str] = stored_as("awaited", absent=frozenset())
+    """While it held the key, the run has waited in these channels for events that trigger its own workflow."""
+    lenders: frozenset[str] = stored_as("lenders", absent=frozenset())
+    """These ancestors hold keys and are triggered by events, so the run's waits count as their own."""
+    heard_until: str | None = stored_as("heard_until", absent=None)
+    """The run's parent had received none of those ancestors' triggering events after this stamp."""
 
     @property
     def arrived(self) -> str:
-        """Its place among the runs that want its key."""
+        """Return the stamp that orders the run among those that want its key."""
         return self.collected or self.first or self.id
 
     @property
-    def window_start(self) -> str:
-        """The id after which a wait's window opens by default."""
-        return self.window_from or self.event or self.id
+    def widest_window_start(self) -> str:
+        """Return the stamp after which the window opens for a wait for events that trigger one of the `lenders`."""
+        return min(self.window_start, self.heard_until or self.window_start)
+
+    # Wait queues and bundles
+
+    queue_state: str | None = stored_as("turn", absent=None)
+    """This lists the run's places in wait queues: see `QueueState`."""
+    bundle: str | None = stored_as("bundle", absent=None)
+    """The run collects the events of this wait queue, which is given as JSON."""
+    collected: str | None = stored_as("collected", absent=None)
+    """The run got its input at this stamp. It is set only if the run's own id is of an earlier time."""
+
+    # The lease
+
+    lease: str | None = stored_as("lease", absent=None)
+    lease_until: int | None = stored_as("lease_until", absent=None)
+    released_by: str | None = stored_as("parked_by", absent=None)
+    """This was the last lease. It is set only if `touched` tells all that has changed since."""
+
+    def leased(self, now: int) -> bool:
+        return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now
 
     @property
-    def widest_window_start(self) -> str:
-        """The same for a wait for events that trigger one of its `lenders`."""
-        return min(self.window_start, self.heard_until or self.window_start)
+    def is_fresh(self) -> bool:
+        """Say whether no worker has had the run, so that it has no steps. Every claim leaves one of these fields."""
+        return not (self.lease or self.released_by or self.stalls or self.retries)
+
+    # Wake-ups
+
+    woken_at: int | None = stored_as("woken_at", absent=None)
+    touched: frozenset[int] = stored_as("touched", absent=frozenset())
+    """The run has been woken since the last claim for the steps with these position hashes."""
+    taken: frozenset[int] = stored_as("taken", absent=frozenset())
+    """The last claim took these out of `touched`. If the worker dies, they are put back."""
+    carried: frozenset[int] = stored_as("carried", absent=frozenset())
+    """Earlier claims by the same worker took these, and they would be put back too."""
+
+    @property
+    def unhandled(self) -> frozenset[int]:
+        """Return the wake-ups that the run's worker has taken, and may not have dealt with."""
+        if not self.taken:  # Release 0.1 kept no note of them.
+            return frozenset([EVERY_STEP])
+        return self.taken | self.carried
+
+    # Timers and due checks
+
+    not_before: int | None = stored_as("not_before", absent=None)
+    deadline: int | None = stored_as("deadline", absent=None)
+    suspended_at: int | None = stored_as("suspended_at", absent=None)
+    wake_at: int | None = stored_as("wake_at", absent=None)
+    """This is the timer of a waiting run."""
+    due_at: int | None = stored_as("due_at", absent=None)
+    """The sweeper gives the run a due check at this time."""
+    watchdog: int | None = stored_as("watchdog", absent=None)
+    """This is a copy of `due_at` while that is near. A wake-up then needn't move `due_at`."""
+    open_from: str | None = stored_as("open_from", absent=None)
+    """From this position on, the journal has waits or children that a due check must look at."""
+    resends: int = stored_as("resends", absent=0)
+    """Due checks have sent the run's message again this many times since a worker last released it."""
 
     def is_past_deadline(self, now: int) -> bool:
         return self.deadline is not None and self.deadline <= now
 
     @property
-    def is_fresh(self) -> bool:
-        """No worker has had it, so it has no steps: every way out of a claim leaves one of these."""
-        return not (self.lease or self.released_by or self.stalls or self.retries)
-
-    @property
     def is_due_for_its_timer(self) -> bool:
-        """As against its watchdog."""
+        """Say whether `due_at` is the run's timer, and not a watchdog."""
         return self.status == "waiting" and self.wake_at == self.due_at
 
-    @property
-    def unhandled(self) -> frozenset[int]:
-        """The wake-ups that its worker has taken, and may not have dealt with. Release 0.1 kept no note of them."""
-        return self.taken | self.carried if self.taken else frozenset([EVERY_STEP])
-
-    def leased(self, now: int) -> bool:
-        return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now
-
     def needs_worker_since(self, now: int) -> int | None:
-        """None if it is finished, has a worker, or is suspended until later."""
+        """Return the time since which the run has needed a worker.
+
+        Returns None if the run is finished, has a worker, or is suspended until later.
+        """
         if self.due_at is None or self.leased(now):
             return None
         if self.status == "waiting":
             timer_has_passed = self.wake_at is not None and self.wake_at <= now
             return self.wake_at if timer_has_passed else None
-        if self.ended:  # It is closing.
+        if self.ended:  # The run is closing.
             return time_of(self.ended)
         if self.lease_until:  # Its worker has died.
             return self.lease_until
         return self.woken_at or self.created_at
 
+    # Stalls
+
+    stalls: int = stored_as("stalls", absent=0)
+    """The run has been stalled this many times without making progress."""
+    stalled_since: int | None = stored_as("stalled_since", absent=None)
+    stall_mark: int = stored_as("stall_mark", absent=0)
+    """The run had made this much progress when those stalls began."""
+    stall_reason: str | None = stored_as("stall_reason", absent=None)
+    deaths: int = stored_as("deaths", absent=0)
+    """This many workers have died on the run without its getting past what killed them."""
+
+    # Stopping, and the outcome
+
+    stopping: str | None = stored_as("stopping", absent=None)
+    """The run will end this way, once its steps and children have stopped and its undos are done."""
+    ended: str | None = stored_as("ended", absent=None)
+    """The run ended at this stamp."""
+    output: str | None = stored_as("output", absent=None)
+    error: str | None = stored_as("error", absent=None)
+    failed_at: str | None = stored_as("failed_at", absent=None)
+    """The failure of the step at this position ended the run."""
+    continued_as: str | None = stored_as("continued_as", absent=None)
+    left_at: str | None = stored_as("left_at", absent=None)
+    """This is a copy of `ended` if the run is `left_by_bug`. A retry by release 0.2 wouldn't clear a plain flag."""
+    last_stop: str | None = stored_as("last_stop", absent=None)
+    """This was the run's `stopping`, which a bug kept from being carried through."""
+    had_undos: bool = stored_as("had_undos", absent=False)
+    """The run is a child that completed, with steps that would have been undone had it been stopped."""
+    closing: str | None = stored_as("closing", absent=None)
+    """This is one of `Closing` while an ended run may still have waiters, places in wait queues or a parent to wake."""
+    retries: int = stored_as("epoch", absent=0)
+    """The run has been reopened this many times after it had ended."""
+
+    @property
+    def left_by_bug(self) -> bool:
+        """Say whether a bug ended the run with undos or children that a cancel would see to."""
+        return self.ended is not None and self.left_at == self.ended
+
+    @property
+    def may_go_on(self) -> bool:
+        """Say whether the run is live, or a retry or a cancel may make it so."""
+        return self.live or self.status == "failed" or self.left_by_bug
+
+    # Removal
+
+    erased_by: str | None = stored_as("erased_by", absent=None)
+    """This erasure was the first to take all or some of the run's data."""
+    expiring: bool = stored_as("expiring", absent=False)
+    """Retention has begun to remove the run."""
+
     @staticmethod
     def derive_id(event_id: str, purpose: str) -> str:
-        """The id of a run that an event causes: whoever creates it arrives at the same one."""
+        """Return the id of a run that an event causes. Whoever creates that run arrives at the same id."""
         return event_id[:16] + digest([event_id, purpose])[:16]
 
 
-@storable
 class InputRecord(Record):
     """An input that is kept apart from its run's item."""
 
@@ -240,9 +288,9 @@ class InputRecord(Record):
     run: str = stored_as("run")
     input: str = stored_as("input")
     exact: bool = stored_as("exact", absent=False)
-    """It has types that JSON lacks."""
+    """The input has types that JSON lacks."""
     inheritance: str | None = stored_as("inheritance", absent=None)
-    """What a successor must know of the events that its predecessors received."""
+    """This is what a successor must know of the events that its predecessors received."""
     names_events: bool = stored_as("names_events", absent=False)
     """`input` is the id of a debounce's event, a list of a batch's, or null while they are being collected."""
 
@@ -259,16 +307,26 @@ class InputRecord(Record):
         return input_key(self.run)
 
     def event_ids(self) -> list[str]:
-        ids = json.loads(self.input) if self.names_events else None
-        return [ids] if isinstance(ids, str) else ids or []
+        """Return the ids of the bundle's events, or an empty list if the input is not a collected bundle."""
+        if not self.names_events:
+            return []
+        ids = json.loads(self.input)
+        if isinstance(ids, str):
+            return [ids]
+        return ids or []
 
 
 def run_key(run_id: str) -> ItemKey:
     return (f"run#{run_id}", "run")
 
 
+def position_hash(position: str) -> int:
+    """Return a short stand-in for a step's position, for the run's item. A collision only costs a needless scan."""
+    return zlib.crc32(position.encode()) % 100_000_000
+
+
 def readable_run(item: Item) -> RunRecord | None:
-    """None if it is of a newer format, or damaged."""
+    """Read a run's item, or return None if it is of a newer format or damaged."""
     try:
         return RunRecord.from_item(item)
     except (StoreError, KeyError, TypeError, ValueError):
@@ -276,11 +334,9 @@ def readable_run(item: Item) -> RunRecord | None:
 
 
 def id_in(item: Item) -> str:
+    """Return the id of the run in whose partition the item is."""
     return str(item["pk"]["S"].removeprefix("run#"))
 
 
 def input_key(run_id: str) -> ItemKey:
     return (f"run#{run_id}", "input")
-
-
-INPUT_APART = "apart"

@@ -1,0 +1,18 @@
+"""The clauses and attributes that several writes to a run's item share. A clause is named for the case it admits."""
+
+from __future__ import annotations
+
+HAS_NOT_ENDED = "attribute_not_exists(#ended)"
+IS_LIVE = f"attribute_exists(#pk) AND {HAS_NOT_ENDED}"
+IS_NOT_STOPPING = "attribute_not_exists(#stopping)"
+HAS_SAME_LEASE = "#lease = :lease"
+HAS_NO_LEASE = "attribute_not_exists(#lease)"
+HAS_SAME_END = "#ended = :ended"
+"""The run has not been retried or reopened since it was read."""
+
+KEEP_FIRST_STOPPING = "#stopping = if_not_exists(#stopping, :stopping)"
+
+# `assign` removes the attributes that are None.
+NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason", "deaths"))
+_NOT_LEASED = dict.fromkeys(("lease", "lease_until", "taken", "carried"))
+RELEASED = _NOT_LEASED | dict.fromkeys(("woken_at", "wake_at", "suspended_at", "resends", "open_from", "parked_by"))

@@ -1,0 +1,65 @@
+"""The writes that wake a run, to go on or to stop. They need no lease."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from crux_cloud._store.dynamodb import EXISTS, Table, Write, update
+from crux_cloud._util import now_millis
+
+from .clauses import HAS_NOT_ENDED, KEEP_FIRST_STOPPING
+from .due_writes import MAKE_DUE_SOON, WATCHDOG
+from .run_record import RunRecord, position_hash, run_key
+
+_NO_PARTICULAR_STEP = ("",)
+
+
+def _wake(run_id: str, positions: Iterable[str], *also_set: str, when: str = EXISTS, **values: Any) -> Write:
+    keep_first_wake_time = "#woken_at = if_not_exists(#woken_at, :now)"
+    to_set = ", ".join(["#status = :queued", MAKE_DUE_SOON, keep_first_wake_time, *also_set])
+    return update(
+        run_key(run_id),
+        f"SET {to_set} ADD #touched :tags",
+        f"{when} AND {HAS_NOT_ENDED}",
+        queued="queued",
+        now=now_millis(),
+        soon=now_millis() + WATCHDOG,
+        tags={position_hash(position) for position in positions},
+        **values,
+    )
+
+
+class WakeWrites:
+    _table: Table
+
+    def wake(self, run_id: str, positions: Iterable[str]) -> Write:
+        """Queue a live run, on account of these steps."""
+        return _wake(run_id, positions)
+
+    def wake_later(self, run_id: str, position: str, at: int) -> Write:
+        """Give a timer to a run that is waiting without one. The write is refused for any other run."""
+        waits_without_timer = "#status = :waiting AND attribute_not_exists(#wake_at)"
+        return update(
+            run_key(run_id),
+            f"SET #wake_at = :at, {MAKE_DUE_SOON} ADD #touched :tags",
+            waits_without_timer,
+            at=at,
+            soon=now_millis() + WATCHDOG,
+            waiting="waiting",
+            tags={position_hash(position)},
+        )
+
+    def stop(self, run_id: str, stopping: str, replaced_by: str | None = None) -> RunRecord | None:
+        """Wake a live run to stop it, and return the run as it stood before, live or not. The first reason stays."""
+        also_set = [KEEP_FIRST_STOPPING]
+        if replaced_by:
+            also_set.append("#replaced_by = :replaced_by")
+        write = _wake(run_id, _NO_PARTICULAR_STEP, *also_set, stopping=stopping, replaced_by=replaced_by)
+        return self._table.apply_and_read(write, RunRecord, "ALL_OLD")
+
+    def unmark(self, run: RunRecord, stopping: str) -> Write:
+        """Replace the provisional `stopping` that a cancel of many runs gave this run, and wake the run."""
+        is_as_read_or_replaced = "#stopping IN (:mark, :new)"
+        change = "#stopping = :new"
+        return _wake(run.id, _NO_PARTICULAR_STEP, change, when=is_as_read_or_replaced, mark=run.stopping, new=stopping)
