@@ -15,7 +15,7 @@ from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows, how_it_starts
 
 _LAYOUT = 2
-"""It rises when a table that an earlier release has used needs a migration."""
+"""The version of the table's layout. It rises when a table that an earlier release has used needs a migration."""
 
 
 class Runtime:
@@ -36,9 +36,8 @@ class Runtime:
 
     @property
     def has_users_consumers(self) -> bool:
-        return any(
-            not name.startswith(RESERVED) for name in (*self.workflows.definitions, *self.bus.consumers.subscribers)
-        )
+        names = (*self.workflows.definitions, *self.bus.consumers.subscribers)
+        return any(not name.startswith(RESERVED) for name in names)
 
     def add_webhook(self, webhook: Webhook) -> None:
         if webhook.name in self.webhooks:
@@ -46,7 +45,7 @@ class Runtime:
         self.webhooks[webhook.name] = webhook
 
     def manifest(self) -> dict[str, Any]:
-        """The declarations as JSON. The sweeper stores it, for tools that don't have the app's code."""
+        """Return the declarations as JSON. The sweeper stores them, for tools that don't have the app's code."""
         schemas = self.bus.consumers.durable_schemas()
         return {
             "app": self.name,

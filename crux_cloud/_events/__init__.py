@@ -2,25 +2,15 @@
 
 from .bus import Bus, Writes
 from .causes import Origin, acting_as, chain_of_causes, check_depth, current_origin, refuse_in_body
-from .consumers import (
-    Bundled,
-    Callback,
-    Consumers,
-    Listener,
-    NewRun,
-    Selector,
-    Trigger,
-    as_seen_by,
-    selector_for,
-    wanted,
-)
+from .consumers import Bundled, Callback, Consumers, Listener, NewRun, Trigger
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
-from .forwarding import to_eventbridge
 from .inbound import Delivery, Inbound, Provenance, Rewrite
-from .index import COMMIT_WINDOW, MAX_SHAPES, Channel, ExpiredError, Scan, register_shape, scan, window_end
+from .index import COMMIT_WINDOW, MAX_SHAPES, ExpiredError, register_shape
 from .log import EventLog, Span, matches, stored_match
 from .payload_types import PayloadType
 from .reconcile import Reconciler
+from .scanning import Channel, Scan, scan, window_end
+from .selectors import Selector, as_seen_by, selector_for, wanted
 from .signals import On, Signal, View
 from .subscribers import (
     SUBSCRIBER_TRIES,
@@ -28,6 +18,7 @@ from .subscribers import (
     is_nearly_a_dead_letter,
     redelivery_delay,
     subscriber_messages,
+    to_eventbridge,
 )
 
 __all__ = [

@@ -31,6 +31,7 @@ class Bus:
         self.consumers = Consumers()
         self._machine_of: dict[str, str] = {}
         self._local_keys: Cache[tuple[IdempotencyRecord, Receipt]] = Cache(LOCAL_KEYS)
+        """By idempotency hash, the first publish of a process-local signal with that key."""
         self._local_lock = threading.Lock()
 
     @property
@@ -44,6 +45,7 @@ class Bus:
         self._machine_of.update(dict.fromkeys(names, machine))
 
     def draft(self, name: str, payload: object, key: str | None = None, writes: Writes = ()) -> Draft:
+        """Run every check of an emit that needs no request to AWS, and return the checked event."""
         check_emitted_name(name)
         if name in self._machine_of:
             message = f"{name!r} is emitted only by a transition of machine {self._machine_of[name]!r}. Use its send()."
@@ -59,7 +61,8 @@ class Bus:
             value = normalize(payload, what)
             digests = frozenset([digest(value)] if idempotency_hash else ())
         text = checked_text(value, what)
-        return Draft(name, value, text, idempotency_hash, digests, () if writes == () else check_user_writes(writes))
+        checked_writes = () if writes == () else check_user_writes(writes)
+        return Draft(name, value, text, idempotency_hash, digests, checked_writes)
 
     def emit(self, name: str, payload: object, key: str | None, writes: Writes = ()) -> Receipt:
         refuse_in_body("Emitting", "step.emit(name, event, payload)")
@@ -69,6 +72,7 @@ class Bus:
         return self.commit(draft, current_origin())
 
     def commit(self, draft: Draft, origin: Origin, joint: JointWrites | None = None) -> Receipt:
+        """Store the event with all its consequences, and then call this process's callbacks."""
         self.consumers.require_durable(draft.name)
         store = self.store
         if not draft.name.startswith(RESERVED):  # A run's end is announced at any depth.
@@ -86,14 +90,12 @@ class Bus:
         receipt = Receipt(event_id, draft.name, emitted_at, guarantee="process-local")
         if draft.idempotency_hash:
             with self._local_lock:
-                if first := self._local_keys.get(draft.idempotency_hash):
-                    first_answer(first[0], draft.digests, repr(draft.name))
-                    return replace(first[1], duplicate=True)
-                self._local_keys.put(
-                    draft.idempotency_hash,
-                    (IdempotencyRecord(draft.idempotency_hash, event_id, draft.digests), receipt),
-                    1,
-                )
+                if earlier := self._local_keys.get(draft.idempotency_hash):
+                    first_use, first_receipt = earlier
+                    first_answer(first_use, draft.digests, repr(draft.name))  # It raises if the payloads differ.
+                    return replace(first_receipt, duplicate=True)
+                first_use = IdempotencyRecord(draft.idempotency_hash, event_id, draft.digests)
+                self._local_keys.put(draft.idempotency_hash, (first_use, receipt), 1)
         self._call_back(draft, receipt)
         return receipt
 

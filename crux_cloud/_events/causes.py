@@ -18,26 +18,30 @@ _CHAIN_SHOWN = 6
 
 
 class Origin(NamedTuple):
+    """The run or event that is the cause of whatever is emitted or started from here."""
+
     cause: str | None = None
     """The id of the run, or of the event that a subscriber is handling."""
     depth: int = 0
-    """That of whatever is emitted or started from here."""
+    """The causal depth of whatever is emitted or started from here."""
     in_body: bool = False
     """True in a workflow's body, outside its steps."""
     is_linked: bool = False
-    """The cause keeps links to what comes of it."""
+    """Whether the cause keeps links to its consequences, for an erasure by tag."""
 
     @classmethod
     def of_event(cls, event: EventRecord) -> Origin:
-        """The origin of a run that the event triggers."""
+        """Return the origin of a run that the event triggers."""
         return cls(event.id, event.depth, is_linked=event.is_linked)
 
     def link_to(self, store: Store, target: str) -> list[Write]:
         """Return the write, if one is needed, by which an erasure by tag finds that consequence.
 
-        What the body itself causes is in the run's journal.
+        What a workflow's body itself causes needs no link, since it is in the run's journal.
         """
-        return [store.links.add(self.cause, target)] if self.cause and self.is_linked and not self.in_body else []
+        if self.cause and self.is_linked and not self.in_body:
+            return [store.links.add(self.cause, target)]
+        return []
 
 
 _current: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039 - it is frozen
@@ -48,6 +52,7 @@ def current_origin() -> Origin:
 
 
 def acting_as(origin: Origin) -> ExitStack:
+    """Make `origin` the current one until the `with` block ends."""
     # Not @contextmanager, which assigns to an exception that passes through it: a user's may be frozen.
     stack = ExitStack()
     stack.callback(_current.reset, _current.set(origin))
@@ -62,7 +67,7 @@ def refuse_in_body(call: str, remedy: str) -> None:
 
 
 def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
-    """What led here, nearest first: events by their names, and runs as `workflow NAME`."""
+    """Yield the causes that led here, nearest first: events by their names, and runs as `workflow NAME`."""
     while cause:
         if run := store.runs.get(cause):
             yield f"workflow {run.workflow}"
@@ -76,7 +81,8 @@ def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
 
 def check_depth(store: Store, origin: Origin, limit: int, name: str) -> None:
     if origin.depth > limit:
-        chain = " → ".join(reversed([name, *islice(chain_of_causes(store, origin.cause), _CHAIN_SHOWN)]))
+        nearest_causes = islice(chain_of_causes(store, origin.cause), _CHAIN_SHOWN)
+        chain = " → ".join(reversed([name, *nearest_causes]))
         raise SignalError(
             f"{name} is refused: it ends a chain of more than {limit} causes (… → {chain}). "
             "Break the loop, or raise max_depth= on the App.",

@@ -1,96 +1,27 @@
-"""Who hears an event: what an app has declared, and which events each consumer selects."""
+"""Who hears an event: the signals, triggers, subscribers and callbacks that an app has declared."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from crux_cloud._codec import Match, match_validator_for, schema_for
-from crux_cloud._errors import ConfigError, SignalError, on_behalf_of
+from crux_cloud._codec import schema_for
+from crux_cloud._errors import ConfigError
 from crux_cloud._observer import CallbackFailed, tell
 from crux_cloud._store import EventRecord, RunRecord, Store, Write
 from crux_cloud._types import Event
-from crux_cloud._user_code import as_raised, call_back, call_user, check_function, decisive
+from crux_cloud._user_code import call_back, call_user, check_function
 from crux_cloud._util import SWITCHED_OFF, Pattern, Safeguard, check_name
 
 from .payload_types import PayloadType
+from .selectors import Selector, as_seen_by, selector_of
 
 if TYPE_CHECKING:
     from crux_cloud._codec import Schema
 
 
 Callback = Callable[[Event[Any]], object]
-
-
-@dataclass(frozen=True)
-class Selector:
-    """The events that a consumer listens to: a pattern, a signal, or a view of one."""
-
-    pattern: Pattern
-    match: Match = field(default_factory=Match)
-    predicate: Callable[[Any], object] | None = None
-    schema: Schema | None = None
-
-    def selects(self, name: str, payload: Callable[[], Any]) -> bool:
-        """All that can be decided without running users' code. The payload is read only if it matters."""
-        return self.pattern.matches(name) and (not self.match.conditions or self.match.accepts(payload()))
-
-    def match_for(self, fields: object) -> Match:
-        """The match for a user's dict, with its values as the schema stores them. One that it can't is refused."""
-        if self.schema and isinstance(fields, Mapping):
-            fields = match_validator_for(self.schema).match(fields)
-        return Match.deep(fields)
-
-    def typed(self, event: Event[Any]) -> Event[Any]:
-        if self.schema is None:
-            return event
-        what = f"Event {event.id} ({event.name}) no longer fits its signal's schema, and"
-        return replace(event, payload=self.schema.load(event.payload, what))
-
-    def accepts(self, event: Event[Any]) -> bool:
-        if self.predicate is None:
-            return True
-        payload = self.typed(event).payload
-        try:
-            return bool(call_user("A predicate", self.predicate, payload))
-        except Exception as error:
-            cause = decisive(error)
-            message = f"A predicate raised {type(cause).__name__} on event {event.id} ({event.name})."
-            raise on_behalf_of(cause, SignalError(message, code="predicate_failed")) from as_raised(error)
-
-
-def selector_for(pattern: str) -> Selector:
-    return _known_selector(pattern) if isinstance(pattern, str) else Selector(Pattern(pattern))
-
-
-@functools.lru_cache(maxsize=1024)
-def _known_selector(pattern: str) -> Selector:
-    return Selector(Pattern(pattern))
-
-
-def wanted(selectors: Sequence[Selector], event: Event[Any]) -> bool:
-    selecting = [selector for selector in selectors if selector.selects(event.name, lambda: event.payload)]
-    return any(selector.accepts(event) for selector in sorted(selecting, key=lambda s: s.predicate is not None))
-
-
-def as_seen_by(selectors: Sequence[Selector], event: Event[Any], declared: PayloadType | None = None) -> Event[Any]:
-    """A consumer that names the event's signal gets its model, and any other gets the type that it has declared."""
-    for selector in selectors:
-        if selector.schema and selector.pattern.text == event.name:
-            return selector.typed(event)
-    return declared.applied_to(event) if declared else event
-
-
-class Selectable:
-    """The base of `Signal` and `View`, which users give in place of a pattern."""
-
-    _selector: Selector
-
-
-def _selector_of(given: Any) -> Selector:
-    return given._selector if isinstance(given, Selectable) else selector_for(given)  # noqa: SLF001
 
 
 class Listener:
@@ -120,7 +51,7 @@ class Listener:
         return call_user(self._what, self._fn, self.typed(event))
 
     def call_back(self, event: Event[Any]) -> None:
-        """Call it as a callback, whose failure is reported and never reaches the emitter."""
+        """Call the function as a callback, whose failure is reported and never reaches the emitter."""
 
         def report(error: Exception) -> None:
             tell(CallbackFailed(event, error))
@@ -132,32 +63,41 @@ class Listener:
 
 
 class NewRun(NamedTuple):
+    """A run that has yet to be stored, and the writes that store it."""
+
     record: RunRecord
     writes: list[Write]
 
 
 class Bundled(NamedTuple):
-    """An event's place in a workflow's batch or debounce. It has no writes if a predicate has refused the event."""
+    """An event's entry in a workflow's batch or debounce. It has no writes if a predicate has refused the event."""
 
     workflow: str
     writes: list[Write]
 
     def commit_after(self, store: Store, event_id: str, replay: str | None = None) -> None:
-        """For an event that is stored already. However often this is called, it is bundled once, or once a replay."""
-        note = store.events.note_bundled(event_id, replay or self.workflow)
-        mark = [] if Safeguard.BUNDLE_ONCE in SWITCHED_OFF else [note]
-        if self.writes:
-            store.commit_if(*self.writes, *mark)
+        """Add an event that is already stored to the bundle.
+
+        However often this is called, the event is bundled once, or once for each event replay.
+        """
+        if not self.writes:
+            return
+        if Safeguard.BUNDLE_ONCE in SWITCHED_OFF:
+            store.commit_if(*self.writes)
+        else:
+            store.commit_if(*self.writes, store.events.note_bundled(event_id, replay or self.workflow))
 
 
 class Respond(Protocol):
     def __call__(
         self, store: Store, event: EventRecord, payload: Callable[[], Any], *, needs_predicate: bool, defers_tags: bool
     ) -> NewRun | Bundled:
-        """Build the event's run, or its place in a bundle. Its worker sees to any predicate or tags that are left."""
+        """Build the event's run, or its entry in a bundle. The run's worker sees to any predicate or tags left."""
 
 
 class Trigger(NamedTuple):
+    """The events that start a workflow, and the function that builds a run for one."""
+
     workflow: str
     selectors: Sequence[Selector]
     respond: Respond
@@ -166,28 +106,33 @@ class Trigger(NamedTuple):
 
 class Consumers:
     fan_out: Callable[[Store, EventRecord, str], NewRun]
-    """The run that notifies a channel's waiters when an event has too many. The app's workflows provide it."""
+    """Builds the run that notifies a channel's waiters when an event has too many. The app's workflows provide it."""
 
     def __init__(self) -> None:
         self.signals: dict[str, Selector] = {}
         self.process_local: set[str] = set()
         self.triggers: list[Trigger] = []
         self.taking_turns: dict[str, Sequence[Selector]] = {}
-        """The triggers of the workflows in which each event's run waits for its key's holder, or is skipped for it."""
+        """The triggers of each workflow whose runs wait for the holder of their `key=`, or are skipped for it."""
         self.subscribers: dict[str, Listener] = {}
         self.callbacks: dict[Listener, None] = {}
+        """A set that keeps its order."""
 
     def add_signal(self, name: str, annotation: Any, *, durable: bool) -> Selector:
         check_name(name, "Signal name", reserved=durable)
         if name in self.signals:
             raise ConfigError(f"There is already a signal named {name!r}. Use that one.", code="duplicate_signal")
-        durable_consumers: list[Trigger | Listener] = [*self.triggers, *self.subscribers.values()]
-        if not durable and any(each.pattern.text == name for other in durable_consumers for each in other.selectors):
+        if not durable and self._has_durable_consumer(name):
             raise _process_local(name)
-        self.signals[name] = Selector(Pattern(name), schema=None if annotation is None else schema_for(annotation))
+        signal = Selector(Pattern(name), schema=None if annotation is None else schema_for(annotation))
+        self.signals[name] = signal
         if not durable:
             self.process_local.add(name)
-        return self.signals[name]
+        return signal
+
+    def _has_durable_consumer(self, name: str) -> bool:
+        consumers: list[Trigger | Listener] = [*self.triggers, *self.subscribers.values()]
+        return any(selector.pattern.text == name for consumer in consumers for selector in consumer.selectors)
 
     def add_subscriber(self, name: str, listener: Listener) -> None:
         if name in self.subscribers:
@@ -198,6 +143,7 @@ class Consumers:
     def add_callback(
         self, selector: Selector, fn: Callback, scope: Mapping[str, Any] | None = None
     ) -> Callable[[], None]:
+        """Add a callback, and return the function that removes it."""
         listener = Listener(f"a callback on {selector.pattern.text!r}", [selector], fn, scope)
         self.callbacks[listener] = None
 
@@ -214,11 +160,11 @@ class Consumers:
             raise _process_local(name)
 
     def selectors(self, given: object) -> list[Selector]:
-        """For a durable consumer, from a pattern, a signal, a view or a list of them."""
+        """Return a durable consumer's selectors, from a pattern, a signal, a view or a list of them."""
         listed = given if isinstance(given, list | tuple) else [given]
         if not listed:
             raise ConfigError("The list of sources is empty. Name at least one.", code="invalid_pattern")
-        selectors = list(map(_selector_of, listed))
+        selectors = list(map(selector_of, listed))
         for selector in selectors:
             self.require_durable(selector.pattern.text)
         return selectors
@@ -232,6 +178,7 @@ class Consumers:
         return selectors
 
     def narrowed(self, selector: Selector, match: object) -> Selector:
+        """Return the selector with a user's `match=` added, whose values are taken as the signal would store them."""
         if match is None:
             return selector
         signal = self.signals.get(selector.pattern.text, selector)
@@ -246,18 +193,26 @@ class Consumers:
         was_stored: bool = False,
         defers_tags: bool = False,
     ) -> list[NewRun | Bundled]:
-        """One a workflow, however many of its selectors match. If the event `was_stored`, those that it lacks."""
-        responses = []
+        """Build a run or a bundle's entry for each workflow that the event triggers.
+
+        A workflow gets one, however many of its selectors match. If the event `was_stored`, those that it has are
+        left out.
+        """
         started = store.events.read_receipt(event.receipt).run_ids if was_stored else ()
-        for trigger in () if event.inert else self.triggers:
+        if event.inert:
+            return []
+        responses = []
+        for trigger in self.triggers:
             if trigger.workflow in event.bundled:
                 continue
             selecting = [selector for selector in trigger.selectors if selector.selects(event.name, payload)]
-            if selecting and not (started and RunRecord.derive_id(event.id, trigger.workflow) in started):
-                needs_predicate = all(selector.predicate for selector in selecting)
-                responses.append(
-                    trigger.respond(store, event, payload, needs_predicate=needs_predicate, defers_tags=defers_tags)
-                )
+            if not selecting:
+                continue
+            if started and RunRecord.derive_id(event.id, trigger.workflow) in started:
+                continue
+            needs_predicate = all(selector.predicate for selector in selecting)
+            response = trigger.respond(store, event, payload, needs_predicate=needs_predicate, defers_tags=defers_tags)
+            responses.append(response)
         return responses
 
     def triggers_tagged_runs(self, name: str, payload: Callable[[], Any]) -> bool:
@@ -265,7 +220,7 @@ class Consumers:
         return any(selector.selects(name, payload) for trigger in tagged for selector in trigger.selectors)
 
     def call_back(self, name: str, copy_of_event: Callable[[], Event[Any]]) -> None:
-        """Each callback gets its own copy, so that none can change what the next one sees."""
+        """Call the name's callbacks, each with its own copy of the event, so that none changes what the next sees."""
         for listener in self.callbacks.copy():
             if listener.listens_to(name):
                 listener.call_back(copy_of_event())

@@ -1,13 +1,10 @@
 """The one path by which an event is stored: one transaction, with all its consequences.
 
-A waiter that it matches is *delivered* its result in the transaction if that is certainly right. Otherwise its run is
-*notified* in the transaction, and the worker decides. Waiters that fit neither way are left to a fan-out run, which
-commits with the event.
+`waiters.py` chooses what the transaction does about the waiters that the event matches.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,22 +19,20 @@ from crux_cloud._store import (
     EventRecord,
     IdempotencyRecord,
     RefusedError,
-    Role,
     Shapes,
     Store,
-    Waiter,
     Write,
     owner_for_name,
 )
 from crux_cloud._types import Receipt
-from crux_cloud._util import MAX_KEY, SWITCHED_OFF, Safeguard, new_id, now_millis, time_of, to_datetime
+from crux_cloud._util import MAX_KEY, SWITCHED_OFF, Safeguard, new_id, time_of, to_datetime
 
 from .causes import Origin
 from .consumers import Bundled, Consumers, NewRun
-from .index import MAX_COUNTED, ChannelWaiters, in_window, read_channels, up_to_date
+from .waiters import ChannelWaiters, Wakeups, read_channels
 
 # After losing this many races over waiters and their runs, an emit leaves them all to a fan-out.
-_RACES = 3
+_MAX_LOST_RACES = 3
 
 
 class Draft(NamedTuple):
@@ -51,11 +46,11 @@ class Draft(NamedTuple):
     """A repeat of the key is a duplicate if it shares one of these."""
     writes: Sequence[Write] = ()
     inert: bool = False
-    """It triggers no workflow."""
+    """True if the event is to trigger no workflow."""
     redelivery: bool = False
-    """The key is a sender's id for this delivery, so a repeat is a duplicate whatever it holds."""
+    """True if the key is a sender's id for this delivery, so that a repeat is a duplicate whatever its payload."""
     carries: str | None = None
-    """The run or event that a part of its payload came of, other than its cause."""
+    """The run or event that a part of the payload came from, other than the event's cause."""
 
 
 class JointWrites(NamedTuple):
@@ -63,11 +58,11 @@ class JointWrites(NamedTuple):
 
     writes: Callable[[Receipt], Sequence[Write]] = lambda _receipt: ()
     runs: Collection[str] = ()
-    """Runs that they write to. A transaction holds each item once, so their waiters go to a fan-out."""
+    """The runs that `writes` change. A transaction can write an item only once, so their waiters go to a fan-out."""
 
 
 def hash_idempotency_key(key: str | None, *scope: str) -> str | None:
-    """The only form in which an idempotency key is kept. No message here may show the key."""
+    """Return the only form in which an idempotency key is kept. No message here may show the key."""
     if key is None:
         return None
     if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY:
@@ -79,7 +74,7 @@ def hash_idempotency_key(key: str | None, *scope: str) -> str | None:
 
 
 def first_answer(record: IdempotencyRecord, digests: frozenset[str], what: str) -> str:
-    """The first answer to a key that has been used before."""
+    """Return the first answer to a key that has been used before. Raise if the key was used with other data."""
     if not record.is_erased and record.digests.isdisjoint(digests):
         raise SignalError(
             f"This idempotency key was already used for {what} with different data. Send the same data to get "
@@ -90,21 +85,10 @@ def first_answer(record: IdempotencyRecord, digests: frozenset[str], what: str) 
 
 
 def check_own_writes(refusal: RefusedError, writes: Sequence[Write]) -> None:
+    """Raise `WriteError` if the refusal names one of the user's own `writes=`."""
     for index, write in enumerate(writes):
         if write in refusal.failed:
             raise WriteError(f"The condition of writes[{index}] is false, so nothing was written.", index=index)
-
-
-class _Wakeups:
-    """What one try does about the waiters."""
-
-    def __init__(self) -> None:
-        self.writes: list[Write] = []
-        self.run_of: dict[Write, str] = {}
-        self.wakes: set[Write] = set()
-        """Those among `writes` whose only condition is that the run is live."""
-        self.woken = 0
-        self.delivered = 0
 
 
 class _Transaction(NamedTuple):
@@ -114,11 +98,13 @@ class _Transaction(NamedTuple):
     put_event: Write
     put_key: Write | None
     joint: Sequence[Write]
-    wakeups: _Wakeups
+    wakeups: Wakeups
     writes: list[Write]
 
 
 class Emission:
+    """One emit, which tries its transaction until it commits or has another answer."""
+
     def __init__(self, store: Store, consumers: Consumers, draft: Draft, origin: Origin, joint: JointWrites) -> None:
         self.store = store
         self.consumers = consumers
@@ -127,16 +113,17 @@ class Emission:
         self.joint = joint
         self._event_id = ""
         self._ended_runs: set[str] = set()
-        self._races = 0
+        self._lost_races = 0
         self._defers_tags = False
 
     def commit(self) -> Receipt:
-        stored, receipt = None, None
+        stored_payload = None
+        receipt = None
         budget = self.store.budget()
         try:
             with deadline():
-                stored = self._keep_payload()
-                while (receipt := self._try(stored, budget)) is None:
+                stored_payload = self._keep_payload()
+                while (receipt := self._try(stored_payload, budget)) is None:
                     budget.wait("the transaction kept conflicting")
         except StoreError as error:
             raise unconfirmed(f"Event {self.draft.name!r}", error, maybe_written=budget.maybe_written) from error
@@ -144,165 +131,157 @@ class Emission:
             was_stored_before = receipt is not None and receipt.duplicate
             was_never_stored = receipt is None and not budget.maybe_written
             if was_stored_before or was_never_stored:
-                self.store.values.discard(stored)
+                self.store.values.discard(stored_payload)
         return receipt
 
     def _keep_payload(self) -> str:
+        """Return the payload as the event's item holds it, having put a large one in S3."""
         if len(self.draft.text.encode()) > INLINE_BYTES:
-            # An erasure tells by an object's stamp that it is a later event's, and must stay.
+            # An erasure tells by an object's stamp that the object is a later event's, and must stay.
             self.store.calibrate()
         return self.store.values.keep(self.draft.text, self.origin.cause or owner_for_name(self.draft.name))
 
-    def _try(self, stored: str, budget: RetryBudget) -> Receipt | None:
+    def _try(self, stored_payload: str, budget: RetryBudget) -> Receipt | None:
+        """Build and send the transaction once. Return the receipt, or None if it must be tried again."""
         # Once a try may have been applied, or may yet be, all others use its id: then only one can commit.
         keep_id = budget.maybe_written and Safeguard.SAME_ID_RETRY not in SWITCHED_OFF
-        transaction = self._prepare(stored, keep_id=keep_id)
+        transaction = self._prepare(stored_payload, keep_id=keep_id)
         budget.check("its reads took too long")
         try:
             self.store.try_commit(transaction.writes, budget)
         except RefusedError as refusal:
             return self._after_refusal(transaction, refusal, budget)
         except BaseException as interruption:
-            budget.maybe_written |= not isinstance(interruption, CruxError)
+            if not isinstance(interruption, CruxError):
+                budget.maybe_written = True
             raise
         return transaction.receipt
 
-    def _prepare(self, stored: str, *, keep_id: bool) -> _Transaction:
-        store, draft = self.store, self.draft
+    def _prepare(self, stored_payload: str, *, keep_id: bool) -> _Transaction:
+        """Read the event's channels, and build the transaction."""
+        store = self.store
+        draft = self.draft
         shapes = store.channels.shapes(draft.name)
         if not shapes.revision:  # Retention and erasure find events by their names. A name with shapes is noted.
             store.catalog.note("events", [draft.name])
         channels = read_channels(store, shapes, draft.payload)
         if not keep_id:
             self._event_id = new_id(after=_latest_window_start(channels))
-        known = frozenset(shape.id for shape in shapes.all if shape.paths)
-        event = EventRecord(
+
+        event = self._new_event(stored_payload, shapes)
+        responses = self.consumers.responses(store, event, lambda: draft.payload, defers_tags=self._defers_tags)
+        if bundled := frozenset(each.workflow for each in responses if isinstance(each, Bundled)):
+            event = replace(event, bundled=bundled)
+        required = self._required_writes(event, shapes, channels, responses)
+        receipt = _receipt_for(event, responses)
+
+        event_and_key = 2 if draft.idempotency_hash else 1
+        room = MAX_WRITES - event_and_key - len(required) - len(self.joint.writes(receipt))
+        leaves_all_to_fan_outs = self._lost_races >= _MAX_LOST_RACES
+        wakeups = Wakeups(store, event, 0 if leaves_all_to_fan_outs else room, self._ended_runs, self.joint.runs)
+        wakeups.choose(shapes, channels, self.consumers)
+        if len(wakeups.writes) <= room:
+            return self._assemble(event, receipt, required, wakeups)
+        if event.is_linked and not self._defers_tags:
+            self._defers_tags = True  # Each tag takes a write, which the runs' workers can make instead.
+            return self._prepare(stored_payload, keep_id=keep_id)
+        raise SignalError(
+            f"Event {draft.name!r} doesn't fit in one transaction of {MAX_WRITES} items: it triggers "
+            f"{len(responses)} workflows and has {len(draft.writes)} writes. Use fewer of them.",
+            code="too_many_writes",
+        )
+
+    def _new_event(self, stored_payload: str, shapes: Shapes) -> EventRecord:
+        draft = self.draft
+        return EventRecord(
             self._event_id,
             draft.name,
-            stored,
+            stored_payload,
             depth=self.origin.depth,
             cause=self.origin.cause,
             idempotency_hash=draft.idempotency_hash,
-            shapes=known,
+            shapes=frozenset(shape.id for shape in shapes.all if shape.paths),
             inert=draft.inert,
             carries=draft.carries,
             trace=current_trace(),
             is_linked=self.origin.is_linked or self.consumers.triggers_tagged_runs(draft.name, lambda: draft.payload),
         )
-        responses = self.consumers.responses(store, event, lambda: draft.payload, defers_tags=self._defers_tags)
-        runs = [each for each in responses if isinstance(each, NewRun)]
-        event = replace(event, bundled=frozenset(each.workflow for each in responses if isinstance(each, Bundled)))
-        fixed = [
-            store.channels.point(log_channel(draft.name), shapes.log_shards, event.id, known),
-            *(store.channels.point(each.id, each.shape.shards, event.id) for each in channels if each.shape.paths),
-            *(write for each in responses for write in each.writes),
-            *self.origin.link_to(store, event.id),
-            *draft.writes,
+
+    def _required_writes(
+        self, event: EventRecord, shapes: Shapes, channels: list[ChannelWaiters], responses: list[NewRun | Bundled]
+    ) -> list[Write]:
+        """Return the writes that no fan-out can take over: pointers, triggered runs, the link and the user's own."""
+        point = self.store.channels.point
+        return [
+            point(log_channel(event.name), shapes.log_shards, event.id, event.shapes),
+            *(point(channel.id, channel.shape.shards, event.id) for channel in channels if channel.shape.paths),
+            *(write for response in responses for write in response.writes),
+            *self.origin.link_to(self.store, event.id),
+            *self.draft.writes,
         ]
-        run_ids = tuple(run.record.id for run in runs)
-        receipt = Receipt(event.id, draft.name, to_datetime(time_of(event.id)), triggered=len(runs), run_ids=run_ids)
-        event_and_key = 2 if draft.idempotency_hash else 1
-        room = MAX_WRITES - event_and_key - len(fixed) - len(self.joint.writes(receipt))
-        leaves_all_to_fan_outs = self._races >= _RACES
-        wakeups = self._choose_wakeups(shapes, event, channels, 0 if leaves_all_to_fan_outs else room)
-        if len(wakeups.writes) > room and event.is_linked and not self._defers_tags:
-            self._defers_tags = True  # Each tag takes a write, which the runs' workers can make instead.
-            return self._prepare(stored, keep_id=keep_id)
-        if len(wakeups.writes) > room:
-            raise SignalError(
-                f"Event {draft.name!r} doesn't fit in one transaction of {MAX_WRITES} items: it triggers "
-                f"{len(responses)} workflows and has {len(draft.writes)} writes. Use fewer of them.",
-                code="too_many_writes",
-            )
-        receipt = replace(receipt, woken=wakeups.woken, deferred=wakeups.woken - wakeups.delivered)
-        answer = store.events.write_receipt(receipt)
+
+    def _assemble(self, event: EventRecord, receipt: Receipt, required: list[Write], wakeups: Wakeups) -> _Transaction:
+        """Note the wake-ups in the receipt and the event, and put all the writes together."""
+        events = self.store.events
+        if wakeups.woken or wakeups.delivered:
+            receipt = replace(receipt, woken=wakeups.woken, deferred=wakeups.woken - wakeups.delivered)
+        answer = events.write_receipt(receipt)
         event = replace(event, receipt=answer, woke=frozenset(wakeups.run_of.values()))
-        put_event, put_key = telling(EventStored(event), store.events.add(event)), None
-        if draft.idempotency_hash:
-            put_key = store.events.add(IdempotencyRecord(draft.idempotency_hash, answer, draft.digests))
+        put_event = telling(EventStored(event), events.add(event))
+        writes = [put_event]
+        put_key = None
+        if self.draft.idempotency_hash:
+            put_key = events.add(IdempotencyRecord(self.draft.idempotency_hash, answer, self.draft.digests))
+            writes.append(put_key)
         joint = self.joint.writes(receipt)
-        writes = [put_event, *filter(None, [put_key]), *fixed, *joint, *wakeups.writes]
+        writes += [*required, *joint, *wakeups.writes]
         return _Transaction(receipt, put_event, put_key, joint, wakeups, writes)
 
-    def _choose_wakeups(
-        self, shapes: Shapes, event: EventRecord, channels: list[ChannelWaiters], room: int
-    ) -> _Wakeups:
-        """`room` is how many writes the transaction has left. The writes exceed it only if fan-outs alone do."""
-        store, wakeups = self.store, _Wakeups()
-        room -= sum(bool(channel.read.waiters) for channel in channels)  # Each may need the one write of a fan-out.
-        positions: dict[str, list[str]] = defaultdict(list)
-        matched: set[tuple[str, str]] = set()
-        for channel in channels:
-            waiters = [w for w in channel.read.waiters if in_window(w, event.id) and w.run not in self._ended_runs]
-            deliverable = up_to_date(store, shapes, channel, [w for w in waiters if w.role == Role.ONLY])
-            waiters = _still_armed(store, waiters, deliverable)
-            matched.update((waiter.run, waiter.position) for waiter in waiters if waiter.role != Role.UNDECIDED)
-            needs_fan_out = channel.read.has_more
-            for waiter in waiters:
-                delivery = _delivery(store, waiter, event) if waiter in deliverable else []
-                cost = len(delivery) + (0 if waiter.run in positions else 1)  # One write wakes a run for all its steps.
-                if cost > room or waiter.run in self.joint.runs:
-                    needs_fan_out = True
-                    continue
-                room -= cost
-                wakeups.delivered += bool(delivery)
-                positions[waiter.run].append(waiter.position)
-                wakeups.run_of.update(dict.fromkeys(delivery, waiter.run))
-            if needs_fan_out:
-                wakeups.writes += self.consumers.fan_out(store, event, channel.id).writes
-        for run_id, woken in positions.items():
-            write = store.runs.wake(run_id, woken)
-            wakeups.run_of[write] = run_id
-            wakeups.wakes.add(write)
-        wakeups.writes += wakeups.run_of
-        wakeups.woken = min(len(matched), MAX_COUNTED)
-        return wakeups
-
     def _after_refusal(self, transaction: _Transaction, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
-        """The answer if the refusal gives one, or None to try again."""
+        """Return or raise the answer that the refusal gives. If it gives none, learn from it and return None."""
         if receipt := self._earlier_commit(transaction, refusal, budget):
             return receipt
-        if failed := {write: refusal.failed[write] for write in transaction.joint if write in refusal.failed}:
-            raise RefusedError(failed)
+        failed_joint = {write: refusal.failed[write] for write in transaction.joint if write in refusal.failed}
+        if failed_joint:
+            raise RefusedError(failed_joint)
         check_own_writes(refusal, self.draft.writes)
         run_of = transaction.wakeups.run_of
         self._ended_runs.update(run_of[write] for write in transaction.wakeups.wakes if write in refusal.failed)
         if any(write in run_of for write in (*refusal.failed, *refusal.contended)):
-            self._races += 1
+            self._lost_races += 1
         return None
 
     def _earlier_commit(self, transaction: _Transaction, refusal: RefusedError, budget: RetryBudget) -> Receipt | None:
-        """The receipt of an unanswered try of this emit, or of another emit with the same idempotency key."""
-        events, draft = self.store.events, self.draft
+        """Return the receipt of an unanswered try of this emit, or of another emit with the same key, if any."""
+        events = self.store.events
+        draft = self.draft
         event = refusal.found(transaction.put_event, EventRecord)
-        first = refusal.found(transaction.put_key, IdempotencyRecord) if transaction.put_key else None
+        first_use = refusal.found(transaction.put_key, IdempotencyRecord) if transaction.put_key else None
         would_be_final = any(write in refusal.failed for write in (*transaction.joint, *draft.writes))
-        if would_be_final and not event and not first:
-            # An earlier commit would make those conditions false too, and DynamoDB needn't have named it.
+        if would_be_final and not event and not first_use:
+            # An earlier commit would make those conditions false too, and DynamoDB needn't have named that commit.
             event = events.get(self._event_id) if budget.maybe_written else None
-            first = events.get_idempotency(draft.idempotency_hash) if draft.idempotency_hash else None
+            first_use = events.get_idempotency(draft.idempotency_hash) if draft.idempotency_hash else None
         if event:
             return events.read_receipt(event.receipt)
-        if first is None:
+        if first_use is None:
             return None
-        answer = first.answer if draft.redelivery else first_answer(first, draft.digests, repr(draft.name))
+        answer = first_use.answer if draft.redelivery else first_answer(first_use, draft.digests, repr(draft.name))
         receipt = events.read_receipt(answer)
         return replace(receipt, duplicate=receipt.id != self._event_id)
 
 
+def _receipt_for(event: EventRecord, responses: list[NewRun | Bundled]) -> Receipt:
+    """Return the receipt as it stands before any waiter is woken."""
+    run_ids = tuple(response.record.id for response in responses if isinstance(response, NewRun))
+    return Receipt(event.id, event.name, to_datetime(time_of(event.id)), triggered=len(run_ids), run_ids=run_ids)
+
+
 def _latest_window_start(channels: Sequence[ChannelWaiters]) -> str:
-    """An event comes after the waits that it finds armed, even if its emitter's clock is behind theirs."""
+    """Return the stamp that the event's id must exceed.
+
+    An event comes after the waits that it finds armed, even if its emitter's clock is behind theirs.
+    """
     waiters = (waiter for channel in channels for waiter in channel.read.waiters)
     # A cursor past the time of arming is a since= in the future, which must not move an event's stamp.
     return max((waiter.cursor for waiter in waiters if waiter.cursor <= waiter.armed), default="")
-
-
-def _delivery(store: Store, waiter: Waiter, event: EventRecord) -> list[Write]:
-    return [store.steps.deliver(waiter, event, now_millis()), store.channels.disarm(waiter)]
-
-
-def _still_armed(store: Store, waiters: list[Waiter], deliverable: set[Waiter]) -> list[Waiter]:
-    """The event that puts a waiter in doubt may be the very one that has just disarmed it, in a racing emit."""
-    doubted = [waiter for waiter in waiters if waiter.role == Role.ONLY and waiter not in deliverable]
-    disarmed = {waiter.item_key for waiter in doubted} - {waiter.item_key for waiter in store.channels.current(doubted)}
-    return [waiter for waiter in waiters if waiter.item_key not in disarmed]

@@ -51,11 +51,12 @@ class Inbound:
         self.rewrites: list[Listener] = []
 
     def rewritten(self, delivery: Delivery) -> Delivery | None:
-        """A delivery as the first matching `app.source` leaves it. None if that drops it."""
+        """Return the delivery as the first matching `app.source` leaves it, or None if that drops it."""
         rewrite = next((each for each in self.rewrites if each.listens_to(delivery.name)), None)
         if rewrite is None:
             return delivery
-        sender_id, now = delivery.identity[-1] if delivery.identity else "", to_datetime(now_millis())
+        sender_id = delivery.identity[-1] if delivery.identity else ""
+        now = to_datetime(now_millis())
         event = InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance))
         changes = rewrite(event)
         if changes is None:
@@ -73,6 +74,7 @@ class Inbound:
         return replace(delivery, **changes)
 
     def store(self, delivery: Delivery) -> Receipt:
+        """Emit the delivery's event, unless the same delivery has been stored before."""
         draft = self._bus.draft(delivery.name, delivery.payload, delivery.idempotency_key)
         if delivery.identity and not draft.idempotency_hash:
             draft = draft._replace(idempotency_hash=hash_idempotency_key(digest(delivery.identity), "delivery"))

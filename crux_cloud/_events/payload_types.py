@@ -36,7 +36,7 @@ class PayloadType:
         with contextlib.suppress(ConfigError):  # The type may be defined further down its module.
             annotation = self._resolve()
         options = list(_options(annotation))
-        models = [each for each in options if hasattr(each, "__pydantic_fields__") or dataclasses.is_dataclass(each)]
+        models = [each for each in options if _is_model(each)]
         if models and not any(map(_is_event, options)):
             raise ConfigError(
                 f"The function of {self._owner} is given an Event, but its annotation is {models[0].__name__}. "
@@ -63,21 +63,28 @@ class PayloadType:
                 raise
             return None  # It names no payload type, so it may be imported for type checkers alone.
         wanted = [typing.get_args(each)[0] for each in _options(annotation) if typing.get_origin(each) in _EVENTS]
-        return schema_for(functools.reduce(operator.or_, wanted)) if any(map(_needs_building, wanted)) else None
+        if not any(map(_needs_building, wanted)):
+            return None
+        return schema_for(functools.reduce(operator.or_, wanted))
 
 
 def _options(annotation: Any) -> Iterator[Any]:
-    """Each type of a union, without its metadata."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    """Yield each type of a union, without its metadata."""
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin is typing.Annotated:
         yield from _options(arguments[0])
     elif origin in (typing.Union, types.UnionType):
         for argument in arguments:
             yield from _options(argument)
-    elif origin in (list, Sequence) and arguments and _is_event(arguments[0]):  # That of a batch.
+    elif origin in (list, Sequence) and arguments and _is_event(arguments[0]):  # A batch's list of events.
         yield arguments[0]
     else:
         yield annotation
+
+
+def _is_model(annotation: Any) -> bool:
+    return hasattr(annotation, "__pydantic_fields__") or dataclasses.is_dataclass(annotation)
 
 
 def _is_event(annotation: Any) -> bool:
@@ -85,8 +92,10 @@ def _is_event(annotation: Any) -> bool:
 
 
 def _needs_building(annotation: Any) -> bool:
-    """False for what the stored JSON already is. A `TypedDict` only describes it, and may leave out keys."""
-    if isinstance(annotation, typing.TypeVar) or (isinstance(annotation, type) and issubclass(annotation, dict)):
+    """Return whether the stored JSON must be converted to be of this type."""
+    # A `TypedDict` only describes the JSON, and may leave out keys.
+    is_a_dict = isinstance(annotation, type) and issubclass(annotation, dict)
+    if is_a_dict or isinstance(annotation, typing.TypeVar):
         return False
     if typing.get_origin(annotation) in (list, dict, typing.Union, types.UnionType):
         return any(map(_needs_building, typing.get_args(annotation)))

@@ -11,7 +11,7 @@ from crux_cloud._types import Event, Receipt
 from crux_cloud._user_code import check_function
 
 from .bus import Bus, Writes
-from .consumers import Selectable, Selector
+from .selectors import Selectable, Selector
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -62,12 +62,13 @@ class Signal(Selectable, Generic[T]):
         return self._bus.consumers.add_callback(self._selector, fn)
 
     def when(self, condition: Mapping[str, Any] | Callable[[T], object] | None = None, /, **fields: Any) -> View[T]:
-        """The events whose payload has these fields, or for which a predicate is true."""
+        """Return a view of the events whose payload has these fields, or for which a predicate is true."""
         if callable(condition) and not fields:
             check_function(condition, "A predicate")
             return View(replace(self._selector, predicate=condition))
-        is_one_match = bool(fields) if condition is None else not fields
-        if not is_one_match:
+        has_neither = condition is None and not fields
+        has_both = condition is not None and bool(fields)
+        if has_neither or has_both:
             raise ConfigError("when() takes one of: a dict, keyword arguments, or a predicate.", code="invalid_match")
         return View(replace(self._selector, match=self._selector.match_for(fields or condition)))
 
