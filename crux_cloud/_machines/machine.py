@@ -7,7 +7,6 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -34,18 +33,21 @@ from .states import States, Timer, read_states
 _LONGEST_HISTORY = 2**31 - 1  # The largest page that DynamoDB can be asked for.
 
 Along = Callable[[Transition], Sequence[Write]]
+"""Builds the engine's own writes that commit along with a transition."""
 
 
 class MachineJobs(Protocol):
     """What a machine needs of the library's own workflows."""
 
     def start_timer(self, record: MachineRecord, timer: Timer, since: int) -> list[Write]:
-        """The writes that have the timer fire, unless the instance has moved on from `record` by then."""
+        """Return the writes that have the timer fire, unless the instance has moved on from `record` by then."""
 
     def erase_instance(self, machine: str, id: str, *, cancel: bool, dry_run: bool) -> Run: ...
 
 
 class Sending(NamedTuple):
+    """The arguments of a send, before they are checked."""
+
     id: str
     event: str
     data: Any = None
@@ -53,15 +55,19 @@ class Sending(NamedTuple):
 
 
 class _Move(NamedTuple):
-    """A sending that has passed every check that needs no request."""
+    """A send that has passed every check that needs no request."""
 
     event: str
-    data: str | None
-    draft: Draft
     origin: Origin
+    data: str | None = None
+    """The JSON that replaces the instance's data."""
+    idempotency_hash: str | None = None
+    digests: frozenset[str] = frozenset()
+    """A repeat of the key is a duplicate if it shares one of these."""
+    writes: Sequence[Write] = ()
     along: Along = lambda _transition: ()
     timer: Timer | None = None
-    """The one that makes it."""
+    """The timer that sends the event, if one does."""
 
 
 class Machine:
@@ -84,26 +90,29 @@ class Machine:
         return f"<Machine {self.name!r}>"
 
     def create(self, id: str, *, data: Any = None, writes: Writes = ()) -> bool:
-        """Put `id` in the initial state, with no event. False, and nothing written, if it exists."""
+        """Put `id` in the initial state, with no event. Return False, having written nothing, if it exists."""
         refuse_in_body("Creating a machine", "step.run(name, machine.create, id)")
-        store, text, own = self._bus.store, self._accept(data)[0], check_user_writes(writes)
-        data_from = text and current_origin().cause
+        store = self._bus.store
+        text, _ = self._accept(data)
+        own_writes = check_user_writes(writes)
+        origin = current_origin()
+        data_from = origin.cause if text else None
         record = MachineRecord(self.name, _check_id(id), self.initial, new_token(), 0, data=text, data_from=data_from)
         try:
-            store.calibrate()  # Its timers count from this host's clock.
-            link = current_origin().link_to(store, record.full_id) if text else []
+            store.calibrate()  # The instance's timers count from this host's clock.
+            link = origin.link_to(store, record.full_id) if text else []
             record = replace(record, born=new_id(), linked_from=data_from if link else None)
             create = store.machines.create(record)
-            store.commit(create, *self._next_timer(record), *link, *own)
+            store.commit(create, *self._start_next_timer(record), *link, *own_writes)
         except RefusedError as refusal:
-            if existing := refusal.found(create, MachineRecord) or store.machines.get(self.name, id):
-                return existing.created == record.created
-            check_own_writes(refusal, own)
+            existing = refusal.found(create, MachineRecord) or store.machines.get(self.name, id)
+            if existing:
+                return existing.created == record.created  # An unanswered try of this call may have created it.
+            check_own_writes(refusal, own_writes)
             raise
         except StoreError as error:
-            raise unconfirmed(
-                f"The creation of {self.name} {id!r}", error, maybe_written=error.maybe_written
-            ) from error
+            what = f"The creation of {self.name} {id!r}"
+            raise unconfirmed(what, error, maybe_written=error.maybe_written) from error
         return True
 
     def send(
@@ -125,26 +134,28 @@ class Machine:
         return self._send(Sending(id, event, data, expect), current_origin(), idempotency_hash, writes)
 
     def state(self, id: str) -> str | None:
-        """The instance's state, or None if there is no such instance."""
+        """Return the instance's state, or None if there is no such instance."""
         record = self._bus.store.machines.get(self.name, _check_id(id))
         return record.state if record else None
 
     def get(self, id: str) -> Instance | None:
-        """The instance with its data, or None."""
+        """Return the instance with its data, or None."""
         record = self._bus.store.machines.get(self.name, _check_id(id))
         return self._instance(record) if record else None
 
     def history(self, id: str, *, limit: int | None = None) -> builtins.list[Transition]:
-        """The instance's transitions, newest first."""
+        """Return the instance's transitions, newest first."""
         _check_id(id)
         if limit is not None and not (isinstance(limit, int) and 0 <= limit <= _LONGEST_HISTORY):
             raise ConfigError(f"limit must be a whole number from 0 to {_LONGEST_HISTORY:,}, or None for all.")
-        return [*map(_transition, islice(self._bus.store.machines.history(self.name, id, limit), limit))]
+        records = self._bus.store.machines.history(self.name, id, limit)
+        return [_transition(record) for record in islice(records, limit)]
 
     def list(self, state: str | None = None) -> Iterator[Instance]:
-        """The instances in that state, or all, in the order of their ids and read a page at a time as you iterate."""
+        """Return the instances in that state, or all, in the order of their ids. Pages are read as you iterate."""
         machines = self._bus.store.machines
-        if state is not None and state not in [*self._states] and (self.name, state) not in machines.states():
+        # A state that only earlier code declared may still have instances.
+        if state is not None and not self._declares(state) and (self.name, state) not in machines.states():
             raise self._unknown(state)
         return map(self._instance, machines.listed(self.name, state))
 
@@ -152,25 +163,30 @@ class Machine:
         """Remove the instance and its history, and erase its events as `app.erase` does."""
         return self._jobs.erase_instance(self.name, _check_id(id), cancel=cancel, dry_run=dry_run)
 
+    def _declares(self, state: object) -> bool:
+        return state in list(self._states)  # In a list, since a caller's value may not be hashable.
+
     def _unknown(self, state: object) -> TransitionError:
         message = f"{self.name} has no state {quote(state)}. Its states are {', '.join(self._states)}."
         return TransitionError(message, code="unknown_state")
 
     def _instance(self, record: MachineRecord) -> Instance:
-        data, since = json.loads(record.data or "null"), self._bus.store.machines.since(record)
+        data = json.loads(record.data or "null")
+        since = self._bus.store.machines.since(record)
         if self._schema and record.data:
-            with contextlib.suppress(SignalError):  # It stays readable after an erasure, or a change of its type.
+            with contextlib.suppress(SignalError):  # Data stays readable after an erasure, or a change of type.
                 data = self._schema.load(data, "Its data")
         return Instance(record.id, record.state, data, None if since is None else to_datetime(since))
 
     def _accept(self, data: Any) -> tuple[str | None, frozenset[str]]:
-        """The text to store, and the digests by which a repeat of it is known."""
+        """Validate the data. Return the text to store, and the digests by which a repeat of it is known."""
         if data is None:
             return None, frozenset()
         if self._schema is None:
             raise SignalError(f"Machine {self.name!r} holds no data. Declare its type with app.machine(data=...).")
         value, digests = self._schema.accept(data, f"The data of {self.name!r}")
-        if len((text := compact_json(value)).encode()) > INLINE_BYTES:
+        text = compact_json(value)
+        if len(text.encode()) > INLINE_BYTES:
             message = f"A machine's data can have {INLINE_BYTES:,} bytes of JSON at most. Keep more in your own table."
             raise SignalError(message, code="too_large")
         return text, digests
@@ -183,67 +199,76 @@ class Machine:
         writes: Writes = (),
         along: Along = lambda _transition: (),
     ) -> Transition:
-        id, event = _check_id(sending.id), check_label(sending.event, "A machine's event", TransitionError)
-        if sending.expect is not None and sending.expect not in [*self._states]:
+        """Check the send, and try its transition until no other sender gets in between."""
+        id = _check_id(sending.id)
+        event = check_label(sending.event, "A machine's event", TransitionError)
+        if sending.expect is not None and not self._declares(sending.expect):
             raise self._unknown(sending.expect)
-        text, of_data = self._accept(sending.data)
-        digests = frozenset([digest([event, each]) for each in of_data] or [digest(event)])
-        move = _Move(
-            event, text, Draft("", None, "", idempotency_hash, digests, check_user_writes(writes)), origin, along
-        )
+        text, data_digests = self._accept(sending.data)
+        if data_digests:
+            digests = frozenset(digest([event, each]) for each in data_digests)
+        else:
+            digests = frozenset([digest(event)])
+        move = _Move(event, origin, text, idempotency_hash, digests, check_user_writes(writes), along)
         store = self._bus.store
         budget = store.budget()
         try:
             while True:
                 record = store.machines.get(self.name, id)
-                takes_it = record is not None and event in self.transitions.get(record.state, ())
-                if not (record and takes_it and sending.expect in (None, record.state)):
-                    return self._replay_or_refuse(sending, record, move.draft)
+                if record is None or not self._takes(record.state, event, sending.expect):
+                    return self._repeat_or_refuse(sending, record, move)
                 if transition := self._move(record, move):
                     return transition
                 budget.wait("other senders kept winning")
         except StoreError as error:
             raise unconfirmed(f"The send to {self.name} {id!r}", error, maybe_written=False) from error
 
+    def _takes(self, state: str, event: str, expect: str | None) -> bool:
+        return event in self.transitions.get(state, ()) and expect in (None, state)
+
     def _send_on_time(
         self, id: str, born: str | None, version: int, timer: Timer, origin: Origin
     ) -> tuple[int, str, int] | None:
-        """The version decides a race with a send.
+        """Send a timer's event, unless the instance has moved on. Its version decides a race with a send.
 
-        If a deploy has taken the timer away, it returns the state's next one and when that is due.
+        If a deploy has taken the timer away, return the state's next timer as `(after, event, when it is due)`. That
+        is a plain tuple because it is stored as a step's result.
         """
         record = self._bus.store.machines.get(self.name, id)
-        if not (record and (record.born, record.version) == (born, version) and record.state in self._states):
+        if record is None or record.born != born or record.version != version:
             return None
-        timers = self._states[record.state].timers
-        if any(each.event == timer.event for each in timers):
-            self._move(record, _Move(timer.event, None, Draft("", None, ""), origin, timer=timer))
+        state = self._states.get(record.state)
+        if state is None:
             return None
-        return next(((*each, (record.since or 0) + each.after) for each in timers if each.after > timer.after), None)
+        if any(declared.event == timer.event for declared in state.timers):
+            self._move(record, _Move(timer.event, origin, timer=timer))
+            return None
+        following = state.timer_after(timer.after)
+        if following is None:
+            return None
+        return following.after, following.event, (record.since or 0) + following.after
 
     def _move(self, record: MachineRecord, move: _Move) -> Transition | None:
-        """None if another sender moved the machine first."""
+        """Commit the transition with its event. Return None if another sender moved the instance first."""
         machines = self._bus.store.machines
         # An instance's events are in the order of its transitions, even if this host's clock is behind.
         observe_id(machines.last_event(record) or record.born)
-        target, data = self.transitions[record.state][move.event], move.data or record.data
-        payload = {"machine": self.name, "id": record.id, "from": record.state, "event": move.event, "to": target}
-        payload |= {"data": json.loads(data or "null")} if self._schema else {}
-        carries = None if move.data or not self._schema else record.data_from
-        draft = move.draft._replace(
-            name=f"{self.name}.{target}", payload=payload, text=compact_json(payload), carries=carries
-        )
-        entry = partial(TransitionRecord, self.name, record.id, record.version + 1, record.state, target, move.event)
-        # A reminder that leads back to its state doesn't put off the timers that come after it.
-        passed = move.timer.after if move.timer and target == record.state else 0
-        stays = bool(passed) and any(timer.after > passed for timer in self._states[target].timers)
+        target = self.transitions[record.state][move.event]
+        version = record.version + 1
+        draft = self._draft(record, move, target)
+        elapsed = self._time_kept(record, move, target)
+
+        def history_entry(event_id: str) -> TransitionRecord:
+            return TransitionRecord(self.name, record.id, version, record.state, target, move.event, event_id)
 
         def writes(receipt: Receipt) -> Sequence[Write]:
-            moved = replace(record, state=target, version=record.version + 1, last_event=receipt.id, stayed=None)
-            moved = replace(moved, data=data, data_from=receipt.id) if move.data else moved
-            moved = replace(moved, stayed=f"{moved.version} {record.since}") if stays else moved
-            timer = self._next_timer(moved, passed if stays else 0)
-            return [*machines.move(moved, entry(receipt.id)), *timer, *move.along(_transition(entry(receipt.id)))]
+            stayed = f"{version} {record.since}" if elapsed else None
+            moved = replace(record, state=target, version=version, last_event=receipt.id, stayed=stayed)
+            if move.data:
+                moved = replace(moved, data=move.data, data_from=receipt.id)
+            timer = self._start_next_timer(moved, elapsed)
+            entry = history_entry(receipt.id)
+            return [*machines.move(moved, entry), *timer, *move.along(_transition(entry))]
 
         try:
             receipt = self._bus.commit(draft, move.origin, JointWrites(writes))
@@ -251,16 +276,44 @@ class Machine:
             if any(write.item_key != record.item_key for write in refusal.failed):
                 raise
             return None
-        return self._first_transition(receipt.id) if receipt.duplicate else _transition(entry(receipt.id))
+        if receipt.duplicate:
+            return self._first_transition(receipt.id)
+        return _transition(history_entry(receipt.id))
 
-    def _next_timer(self, record: MachineRecord, passed: int = 0) -> Sequence[Write]:
-        timer = next((timer for timer in self._states[record.state].timers if timer.after > passed), None)
+    def _draft(self, record: MachineRecord, move: _Move, target: str) -> Draft:
+        """Build the event that announces the transition."""
+        payload = {"machine": self.name, "id": record.id, "from": record.state, "event": move.event, "to": target}
+        carries = None
+        if self._schema:
+            payload["data"] = json.loads(move.data or record.data or "null")
+            if not move.data:
+                carries = record.data_from
+        name = f"{self.name}.{target}"
+        text = compact_json(payload)
+        return Draft(name, payload, text, move.idempotency_hash, move.digests, move.writes, carries=carries)
+
+    def _time_kept(self, record: MachineRecord, move: _Move, target: str) -> int:
+        """Return the milliseconds in the state that still count after the move, or 0 if its timers start afresh.
+
+        A timer that leads back to its own state, such as a reminder, doesn't put off the timers that come after it.
+        """
+        if move.timer and target == record.state and self._states[target].timer_after(move.timer.after):
+            return move.timer.after
+        return 0
+
+    def _start_next_timer(self, record: MachineRecord, elapsed: int = 0) -> Sequence[Write]:
+        """Return the writes that start the state's first timer after `elapsed` milliseconds, if it has one."""
+        timer = self._states[record.state].timer_after(elapsed)
         return self._jobs.start_timer(record, timer, record.since or 0) if timer else []
 
-    def _replay_or_refuse(self, sending: Sending, record: MachineRecord | None, draft: Draft) -> Transition:
-        events, which = self._bus.store.events, f"{self.name} {quote(sending.id)}"
-        if key := draft.idempotency_hash and events.get_idempotency(draft.idempotency_hash):
-            return self._first_transition(events.read_receipt(first_answer(key, draft.digests, which)).id)
+    def _repeat_or_refuse(self, sending: Sending, record: MachineRecord | None, move: _Move) -> Transition:
+        """Answer a send that the instance can't take: with the first transition of its key, or else by raising."""
+        events = self._bus.store.events
+        which = f"{self.name} {quote(sending.id)}"
+        first_use = events.get_idempotency(move.idempotency_hash) if move.idempotency_hash else None
+        if first_use:
+            receipt = events.read_receipt(first_answer(first_use, move.digests, which))
+            return self._first_transition(receipt.id)
         if record is None:
             raise TransitionError(f"There is no {which}. Create it first.", code="not_found")
         allowed = [*self.transitions.get(record.state, ())]
@@ -275,14 +328,14 @@ class Machine:
         )
 
     def _first_transition(self, event_id: str) -> Transition:
+        """Return the transition that an idempotency key made when it was first used, from that transition's event."""
         events = self._bus.store.events
         record = events.require(event_id, reader=object())
         if record.is_erased:
             raise TransitionError("This key's transition was made before, and has been erased.", code="erased")
         event = events.open(record)
-        return Transition(
-            event.payload["from"], event.payload["to"], event.payload["event"], event.emitted_at, event.id
-        )
+        payload = event.payload
+        return Transition(payload["from"], payload["to"], payload["event"], event.emitted_at, event.id)
 
 
 def send_along(machine: Machine, sending: Sending, origin: Origin, along: Along) -> Transition:
