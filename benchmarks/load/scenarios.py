@@ -13,7 +13,7 @@ import boto3
 
 from benchmarks.load.cloud import timed_cloud
 from crux_cloud import App, SignalError
-from crux_cloud._background import sweeper
+from crux_cloud._background import due_walks, sweeper
 from crux_cloud._store.dynamodb.items import shard_of
 from crux_cloud._store.runs.due_writes import DUE_SHARDS
 from crux_cloud._util import MINUTE, SECOND, now_millis
@@ -111,7 +111,7 @@ def jobs_that_wait_a_day(rate, *, scale=100, seconds=120, **model):
 
     runs, chance = {}, random.Random(0)
     # A batch of 100 would be as large a burst as 10,000 are at full scale.
-    with timed_cloud(app, **options, **model) as (cloud, simulator), patch.object(sweeper, "BATCH", 10):
+    with timed_cloud(app, **options, **model) as (cloud, simulator), patch.object(due_walks, "BATCH", 10):
         warm_up(app, cloud)
         spread(start, "yesterday")
         cloud.advance("20m")

@@ -10,7 +10,8 @@ from crux_cloud._workflows import Definition, Schedule, new_run
 
 def start_due_tick(store: Store, definition: Definition, schedule: Schedule) -> None:
     """Start the latest tick that has come since the last one. A schedule begins when it is new or changed."""
-    lock, now = store.locks.get(f"cron#{definition.name}"), now_millis()
+    lock = store.locks.get(f"cron#{definition.name}")
+    now = now_millis()
     if lock.tick is None or lock.cursor != schedule.identity:
         store.commit_if(store.locks.take(lock, None, now, schedule.identity))
         return

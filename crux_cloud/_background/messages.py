@@ -1,4 +1,4 @@
-"""When a run needs a message. Messages are only hints: a stale or repeated one fails its claim."""
+"""When a run needs a message. A stale or repeated run message does no harm, since its claim fails."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def message_for(run: RunRecord, at: int | None = None) -> dict[str, Any]:
 
 
 def message_after(old: RunRecord | None, new: RunRecord) -> dict[str, Any] | None:
-    """The message that a change to a run's item calls for."""
+    """Return the message, if any, that a change to a run's item calls for."""
     if new.closing == Closing.BY_ANY_WORKER:
         has_just_ended = not (old and old.closing)
         return message_for(new) if has_just_ended else None

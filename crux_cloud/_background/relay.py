@@ -15,30 +15,30 @@ from crux_cloud._workflows import Workflows, ensure_collector
 
 from .messages import message_after
 
-# Each large payload may take a hundred megabytes once it is parsed.
-_AT_ONCE, _LARGE_AT_ONCE = 32, 2
+_EVENTS_AT_ONCE = 32
+_LARGE_EVENTS_AT_ONCE = 2  # Each large payload may take a hundred megabytes once it is parsed.
 
 
 class Relay:
-    """For one batch of changes, which may come in any order and more than once."""
+    """Handles one batch of changes, which may come in any order and more than once."""
 
     def __init__(self, workflows: Workflows, run_queue: Queue, subscriber_queue: Queue) -> None:
-        bus = workflows.bus
-        self._store = bus.store
-        self._definitions = workflows.definitions
-        self._bundles: dict[WaitQueue, list[BundleEntry]] = defaultdict(list)
+        self._store = workflows.bus.store
         self._store.calibrate()
+        self._definitions = workflows.definitions
+        self._consumers = workflows.bus.consumers
         self._run_queue = run_queue
         self._subscriber_queue = subscriber_queue
-        self._consumers = bus.consumers
-        self._subscriber_messages: list[dict[str, object]] = []
         self._reconciler = Reconciler(self._store)
         self._run_messages: list[dict[str, object]] = []
+        self._subscriber_messages: list[dict[str, object]] = []
         self._events: list[EventRecord] = []
         self._waiters: list[Waiter] = []
         self._machines: list[MachineRecord] = []
+        self._bundles: dict[WaitQueue, list[BundleEntry]] = defaultdict(list)
 
     def take(self, old: object, new: object) -> None:
+        """Note one item's change, for `finish` to act on."""
         tell(ChangeRelayed(old, new))
         if isinstance(new, EventRecord) and old is None:
             self._events.append(new)
@@ -49,40 +49,45 @@ class Relay:
         elif isinstance(new, Waiter):
             self._waiters.append(new)
         elif isinstance(new, RunRecord):
-            message = message_after(old if isinstance(old, RunRecord) else None, new)
-            self._run_messages += [message] if message else []
+            old_run = old if isinstance(old, RunRecord) else None
+            if message := message_after(old_run, new):
+                self._run_messages.append(message)
 
     def finish(self) -> None:
-        """Runs are sent first, since they wait for nothing else. An event that fails holds up no other."""
-        self._run_queue.send_in_parallel(self._run_messages)
-        names = {each.name for each in self._events} | {each.name for each in self._waiters}
+        """Act on all the changes. An event that fails holds up no other."""
+        if self._run_messages:  # They go first, since they wait for nothing else.
+            self._run_queue.send_in_parallel(self._run_messages)
+        names = {event.name for event in self._events} | {waiter.name for waiter in self._waiters}
         has_large = any(self._store.values.in_s3(event.payload) for event in self._events)
         try:
             self._reconciler.read_shapes(names)
-            in_parallel(self._follow_up, self._events, _LARGE_AT_ONCE if has_large else _AT_ONCE)
+            in_parallel(self._relay_event, self._events, _LARGE_EVENTS_AT_ONCE if has_large else _EVENTS_AT_ONCE)
         finally:
-            self._subscriber_queue.send_in_parallel(self._subscriber_messages)
+            if self._subscriber_messages:
+                self._subscriber_queue.send_in_parallel(self._subscriber_messages)
             if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
                 self._reconciler.waiters(self._waiters)
-            self._store.catalog.note("events", names)  # An emitter of release 0.1 does neither of these two.
-            for machine in self._machines:
-                self._store.machines.mend_listing(machine)
-            in_parallel(self._tend, list(self._bundles))
+            self._make_up_for_old_emitters(names)
+            in_parallel(self._ensure_collector, list(self._bundles))
 
-    def _tend(self, queue: WaitQueue) -> None:
+    def _make_up_for_old_emitters(self, event_names: set[str]) -> None:
+        """Note the events' names and list the machines' instances, since an emitter of release 0.1 does neither."""
+        self._store.catalog.note("events", event_names)
+        for machine in self._machines:
+            self._store.machines.mend_listing(machine)
+
+    def _ensure_collector(self, queue: WaitQueue) -> None:
         ensure_collector(self._store, self._definitions[queue.name], queue, self._bundles[queue])
 
-    def _follow_up(self, event: EventRecord) -> None:
+    def _relay_event(self, event: EventRecord) -> None:
+        """Build the event's messages to subscribers, and reconcile it."""
+        payload = functools.cache(lambda: self._store.events.payload(event))
         try:
-            self._pass_on(event)
+            self._subscriber_messages.extend(subscriber_messages(self._consumers, event, payload))
+            if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:
+                self._reconciler.event(event, payload, self._consumers)
         except StoreError as error:
             # The stream has the event as it was stored. An erasure may since have deleted its large payload.
             current = None if error.transient else self._store.events.get(event.id)
             if not (current and current.is_erased):
                 raise
-
-    def _pass_on(self, event: EventRecord) -> None:
-        payload = functools.cache(lambda: self._store.events.payload(event))
-        self._subscriber_messages.extend(subscriber_messages(self._consumers, event, payload))
-        if Safeguard.RECONCILE_EVENTS not in SWITCHED_OFF:
-            self._reconciler.event(event, payload, self._consumers)

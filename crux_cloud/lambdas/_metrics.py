@@ -9,23 +9,24 @@ from crux_cloud._util import VERIFY
 def publish_metrics() -> None:
     listen(RunEnded, _run_ended)
     listen(RunStalled, _run_stalled)
-    listen(DueRunsChecked, _runs_visited)
+    listen(DueRunsChecked, _due_runs_checked)
 
 
 def _run_ended(ended: RunEnded) -> None:
-    _count("RunsFailed", int(ended.run.status == "failed" and not ended.run.workflow.startswith(VERIFY)))
+    if ended.run.status == "failed" and not ended.run.workflow.startswith(VERIFY):
+        _count("RunsFailed", 1)
 
 
 def _run_stalled(_: RunStalled) -> None:
     _count("RunsStalled", 1)
 
 
-def _runs_visited(visited: DueRunsChecked) -> None:
-    _count("RunsOverdue", visited.overdue)
+def _due_runs_checked(checked: DueRunsChecked) -> None:
+    _count("RunsOverdue", checked.overdue)
 
 
 def _count(metric: str, value: int) -> None:
-    """Nothing is written for zero, so a healthy stack pays neither for the metric nor for the import."""
+    """Publish a count unless it is zero, so that a healthy stack pays neither for the metric nor for the import."""
     if value:
         from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 

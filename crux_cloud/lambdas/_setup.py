@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 def load_app(reference: str | None = None) -> App:
-    """The app at `module:attribute`, or else the one that `CRUX_APP` names, as this function's stack runs it."""
+    """Return the app at `module:attribute`, or else the one that `CRUX_APP` names, as this function's stack runs it."""
     if reference is None:
         app = load_app(setting("CRUX_APP"))
         # A stack's stream and queues serve its own table, whatever stack= or table= says for use from outside.
@@ -41,7 +41,7 @@ def setting(name: str) -> str:
 
 
 def structured_logs() -> Logger:
-    """The engine logs through the standard library. This makes those lines JSON, with the invocation's ids."""
+    """Return a logger of JSON lines with the invocation's ids, and have the engine's own logger write those too."""
     logger = Logger(json_serializer=_as_line)
     logger.registered_handler.addFilter(_without_messages_of_exceptions)
     copy_config_to_registered_loggers(source_logger=logger, include={"crux_cloud"})
@@ -49,12 +49,15 @@ def structured_logs() -> Logger:
 
 
 def _as_line(fields: Json) -> str:
-    """Write a record as JSON. With a lone surrogate in it, it could not be printed, and would be lost."""
+    """Write a record as JSON. A line with a lone surrogate could not be printed, and would be lost."""
     return well_formed(json.dumps(fields, default=str, separators=(",", ":"), ensure_ascii=False))
 
 
 def _without_messages_of_exceptions(record: logging.LogRecord) -> bool:
-    """They may quote a payload. What users log themselves, through `step.log` too, stays as it is."""
+    """Take exceptions' messages out of the engine's log records, since they may quote a payload.
+
+    What users log themselves, through `step.log` too, stays as it is.
+    """
     if record.name == "crux_cloud" and record.exc_info and record.exc_info[1] is not None:
         vars(record).update(loggable(record.exc_info[1]), exc_info=None)
     return True

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType
-
 from crux_cloud._app import App, runtime_of
 from crux_cloud._background import Relay
 from crux_cloud._services import Queue
@@ -24,12 +22,14 @@ class RelayHandler:
     def __call__(self, event: Json, context: Any) -> None:
         self._logger.append_keys(function_request_id=context.aws_request_id)
         relay = Relay(self._runtime.workflows, self._runs, self._subscribers)
-        batch = BatchProcessor(EventType.DynamoDBStreams, raise_on_entire_batch_failure=False)
-        with batch(event["Records"], lambda record: relay.take(*changed_records(record["dynamodb"]))):
-            batch.process()
+        errors = []
+        for record in event["Records"]:
+            try:
+                relay.take(*changed_records(record["dynamodb"]))
+            except Exception as error:  # A record that can't be read holds up no other.
+                errors.append(error)
         relay.finish()
         # Raised rather than reported item by item: everything here is safe to repeat, the mapping bisects the
         # batch, and some emulators drop the records of a reported failure.
-        for _, error, _ in batch.exceptions:
-            if error:
-                raise error
+        if errors:
+            raise errors[0]

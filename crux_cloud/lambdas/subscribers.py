@@ -23,7 +23,8 @@ from crux_cloud._workflows import describe_failure, write_failure
 from ._setup import Json, setting, structured_logs
 
 # Attributes of a message, so that a redrive, which sends only the body, starts afresh.
-_TRIES, _DELAY_LEFT = "crux-tries", "crux-delay-left"
+_TRIES = "crux-tries"
+_DELAY_LEFT = "crux-delay-left"
 
 
 class SubscribersHandler:
@@ -42,22 +43,24 @@ class SubscribersHandler:
             return process_partial_response(event, self._deliver, batch, context)
 
     def _deliver(self, record: Any) -> None:
-        message, earlier_tries = json.loads(record["body"]), _number(record, _TRIES)
+        message = json.loads(record["body"])
+        earlier_tries = _number(record, _TRIES)
         tries = earlier_tries + int(record["attributes"]["ApproximateReceiveCount"])
         if delay := _number(record, _DELAY_LEFT):
             self._put_off(message, earlier_tries, delay)
-        elif tries > SUBSCRIBER_TRIES:  # Crashes have used up the rest.
+        elif tries > SUBSCRIBER_TRIES:  # Crashes have used up the remaining tries.
             self._dead_letters.send([message])
         else:
             self._try(message, tries)
 
     def _try(self, message: Json, tries: int) -> None:
+        """Call the subscriber. If it fails, send the message again later, or to the dead letters."""
         try:
             deliver_to_subscriber(self._runtime.bus, message["subscriber"], message["event"])
         except Exception as error:
             tell(SubscriberFailed(message["subscriber"], message["event"], tries, error))
             if is_nearly_a_dead_letter(tries):
-                self._note(message, tries, error)
+                self._note_failure(message, tries, error)
             delay = redelivery_delay(error, tries)
         else:
             return
@@ -68,18 +71,15 @@ class SubscribersHandler:
             self._dead_letters.send([message])
 
     def _put_off(self, message: Json, tries: int, delay: int) -> None:
-        """A long delay takes several messages in turn."""
+        """Send the message again after `delay`. A longer delay than SQS allows takes several messages in turn."""
         self._queue.send_later(message, delay, {_TRIES: tries, _DELAY_LEFT: max(delay - MAX_DELAY, 0)})
 
-    def _note(self, message: Json, tries: int, error: Exception) -> None:
-        """For an operator: a message can't be changed, and the log has no exception's text."""
-        failure = describe_failure(
-            error, f"Subscriber {message['subscriber']!r} failed", "subscriber_failed", None, tries
-        )
+    def _note_failure(self, message: Json, tries: int, error: Exception) -> None:
+        """Store the error for an operator, since a message can't be changed and the log has no exception's text."""
+        subscriber = message["subscriber"]
+        failure = describe_failure(error, f"Subscriber {subscriber!r} failed", "subscriber_failed", None, tries)
         with contextlib.suppress(StoreError):
-            self._runtime.store.failures.note(
-                SubscriberFailure(message["event"], message["subscriber"], write_failure(failure))
-            )
+            self._runtime.store.failures.note(SubscriberFailure(message["event"], subscriber, write_failure(failure)))
 
 
 def _number(record: Any, attribute: str) -> int:

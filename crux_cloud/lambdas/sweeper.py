@@ -1,4 +1,4 @@
-"""Schedule, visit queue and removal queue → sweeper."""
+"""Schedule, queue of due checks and removal queue → sweeper."""
 
 from __future__ import annotations
 
@@ -18,18 +18,25 @@ class SweeperHandler:
     def __init__(self, app: App) -> None:
         self._runtime = runtime_of(app)
         publish_metrics()
-        names = ("RUN_QUEUE", "VISIT_QUEUE", "REMOVAL_QUEUE", "INGEST_DEAD_LETTERS")
-        queues = [Queue(setting(f"CRUX_{name}_URL")) for name in names]
-        queues.append(Queue(setting("CRUX_SUBSCRIBER_DEAD_LETTERS_URL"), fair_by="subscriber"))
-        self._sweeper = Sweeper(self._runtime.workflows, to_millis(f"{setting('CRUX_RETENTION_DAYS')}d"), *queues)
+        self._sweeper = Sweeper(
+            self._runtime.workflows,
+            run_queue=Queue(setting("CRUX_RUN_QUEUE_URL")),
+            check_queue=Queue(setting("CRUX_VISIT_QUEUE_URL")),
+            removal_queue=Queue(setting("CRUX_REMOVAL_QUEUE_URL")),
+            dead_letters=[
+                Queue(setting("CRUX_INGEST_DEAD_LETTERS_URL")),
+                Queue(setting("CRUX_SUBSCRIBER_DEAD_LETTERS_URL"), fair_by="subscriber"),
+            ],
+            retention=to_millis(f"{setting('CRUX_RETENTION_DAYS')}d"),
+        )
         self._has_published = False
         self._logger = structured_logs()
 
     def __call__(self, event: Json, context: Any) -> None:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        if "Records" in event:  # If it raises, the message comes again.
+        if "Records" in event:  # If a batch raises, its message comes again.
             for record in event["Records"]:
-                self._sweeper.do(json.loads(record["body"]))
+                self._sweeper.do_batch(json.loads(record["body"]))
             return
         self._sweeper.sweep(context.get_remaining_time_in_millis)
         if not self._has_published:

@@ -18,7 +18,7 @@ from ._setup import Json, setting, structured_logs
 
 
 class WorkerHandler:
-    """A batch is one message, since a run may take the whole invocation. If it raises, that one comes again."""
+    """Takes one message a batch, since a run may take the whole invocation. If it raises, the message comes again."""
 
     def __init__(self, app: App) -> None:
         self._worker = Worker(runtime_of(app).workflows, self._end_process)
@@ -29,32 +29,32 @@ class WorkerHandler:
         self._logger.append_keys(function_request_id=context.aws_request_id)
         try:
             with during(Invoked()):
-                kept = [record for record in event["Records"] if not self._use_up(record, context)]
+                to_repeat = [record for record in event["Records"] if not self._work_on(record, context)]
         finally:
             if has_left_threads_behind():
                 self._end_process()
         # Reported, never raised: Lambda slows its polling for a function that raises.
-        return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in kept]}
+        return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in to_repeat]}
 
-    def _use_up(self, record: Json, context: Any) -> bool:
-        """False if the message is to come again."""
-        message, deliveries = json.loads(record["body"]), record.get("attributes", {}).get("ApproximateReceiveCount", 1)
-        hint = RunMessage(message["run"], message["at"], message.get("abandoned"), int(deliveries))
-        later = self._worker.work(hint, context.get_remaining_time_in_millis)
+    def _work_on(self, record: Json, context: Any) -> bool:
+        """Give the record's run message to the worker. Return False if the message is to come again."""
+        body = json.loads(record["body"])
+        deliveries = record.get("attributes", {}).get("ApproximateReceiveCount", 1)
+        message = RunMessage(body["run"], body["at"], body.get("abandoned"), int(deliveries))
+        later = self._worker.work(message, context.get_remaining_time_in_millis)
         if later is None:
             return True
         queue = Queue(setting("CRUX_RUN_QUEUE_URL"))
-        if later.abandoned:
-            queue.send(
-                [{"run": hint.run, "at": max(now_millis() + later.delay, hint.timer), "abandoned": later.abandoned}]
-            )
+        if later.abandoned:  # Only a new message can name the lease that was abandoned.
+            at = max(now_millis() + later.delay, message.timer)
+            queue.send([{"run": message.run, "at": at, "abandoned": later.abandoned}])
             return True
         queue.hide(record["receiptHandle"], later.delay)
         return False
 
     def _end_process(self) -> None:
-        """Nothing else can stop a step that has timed out. Off Lambda the process isn't the function's to end."""
-        if "AWS_LAMBDA_RUNTIME_API" in os.environ:
+        """End the process, since nothing else can stop a step that has timed out."""
+        if "AWS_LAMBDA_RUNTIME_API" in os.environ:  # Off Lambda the process isn't the function's to end.
             self._logger.warning("A step that timed out is still running, so this process ends")
             sys.stdout.flush()
             os._exit(1)

@@ -3,8 +3,8 @@
 from dataclasses import MISSING, fields
 from pathlib import Path
 
+from crux_cloud._background.bookmark import SweepProgress
 from crux_cloud._background.retention import RetentionRound
-from crux_cloud._background.sweeper import SweepPlace
 from crux_cloud._codec.exact import RECORDS
 from crux_cloud._store.dynamodb.records import Record, layout_of
 from crux_cloud._store.events.channels import Shape
@@ -16,7 +16,7 @@ NO_LONGER_READ = ["finding.root = False", "finding.words = frozenset()", "line.k
 def layout():
     yield from NO_LONGER_READ
     kinds = {kind.kind: kind for kind in Record.__subclasses__()}
-    for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound, "sweep": SweepPlace}).items():
+    for label, kind in (kinds | {"shape": Shape, "retention": RetentionRound, "sweep": SweepProgress}).items():
         for name, field in layout_of(kind).items():
             yield f"{label}.{name}" + ("" if field.absent is MISSING else f" = {field.absent!r}")
     for kind, tag in RECORDS.items():

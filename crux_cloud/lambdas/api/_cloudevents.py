@@ -10,7 +10,7 @@ from crux_cloud._codec import parse_json
 from crux_cloud._errors import SignalError
 from crux_cloud._events import Delivery
 
-from ._request import Request
+from ._request import Request, media_type_of
 
 _REQUIRED = ("id", "source", "type")
 
@@ -35,7 +35,8 @@ def from_structured(event: dict[str, Any]) -> Delivery:
         data = base64.b64decode(event["data_base64"], validate=True)
     except (ValueError, TypeError):
         raise SignalError("The CloudEvent's data_base64 is not base64.", code="malformed") from None
-    return _delivery(event, _data(data, str(event.get("datacontenttype") or "").partition(";")[0].strip().lower()))
+    media_type = media_type_of(str(event.get("datacontenttype") or ""))
+    return _delivery(event, _data(data, media_type))
 
 
 def _delivery(attributes: dict[str, Any], payload: Any) -> Delivery:
@@ -44,10 +45,9 @@ def _delivery(attributes: dict[str, Any], payload: Any) -> Delivery:
     for name in _REQUIRED:
         if not (isinstance(attributes.get(name), str) and attributes[name]):
             raise SignalError(f"The CloudEvent has no {name}.", code="malformed")
-    # With the type in it, a key that is limited to some names can't use up the ids of others.
-    return Delivery(
-        attributes["type"], payload, ("cloudevents", attributes["type"], attributes["source"], attributes["id"])
-    )
+    # With the type in the identity, an API key that is limited to some names can't use up the ids of others.
+    identity = ("cloudevents", attributes["type"], attributes["source"], attributes["id"])
+    return Delivery(attributes["type"], payload, identity)
 
 
 def _data(data: bytes, media_type: str) -> Any:

@@ -32,25 +32,30 @@ _MAX_ANSWER = 6_000_000
 
 
 def document(request: Request, status: int, value: Any, headers: dict[str, str] | None = None) -> Response[str]:
-    exact = EXACT in request.headers.get("accept", "")
-    for version in _ever_smaller(value) if isinstance(value, Run) else [value]:
+    """Return the value as a response. A run that is too large loses its larger fields until it fits."""
+    is_exact = EXACT in request.headers.get("accept", "")
+    media_type = EXACT if is_exact else "application/json"
+    versions = _ever_smaller(value) if isinstance(value, Run) else [value]
+    for version in versions:
         with contextlib.suppress(SignalError):
-            body = encode_result(version, "The answer", lambda: None) if exact else json.dumps(as_json(version))
+            body = encode_result(version, "The answer", lambda: None) if is_exact else json.dumps(as_json(version))
             if len(json.dumps(body)) <= _MAX_ANSWER:
-                return Response(status, EXACT if exact else "application/json", body, headers)
+                return Response(status, media_type, body, headers)
     raise SignalError("The answer is too large for HTTPS.", code="too_large")
 
 
 def _ever_smaller(run: Run) -> Iterator[Run]:
+    """Yield the run, and then again with one more of its fields omitted each time."""
     yield run
-    nothing: dict[str, Any] = {"steps": [], "input": None, "waiting_on": [], "output": None}
-    for name, empty in nothing.items():
+    empty_values: dict[str, Any] = {"steps": [], "input": None, "waiting_on": [], "output": None}
+    for name, empty in empty_values.items():
         if name not in run.omitted:
             run = dataclasses.replace(run, omitted=(*run.omitted, name), **{name: empty})
             yield run
 
 
 def problem_of(error: Exception) -> Json:
+    """Return the error as a problem document, and log it unless the caller is at fault."""
     problem = to_problem(error if isinstance(error, CruxError) else CruxError(_INTERNAL, code="internal"))
     if problem["status"] >= 500:
         logger.error("A request failed", extra=loggable(error))

@@ -13,7 +13,7 @@ from crux_cloud._http import as_json
 from crux_cloud._services import deadline
 from crux_cloud._types import Receipt
 from crux_cloud._user_code import loggable
-from crux_cloud._util import check_emitted_name
+from crux_cloud._util import SECOND, check_emitted_name
 from crux_cloud.lambdas._setup import Json
 
 from . import _cloudevents
@@ -23,16 +23,17 @@ from ._request import Request
 logger = logging.getLogger("crux_cloud")
 
 MAX_BATCH = 100
-_TIME_FOR_ONE = 5000
-_TIME_TO_ANSWER = 2000
+_TIME_FOR_ONE = 5 * SECOND
+_TIME_TO_ANSWER = 2 * SECOND
 
 
 def emit(request: Request, name: str) -> Response[str]:
-    _check(request, name)
+    _check_may_emit(request, name)
     return _answer(request, request.runtime.bus.emit(name, request.json(), request.idempotency_key))
 
 
 def emit_many(request: Request) -> Response[str]:
+    """Emit one CloudEvent, or a list of events or CloudEvents."""
     request.caller.require("emit")
     if _cloudevents.is_binary(request):
         return _answer(request, _receive(request, _cloudevents.from_binary(request)))
@@ -45,23 +46,32 @@ def emit_many(request: Request) -> Response[str]:
         raise SignalError(f"A request takes {MAX_BATCH} events at most, not {len(body):,}.", code="too_large")
     if request.idempotency_key is not None:
         raise SignalError("Idempotency-Key covers no list. Give each event its idempotency_key.", code="malformed")
+    results = _emit_in_order(request, body)
+    failures = [result for result in results if result["status"] >= 400]
+    if not failures:
+        return document(request, 202, results)
+    # A CloudEvents sender takes any 2xx for delivery of all, and can safely send the whole batch again.
+    if all(map(_is_cloudevent, body)):
+        worst = max(failures, key=lambda result: result["status"])
+        return refusal({**worst, "results": results})
+    return document(request, 207, results)
 
+
+def _emit_in_order(request: Request, entries: list[Any]) -> list[Json]:
+    """Emit each entry, and return its receipt or its problem."""
     results: list[Json] = []
-    for entry in body:
+    for entry in entries:
+        # After an entry that must be repeated, the rest wait too, so that a repeat keeps their order.
+        follows_one_to_repeat = bool(results) and results[-1]["status"] == 503
         try:
-            # After one that must be repeated, the rest wait too, so that a repeat keeps their order.
-            if (results and results[-1]["status"] == 503) or request.time_left() < _TIME_FOR_ONE:
+            if follows_one_to_repeat or request.time_left() < _TIME_FOR_ONE:
                 raise StoreError("An event of a list was not tried.")
             with deadline(request.time_left() - _TIME_TO_ANSWER):
                 receipt = _emit_entry(request, entry)
             results.append({"status": _status(receipt), **as_json(receipt)})
         except CruxError as error:
             results.append(problem_of(error))
-    worst = max(results, key=lambda result: result["status"], default={"status": 202})
-    # A CloudEvents sender takes any 2xx for delivery of all, and can safely send the whole batch again.
-    if worst["status"] >= 400 and all(map(_is_cloudevent, body)):
-        return refusal({**worst, "results": results})
-    return document(request, 207 if worst["status"] >= 400 else 202, results)
+    return results
 
 
 def receive_webhook(request: Request, name: str) -> Response[str]:
@@ -87,7 +97,7 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
 
 
 def _rewritten(request: Request, webhook: str, delivery: Delivery) -> Delivery | None:
-    """Whatever the user's function raises is no fault of the sender's, and none of its business."""
+    """Apply any `@app.source`. Whatever that raises is no fault of the sender's, and none of its business."""
     try:
         return request.runtime.inbound.rewritten(delivery)
     except Exception as error:
@@ -104,16 +114,16 @@ def _emit_entry(request: Request, entry: Any) -> Receipt:
         return _receive(request, _cloudevents.from_structured(entry))
     if not isinstance(entry, dict) or "name" not in entry or entry.keys() - {"name", "payload", "idempotency_key"}:
         raise SignalError("An event has a name, and may have a payload and an idempotency_key.", code="malformed")
-    _check(request, entry["name"])
+    _check_may_emit(request, entry["name"])
     return request.runtime.bus.emit(entry["name"], entry.get("payload"), entry.get("idempotency_key"))
 
 
 def _receive(request: Request, delivery: Delivery) -> Receipt:
-    _check(request, delivery.name)
+    _check_may_emit(request, delivery.name)
     return request.runtime.inbound.store(delivery)
 
 
-def _check(request: Request, name: str) -> None:
+def _check_may_emit(request: Request, name: str) -> None:
     request.caller.require("emit", check_emitted_name(name))
     request.runtime.bus.consumers.require_durable(name)
 

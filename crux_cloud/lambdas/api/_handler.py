@@ -16,7 +16,7 @@ from crux_cloud.lambdas._setup import Json, structured_logs
 
 from . import _answers, _events, _machines, _runs
 from ._documents import problem_of, refusal
-from ._request import Request
+from ._request import Request, headers_of
 
 Route = Callable[..., Response[str]]
 
@@ -49,7 +49,7 @@ _PARAMETERS: dict[Route, tuple[str, ...]] = {
     _runs.list_runs: ("workflow", "status", "tag", "before"),
     _runs.get_run: ("steps",),
 }
-# Each checks a credential of its own: a signature, or a token.
+# Each of these routes checks a credential of its own: a signature, or a token.
 _OPEN: set[Route] = {_events.receive_webhook, _answers.answer, _answers.answer_with_error, _answers.heartbeat}
 
 
@@ -58,31 +58,34 @@ class ApiHandler:
         self._runtime = runtime_of(app)
         self._secrets = Secrets()
         self._logger = structured_logs()
-        # With POWERTOOLS_DEV set it would otherwise print each request, with its token or key.
-        self._resolver = resolver = APIGatewayHttpResolver(debug=False)
+        # With POWERTOOLS_DEV set, the resolver would otherwise print each request, with its token or key.
+        self._resolver = APIGatewayHttpResolver(debug=False)
         for key, route in ROUTES.items():
-            self._add(*key.split(), route=route)
-        resolver.not_found(lambda _: refusal(problem_of(CruxError("There is no such route.", code="not_found"))))
+            method, path = key.split()
+            self._add(method, path, route)
+        self._resolver.not_found(lambda _: refusal(problem_of(CruxError("There is no such route.", code="not_found"))))
 
     def __call__(self, event: Json, context: Any) -> Json:
         self._logger.append_keys(function_request_id=context.aws_request_id)
-        with during(Invoked({name.lower(): value for name, value in (event.get("headers") or {}).items()})):
+        with during(Invoked(headers_of(event))):
             return self._resolver.resolve(event, context)
 
-    def _add(self, method: str, path: str, *, route: Route) -> None:
+    def _add(self, method: str, path: str, route: Route) -> None:
         # Powertools' own <name> takes too few characters: names and ids may have any printable one.
         rule = re.sub(r"\{\w+\}", "([^/]+)", path)
 
         def answer() -> Response[str]:
-            event, context = self._resolver.current_event, self._resolver.lambda_context
+            event = self._resolver.current_event
+            context = self._resolver.lambda_context
             request = Request(self._runtime, self._secrets, event.raw_event, context.get_remaining_time_in_millis)
-            arguments = re.match(rule, event.path)
+            matched = re.match(rule, event.path)
+            path_arguments = matched.groups() if matched else ()
             try:
                 if route not in _OPEN:
-                    _ = request.caller  # Before anything else is read or revealed.
+                    _ = request.caller  # This authenticates, before anything else is read or revealed.
                 if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
                     request.check_parameters(_PARAMETERS.get(route, ()))
-                return route(request, *(arguments.groups() if arguments else ()))
+                return route(request, *path_arguments)
             except Exception as error:
                 return refusal(problem_of(error))
 

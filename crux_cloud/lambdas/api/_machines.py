@@ -13,11 +13,13 @@ from ._request import Request
 
 
 def create_machine(request: Request, name: str, id: str) -> Response[str]:
-    machine, body = _allowed(request, name), request.json() or {}
+    machine = _allowed(request, name)
+    body = request.json() or {}
     if not (isinstance(body, dict) and body.keys() <= {"data"}):
         message = 'A machine is created in its initial state, so the request takes no body, or {"data": DATA}.'
         raise SignalError(message, code="malformed")
-    return _instance(request, 201 if machine.create(id, **body) else 200, machine, id)
+    is_new = machine.create(id, **body)
+    return _instance(request, 201 if is_new else 200, machine, id)
 
 
 def get_machine(request: Request, name: str, id: str) -> Response[str]:
@@ -25,16 +27,19 @@ def get_machine(request: Request, name: str, id: str) -> Response[str]:
 
 
 def _instance(request: Request, status: int, machine: Machine, id: str) -> Response[str]:
-    """It has `data` only if the instance does."""
+    """Answer with the instance's state, and with its data if it has any."""
     instance = machine.get(id)
     if instance is None:
         raise TransitionError(f"There is no {machine.name} {quote(id)}.", code="not_found")
-    data = {} if instance.data is None else {"data": normalize(instance.data)}
-    return document(request, status, {"machine": machine.name, "id": id, "state": instance.state, **data})
+    answer = {"machine": machine.name, "id": id, "state": instance.state}
+    if instance.data is not None:
+        answer["data"] = normalize(instance.data)
+    return document(request, status, answer)
 
 
 def send(request: Request, name: str, id: str) -> Response[str]:
-    machine, body = _allowed(request, name), request.json()
+    machine = _allowed(request, name)
+    body = request.json()
     if not (isinstance(body, dict) and {"event"} <= body.keys() <= {"event", "data", "expect"}):
         raise SignalError('The body must be {"event": NAME}, and may have "data" and "expect".', code="malformed")
     return document(request, 200, machine.send(id, **body, idempotency_key=request.idempotency_key))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from aws_lambda_powertools.event_handler import Response
@@ -54,16 +55,42 @@ _RUNS = _object(
         "next": {"type": ["string", "null"]},
     }
 )
+_NEW_INSTANCE: Json = _object({"data": {}}) | _CLOSED | {"required": []}
+_SENDING = _object({"event": _NAME, "data": {}, "expect": _NAME}) | _CLOSED | {"required": ["event"]}
+_ERROR = _object({"error": {**_TEXT, "minLength": 1}}) | _CLOSED
+_BATCH = {"anyOf": [_list({"anyOf": [_ENTRY, _CLOUDEVENT]}, maxItems=MAX_BATCH), _CLOUDEVENT]}
+_RUN_FILTERS = _query(
+    workflow=_DOTTED,
+    status={"enum": list(STATUSES)},
+    tag=_TAGS,
+    before={"type": "string", "pattern": "^[0-9a-f]{32}$"},
+)
+_SECURITY = {
+    "iam": {"type": "apiKey", "in": "header", "name": "Authorization", "description": "AWS Signature Version 4"},
+    "apiKey": {"type": "http", "scheme": "bearer"},
+}
+
+
+class _Operation(NamedTuple):
+    route: str
+    """The method and the path."""
+    summary: str
+    answers: dict[int, Json]
+    """The schema of the response, by status."""
+    body: Json | None = None
+    """The schema of the request's body. An empty one means that any body, or none, will do."""
+    parameters: Sequence[Json] = ()
 
 
 def describe(request: Request) -> Response[str]:
-    caller, runtime = request.caller, request.runtime
-    adapters: dict[Any, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Receipt, Run, Transition)}
+    """Answer with the API's description, which has a route for each signal that the caller may emit."""
+    caller = request.caller
     signals = {
         name: schema
-        for name, schema in runtime.bus.consumers.durable_schemas().items()
+        for name, schema in request.runtime.bus.consumers.durable_schemas().items()
         if not name.startswith(RESERVED) and caller.may("emit", name)
     }
+    adapters: dict[Any, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Receipt, Run, Transition)}
     adapters |= {name: schema.adapter for name, schema in signals.items() if schema}
     found, shared = TypeAdapter.json_schemas(
         [(key, "validation", adapter) for key, adapter in adapters.items()],
@@ -71,108 +98,68 @@ def describe(request: Request) -> Response[str]:
         schema_generator=LenientJsonSchema,
     )
     schemas = {key: schema for (key, _), schema in found.items()}
-    receipt, run = schemas[Receipt], schemas[Run]
-    accepted = {202: receipt, 200: receipt}
-    answered = {202: _ANSWERED, 200: _ANSWERED}
-    results = _list({"anyOf": [receipt, _PROBLEM]})
-    batch = {"anyOf": [_list({"anyOf": [_ENTRY, _CLOUDEVENT]}, maxItems=MAX_BATCH), _CLOUDEVENT]}
-    filters = _query(
-        workflow=_DOTTED,
-        status={"enum": list(STATUSES)},
-        tag=_TAGS,
-        before={"type": "string", "pattern": "^[0-9a-f]{32}$"},
-    )
-    operations: list[tuple[str, str, dict[int, Json], Json | None, list[Json]]] = [
-        *(
-            (
-                f"post /events/{quote(name)}",
-                f"Emit {name}",
-                accepted,
-                schemas.get(name, {}),
-                [_KEY_HEADER],
-            )
-            for name in signals
-        ),
-        ("post /events/{name}", "Emit an event", accepted, {}, [_KEY_HEADER]),
-        (
-            "post /events",
-            "Emit a list, or CloudEvents",
-            {**accepted, 202: {"anyOf": [results, receipt]}, 207: results},
-            batch,
-            [],
-        ),
-        (
-            "post /workflows/{name}/runs",
-            "Start a run",
-            {202: run, 200: run},
-            {},
-            [_KEY_HEADER, *_query(delay=_DURATION, tag=_TAGS)],
-        ),
-        ("get /runs", "List runs, newest first", {200: _RUNS}, None, filters),
-        ("get /runs/{id}", "Read a run", {200: run}, None, _query(steps={"type": "boolean", "default": True})),
-        ("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}, None, []),
-        ("post /runs/{id}/retry", "Retry a failed run", {200: run}, None, []),
-        (
-            "put /machines/{name}/{id}",
-            "Create a machine",
-            {201: _STATE, 200: _STATE},
-            _object({"data": {}}) | _CLOSED | {"required": []},
-            [],
-        ),
-        ("get /machines/{name}/{id}", "Read a machine's state", {200: _STATE}, None, []),
-        (
-            "post /machines/{name}/{id}/events",
-            "Make a transition",
-            {200: schemas[Transition]},
-            _object({"event": _NAME, "data": {}, "expect": _NAME}) | _CLOSED | {"required": ["event"]},
-            [_KEY_HEADER],
-        ),
-        ("post /webhooks/{name}", "Take a signed delivery", {202: {"type": "object"}, 200: receipt}, {}, []),
-        ("post /answers/{token}", "Answer a question", answered, {}, []),
-        (
-            "post /answers/{token}/error",
-            "Answer a question with an error",
-            answered,
-            _object({"error": {**_TEXT, "minLength": 1}}) | _CLOSED,
-            [],
-        ),
-        ("post /answers/{token}/heartbeat", "Say that an answer is being worked on", {200: _object({})}, None, []),
-        ("get /openapi.json", "This document", {200: {"type": "object"}}, None, []),
-    ]
+    payloads = {name: schemas.get(name, {}) for name in signals}
     paths: dict[str, Json] = {}
-    for route, *details in operations:
-        method, path = route.split()
-        paths.setdefault(path, {})[method] = _operation(path, *details)  # type: ignore[arg-type]
-    security = {
-        "iam": {"type": "apiKey", "in": "header", "name": "Authorization", "description": "AWS Signature Version 4"},
-        "apiKey": {"type": "http", "scheme": "bearer"},
-    }
+    for operation in _operations(payloads, schemas[Receipt], schemas[Run], schemas[Transition]):
+        method, path = operation.route.split()
+        paths.setdefault(path, {})[method] = _describe_operation(path, operation)
     description = {
         "openapi": "3.1.0",
-        "info": {"title": runtime.name, "version": "1"},
+        "info": {"title": request.runtime.name, "version": "1"},
         "paths": paths,
-        "security": [{name: []} for name in security],
-        "components": {"schemas": shared.get("$defs", {}), "securitySchemes": security},
+        "security": [{name: []} for name in _SECURITY],
+        "components": {"schemas": shared.get("$defs", {}), "securitySchemes": _SECURITY},
     }
     return document(request, 200, description)
 
 
-def _operation(path: str, summary: str, answers: dict[int, Json], body: Json | None, parameters: list[Json]) -> Json:
+def _operations(payloads: dict[str, Json], receipt: Json, run: Json, transition: Json) -> list[_Operation]:
+    """Return every operation. The arguments are schemas, with `payloads` by signal name."""
+    accepted = {202: receipt, 200: receipt}
+    answered = {202: _ANSWERED, 200: _ANSWERED}
+    results = _list({"anyOf": [receipt, _PROBLEM]})
+    all_accepted = {**accepted, 202: {"anyOf": [results, receipt]}, 207: results}
+    start_parameters = [_KEY_HEADER, *_query(delay=_DURATION, tag=_TAGS)]
+    read_parameters = _query(steps={"type": "boolean", "default": True})
+    signals = [
+        _Operation(f"post /events/{quote(name)}", f"Emit {name}", accepted, payload, [_KEY_HEADER])
+        for name, payload in payloads.items()
+    ]
+    return [
+        *signals,
+        _Operation("post /events/{name}", "Emit an event", accepted, {}, [_KEY_HEADER]),
+        _Operation("post /events", "Emit a list, or CloudEvents", all_accepted, _BATCH),
+        _Operation("post /workflows/{name}/runs", "Start a run", {202: run, 200: run}, {}, start_parameters),
+        _Operation("get /runs", "List runs, newest first", {200: _RUNS}, parameters=_RUN_FILTERS),
+        _Operation("get /runs/{id}", "Read a run", {200: run}, parameters=read_parameters),
+        _Operation("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}),
+        _Operation("post /runs/{id}/retry", "Retry a failed run", {200: run}),
+        _Operation("put /machines/{name}/{id}", "Create a machine", {201: _STATE, 200: _STATE}, _NEW_INSTANCE),
+        _Operation("get /machines/{name}/{id}", "Read a machine's state", {200: _STATE}),
+        _Operation(
+            "post /machines/{name}/{id}/events", "Make a transition", {200: transition}, _SENDING, [_KEY_HEADER]
+        ),
+        _Operation("post /webhooks/{name}", "Take a signed delivery", {202: {"type": "object"}, 200: receipt}, {}),
+        _Operation("post /answers/{token}", "Answer a question", answered, {}),
+        _Operation("post /answers/{token}/error", "Answer a question with an error", answered, _ERROR),
+        _Operation("post /answers/{token}/heartbeat", "Say that an answer is being worked on", {200: _object({})}),
+        _Operation("get /openapi.json", "This document", {200: {"type": "object"}}),
+    ]
+
+
+def _describe_operation(path: str, operation: _Operation) -> Json:
     in_path = [{"name": name, "in": "path", "required": True, "schema": _NAME} for name in re.findall(r"{(\w+)}", path)]
+    described: Json = {"summary": operation.summary, "parameters": [*in_path, *operation.parameters]}
+    if operation.body is not None:
+        content = {"application/json": {"schema": operation.body}}
+        described["requestBody"] = {"required": bool(operation.body), "content": content}
     responses = {
         str(status): {"description": "Done", "content": {"application/json": {"schema": schema}}}
-        for status, schema in answers.items()
+        for status, schema in operation.answers.items()
     }
     # The gateway's own refusals are plain JSON.
     refusals = {"application/problem+json": {"schema": _PROBLEM}, "application/json": {"schema": {"type": "object"}}}
-    return {
-        "summary": summary,
-        "parameters": in_path + parameters,
-        **(
-            {}
-            if body is None
-            else {"requestBody": {"required": bool(body), "content": {"application/json": {"schema": body}}}}
-        ),
-        "responses": responses | {"default": {"description": "Refused", "content": refusals}},
-        **({"security": []} if path.startswith(("/webhooks", "/answers")) else {}),
-    }
+    described["responses"] = responses | {"default": {"description": "Refused", "content": refusals}}
+    if path.startswith(("/webhooks", "/answers")):  # A signature or a token is their credential.
+        described["security"] = []
+    return described

@@ -17,27 +17,44 @@ from crux_cloud._util import parse_tags
 from crux_cloud.lambdas._setup import Json
 
 
+def headers_of(event: Json) -> dict[str, str]:
+    """Return a request's headers, with their names in lower case."""
+    headers = event.get("headers") or {}
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def media_type_of(content_type: str) -> str:
+    """Return a Content-Type in lower case, without its parameters."""
+    return content_type.partition(";")[0].strip().lower()
+
+
 class Request:
     def __init__(self, runtime: Runtime, secrets: Secrets, event: Json, time_left: Callable[[], int]) -> None:
         self.runtime = runtime
         self.secrets = secrets
         self.time_left = time_left
-        self.headers: dict[str, str] = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
+        self.headers = headers_of(event)
         self.query: dict[str, str] = event.get("queryStringParameters") or {}
-        self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        self.media_type = media_type_of(self.headers.get("content-type", ""))
         self.idempotency_key = self.headers.get("idempotency-key")
         self._event = event
 
     @cached_property
     def caller(self) -> Caller:
-        """The gateway checks IAM too. This holds even if a route is left open."""
-        if (self._event["requestContext"].get("authorizer") or {}).get("iam"):
+        """Return who is calling, or refuse the request. The gateway checks IAM too, but a route may be left open."""
+        authorizer = self._event["requestContext"].get("authorizer") or {}
+        if authorizer.get("iam"):
             return Caller(None)
-        scheme, _, bearer = self.headers.get("authorization", "").partition(" ")
-        if key := (bearer if scheme.lower() == "bearer" else self.headers.get("x-api-key", "")).strip():
+        if key := self._api_key():
             return caller_with(self.runtime.store, key)
         message = "Sign the request (SigV4) or, if the stack takes API keys, send `Authorization: Bearer KEY`."
         raise CruxError(message, code="unauthorized")
+
+    def _api_key(self) -> str:
+        scheme, _, bearer = self.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return bearer.strip()
+        return self.headers.get("x-api-key", "").strip()
 
     @cached_property
     def body(self) -> bytes:
@@ -48,10 +65,14 @@ class Request:
         return body
 
     def check_parameters(self, known: Sequence[str]) -> None:
-        """One that was ignored would give a wrong answer with no sign, such as a list that isn't filtered."""
+        """Refuse a query parameter that is unknown or repeated.
+
+        Ignoring one would give a wrong answer with no sign, such as a list that isn't filtered.
+        """
         given = [name for name, _ in self._parameters]
         for name in self.query:
-            if name not in known and not name.lower().startswith("x-amz-"):  # Those sign a URL.
+            signs_the_url = name.lower().startswith("x-amz-")
+            if name not in known and not signs_the_url:
                 message = f"There is no query parameter {quote(name)} here. It takes: {', '.join(known) or 'none'}."
                 raise SignalError(message, code="malformed")
             if given.count(name) > 1 and name != "tag":
@@ -59,7 +80,10 @@ class Request:
 
     @cached_property
     def _parameters(self) -> list[tuple[str, str]]:
-        """In `query`, the gateway has joined a repeated parameter's values with commas, which a value may have too."""
+        """Return each name and value in the query string.
+
+        In `query`, the gateway has joined a repeated parameter's values with commas, which a value may have too.
+        """
         # Bytes that aren't UTF-8 become surrogates, so that they are refused and never taken for another text.
         return parse_qsl(self._event.get("rawQueryString", ""), keep_blank_values=True, errors="surrogateescape")
 

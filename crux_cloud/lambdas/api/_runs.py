@@ -12,6 +12,7 @@ from crux_cloud._codec import normalize, parse_input
 from crux_cloud._errors import RunError, SignalError, quote
 from crux_cloud._http import EXACT
 from crux_cloud._store import RunRecord
+from crux_cloud._types import Run
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import (
     Definition,
@@ -47,23 +48,31 @@ def trigger(request: Request, name: str) -> Response[str]:
         typed=False,
     )
     if not (is_new or request.caller.may("runs", name)):  # Guessing a key must not reveal what a run has done.
-        hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
-        hidden |= {"tags": {}} if run.tags else {}
-        run = replace(run, omitted=tuple(hidden), **hidden)
+        run = _without_its_work(run)
     return document(request, 202 if is_new else 200, run, {"Location": f"/runs/{run.id}"})
 
 
+def _without_its_work(run: Run) -> Run:
+    hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
+    if run.tags:
+        hidden["tags"] = {}
+    return replace(run, omitted=tuple(hidden), **hidden)
+
+
 def _exact_input(request: Request, workflow: Definition) -> Any:
-    """A client doesn't know the workflow's schema, which may want the JSON form: text, say, for a UUID."""
+    """Return the input with its Python types if the workflow takes those, and otherwise as plain JSON.
+
+    A client doesn't know the workflow's schema, which may want the JSON form: text, say, for a UUID.
+    """
     given = parse_input(request.body)
     return given if workflow.fits(given) else normalize(given)
 
 
 def list_runs(request: Request) -> Response[str]:
-    workflow, status, before = map(request.query.get, ("workflow", "status", "before"))
+    workflow = request.query.get("workflow")
     request.caller.require("runs", workflow)
-    wanted = RunFilter.of(workflow, status, request.tags)
-    page, following = page_of_runs(request.runtime.workflows, wanted, before, PAGE)
+    wanted = RunFilter.of(workflow, request.query.get("status"), request.tags)
+    page, following = page_of_runs(request.runtime.workflows, wanted, request.query.get("before"), PAGE)
     runs = [
         {"id": run.id, "workflow": run.workflow, "status": status_of(run)}
         for run in page
@@ -92,6 +101,7 @@ def retry(request: Request, id: str) -> Response[str]:
 
 
 def _allowed(request: Request, run_id: str) -> RunRecord:
+    """Return the run, if the caller may see the runs of its workflow."""
     request.caller.require("runs")
     run = require_run(request.runtime.bus, run_id)
     request.caller.require("runs", run.workflow)

@@ -11,16 +11,21 @@ _SOURCES = ("aws:dynamodb", "aws:kinesis", "aws:s3", "aws:sns", "aws:sqs")
 
 
 def source_of(record: Any) -> Any:
-    return record.get("eventSource") or record.get("EventSource") if isinstance(record, dict) else None
+    if not isinstance(record, dict):
+        return None
+    return record.get("eventSource") or record.get("EventSource")
 
 
 def records_of(event: Any) -> list[Json]:
-    """The records of a Lambda event, or none if it isn't a batch from a known service."""
+    """Return the records of a Lambda event, or none if it isn't a batch from a known service."""
     records = event.get("Records") if isinstance(event, dict) else None
-    return records if isinstance(records, list) and all(source_of(each) in _SOURCES for each in records) else []
+    if isinstance(records, list) and all(source_of(record) in _SOURCES for record in records):
+        return records
+    return []
 
 
 def is_own_event(value: Any) -> bool:
+    """Return whether this has the library's own form, with the arguments of `app.emit`."""
     return _has_text(value, "name") and value.keys() <= {"name", "payload", "idempotency_key"}
 
 
@@ -29,6 +34,7 @@ def is_bus_event(value: Any) -> bool:
 
 
 def is_whole_bus_event(value: Any) -> bool:
+    """Return whether this has the further fields that EventBridge itself adds."""
     # Not `account`, which moto leaves out.
     return is_bus_event(value) and _has_text(value, "version", "region", "time")
 

@@ -33,10 +33,10 @@ logger = logging.getLogger("crux_cloud")
 
 class IngestHandler:
     def __init__(self, app: App) -> None:
-        self._runtime = runtime = runtime_of(app)
-        self._inbound = runtime.inbound
+        self._runtime = runtime_of(app)
+        self._inbound = self._runtime.inbound
         self._own_queue = setting("CRUX_INGEST_QUEUE_ARN")
-        self._dead_letters = DeadLetters(setting("CRUX_INGEST_DEAD_LETTERS_URL"), lambda: runtime.store)
+        self._dead_letters = DeadLetters(setting("CRUX_INGEST_DEAD_LETTERS_URL"), lambda: self._runtime.store)
         self._logger = structured_logs()
 
     def __call__(self, event: Any, context: Any) -> Any:
@@ -50,62 +50,65 @@ class IngestHandler:
             return self._take(event, context.aws_request_id)
         if all(source_of(record) == "aws:sqs" for record in records):
             return process_partial_response(event, self._take_message, _processor(records[0]), context)
-        # A fault that may pass is raised, never reported by record: a stream's mapping may ignore the report and
-        # lose the record. What came before it is then delivered again, as duplicates.
+        # An error that may be temporary is raised, never reported by record: a stream's mapping may ignore the report
+        # and lose the record. What came before that record is then delivered again, as duplicates.
         for record in records:
             self._take({"Records": [record]}, record.get("eventID"))
         return {"batchItemFailures": []}
 
     def _take_message(self, record: Any) -> None:
-        """A message that fails is left to its queue, which retries it and then dead-letters it."""
+        """Store an SQS message's events. If that fails, its queue retries the message and then dead-letters it."""
         message = record.raw_event
         if message["eventSourceARN"] == self._own_queue:
-            _, faults = self._store(lambda: from_own_queue(message, self._dead_letters))
-            if not faults:
+            _, errors = self._store(lambda: from_own_queue(message, self._dead_letters))
+            if not errors:
                 remove_any_letter(message, self._dead_letters)
         else:
-            _, faults = self._store(lambda: from_record(message))
-        if faults:
-            raise _for_retry(faults[0], message["messageId"])
+            _, errors = self._store(lambda: from_record(message))
+        if errors:
+            raise _for_retry(errors[0], message["messageId"])
 
     def _take(self, event: Any, record_id: str | None = None) -> Json:
         """Store an event that no queue holds, or else keep it as a dead letter."""
         # Lambda keeps an invocation's id when it retries it, which identifies an event that has nothing else.
         fallback = ("invocation", record_id) if record_id else ()
-        receipt, faults = self._store(
+        receipt, errors = self._store(
             lambda: [replace(each, identity=each.identity or fallback) for each in from_invocation(event)]
         )
-        if passing := list(filter(self._may_pass, faults)):
-            raise _for_retry(passing[0], record_id)
-        if faults:
-            return self._give_up(event, faults[0], record_id)
+        if temporary := [error for error in errors if self._may_be_temporary(error)]:
+            raise _for_retry(temporary[0], record_id)
+        if errors:
+            return self._give_up(event, errors[0], record_id)
         return dict(to_jsonable_python(receipt)) if receipt else {"dropped": True}
 
     def _store(self, read: Callable[[], list[Delivery]]) -> tuple[Receipt | None, list[Exception]]:
-        """Try each of the events in one record. Gives the last receipt, and every failure."""
+        """Try to store each of the events in one record. Return the last receipt, and every error."""
         try:
             deliveries = read()
         except Exception as error:
             return None, [error]
-        receipt, faults = None, []
+        receipt = None
+        errors = []
         for delivery in deliveries:
             try:
                 kept = self._inbound.rewritten(delivery)
                 receipt = self._inbound.store(kept) if kept else None
             except Exception as error:
-                faults.append(error)
-        return receipt, faults
+                errors.append(error)
+        return receipt, errors
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _may_be_temporary(self, error: Exception) -> bool:
         cause = decisive(error)
         return isinstance(cause, RetryAfterError) or self._runtime.store.is_outage(cause)
 
     def _give_up(self, event: Any, error: Exception, record_id: str | None) -> Json:
-        fault, cause = loggable(error), decisive(error)
+        """Send the event to the dead letters, and return the answer that says so."""
+        logged = loggable(error)
+        cause = decisive(error)
         code = str(cause.code) if isinstance(cause, CruxError) else None
-        why = {"error": fault["error"], "code": code, "reason": fault["reason"]}
+        why = {"error": logged["error"], "code": code, "reason": logged["reason"]}
         self._dead_letters.send(event, why)
-        logger.error("A record went to the dead letters", extra=fault | {"record_id": record_id})
+        logger.error("A record went to the dead letters", extra=logged | {"record_id": record_id})
         return {"dead_letter": True, **why}
 
 
@@ -119,7 +122,7 @@ def _processor(record: Json) -> BatchProcessor:
 
 
 def _for_retry(cause: Exception, record_id: str | None) -> CruxError:
-    """An error to raise in place of the cause, whose text may hold the payload and would be logged."""
-    fault = loggable(cause)
-    logger.warning("A record was not ingested", extra=fault | {"record_id": record_id})
-    return CruxError(f"A record was not ingested: {fault['reason'] or fault['error']}", code="not_ingested")
+    """Return an error to raise instead of the cause, whose text may hold the payload and would be logged."""
+    logged = loggable(cause)
+    logger.warning("A record was not ingested", extra=logged | {"record_id": record_id})
+    return CruxError(f"A record was not ingested: {logged['reason'] or logged['error']}", code="not_ingested")

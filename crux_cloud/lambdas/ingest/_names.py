@@ -9,15 +9,19 @@ from crux_cloud._util import MAX_NAME, as_segments
 
 
 def event_name(text: str, ending: str = "") -> str:
-    """AWS allows longer names than events have. Those are cut, and told apart by a hash of the whole."""
+    """Return a valid event name for the text.
+
+    AWS allows longer names than events have. Those are cut, and told apart by a hash of the whole.
+    """
     room = MAX_NAME - len(ending)
     if len(text) > room:
-        text = f"{text[: room - 9]}-{digest(text)[:8]}"
+        suffix = f"-{digest(text)[:8]}"
+        text = text[: room - len(suffix)] + suffix
     return as_segments(text) + ending
 
 
 def resource_in(arn: str) -> str:
-    """The name of a queue, topic, stream or table. A consumer's or a table stream's ARN goes on after it."""
+    """Return the name of a queue, topic, stream or table. A consumer's or a table stream's ARN goes on after it."""
     return arn.split("/")[1] if "/" in arn else arn.rpartition(":")[2]
 
 

@@ -29,10 +29,12 @@ def from_own_queue(record: Json, dead_letters: DeadLetters) -> list[Delivery]:
 
 def remove_any_letter(record: Json, dead_letters: DeadLetters) -> None:
     """Remove what a dead letter keeps in S3, now that its event is stored."""
-    if dead_letters.is_one(content := content_of(record["body"])):
+    content = content_of(record["body"])
+    if dead_letters.is_one(content):
         dead_letters.remove_object(content)
 
 
 def _first_id(record: Json) -> str:
+    """Return the id that the message first had, since a dead letter that is sent anew gets another."""
     attribute = (record.get("messageAttributes") or {}).get(FIRST_ID, {})
     return str(attribute.get("stringValue") or record["messageId"])

@@ -15,16 +15,20 @@ def of_bus_event(event: Json) -> Provenance:
 
 
 def of_record(record: Json, arn: Any, time: Any) -> Provenance:
-    """`time` is ISO 8601 text, or seconds since the epoch."""
+    """Return the provenance of a service's record. `time` is ISO 8601 text, or seconds since the epoch."""
     if not isinstance(arn, str):
         return Provenance([], None, record.get("awsRegion"), _time(time), record)
-    region, account = [*arn.split(":")[3:5], "", ""][:2]  # A bucket's has neither.
+    parts = arn.split(":")  # arn:partition:service:region:account:resource. A bucket's has no region or account.
+    region = parts[3] if len(parts) > 3 else None
+    account = parts[4] if len(parts) > 4 else None
     return Provenance([arn], account or None, region or record.get("awsRegion"), _time(time), record)
 
 
 def of_message(record: Json) -> Provenance:
-    sent = str((record.get("attributes") or {}).get("SentTimestamp"))
-    return of_record(record, record["eventSourceARN"], int(sent) / 1000 if sent.isdecimal() else None)
+    attributes = record.get("attributes") or {}
+    millis = str(attributes.get("SentTimestamp"))
+    seconds = int(millis) / 1000 if millis.isdecimal() else None
+    return of_record(record, record["eventSourceARN"], seconds)
 
 
 def _time(given: Any) -> datetime | None:

@@ -46,24 +46,25 @@ def from_record(record: Json) -> list[Delivery]:
             return _kinesis(record)
         case "aws:dynamodb":
             return [_dynamodb(record)]
-    return _opened(_message("sqs", record["messageId"], content_of(record["body"]), provenance.of_message(record)))
+    message = _message("sqs", record["messageId"], content_of(record["body"]), provenance.of_message(record))
+    return _unwrapped(message)
 
 
 def content_of(text: str) -> Any:
-    """A message as JSON, else as text."""
+    """Parse a message as JSON, or return its text if it isn't JSON."""
     try:
         return parse_json(text)
     except SignalError:
         return text
 
 
-def _message(service: str, message_id: str, content: Any, origin: Provenance) -> Delivery:
-    (arn,) = origin.resources
-    return Delivery(event_name(f"{service}.{resource_in(arn)}"), content, (service, arn, message_id), origin)
+def _message(service: str, message_id: str, content: Any, source: Provenance) -> Delivery:
+    (arn,) = source.resources
+    return Delivery(event_name(f"{service}.{resource_in(arn)}"), content, (service, arn, message_id), source)
 
 
-def _opened(message: Delivery) -> list[Delivery]:
-    """The innermost events of a message, which is itself the event unless it is another service's envelope."""
+def _unwrapped(message: Delivery) -> list[Delivery]:
+    """Return the events inside a message that is another service's envelope, or else the message itself."""
     content = message.payload
     if envelopes.is_sns_notification(content):
         return _sns(content)
@@ -82,24 +83,25 @@ def _bus_event(event: Json) -> Delivery:
 
 
 def _sns(notification: Json) -> list[Delivery]:
-    origin = provenance.of_record(notification, notification["TopicArn"], notification.get("Timestamp"))
-    return _opened(_message("sns", notification["MessageId"], content_of(notification["Message"]), origin))
+    source = provenance.of_record(notification, notification["TopicArn"], notification.get("Timestamp"))
+    return _unwrapped(_message("sns", notification["MessageId"], content_of(notification["Message"]), source))
 
 
 def _kinesis(record: Json) -> list[Delivery]:
     stream = record["eventSourceARN"].partition("/consumer/")[0]
     data = record["kinesis"]["data"]
-    origin = provenance.of_record(record, stream, record["kinesis"].get("approximateArrivalTimestamp"))
-    message = _message("kinesis", record["eventID"], {"data_base64": data}, origin)
+    source = provenance.of_record(record, stream, record["kinesis"].get("approximateArrivalTimestamp"))
+    message = _message("kinesis", record["eventID"], {"data_base64": data}, source)
     try:
         text = base64.b64decode(data, validate=True).decode("utf-8-sig")
     except UnicodeDecodeError:
         return [message]
-    return _opened(replace(message, payload=content_of(text)))
+    return _unwrapped(replace(message, payload=content_of(text)))
 
 
 def _dynamodb(record: Json) -> Delivery:
-    arn, change = record["eventSourceARN"], record["dynamodb"]
+    arn = record["eventSourceARN"]
+    change = record["dynamodb"]
     images = {"keys": "Keys", "new": "NewImage", "old": "OldImage"}
     return Delivery(
         event_name(f"dynamodb.{resource_in(arn)}", f".{record['eventName'].lower()}"),
@@ -110,7 +112,8 @@ def _dynamodb(record: Json) -> Delivery:
 
 
 def _s3(record: Json) -> Delivery:
-    bucket, item = record["s3"]["bucket"]["name"], record["s3"]["object"]
+    bucket = record["s3"]["bucket"]["name"]
+    item = record["s3"]["object"]
     kind, _, action = record["eventName"].removeprefix("s3:").partition(":")
     payload = {
         "bucket": bucket,
@@ -126,5 +129,5 @@ def _s3(record: Json) -> Delivery:
     change = item.get("sequencer") or digest([record.get("eventTime"), request_id, payload])
     # With the event's type, so that a later event about the same write isn't taken for a repeat of it.
     identity = ("s3", bucket, payload["key"], kind, action, change)
-    origin = provenance.of_record(record, record["s3"]["bucket"].get("arn"), record.get("eventTime"))
-    return Delivery(event_name(f"s3.{hyphenated(kind)}"), payload, identity, origin)
+    source = provenance.of_record(record, record["s3"]["bucket"].get("arn"), record.get("eventTime"))
+    return Delivery(event_name(f"s3.{hyphenated(kind)}"), payload, identity, source)
