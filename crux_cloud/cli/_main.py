@@ -4,37 +4,39 @@ import io
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from crux_cloud._errors import CruxError
 
 from ._exits import Exit, exit_for
+from ._printable import printable
 
-# Each has a module of its name, with a click command named `command`. It is imported only when used, and not for
-# --help, since moto alone takes a second.
+
+class _Command(NamedTuple):
+    module: str
+    """The module, under `commands`, that has a click command named `command`."""
+    summary: str
+
+
+# A module is imported only when its command is used, and not for --help, since moto alone takes a second.
 COMMANDS = {
-    "init": "Write a new project.",
-    "upgrade": "Bring a project to the installed library's version.",
-    "dev": "Run the whole stack on this machine, and reload on save.",
-    "dashboard": "Serve a deployed stack's dashboard on loopback.",
-    "emit": "Emit an event, or many.",
-    "runs": "List, show, start, cancel and retry runs.",
-    "events": "List, show, follow and replay events.",
-    "erase": "Erase events or a run, and all that came of them.",
-    "machines": "List or show a machine's instances, or send one an event.",
-    "limits": "Show limits, queues and open batches, or pause a workflow.",
-    "dead-letters": "List and redrive dead letters.",
-    "doctor": "Check the stack's health, and list its shapes.",
-    "verify": "Take a run through a deployed stack, to prove that it works.",
-    "keys": "Create, list and revoke API keys.",
+    "init": _Command("project._init", "Write a new project."),
+    "upgrade": _Command("project._upgrade", "Bring a project to the installed library's version."),
+    "dev": _Command("project._dev", "Run the whole stack on this machine, and reload on save."),
+    "dashboard": _Command("stack._dashboard", "Serve a deployed stack's dashboard on loopback."),
+    "emit": _Command("work._emit", "Emit an event, or many."),
+    "runs": _Command("work._runs", "List, show, start, cancel and retry runs."),
+    "events": _Command("work._events", "List, show, follow and replay events."),
+    "erase": _Command("work._erase", "Erase events or a run, and all that came of them."),
+    "machines": _Command("work._machines", "List or show a machine's instances, or send one an event."),
+    "limits": _Command("work._limits", "Show limits, queues and open batches, or pause a workflow."),
+    "dead-letters": _Command("work._dead_letters", "List and redrive dead letters."),
+    "doctor": _Command("stack._doctor", "Check the stack's health, and list its shapes."),
+    "verify": _Command("stack._verify", "Take a run through a deployed stack, to prove that it works."),
+    "keys": _Command("stack._keys", "Create, list and revoke API keys."),
 }
-
-
-def printable(text: str) -> str:
-    """One line, with nothing that a terminal would obey. A message can quote what a stranger sent."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class _LazyGroup(click.Group):
@@ -44,12 +46,12 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"crux_cloud.cli._{cmd_name.replace('-', '_')}").command
+        command: click.Command = import_module(f"crux_cloud.cli.commands.{COMMANDS[cmd_name].module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, command.summary) for name, command in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A payload may have characters that the locale lacks.

@@ -27,6 +27,8 @@ def problem(status: int, code: str, detail: str) -> Response:
 
 
 def guarded(app: WSGIApplication) -> WSGIApplication:
+    """Wrap the app so that it refuses requests for another host, or from another origin or site."""
+
     def guard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         host = environ.get("HTTP_HOST", "")
         if not _OWN_HOST.fullmatch(host):
@@ -43,7 +45,7 @@ def guarded(app: WSGIApplication) -> WSGIApplication:
 
 
 def listen(port: int) -> socket.socket:
-    """Take a loopback port, or with 0 a free one. Apart from `serving`, so that it can fail before slow work."""
+    """Take a loopback port, or with 0 a free one. This is apart from `serving` so that it fails before slow work."""
     try:
         return socket.create_server((_ADDRESS, port))
     except OSError as error:
@@ -53,7 +55,7 @@ def listen(port: int) -> socket.socket:
 
 @contextmanager
 def serving(app: WSGIApplication, listener: socket.socket) -> Iterator[str]:
-    """Answer behind the guard, with a thread for each request. Gives the URL."""
+    """Serve the app behind the guard, with a thread for each request, and yield its URL."""
     port = listener.getsockname()[1]
     server = make_server(_ADDRESS, port, guarded(app), threaded=True, request_handler=_Quiet, fd=listener.fileno())
     Thread(target=server.serve_forever, args=(0.1,), name="crux-http", daemon=True).start()
@@ -67,4 +69,4 @@ class _Quiet(WSGIRequestHandler):
     timeout = 30
 
     def log(self, *_: object) -> None:
-        """The app decides what is worth a line, and a URL may hold a token."""
+        """Log nothing. The app decides what is worth a line, and a URL may hold a token."""

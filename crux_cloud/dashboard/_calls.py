@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from inspect import signature
 from typing import Any, get_type_hints
 
@@ -15,10 +16,18 @@ from crux_cloud.operations import OPERATIONS, Operator
 _MAX_LIMIT = 10_000
 
 
-def call(operator: Operator, name: str, body: bytes) -> str:
+def call_operation(operator: Operator, name: str, body: bytes) -> str:
+    """Call an operation with the arguments in a request's body, and return its result as JSON text."""
     if name not in OPERATIONS:
         raise ConfigError(f"There is no operation {quote(name)}.", code="not_found")
-    operation, arguments = getattr(operator, name), _parsed(body)
+    operation = getattr(operator, name)
+    arguments = _parsed(body)
+    _check_arguments(name, operation, arguments)
+    return _encoded(operation(**arguments))
+
+
+def _check_arguments(name: str, operation: Callable[..., Any], arguments: dict[str, Any]) -> None:
+    """Refuse arguments that don't fit the operation's signature and type hints."""
     try:
         signature(operation).bind(**arguments)
     except TypeError as error:
@@ -31,7 +40,6 @@ def call(operator: Operator, name: str, body: bytes) -> str:
             raise _refusal(f"{key}: {error.errors()[0]['msg']}.") from None
     if arguments.get("limit") is not None and not 1 <= arguments["limit"] <= _MAX_LIMIT:
         raise _refusal(f"limit must be from 1 to {_MAX_LIMIT:,}.")
-    return _encoded(operation(**arguments))
 
 
 def _parsed(body: bytes) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from crux_cloud._errors import CruxError
 from crux_cloud._http import to_problem
 from crux_cloud.operations import Operator, Target
 
-from ._calls import call
+from ._calls import call_operation
 
 logger = logging.getLogger("crux_cloud")
 
@@ -40,7 +40,10 @@ _HEADERS = {
 
 
 class Dashboard:
-    """Serve it behind a check of Host and Origin. The files hold no data, so only operations need the `token`."""
+    """A WSGI app with a stack's pages and operations, to be served behind a check of Host and Origin.
+
+    The files hold no data, so only the operations need the `token`.
+    """
 
     def __init__(self, target: Target, token: str | None = None) -> None:
         self._operator = Operator(target)
@@ -72,19 +75,29 @@ class Dashboard:
         return Response(path.read_bytes(), mimetype=_TYPES[path.suffix])
 
     def _operate(self, request: Request) -> Response:
-        given = request.headers.get("Authorization", "").encode()
-        if self._token is not None and not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+        authorization = request.headers.get("Authorization", "").encode()
+        if self._token is not None and not hmac.compare_digest(authorization, f"Bearer {self._token}".encode()):
             raise CruxError("Open the link that `crux dashboard` printed, with its token.", code="unauthorized")
         if request.method != "POST":
             raise CruxError("An operation is called with POST.", code="invalid_request")
         # A form on another site can't send this type.
         if request.mimetype != "application/json":
             raise CruxError("Content-Type must be application/json.", code="unsupported_media_type")
-        # A body of unknown length is cut off at the limit, so one byte more tells that it was too long.
-        request.max_content_length = _MAX_BODY + 1
-        if (request.content_length or 0) > _MAX_BODY or len(body := request.get_data()) > _MAX_BODY:
+        body = read_body(request, _MAX_BODY)
+        if body is None:
             raise CruxError(f"A body can have at most {_MAX_BODY:,} bytes.", code="too_large")
-        return Response(call(self._operator, request.path.removeprefix("/api/"), body), mimetype="application/json")
+        result = call_operation(self._operator, request.path.removeprefix("/api/"), body)
+        return Response(result, mimetype="application/json")
+
+
+def read_body(request: Request, limit: int) -> bytes | None:
+    """Return the request's body, or None if it has more than `limit` bytes."""
+    # A body of unknown length is cut off at the limit, so one byte more tells that it was too long.
+    request.max_content_length = limit + 1
+    if (request.content_length or 0) > limit:
+        return None
+    body = request.get_data()
+    return body if len(body) <= limit else None
 
 
 def _problem(error: CruxError) -> Response:

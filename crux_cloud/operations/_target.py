@@ -17,7 +17,7 @@ from crux_cloud._services import invoke_function, stack_outputs
 from crux_cloud._store import Location, connect
 from crux_cloud._util import Duration
 
-Json = dict[str, Any]
+from ._results import Json
 
 _FUNCTION_OUTPUTS = {"api": "ApiFunctionName", "ingest": "IngestFunctionArn", "relay": "RelayFunctionName"}
 
@@ -36,22 +36,25 @@ class Target:
     invoke: Callable[[str, Json], Any]
     """Calls the function `api`, `ingest` or `relay` with a Lambda event."""
     manifest: Callable[[], Json | None]
-    """What the app declares."""
+    """Returns what the app declares."""
     skip: Callable[[Duration], None] | None = None
-    """Moves the clock, which only a local stack can."""
+    """Moves the clock. Only a local stack has this."""
     outdated: Callable[[], list[Outdated]] = list
 
     def output(self, name: str) -> str:
         return _output(self.outputs, name)
 
     def runtime(self) -> Runtime:
-        """One with nothing declared, which is all that reading, cancelling and retrying need."""
+        """Return a runtime with nothing declared, which is all that reading, cancelling and retrying need."""
         return runtime_of(App("operator", table=self.output("TableName"), bucket=self.output("BucketName")))
 
     def call_api(
         self, method: str, path: str, body: Any = None, key: str | None = None, query: Sequence[tuple[str, str]] = ()
     ) -> Any:
-        """For what only the app's code can check. Invoking the function works whichever way its routes are closed."""
+        """Make a request of the stack's HTTP API, for what only the app's code can check, and return its JSON.
+
+        The function is invoked directly, which works whichever way its routes are closed.
+        """
         event = {
             "version": "2.0",
             "rawPath": path,
@@ -73,12 +76,13 @@ class Target:
 
 
 def deployed(stack: str) -> Target:
+    """Return the target for the CloudFormation stack of this name."""
     outputs = stack_outputs(stack)
     return Target(
         stack,
         outputs,
-        lambda function, event: invoke_function(_output(outputs, _FUNCTION_OUTPUTS[function]), event),
-        lambda: connect(Location(stack=stack)).catalog.manifest(),
+        invoke=lambda function, event: invoke_function(_output(outputs, _FUNCTION_OUTPUTS[function]), event),
+        manifest=lambda: connect(Location(stack=stack)).catalog.manifest(),
     )
 
 

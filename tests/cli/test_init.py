@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from crux_cloud.cli import _requirement
-from crux_cloud.cli._main import crux, printable
+from crux_cloud.cli._main import crux
+from crux_cloud.cli._printable import printable
+from crux_cloud.cli.commands.project import _requirement
 
 ROOT = Path(__file__).parents[2]
 

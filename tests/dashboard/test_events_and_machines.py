@@ -83,7 +83,7 @@ def test_there_is_a_way_to_every_event_name(app, page, visit, monkeypatch):
     visit("events")
     expect(page.locator("tbody tr").first).to_contain_text("name59")
 
-    monkeypatch.setattr("crux_cloud.operations._events.NAMES_MERGED", 55)
+    monkeypatch.setattr("crux_cloud.operations._operator.events.NAMES_MERGED", 55)
     page.get_by_role("link", name="Show the next names").click()
     expect(page.locator("tbody tr")).to_have_count(5)
 

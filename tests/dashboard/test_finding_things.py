@@ -30,7 +30,7 @@ def test_starting_a_run_offers_its_event_or_its_inputs_shape(app, page, visit):
 
 
 def test_find_is_live_and_the_latest_generation_is_a_click_away(app, page, visit, monkeypatch):
-    monkeypatch.setattr("crux_cloud.operations._runs._GENERATIONS_SHOWN", 2)
+    monkeypatch.setattr("crux_cloud.operations._views.run_details._GENERATIONS_SHOWN", 2)
 
     @app.workflow("count")
     def count(step, number):

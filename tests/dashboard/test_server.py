@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from werkzeug.test import Client
 
 from crux_cloud import StoreError
-from crux_cloud.cli import _dashboard
+from crux_cloud.cli.commands.stack import _dashboard
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.operations import Operator, deployed
 from tests.cli.dev_process import started

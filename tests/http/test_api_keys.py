@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from crux_cloud.cli._keys import command
+from crux_cloud.cli.commands.stack._keys import command
 from tests.support import as_deployed, items
 
 

@@ -24,7 +24,7 @@ def test_a_list_ends_with_its_last_item(app, cloud, collect, operator, total, si
 
 
 def test_a_machines_history_is_paged_to_its_first_transition(app, operator, monkeypatch):
-    monkeypatch.setattr("crux_cloud.operations._operator._HISTORY", 2)
+    monkeypatch.setattr("crux_cloud.operations._views.machines._HISTORY_PAGE", 2)
     machine = app.machine("m", initial="a", states={"a": {"on": dict.fromkeys("WXYZ", "a")}})
     machine.create("i")
     for event in "WXYZ":

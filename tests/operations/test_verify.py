@@ -16,7 +16,9 @@ from tests.support import as_deployed, eventually, items
 
 
 def through_the_gateway_of(cloud):
-    return patch("crux_cloud.operations._verify.signing_client", lambda url, key=None: cloud.client(api_key=key))
+    return patch(
+        "crux_cloud.operations._health.verification.signing_client", lambda url, key=None: cloud.client(api_key=key)
+    )
 
 
 def verified(cloud, *options, **deployment):

@@ -7,7 +7,7 @@ from functools import partial
 
 from crux_cloud import App, Batch, CruxError, Debounce, RunError, SignalError
 from crux_cloud._app import runtime_of
-from crux_cloud.operations._lines import resume
+from crux_cloud.operations._operator.limits import resume
 from tests.soak.chats import Chats
 from tests.soak.edits.part import Edits
 from tests.soak.interpreter import Interpreter, accepted, payload_of

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from crux_cloud.cli._main import printable
+from crux_cloud.cli._printable import printable
 
 _MAX_LINE = 2000
 _COLOURS = {
@@ -24,21 +24,22 @@ _COLOURS = {
     "error": "red",
 }
 # The library's frames at the top of a traceback, where frames of the developer's own follow them.
-_WAY_IN = re.compile(r'(?<=last\):\n)(  File "[^\n]*[/\\]crux_cloud[/\\].*\n(    .*\n)*+)++(?=  File)')
+_LIBRARY_FRAMES = re.compile(r'(?<=last\):\n)(  File "[^\n]*[/\\]crux_cloud[/\\].*\n(    .*\n)*+)++(?=  File)')
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def say(kind: str, text: str, detail: str = "") -> None:
-    """One line, and under it the lines of `detail`."""
+    """Print one line, and under it the lines of `detail`."""
     label = click.style(f"{kind:<7}", fg=_COLOURS.get(kind))
     lines = [f"{click.style(time.strftime('%H:%M:%S'), dim=True)} {label} {_escaped(text)}"]
-    lines += [f"{'':17}{_escaped(line)}" for line in _WAY_IN.sub("", detail).rstrip().split("\n") if detail]
+    if detail:
+        lines += [f"{'':17}{_escaped(line)}" for line in _LIBRARY_FRAMES.sub("", detail).rstrip().split("\n")]
     with suppress(OSError):  # A closed pipe must not fail the write that is being reported.
         click.echo("\n".join(lines))
 
 
 def run_label(workflow: str, run_id: str) -> str:
-    """An id's end is its random part."""
+    """Name a run by its workflow and the end of its id, which is the random part."""
     return f"{workflow}[{run_id[-6:]}]"
 
 
@@ -47,7 +48,8 @@ def capture_logs(project: Path) -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     for name, level in (("", logging.WARNING), (".testing", logging.WARNING), (".run", logging.DEBUG)):
         logger = logging.getLogger(f"crux_cloud{name}")
-        logger.handlers, logger.propagate = [_Handler()], False
+        logger.handlers = [_Handler()]
+        logger.propagate = False
         logger.setLevel(level)
 
     def is_wanted(record: logging.LogRecord) -> bool:
@@ -64,6 +66,12 @@ def _escaped(text: str) -> str:
     return printable(text[:_MAX_LINE]) + ("..." if len(text) > _MAX_LINE else "")
 
 
+def _kind_of(record: logging.LogRecord) -> str:
+    if record.levelno >= logging.ERROR:
+        return "error"
+    return "warning" if record.levelno > logging.INFO else "log"
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -71,7 +79,6 @@ class _Handler(logging.Handler):
         except Exception:
             text = f"{record.msg} (its arguments don't fit)"
         fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
-        kind = "error" if record.levelno >= logging.ERROR else "warning" if record.levelno > logging.INFO else "log"
         if "run_id" in fields:
             text = f"{run_label(str(fields.pop('workflow', 'run')), str(fields.pop('run_id')))} {text}"
         error = record.exc_info[1] if record.exc_info else None
@@ -79,4 +86,4 @@ class _Handler(logging.Handler):
         if fields.pop("frames", None):
             error = error or sys.exception()
         text += "".join(f" {name}={value}" for name, value in fields.items() if value is not None)
-        say(kind, text, "".join(traceback.format_exception(error)) if error else "")
+        say(_kind_of(record), text, "".join(traceback.format_exception(error)) if error else "")

@@ -18,12 +18,14 @@ from crux_cloud._observer import (
 from crux_cloud._store import EventRecord, QueueKind, RunRecord, StepRecord, WaitQueue
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import UNDO_ALL, read_failure
-from crux_cloud.cli.operating import left_behind
+from crux_cloud.cli.output import left_behind
 
 from ._console import run_label, say
 
 
 class Narrator:
+    """Prints a line for each thing that happens. It may hear of a thing twice, so it remembers what it has told."""
+
     def __init__(self) -> None:
         self._workflows: Cache[str] = Cache(100_000)
         self._events: Cache[bool] = Cache(100_000)
@@ -41,7 +43,7 @@ class Narrator:
         listen(RunCreated, lambda created: self._run(created.run))
         listen(RunRetried, lambda retried: self._retried(retried.run.id))
         listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
-        listen(RunBlocked, lambda held: say("wait", f"{self._label(held.run.id)} {_held_at(held.queue)}"))
+        listen(RunBlocked, lambda blocked: say("wait", f"{self._label(blocked.run.id)} {_why_blocked(blocked.queue)}"))
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
@@ -51,7 +53,7 @@ class Narrator:
         return run_label(self._workflows.get(run_id) or "run", run_id)
 
     def _change_relayed(self, change: ChangeRelayed) -> None:
-        """For what another process wrote, or this one without getting the answer."""
+        """Tell of what another process wrote, or this one did without getting the answer."""
         if isinstance(change.new, EventRecord):
             self._event(change.new)
         elif isinstance(change.new, RunRecord) and change.old is None:
@@ -71,7 +73,7 @@ class Narrator:
             is_a_runs_end = event.name.startswith("crux.run.")
             if is_a_runs_end and event.payload.startswith("{"):  # Otherwise it is in S3, or has been erased.
                 payload = json.loads(event.payload)
-                self._left_behind.put(payload["run_id"], list(left_behind(payload.get("undo", {}))), 1)
+                self._left_behind.put(payload["run_id"], left_behind(payload.get("undo", {})), 1)
 
     def _run(self, run: RunRecord) -> None:
         if not self._workflows.get(run.id):
@@ -117,12 +119,12 @@ class Narrator:
             say("step", f"{label}: cancelled")
         elif step.status == "retrying" and failure and step.wake_at:
             cause = f"{failure.cause_type}: {failure.cause_message}"
-            text = f"{label}: attempt {step.attempts} failed, again in {_until(step.wake_at)}: {cause}"
+            text = f"{label}: attempt {step.attempts} failed, again in {_time_until(step.wake_at)}: {cause}"
             say("retry", text, failure.traceback if step.attempts == 1 else "")
         elif step.status == "completed":
             say("step", f"{label}: {_outcome(step)}")
-        elif awaited := _awaited(step):
-            say("wait", f"{label}: {awaited}")
+        elif waiting := _what_is_waited_for(step):
+            say("wait", f"{label}: {waiting}")
         if step.is_uncertain():
             say("warning", f"{label}: uncertain. It may have taken effect, and no undo covers it.")
 
@@ -139,32 +141,34 @@ def _outcome(step: StepRecord) -> str:
     return f"done on attempt {step.attempts}" if step.attempts > 1 else "done"
 
 
-def _awaited(step: StepRecord) -> str | None:
+def _what_is_waited_for(step: StepRecord) -> str | None:
     if step.queue_state:
-        return _held_at(QueueState.read(step.queue_state).waits_at) if step.status == "waiting" else None
+        return _why_blocked(QueueState.read(step.queue_state).waits_at) if step.status == "waiting" else None
     if names := dict.fromkeys(name for name, _ in step.read_sources()):
-        return f"waits for {' or '.join(names)}" + (f", up to {_until(step.wake_at)}" if step.wake_at else "")
+        return f"waits for {' or '.join(names)}" + (f", up to {_time_until(step.wake_at)}" if step.wake_at else "")
     if step.question:
-        return "waits for an answer" + (f", up to {_until(step.deadline)}" if step.deadline else "")
+        return "waits for an answer" + (f", up to {_time_until(step.deadline)}" if step.deadline else "")
     if step.labels:
         return f"races {', '.join(json.loads(step.labels))}"
     if step.child:
         return f"waits for {run_label('run', step.child)}"
     if step.branches:
         return f"waits for {step.branches} branches"
-    return f"sleeps {_until(step.wake_at)}" if step.wake_at else None
+    return f"sleeps {_time_until(step.wake_at)}" if step.wake_at else None
 
 
-def _held_at(line: WaitQueue | None) -> str:
-    """Without the key, which comes from a payload."""
-    if line is None or line.kind in (QueueKind.SLOTS, QueueKind.RATE):
-        return f"is held back by limit {line.name}" if line else "is held back"
-    return (
-        "is held back, since its workflow is paused" if line.kind == QueueKind.PAUSE else f"waits for its {line.kind}"
-    )
+def _why_blocked(queue: WaitQueue | None) -> str:
+    """Say what blocks a run or a step. The key is left out, since it comes from a payload."""
+    if queue is None:
+        return "is held back"
+    if queue.kind in (QueueKind.SLOTS, QueueKind.RATE):
+        return f"is held back by limit {queue.name}"
+    if queue.kind == QueueKind.PAUSE:
+        return "is held back, since its workflow is paused"
+    return f"waits for its {queue.kind}"
 
 
-def _until(when: int) -> str:
+def _time_until(when: int) -> str:
     millis = max(0, when - now_millis())
     if millis < 59_500:
         return f"{round(millis / 1000, 1):g}s"

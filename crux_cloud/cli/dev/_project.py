@@ -34,18 +34,18 @@ class Project:
         sys.dont_write_bytecode = True
         if str(self._root) not in sys.path:
             sys.path.insert(0, str(self._root))
-        before = self._forget()
+        before = self._unload_modules()
         importlib.invalidate_caches()
         linecache.checkcache()
         try:
             return load_app(self.reference)
         except BaseException:
-            self._forget()
+            self._unload_modules()
             sys.modules.update(before)
             raise
 
     def other_apps(self, app: App) -> list[str]:
-        """The project's variables that hold an app with work of its own, which nothing would run."""
+        """Return the project's variables that hold an app with work of its own, which nothing would run."""
         modules = {name: module for name, module in sys.modules.copy().items() if self._owns(name, module)}
         return [
             f"{name}.{variable}"
@@ -55,7 +55,7 @@ class Project:
         ]
 
     def saves(self) -> Iterator[set[Path]]:
-        """The files of each save from now on."""
+        """Start watching, and return an iterator over the files of each save."""
         watch = watchfiles.watch(
             self._root,
             watch_filter=watchfiles.PythonFilter(extra_extensions=("template.yaml",)),
@@ -67,7 +67,7 @@ class Project:
         batches = chain([next(watch)], watch)
         return ({Path(path) for _, path in batch} for batch in batches if batch)
 
-    def _forget(self) -> dict[str, ModuleType]:
+    def _unload_modules(self) -> dict[str, ModuleType]:
         names = [name for name, module in sys.modules.copy().items() if self._owns(name, module)]
         return {name: sys.modules.pop(name) for name in names}
 
@@ -84,9 +84,10 @@ class Project:
 
 
 def _sources(module: object) -> list[Path]:
-    """The file of a module that can be loaded again, or the folders of a package that has none."""
+    """Return the file of a module that can be loaded again, or the folders of a package that has none."""
     attributes = _attributes(module)
-    if isinstance(file := attributes.get("__file__"), str):
+    file = attributes.get("__file__")
+    if isinstance(file, str):
         return [Path(file)] if file.endswith(".py") else []  # An extension module can't be loaded twice.
     try:
         return list(map(Path, attributes.get("__path__") or ()))

@@ -1,4 +1,4 @@
-"""SSM parameters for one session. They stay in this process, so a shared emulator never holds them."""
+"""SSM parameters for one `crux dev`. They stay in this process, so a shared emulator never holds them."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -19,6 +19,8 @@ def read_secrets(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def answering(secrets: Mapping[str, str]) -> Callable[[Request, Callable[[], Json]], Json]:
+    """Return an interceptor that answers requests for these parameters, and passes on all others."""
+
     def answer(request: Request, send: Callable[[], Json]) -> Json:
         if (request.service, request.operation) == ("ssm", "GetParameter") and request.params.get("Name") in secrets:
             name = request.params["Name"]

@@ -15,6 +15,7 @@ from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError
 from crux_cloud._util import Duration
 from crux_cloud.cli._serving import problem
+from crux_cloud.dashboard import read_body
 from crux_cloud.operations import Outdated, Target
 from crux_cloud.testing import LiveCloud
 
@@ -26,7 +27,7 @@ _TOKEN = re.compile(r"(?<=/answers/)[^/]+|[0-9a-f]{32}-[0-9a-f]+", re.IGNORECASE
 
 
 class DevServer:
-    """A WSGI app."""
+    """A WSGI app that passes requests to the local stack, and knows whether that runs the code last saved."""
 
     def __init__(self, cloud: LiveCloud) -> None:
         self.cloud = cloud
@@ -77,7 +78,8 @@ class DevServer:
             say("error", *self._outdated["code"])
         else:
             self._outdated.pop("code", None)
-            verb, self._is_loaded = "Reloaded" if self._is_loaded else "Loaded", True
+            verb = "Reloaded" if self._is_loaded else "Loaded"
+            self._is_loaded = True
             names = ", ".join(name for name in runtime_of(app).workflows.definitions if not name.startswith("crux."))
             say("dev", f"{verb} {project.reference}. Workflows: {names or 'none'}")
             for other in project.other_apps(app):
@@ -102,10 +104,9 @@ class DevServer:
         return response(environ, start_response)
 
     def _answer(self, request: Request) -> Response:
-        # A body of unknown length is cut off at the limit, so one byte more tells that it was too long.
         limit = self.cloud.max_body_bytes
-        request.max_content_length = limit + 1
-        if (request.content_length or 0) > limit or len(body := request.get_data()) > limit:
+        body = read_body(request, limit)
+        if body is None:
             return problem(413, "too_large", f"A body can have at most {limit:,} bytes.")
         if not self._is_loaded:
             return problem(503, "not_loaded", "The app can't be loaded. See the log of `crux dev`.")
@@ -115,7 +116,7 @@ class DevServer:
 
 
 def _own_traceback(error: BaseException) -> str:
-    """Without the frames that did the importing."""
+    """Format the traceback without the frames that did the importing."""
     report = traceback.TracebackException.from_exception(error)
     start = next((n for n, frame in enumerate(report.stack) if frame.name == "<module>"), len(report.stack))
     del report.stack[:start]

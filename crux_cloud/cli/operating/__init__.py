@@ -1,68 +1,48 @@
 """What the commands that operate a stack share, and the parts of them that are more than options."""
 
-from ._bulk import Account, Bulk
-from ._connection import Call, Json, connected
+from ._connection import connected
 from ._jobs import carry_out, job_options, resume_job
+from ._many_events import BulkEmitter, EmitAccount
 from ._many_runs import cancel_runs, retry_runs
-from ._output import (
+from ._options import (
     COUNT,
-    brief,
-    cause,
-    facts,
-    heading,
+    deployed_stack_option,
     json_option,
+    json_value,
     limit_option,
-    moment,
-    print_json,
-    remark,
-    run_table,
-    say,
-    table,
+    match_option,
+    span_options,
+    stamp_of,
+    tag_option,
 )
-from ._pages import gather
-from ._payloads import WaitQueue, key_in, read_lines, read_payload, text_of
-from ._selection import bound, json_value, match_option, span_options, tag_option
-from ._tail import follow
-from ._timeline import show_run
-from ._undoing import left_behind, what_a_cancel_does
+from ._pages import gather_events, gather_runs
+from ._payloads import InputLine, key_in, read_lines, read_payload, text_of
+from ._tail import follow_events
 
 __all__ = [
     "COUNT",
-    "Account",
-    "Bulk",
-    "Call",
-    "Json",
-    "WaitQueue",
-    "bound",
-    "brief",
+    "BulkEmitter",
+    "EmitAccount",
+    "InputLine",
     "cancel_runs",
     "carry_out",
-    "cause",
     "connected",
-    "facts",
-    "follow",
-    "gather",
-    "heading",
+    "deployed_stack_option",
+    "follow_events",
+    "gather_events",
+    "gather_runs",
     "job_options",
     "json_option",
     "json_value",
     "key_in",
-    "left_behind",
     "limit_option",
     "match_option",
-    "moment",
-    "print_json",
     "read_lines",
     "read_payload",
-    "remark",
     "resume_job",
     "retry_runs",
-    "run_table",
-    "say",
-    "show_run",
     "span_options",
-    "table",
+    "stamp_of",
     "tag_option",
     "text_of",
-    "what_a_cancel_does",
 ]

@@ -14,18 +14,27 @@ from crux_cloud._codec import compact_json
 from crux_cloud._errors import ConfigError, StoreError
 from crux_cloud._http import from_problem
 
-Json = dict[str, Any]
-Call = Callable[..., Json]
-"""Takes the name of a method of `Operator`, and its keyword arguments."""
-
 UNREACHED = "unreached"
 """The code of an error that came before anything was sent."""
 
 _DEV_TIMEOUT = 120
 
 
+class _OperatorProxy:
+    """Stands in for an `Operator`, and passes each operation's name and arguments to a function."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, operation: str) -> Callable[..., Any]:
+        return functools.partial(self._call, operation)
+
+
 def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --stack and --port to a command, and give it a `Call` as its first argument."""
+    """Add --stack and --port to a command, and give it an `Operator` as its first argument.
+
+    Every argument of an operation must be given by name, since the arguments may be sent as a JSON object.
+    """
 
     @click.option("--stack", envvar="CRUX_STACK", show_envvar=True, metavar="NAME", help="A deployed stack.")
     @click.option(
@@ -39,7 +48,7 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         help="Where `crux dev` listens.",
     )
     @functools.wraps(command)
-    def with_call(stack: str | None, port: int, **options: Any) -> None:
+    def with_operator(stack: str | None, port: int, **options: Any) -> None:
         source = click.get_current_context().get_parameter_source
         if source("port") is ParameterSource.COMMANDLINE:
             if source("stack") is ParameterSource.COMMANDLINE:
@@ -51,13 +60,15 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
             compact_json([stack, *(value for value in options.values() if isinstance(value, str | tuple))]).encode()
         except UnicodeEncodeError:
             raise click.UsageError("An argument is not UTF-8.") from None
-        command(_to_stack(stack) if stack else functools.partial(_to_dev, port), **options)
+        call = _caller_for_stack(stack) if stack else functools.partial(_call_dev, port)
+        command(_OperatorProxy(call), **options)
 
-    return with_call
+    return with_operator
 
 
-def _to_stack(stack: str) -> Call:
-    # Only here, so that a command for `crux dev` doesn't wait for what it won't use.
+def _caller_for_stack(stack: str) -> Callable[..., Any]:
+    """Return a function that carries out operations in this process. It reaches the stack when first called."""
+    # These are imported only here, so that a command for `crux dev` doesn't wait for what it won't use.
     from botocore.exceptions import BotoCoreError
 
     from crux_cloud.operations import Operator, deployed
@@ -72,7 +83,7 @@ def _to_stack(stack: str) -> Call:
     return lambda operation, **arguments: getattr(operator(), operation)(**arguments)
 
 
-def _to_dev(port: int, operation: str, **arguments: Any) -> Json:
+def _call_dev(port: int, operation: str, **arguments: Any) -> dict[str, Any]:
     # http.client heeds no proxy and follows no redirect, so nothing leaves this machine.
     with closing(HTTPConnection("127.0.0.1", port, timeout=_DEV_TIMEOUT)) as connection:
         try:
@@ -81,8 +92,8 @@ def _to_dev(port: int, operation: str, **arguments: Any) -> Json:
             message = f"Nothing answers on port {port}. Start `crux dev`, or give --port or --stack."
             raise StoreError(message, code=UNREACHED, transient=False) from None
         try:
-            body, headers = compact_json(arguments).encode(), {"Content-Type": "application/json"}
-            connection.request("POST", f"/_crux/api/{operation}", body, headers)
+            body = compact_json(arguments).encode()
+            connection.request("POST", f"/_crux/api/{operation}", body, {"Content-Type": "application/json"})
             response = connection.getresponse()
             answer = response.read()
         except (OSError, HTTPException) as error:

@@ -1,23 +1,30 @@
 """Replays and erasures: showing what one would touch, asking, and following it. The stack's workers do the work."""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 
 from crux_cloud._errors import RunError
 from crux_cloud._types import LIVE
+from crux_cloud.cli.output import print_json, remark, say
 
-from ._connection import Call, Json
-from ._output import json_option, print_json, remark, say
+from ._options import json_option
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+if TYPE_CHECKING:
+    from crux_cloud.operations import JobReport, Json, Operator
 
-Describe = Callable[[Json], str]
-"""Gives a job's counts in words."""
-Explain = Callable[[Json], None]
+
+_SECONDS_BETWEEN_READS = 0.5
+
+Describe = Callable[["Json"], str]
+"""Returns a job's counts in words."""
+Explain = Callable[["Json"], None]
 """Remarks on what the counts say was left."""
 
 
@@ -33,8 +40,8 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def carry_out(
-    call: Call,
-    start: Callable[..., Json],
+    operator: Operator,
+    start: Callable[..., JobReport],
     describe: Describe,
     explain: Explain = lambda _: None,
     *,
@@ -42,57 +49,79 @@ def carry_out(
     dry_run: bool,
     as_json: bool,
 ) -> Json:
-    """`start` takes `dry_run`. Returns the counts."""
+    """Show what a job would touch and ask, unless `yes`. Then run the job, and return its counts.
+
+    `start` starts the job, and takes `dry_run`. A dry run returns no counts.
+    """
     if dry_run or not yes:
-        preview = _follow(call, start(dry_run=True), describe, is_a_preview=True)
-        if dry_run:
-            print_json(preview) if as_json else say(f"It would touch {describe(preview['counts'])}.")
+        preview = _follow(operator, start(dry_run=True), describe, is_a_preview=True)
+        if dry_run and as_json:
+            print_json(preview)
+        elif dry_run:
+            say(f"It would touch {describe(preview['counts'])}.")
         else:
             remark(f"It would touch {describe(preview['counts'])}.")
         explain(preview["counts"])
         if dry_run:
             return {}
         click.confirm("Go on?", abort=True, err=True)
-    return _finish(call, start(dry_run=False), describe, explain, as_json=as_json)
+    return _finish(operator, start(dry_run=False), describe, explain, as_json=as_json)
 
 
 def resume_job(
-    call: Call, run_id: str, workflow: str, describe: Describe, explain: Explain = lambda _: None, *, as_json: bool
+    operator: Operator,
+    run_id: str,
+    workflow: str,
+    describe: Describe,
+    explain: Explain = lambda _: None,
+    *,
+    as_json: bool,
 ) -> Json:
-    if (found := call("job", id=run_id)["workflow"]) != workflow:
+    """Have a paused job of that workflow go on, follow it to its end, and return its counts."""
+    found = operator.job(id=run_id)["workflow"]
+    if found != workflow:
         raise RunError(f"Run {run_id} is of {found}, which this command can't resume.", code="not_found")
-    return _finish(call, call("pause_job", id=run_id, paused=False), describe, explain, as_json=as_json)
+    return _finish(operator, operator.pause_job(id=run_id, paused=False), describe, explain, as_json=as_json)
 
 
-def _finish(call: Call, job: Json, describe: Describe, explain: Explain, *, as_json: bool) -> Json:
-    job = _follow(call, job, describe, is_a_preview=False)
-    print_json(job) if as_json else say(f"Done: {describe(job['counts'])}.")
+def _finish(operator: Operator, job: JobReport, describe: Describe, explain: Explain, *, as_json: bool) -> Json:
+    job = _follow(operator, job, describe, is_a_preview=False)
+    if as_json:
+        print_json(job)
+    else:
+        say(f"Done: {describe(job['counts'])}.")
     explain(job["counts"])
-    return dict(job["counts"])
+    return job["counts"]
 
 
-def _follow(call: Call, job: Json, describe: Describe, *, is_a_preview: bool) -> Json:
-    doing, console, shown = "Counting" if is_a_preview else f"Run {job['id']}", Console(stderr=True), ""
+def _follow(operator: Operator, job: JobReport, describe: Describe, *, is_a_preview: bool) -> JobReport:
+    """Show the job's progress until it has completed. Ctrl-C cancels a preview, and pauses a real job."""
+    label = "Counting" if is_a_preview else f"Run {job['id']}"
+    last_shown = ""
     try:
-        with console.status(doing) as spinner:
+        with Console(stderr=True).status(label) as spinner:
+            show = spinner.update if sys.stderr.isatty() else remark
             while job["status"] in LIVE:
-                counts = job["counts"]
-                looked_at = (
-                    f", of {examined:,} looked at" if (examined := counts.get("examined", counts.get("read"))) else ""
-                )
-                line = f"{doing}: {describe(counts)}{looked_at}" if counts else f"{doing}: waiting for a worker"
-                if line != shown:
-                    spinner.update(line) if sys.stderr.isatty() else remark(line)
-                shown = line
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-                job = call("job", id=job["id"])
+                line = f"{label}: {_progress(job['counts'], describe)}"
+                if line != last_shown:
+                    show(line)
+                last_shown = line
+                time.sleep(_SECONDS_BETWEEN_READS)
+                job = operator.job(id=job["id"])
     except KeyboardInterrupt:
         if is_a_preview:
-            call("cancel", id=job["id"])
+            operator.cancel(id=job["id"])
         else:
-            call("pause_job", id=job["id"])
+            operator.pause_job(id=job["id"])
             remark(f"Paused. To go on, add --resume {job['id']}. To give up: crux runs cancel {job['id']}")
         raise
     if job["status"] != "completed":
         raise RunError(f"Run {job['id']} has {job['status']}. {job['error']}", code=f"run_{job['status']}")
     return job
+
+
+def _progress(counts: Json, describe: Describe) -> str:
+    if not counts:
+        return "waiting for a worker"
+    examined = counts.get("examined", counts.get("read"))
+    return f"{describe(counts)}, of {examined:,} looked at" if examined else describe(counts)

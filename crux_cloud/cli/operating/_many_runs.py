@@ -1,42 +1,55 @@
 """Cancelling or retrying many runs, with an account that stays true wherever it is cut short."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from crux_cloud._errors import CruxError
 from crux_cloud.cli._exits import Exit, exit_for
+from crux_cloud.cli.output import print_json, remark, say
 
-from ._connection import Call, Json
-from ._output import print_json, remark, say
+if TYPE_CHECKING:
+    from crux_cloud.operations import Json, Operator
 
 
-def cancel_runs(call: Call, run_ids: Sequence[str], *, by_a_filter: bool, as_json: bool) -> Exit:
-    """All are told to begin no step before any is cancelled, so that none starts with a slot that another gives up."""
+def cancel_runs(operator: Operator, run_ids: Sequence[str], *, by_a_filter: bool, as_json: bool) -> Exit:
+    """Cancel the runs, and return the exit code.
+
+    All are told to begin no step before any is cancelled, so that none starts with a slot that another gives up.
+    """
     newest_first = sorted(set(run_ids), reverse=True)  # If this is cut short, those in front keep their slots.
-    with _Tally("cancelled", len(newest_first), as_json=as_json) as tally:
+    with _RunAccount("cancelled", len(newest_first), as_json=as_json) as account:
         try:
             for number, run_id in enumerate(newest_first, 1):
-                tally.act(run_id, partial(call, "begin_cancel", id=run_id, runs_to_come=len(newest_first) - number))
+                runs_to_come = len(newest_first) - number
+                account.act(run_id, partial(operator.begin_cancel, id=run_id, runs_to_come=runs_to_come))
         finally:
-            tally.done.reverse()
-            for run_id in tally.done:
-                call("cancel", id=run_id)
-    return Exit.OK if by_a_filter else tally.exit  # It is no mistake that a selected run has ended meanwhile.
+            account.done.reverse()
+            for run_id in account.done:
+                operator.cancel(id=run_id)
+    return Exit.OK if by_a_filter else account.exit  # It is no mistake that a selected run has ended meanwhile.
 
 
-def retry_runs(call: Call, run_ids: Sequence[str], *, as_json: bool) -> Exit:
-    """Oldest first, so that a parent's retry takes its failed child along, which then counts as retried."""
-    retries = {run["id"]: run["retries"] for run in call("select", action="retry", ids=list(run_ids))["runs"]}
-    with _Tally("retried", len(set(run_ids)), as_json=as_json) as tally:
+def retry_runs(operator: Operator, run_ids: Sequence[str], *, as_json: bool) -> Exit:
+    """Retry the runs, and return the exit code.
+
+    The oldest go first, so that a parent's retry takes its failed child along, which then counts as retried.
+    """
+    retries = {run["id"]: run["retries"] for run in operator.select(action="retry", ids=list(run_ids))["runs"]}
+    with _RunAccount("retried", len(set(run_ids)), as_json=as_json) as account:
         for run_id in sorted(set(run_ids)):
-            tally.act(run_id, partial(call, "retry", id=run_id, retries=retries.get(run_id)))
-    return tally.exit
+            account.act(run_id, partial(operator.retry, id=run_id, retries=retries.get(run_id)))
+    return account.exit
 
 
-class _Tally:
-    """A refusal stops no other run. An outage stops all, and what was done until then is still reported."""
+class _RunAccount:
+    """Notes what became of each run, and reports it on leaving.
+
+    A refusal stops no other run. An outage stops all, and what was done until then is still reported.
+    """
 
     def __init__(self, verb: str, total: int, *, as_json: bool) -> None:
         self.done: list[str] = []

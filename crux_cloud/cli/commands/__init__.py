@@ -1,0 +1,1 @@
+"""One module for each command, which `_main.py` imports only when that command is used."""

@@ -1,0 +1,1 @@
+"""The commands about a stack itself: its health, its keys and its dashboard."""

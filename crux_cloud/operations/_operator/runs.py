@@ -1,0 +1,75 @@
+"""The operations that list runs, and that read or change one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from crux_cloud._app import Runs
+from crux_cloud._errors import SignalError
+from crux_cloud._util import check_name, check_tags
+from crux_cloud._workflows import RunFilter, page_of_runs, retry_run, status_of, write_token
+from crux_cloud.operations._results import AnswerResult, CancelResult, Json, RunDetails, RunPage, RunSummary, StartedRun
+from crux_cloud.operations._views import describe_run, run_rows, summarize_run
+
+from .base import OperatorBase
+
+
+class RunOperations(OperatorBase):
+    def runs(
+        self,
+        workflow: str | None = None,
+        status: str | None = None,
+        before: str | None = None,
+        limit: int = 50,
+        tags: Json | None = None,
+    ) -> RunPage:
+        """Return a page of runs, newest first. With a `status`, it can be short, or empty, and still have a `next`."""
+        wanted = RunFilter.of(workflow, status, tags)
+        runs, next_before = page_of_runs(self._runtime.workflows, wanted, before, limit + 1, self._workflow_names())
+        if len(runs) > limit:
+            next_before = runs[limit - 1].id
+        return {"runs": run_rows(self._store, runs[:limit]), "next": next_before}
+
+    def run(self, id: str, large_values: bool = False) -> RunDetails:
+        """Return a run with its cause, its children's states, and the events that its first waits have missed."""
+        return describe_run(self._store, self._require_run(id), large_values=large_values)
+
+    def latest(self, id: str) -> RunSummary:
+        """Return the run's last successor, or the run itself."""
+        return summarize_run(self._store.runs.latest(self._require_run(id)))
+
+    def trigger(
+        self, workflow: str, input: Any = None, idempotency_key: str | None = None, tags: Json | None = None
+    ) -> StartedRun:
+        path = f"/workflows/{check_name(workflow, 'Workflow name')}/runs"
+        query = [("tag", f"{name}:{value}") for name, value in check_tags(tags or {}).items()]
+        run = self._target.call_api("POST", path, input, idempotency_key, query)
+        return {"id": run["id"], "workflow": run["workflow"]}
+
+    def answer(self, id: str, position: str, value: Any = None, error: str | None = None) -> AnswerResult:
+        """Answer the run's question at that position, with a value or an error."""
+        run = self._require_run(id)
+        question = next(self._store.steps.get_many(run.id, [position]), None)
+        if question is None or question.secret is None:
+            raise SignalError("The run has no such question.", code="not_found")
+        path = f"/answers/{write_token(id, question.secret)}"
+        body = value
+        if error is not None:
+            path += "/error"
+            body = {"error": error}
+        receipt: AnswerResult = self._target.call_api("POST", path, body)
+        return receipt
+
+    def cancel(self, id: str) -> CancelResult:
+        return {"cancelled": Runs(self._runtime.jobs).cancel(id)}
+
+    def retry(self, id: str, retries: int | None = None) -> RunSummary:
+        """Retry a failed run.
+
+        `retries` is from `select`. If the run has been retried since, as by its parent's retry, this does nothing.
+        """
+        run = self._require_run(id)
+        was_retried_since = retries not in (None, run.retries) and status_of(run) != "cancelled"
+        if not was_retried_since:
+            retry_run(self._store, run)
+        return summarize_run(self._require_run(id))

@@ -1,0 +1,242 @@
+"""The results of the operations on runs."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from crux_cloud._types import Status
+
+from .common import CauseLink, EventSource, EventSummary, FailureReport, Json, Timestamp
+
+
+class RunSummary(TypedDict):
+    id: str
+    workflow: str
+    status: Status
+    key: str | None
+    tags: dict[str, str]
+    created_at: Timestamp
+    finished_at: Timestamp | None
+    reason: str | None
+    """Why the run has failed, was cancelled or is stalled."""
+    continued_as: str | None
+    parent_id: str | None
+    stopping: bool
+
+
+class OpenBundle(TypedDict):
+    """The batch or the debounce that is still collecting events for a run."""
+
+    kind: Literal["batch", "debounce"]
+    events: int
+    closes_at: Timestamp | None
+
+
+class UndoReport(TypedDict):
+    """The names of the steps whose effects a run has left behind."""
+
+    failed: list[str]
+    """The undos that failed."""
+    uncertain: list[str]
+    """The steps that may have taken effect, and that no undo covers."""
+    pending: list[str]
+    """The steps that aren't undone until the run is cancelled."""
+    kept: list[str]
+    """The children whose work stays, since their invoke has no undo."""
+
+
+class RunRow(RunSummary):
+    """A run in a list. Of its `input` and `output`, it has only the beginning, as text."""
+
+    input: str
+    collecting: OpenBundle | None
+    output: str
+    undo: UndoReport | None
+    """It is None unless the run has failed or been cancelled."""
+
+
+class RunPage(TypedDict):
+    runs: list[RunRow]
+    next: str | None
+    """The `before` for the next page."""
+
+
+class StepDetails(TypedDict):
+    """The fields of a `StepInfo`, and three more."""
+
+    name: str
+    kind: str
+    status: str
+    attempts: int
+    result: Any
+    error: FailureReport | None
+    started_at: Timestamp
+    finished_at: Timestamp | None
+    branch: str
+    child_id: str | None
+    child: RunSummary | None
+    timed_out: bool
+    raised: dict[str, str]
+    """For a group, the type of the exception that each branch has raised outside a step, by the branch's label."""
+
+
+class FieldMismatch(TypedDict):
+    """A field in which an event differs from what a wait matches on. `wanted` and `found` are JSON text."""
+
+    field: str
+    wanted: str
+    found: str | None
+    reason: str
+    looks_meant: bool
+    """Whether the value is the wanted one but for its type, case or spaces, or for the field that it is in."""
+
+
+class MissedEvent(TypedDict):
+    """A recent event that has a wait's name, and why it hasn't ended the wait."""
+
+    id: str
+    emitted_at: Timestamp
+    reason: str
+    fields: list[FieldMismatch]
+
+
+class WaitDetails(TypedDict):
+    """The fields of a `Wait`. A run's first waits for events also have `recent_events` and `similar_names`."""
+
+    step: str
+    kind: str
+    source: str | None
+    match: Json | None
+    since: Timestamp
+    deadline: Timestamp | None
+    branch: str
+    recent_events: NotRequired[list[MissedEvent]]
+    similar_names: NotRequired[list[str]]
+    """If no event has the wait's name, the names in use that are most like it."""
+
+
+class FailedChild(RunSummary):
+    error: FailureReport
+
+
+class OpenQuestion(TypedDict):
+    position: str
+    """What `answer` takes."""
+    name: str
+    asked_at: Timestamp
+    schema: Json | None
+    """The answer's JSON Schema."""
+
+
+class CancelEffects(TypedDict):
+    """What a cancel would do for a run that has ended."""
+
+    undos: list[str]
+    """The steps that it would undo."""
+    children: int
+    """How many children it would cancel."""
+
+
+class StallReport(TypedDict):
+    tries: int
+    since: Timestamp | None
+    reason: str | None
+
+
+class RunDetails(TypedDict):
+    """The fields of a `Run`, followed by what helps to tell why the run is where it is."""
+
+    id: str
+    workflow: str
+    status: Status
+    input: Any
+    output: Any
+    error: FailureReport | None
+    steps: list[StepDetails]
+    waiting_on: list[WaitDetails]
+    created_at: Timestamp
+    finished_at: Timestamp | None
+    version: int
+    parent_id: str | None
+    omitted: list[str]
+    continued_as: str | None
+    progress: Any
+    tags: dict[str, str]
+
+    cause: CauseLink | None
+    collecting: OpenBundle | None
+    child_at_fault: FailedChild | None
+    """The descendant in which the run's failure began."""
+    key: str | None
+    is_erased: bool
+    parent: RunSummary | None
+    generations: list[RunSummary | None]
+    """The runs that `continue_as_new` links this one to, oldest first. None stands for some that are left out."""
+    questions: list[OpenQuestion]
+    working_since: Timestamp | None
+    starts_at: Timestamp | None
+    retries: int
+    undo: UndoReport
+    on_cancel: CancelEffects | None
+    stopping: bool
+    no_retry_because: str | None
+    stall: StallReport | None
+    needs_worker_since: Timestamp | None
+    cancel_on: list[EventSource]
+    events: list[EventSummary]
+    """The newest of the events that a batch or a debounce has given to the run."""
+    event_count: int
+
+
+class SelectedRun(TypedDict):
+    id: str
+    retries: int
+    """What `retry` takes."""
+
+
+class BulkCancelEffects(TypedDict):
+    """What cancelling the selected runs would do for those that have ended."""
+
+    undos: dict[str, int]
+    """For each step's name, in how many runs the step would be undone."""
+    children: int
+
+
+class RunSelection(TypedDict):
+    runs: list[SelectedRun]
+    collecting: int
+    """How many of the runs are still collecting events."""
+    on_cancel: BulkCancelEffects | None
+    """It is None for a retry."""
+
+
+class CancelBegun(TypedDict):
+    id: str
+
+
+class CancelResult(TypedDict):
+    cancelled: int
+    """How many runs were cancelled: the run and its descendants."""
+
+
+class StartedRun(TypedDict):
+    id: str
+    workflow: str
+
+
+class AnswerResult(TypedDict):
+    """The fields of an `AnswerReceipt`."""
+
+    at: Timestamp
+    duplicate: bool
+
+
+class JobReport(TypedDict):
+    """An event replay or an erasure, which is a run of one of the library's own workflows."""
+
+    id: str
+    workflow: str
+    status: Status
+    counts: Json
+    """The run's progress. Its keys depend on the kind of job, and on how far the job has got."""
+    error: str | None
