@@ -7,7 +7,7 @@ from typing import Any
 
 from crux_cloud._errors import ConfigError
 
-from .dynamodb import Item, ItemKey, Table, copy_with
+from .dynamodb import Item, ItemKey, Table, copy_with, key_of
 from .runs import RunRecord, StepRecord
 from .store import Store
 from .values import Values
@@ -16,16 +16,25 @@ from .values import Values
 def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
     steps = [copy_with(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
     inputs = store.runs.input_records(run)
-    event_ids = [run.event, *(step.event for step in steps if step.result is None)]
-    event_ids += [event_id for record in inputs for event_id in record.event_ids()]
-    events = list(store.events.get_many(filter(None, event_ids)))
+    event_ids = [
+        run.event,
+        *(step.event for step in steps if step.result is None),
+        *(event_id for record in inputs for event_id in record.event_ids()),
+    ]
+    events = list(store.events.get_many(event_id for event_id in event_ids if event_id))
     items = [record.to_item() for record in (run, *steps, *events, *inputs)]
-    stored = [store.runs.stored_input(run), *(step.result for step in steps), *(event.payload for event in events)]
-    stored += [record.inheritance for record in inputs]
-    return {"items": items, "values": {each: store.values.read(each) for each in stored if store.values.in_s3(each)}}
+    values = [
+        store.runs.stored_input(run),
+        *(step.result for step in steps),
+        *(event.payload for event in events),
+        *(record.inheritance for record in inputs),
+    ]
+    large_values = {stored: store.values.read(stored) for stored in values if store.values.in_s3(stored)}
+    return {"items": items, "values": large_values}
 
 
 def open_export(export: dict[str, Any]) -> tuple[Store, RunRecord, list[StepRecord]]:
+    """Return a store that reads from the export, the exported run, and its journal."""
     try:
         items: list[Item] = export["items"]
         store = Store(_ExportedTable(items), _ExportedValues(export["values"]))
@@ -38,7 +47,7 @@ def open_export(export: dict[str, Any]) -> tuple[Store, RunRecord, list[StepReco
 class _ExportedTable(Table):
     def __init__(self, items: list[Item]) -> None:
         super().__init__("export")
-        self._items = {(item["pk"]["S"], item["sk"]["S"]): item for item in items}
+        self._items = {key_of(item): item for item in items}
 
     def get(self, key: ItemKey) -> Item | None:
         return self._items.get(key)

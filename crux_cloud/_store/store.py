@@ -1,4 +1,4 @@
-"""Finding a stack's table and bucket."""
+"""`Store`, the door to all that a stack has stored, and how to find a stack's table and bucket."""
 
 from __future__ import annotations
 
@@ -79,19 +79,19 @@ class Store:
         self.table.calibrate()
 
     def caused(self, error: BaseException) -> TypeGuard[CruxError]:
-        """Whether it is a fault of this table or bucket, and not of another stack's, or a user's own error."""
+        """Say whether the error is a fault of this table or bucket, and not of another stack's or a user's own."""
         return isinstance(error, CruxError) and resource_of(error) in {self.table.name, self.values.bucket} - {None}
 
     def is_outage(self, error: BaseException) -> TypeGuard[CruxError]:
-        """Whether it is such a fault, and will pass."""
+        """Say whether the error is a fault of this table or bucket that will pass."""
         return self.caused(error) and error.transient
 
     def without_large_values(self) -> Store:
-        """For reading many items to show them, without fetching megabytes for each."""
+        """Return a store that gives placeholders for values in S3, to show many items without fetching megabytes."""
         return Store(self.table, Placeholders(None))
 
     def afresh(self) -> Store:
-        """For reading what may have been erased: it remembers nothing of what this one has read."""
+        """Return a store for reading what may have been erased. It remembers nothing of what this one has read."""
         return Store(self.table, self.values.afresh())
 
     @classmethod
@@ -125,6 +125,6 @@ _open_store: Callable[[str, str | None], Store] = _stores
 
 
 def use_stores(open_store: Callable[[str, str | None], Store] = _stores) -> None:
-    """For a simulator, whose hosts must not share what they have read."""
+    """Have `connect` get its stores from this function. A simulator's hosts must not share what they have read."""
     global _open_store
     _open_store = open_store

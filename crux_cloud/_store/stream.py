@@ -16,13 +16,18 @@ _RELAYED: dict[str, type[Record]] = {
 
 
 def changed_records(change: dict[str, Any]) -> tuple[Record | None, Record | None]:
-    """The item before and after. The stream's filters are only an economy, so other items give None."""
+    """Return the record before a change and the record after it.
+
+    An item of a kind that the relay has no use for gives None, since the stream's filters are only an economy.
+    """
     return _record(change.get("OldImage")), _record(change.get("NewImage"))
 
 
 def _record(item: Item | None) -> Record | None:
-    record = _RELAYED.get(item.get("kind", {}).get("S", "")) if item and "v" in item else None
-    if record is None or item is None:
+    if not item or "v" not in item:
+        return None
+    record_class = _RELAYED.get(item.get("kind", {}).get("S", ""))
+    if record_class is None:
         return None
     # The sweeper comes back to a run that can't be read. An event's subscribers have only this record, so that raises.
-    return readable_run(item) if record is RunRecord else record.from_item(item)
+    return readable_run(item) if record_class is RunRecord else record_class.from_item(item)

@@ -12,28 +12,27 @@ from crux_cloud._util import Cache, id_bound, new_token, now_millis, time_of
 
 INLINE_BYTES = 64 * 1024
 
-# No JSON text starts with this.
 _IN_S3 = "@"
-
+"""An item names an object by this prefix and the object's key. No JSON text starts with it."""
 
 ERASED = "erased"
-"""What a reader gets in place of a value that has been erased."""
+"""A reader gets this instead of a value that has been erased."""
 ERASED_JSON = f'"{ERASED}"'
 
-
 UNCAUSED_INPUTS = "inputs"
-"""The owner of the input of a run that nothing caused."""
+"""This is the owner of the input of a run that nothing caused."""
 
 
 class StoredObject(NamedTuple):
     stored: str
+    """This is the text by which an item names the object."""
     owner: str
-    """It is empty for an object of release 0.1."""
+    """The owner is empty for an object of release 0.1."""
     written_at: int
 
 
 def owner_for_name(event_name: str) -> str:
-    """For the payload of an event that nothing caused."""
+    """Return the owner of the payload of an event that nothing caused."""
     return f"name-{digest(event_name)[:16]}"
 
 
@@ -43,9 +42,9 @@ class Values:
         self._recent: Cache[str] = Cache(16 * 1024 * 1024)
 
     def keep(self, text: str, owner: str, inline: int = INLINE_BYTES) -> str:
-        """What an item should hold in place of `text`.
+        """Return what an item should store for `text`: the text itself, or if it is large, the name of a new object.
 
-        `owner` is the run or event that it came of, by which an erasure finds it even if no item came to name it.
+        `owner` is the run or event that the text came of. By that, an erasure finds even an object that no item names.
         """
         body = text.encode()
         if len(body) <= inline:
@@ -81,14 +80,18 @@ class Values:
             self.delete(stored)
 
     def afresh(self) -> Values:
+        """Return a reader with an empty cache, to which a missing object is an erased value."""
         return PartlyErased(self.bucket)
 
     def listed(self, after: str = "", owner: str = "") -> tuple[list[StoredObject], bool]:
         """List a page of the bucket's objects, or of one owner's, and say whether there are more."""
-        start = {"StartAfter": after.removeprefix(_IN_S3)} if after else {}
-        request = {"Bucket": self.bucket, "Prefix": f"values/{owner}/" if owner else "values/", "MaxKeys": 200, **start}
+        prefix = f"values/{owner}/" if owner else "values/"
+        request = {"Bucket": self.bucket, "Prefix": prefix, "MaxKeys": 200}
+        if after:
+            request["StartAfter"] = after.removeprefix(_IN_S3)
         reply = call_aws("s3", "list_objects_v2", request, budget=RetryBudget(self.bucket))
-        return [_stored_object(each["Key"]) for each in reply.get("Contents", ())], bool(reply.get("IsTruncated"))
+        objects = [_stored_object(each["Key"]) for each in reply.get("Contents", ())]
+        return objects, bool(reply.get("IsTruncated"))
 
     def _fetch(self, stored: str) -> str:
         body: bytes = self._call("get_object", stored)["Body"]
@@ -110,7 +113,7 @@ def _stored_object(key: str) -> StoredObject:
 
 
 class PartlyErased(Values):
-    """An erasure deletes an object before it rewrites the item that names it."""
+    """Reads a missing object as erased. An erasure deletes an object before it rewrites the item that names it."""
 
     def _fetch(self, stored: str) -> str:
         # Only a caller that may list the bucket is told this, so the stack's roles may. "Denied" stays an error,
@@ -120,6 +123,8 @@ class PartlyErased(Values):
 
 
 class Placeholders(Values):
+    """Reads each value in S3 as a short note, without fetching it."""
+
     def afresh(self) -> Values:
         return self
 

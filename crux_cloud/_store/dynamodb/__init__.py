@@ -1,6 +1,17 @@
 """DynamoDB itself: items, expressions and requests. It knows no kind of record."""
 
-from .items import FORMAT_VERSION, Item, ItemKey, check_format, from_attribute, key_item, new_item, shard_of
+from .items import (
+    FORMAT_VERSION,
+    Item,
+    ItemKey,
+    check_format,
+    from_attribute,
+    has_newer_format,
+    key_item,
+    key_of,
+    new_item,
+    shard_of,
+)
 from .records import Record, copy_with, from_stored, stored_as, to_stored
 from .table import MAX_WRITES, RefusedError, Table
 from .user_writes import check_user_writes
@@ -26,7 +37,9 @@ __all__ = [
     "expressions",
     "from_attribute",
     "from_stored",
+    "has_newer_format",
     "key_item",
+    "key_of",
     "new_item",
     "put",
     "shard_of",

@@ -1,7 +1,8 @@
 """The items of events, and of the channels that index them."""
 
-from .channels import LOG_SHARDS, ChannelRead, Channels, LogEntry, Role, Shape, Shapes, Waiter
+from .channels import ChannelRead, Channels, LogEntry, Role, Waiter
 from .events import GONE_VERSION, EventRecord, Events, Gone, IdempotencyRecord, event_key
+from .shapes import LOG_SHARDS, Shape, Shapes, shapes_key
 from .subscriber_failures import Failures, SubscriberFailure
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "SubscriberFailure",
     "Waiter",
     "event_key",
+    "shapes_key",
 ]

@@ -33,9 +33,11 @@ GONE_VERSION = 6
 
 
 class Gone:
+    """The reasons why an event's payload can't be read."""
+
     ERASED = "erased"
     EXPIRED = "expired"
-    """Its item and pointers stay while an older run does, so that a wait can tell that it has missed the event."""
+    """The item and pointers stay while an older run does, so that a wait can tell that it has missed the event."""
 
 
 class EventRecord(Record):
@@ -47,37 +49,45 @@ class EventRecord(Record):
     name: str = stored_as("name")
     payload: str = stored_as("payload")
     receipt: str = stored_as("receipt", absent="")
-    """What the emit answered, for an emitter that never heard that it had succeeded."""
-    depth: int = stored_as("depth", absent=0)
-    cause: str | None = stored_as("cause", absent=None)
-    """The run, or the event whose subscriber, emitted it."""
+    """This is what the emit answered, for an emitter that never heard that it had succeeded."""
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
-    shapes: frozenset[str] = stored_as("shapes", absent=frozenset())
-    """Those that the emitter knew of. Reconciling covers the rest."""
-    woke: frozenset[str] = stored_as("woke", absent=frozenset())
-    bundled: frozenset[str] = stored_as("bundled", absent=frozenset())
-    """The workflows with a batch or a debounce that have had it."""
-    taken_by: frozenset[str] = stored_as("taken_by", absent=frozenset())
-    """For each keyed workflow that both is triggered by it and waits for it, the key's lock and the run that had it."""
-    inert: bool = stored_as("inert", absent=False)
-    """Triggers no run: it announces the last in a chain of failing handlers of failures."""
 
+    # Origin
+
+    cause: str | None = stored_as("cause", absent=None)
+    """This run, or a subscriber of this event, emitted the event."""
+    depth: int = stored_as("depth", absent=0)
+    """The chain of causes that led to the event is this long."""
     carries: str | None = stored_as("carries", absent=None)
-    """For a machine's transition: the run or event that its data came of, unless that is this event."""
+    """The data in a machine's transition came of this run or event. It is None if the data came of this very event."""
     trace: str | None = stored_as("trace", absent=None)
-    """The `traceparent` of its emit."""
-    failed_for: frozenset[str] = stored_as("failed_for", absent=frozenset())
-    """The subscribers that may have a record of their failure on it."""
-    joined_at: int = stored_as("joined_at", absent=0)
-    """When it was last put in a bundle, if that was after its commit."""
+    """This is the `traceparent` of the emit."""
 
+    # Consequences
+
+    shapes: frozenset[str] = stored_as("shapes", absent=frozenset())
+    """The emitter knew of these shapes. Reconciling covers the rest."""
+    woke: frozenset[str] = stored_as("woke", absent=frozenset())
+    """The emit woke these runs."""
+    inert: bool = stored_as("inert", absent=False)
+    """The event triggers no run: it announces the last in a chain of failing handlers of failures."""
+    bundled: frozenset[str] = stored_as("bundled", absent=frozenset())
+    """These workflows with a batch or a debounce have had the event."""
+    joined_at: int = stored_as("joined_at", absent=0)
+    """The event was last put in a bundle at this time, if that was after its commit."""
+    taken_by: frozenset[str] = stored_as("taken_by", absent=frozenset())
+    """For each keyed workflow that the event triggers and that waits for it, this has its lock and the taking run."""
+    failed_for: frozenset[str] = stored_as("failed_for", absent=frozenset())
+    """These subscribers may have a record of their failure on the event."""
     is_linked: bool = stored_as("is_linked", absent=False)
     """Its cause is linked, or it triggers a workflow with `tags=`. What comes of it after its emit gets a link."""
 
+    # Removal
+
     gone: str | None = stored_as("gone", absent=None)
-    """One of `Gone`, once its payload can't be read."""
+    """This is one of `Gone`, once the payload can't be read."""
     channels: frozenset[str] = stored_as("channels", absent=frozenset())
-    """Those that it has pointers in, once there is no payload to tell that by."""
+    """The event has pointers in these channels. They are listed only once there is no payload to tell them by."""
     erased_by: str | None = stored_as("erased_by", absent=None)
     expiring: bool = stored_as("expiring", absent=False)
     """Retention has removed all but this item and its payload."""
@@ -99,9 +109,13 @@ class EventRecord(Record):
         return self.expiring or self.gone == Gone.EXPIRED
 
     def to_packed_item(self) -> Item:
-        """With the payload compressed, if that saves write units: in a transaction, each KB costs two."""
-        item, text = self.to_item(), self.payload.encode()
-        if len(text) > _PACKED_FROM and len(packed := zlib.compress(text)) <= len(text) - _WRITE_UNIT:
+        """Build the item, with the payload compressed if that saves a write unit. In a transaction, each costs two."""
+        item = self.to_item()
+        plain = self.payload.encode()
+        if len(plain) <= _PACKED_FROM:
+            return item
+        packed = zlib.compress(plain)
+        if len(packed) <= len(plain) - _WRITE_UNIT:
             item |= {"payload": {"B": packed}, "v": {"N": str(_PACKED_VERSION)}}
         return item
 
@@ -109,9 +123,9 @@ class EventRecord(Record):
     def from_item(cls, item: Item) -> Self:
         check_format(item)
         if packed := item.get("payload", {}).get("B"):
-            # A stream's record is JSON, and has it in base64.
-            text = zlib.decompress(base64.b64decode(packed) if isinstance(packed, str) else packed).decode()
-            item = item | {"payload": {"S": text}}
+            if isinstance(packed, str):  # A stream's record is JSON, which has bytes in base64.
+                packed = base64.b64decode(packed)
+            item = item | {"payload": {"S": zlib.decompress(packed).decode()}}
         return super().from_item(item)
 
 
@@ -122,10 +136,10 @@ class IdempotencyRecord(Record):
 
     idempotency_hash: str = stored_as("key_hash")
     answer: str = stored_as("answer")
-    """The receipt of an event, or the id of a run."""
+    """This is the receipt of an event, or the id of a run."""
     digests: frozenset[str] = stored_as("digests", absent=frozenset())
     is_erased: bool = stored_as("erased", absent=False)
-    """It has no digests then, and any repeat is a duplicate."""
+    """The digests have been erased, so any repeat counts as a duplicate."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -147,16 +161,19 @@ class Events:
         self._recent: Cache[tuple[EventRecord, object]] = Cache(16 * 1024 * 1024)
 
     def add(self, record: EventRecord | IdempotencyRecord) -> Write:
-        return put(record.to_packed_item() if isinstance(record, EventRecord) else record.to_item(), IS_NEW)
+        item = record.to_packed_item() if isinstance(record, EventRecord) else record.to_item()
+        return put(item, IS_NEW)
 
-    def note_bundled(self, event_id: str, mark: str) -> Write:
-        """`mark` is the workflow's name, or a replay's id. It is refused if that has been noted already."""
-        when = f"{EXISTS} AND NOT contains(#bundled, :mark)"
+    def note_bundled(self, event_id: str, by: str) -> Write:
+        """Note that a workflow, or the event replay with that id, has bundled the event. A repeat is refused."""
+        is_first_time = "NOT contains(#bundled, :mark)"
         change = "SET #joined_at = :now ADD #bundled :marks"
-        return update(event_key(event_id), change, when, now=now_millis(), mark=mark, marks={mark})
+        when = f"{EXISTS} AND {is_first_time}"
+        return update(event_key(event_id), change, when, now=now_millis(), mark=by, marks={by})
 
-    def note_taken(self, event_id: str, mark: str) -> Write:
-        return update(event_key(event_id), "ADD #taken_by :marks", EXISTS, marks={mark})
+    def note_taken(self, event_id: str, by: str) -> Write:
+        """Add a lock and the run that took the event under it to the event's `taken_by`."""
+        return update(event_key(event_id), "ADD #taken_by :marks", EXISTS, marks={by})
 
     def get(self, event_id: str) -> EventRecord | None:
         return self._table.load(EventRecord, event_key(event_id))
@@ -165,10 +182,11 @@ class Events:
         return self._table.load(IdempotencyRecord, _idempotency_key(idempotency_hash))
 
     def get_many(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
+        """Read the events that exist and have not expired."""
         return (record for record in self.get_all(event_ids) if not record.has_expired)
 
     def get_all(self, event_ids: Iterable[str]) -> Iterator[EventRecord]:
-        """Also those of which only the item is left."""
+        """Read the events that exist, including expired ones of which only the item is left."""
         return self._table.load_many(EventRecord, map(event_key, event_ids))
 
     def require(self, event_id: str, upcoming: Iterable[str] = (), reader: object = None) -> EventRecord:
@@ -178,21 +196,25 @@ class Events:
         return record
 
     def find(self, event_id: str, upcoming: Iterable[str] = (), reader: object = None) -> EventRecord | None:
-        """An event that another item names; None if it has expired. `upcoming` ones are read along with it.
+        """Return an event that another item names, or None if it has expired. `upcoming` events are read with it.
 
         A `reader` gets only what it has read itself. What another read earlier may have been erased since.
         """
         record = self._remembered(event_id, reader)
-        if record is None and (others := list(upcoming)):
+        if record is not None:
+            return record
+        if others := list(upcoming):
             for found in self.get_many([event_id, *others]):
                 self._remember(found, reader)
             record = self._remembered(event_id, reader)
-        if record is None:
-            may_be_committing = time_of(event_id) > now_millis() - HOUR
-            record = self._table.require(EventRecord, event_key(event_id)) if may_be_committing else self.get(event_id)
-            if record is None or record.has_expired:
-                return None
-            self._remember(record, reader)
+        return record or self._read_alone(event_id, reader)
+
+    def _read_alone(self, event_id: str, reader: object) -> EventRecord | None:
+        may_be_committing = time_of(event_id) > now_millis() - HOUR
+        record = self._table.require(EventRecord, event_key(event_id)) if may_be_committing else self.get(event_id)
+        if record is None or record.has_expired:
+            return None
+        self._remember(record, reader)
         return record
 
     def _remembered(self, event_id: str, reader: object) -> EventRecord | None:
@@ -206,6 +228,7 @@ class Events:
         return ERASED if record.is_erased else json.loads(self._values.read(record.payload))
 
     def open(self, record: EventRecord) -> Event[Any]:
+        """Return the event as users see it, with its payload read and decoded."""
         return Event(record.id, record.name, self.payload(record), to_datetime(time_of(record.id)))
 
     @staticmethod

@@ -14,6 +14,8 @@ _REDRIVES = "redrives"
 
 
 class SubscriberFailure(Record):
+    """A subscriber's last error on an event."""
+
     kind: ClassVar[str] = "failure"
 
     event: str = stored_as("event")
@@ -26,6 +28,8 @@ class SubscriberFailure(Record):
 
 
 class Redrive(Record):
+    """A note that a subscriber's dead letter is being tried again."""
+
     kind: ClassVar[str] = "redrive"
 
     event: str = stored_as("event")
@@ -60,12 +64,13 @@ class Failures:
         self._add(Redrive(event_id, subscriber, now_millis()))
 
     def _add(self, record: SubscriberFailure | Redrive, *along: Write) -> None:
+        """Store the record and list its subscriber on the event, unless the event is being removed or was erased."""
         is_whole = f"{EXISTS} AND attribute_not_exists(#gone) AND attribute_not_exists(#expiring)"
-        mark = update(event_key(record.event), "ADD #failed_for :names", is_whole, names={record.subscriber})
-        self._table.commit_if(mark, put(record.to_item()), *along)
+        list_on_event = update(event_key(record.event), "ADD #failed_for :names", is_whole, names={record.subscriber})
+        self._table.commit_if(list_on_event, put(record.to_item()), *along)
 
     def get_many(self, pairs: Iterable[tuple[str, str]]) -> Iterator[SubscriberFailure]:
-        """By event and subscriber."""
+        """Read the failures for these pairs of an event's id and a subscriber."""
         return self._table.load_many(SubscriberFailure, (_failure_key(*pair) for pair in pairs))
 
     def redrives(self) -> Iterator[Redrive]:

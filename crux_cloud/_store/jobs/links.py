@@ -13,11 +13,13 @@ from crux_cloud._store.dynamodb import ItemKey, Record, Table, Write, delete, pu
 
 
 class Link(Record):
+    """A note that the target came of the source."""
+
     kind: ClassVar[str] = "link"
 
     source: str = stored_as("source")
     target: str = stored_as("target")
-    """The id of an event or a run, or a machine's name and an instance's id with a slash between."""
+    """This is the id of an event or a run, or a machine's name and an instance's id with a slash between."""
     is_to_a_bundle: bool = stored_as("bundle", absent=False)
 
     @property

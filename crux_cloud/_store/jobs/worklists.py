@@ -32,7 +32,7 @@ from crux_cloud._util import Cache, in_parallel, new_token
 R = TypeVar("R", bound=Record)
 
 SEGMENT = "segment"
-"""The topic of the notes of how far the table has been read. A job has one before it has any edges."""
+"""Notes of how far the table has been read have this topic. A job has such a note before it has any edges."""
 
 _BUCKETS = 64
 _EDGE_PARTITIONS = 8
@@ -46,7 +46,7 @@ class WorklistClosedError(Exception):
 
 
 class JobRecord(Record):
-    """The arguments aren't the run's input, which is kept, because a match may name a person."""
+    """A job's arguments. They aren't its run's input, which is kept, because a match may name a person."""
 
     kind: ClassVar[str] = "job"
 
@@ -54,9 +54,9 @@ class JobRecord(Record):
     arguments: str = stored_as("arguments")
     is_paused: bool = stored_as("paused", absent=False)
     page: int = stored_as("page", absent=0)
-    """The last that an erasure has begun."""
+    """This is the last page of work that an erasure has begun."""
     writer: str | None = stored_as("writer", absent=None)
-    """A token of the worker that began it."""
+    """This is a token of the worker that began that page."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -71,28 +71,29 @@ class Judgement(Record):
     job: str = stored_as("job")
     id: str = stored_as("id")
     subject: str = stored_as("subject")
-    """The `kind` of the item that it is about."""
+    """This is the `kind` of the item that is judged."""
     is_shared: bool = stored_as("shared", absent=False)
-    """Otherwise it is owned."""
+    """The subject has other data as well as the person's. Otherwise the person owns all of it."""
     is_unreadable: bool = stored_as("unreadable", absent=False)
     """The event had lost its payload before, so each copy of it is judged by itself."""
     since: str = stored_as("since", absent="")
-    """For a shared run whose input stays, the id of the first thing that brought it the erased data."""
+    """For a shared run whose input stays, this is the id of the first thing that brought it the erased data."""
     received: frozenset[str] = stored_as("received", absent=frozenset())
-    """The positions of the steps in which a shared run got that data."""
+    """A shared run got that data in the steps at these positions."""
     strings: str | None = stored_as("strings", absent=None)
-    """The person's strings that it may have passed on. Leftovers never have them."""
+    """The subject may have passed on these strings of the person's. Leftovers never have them."""
     spans: str | None = stored_as("spans", absent=None)
-    """For a run that was left, where those strings stand in its own data."""
+    """For a run that was left, this says where those strings stand in its own data."""
     data_from: str | None = stored_as("data_from", absent=None)
+    """This was an instance's `data_from` when the instance was judged."""
     was_open: bool = stored_as("was_open", absent=False)
     """The run could still go on when it was judged."""
     round: int = stored_as("round", absent=0)
-    """The last in which its consequences were followed."""
+    """The subject's consequences were last followed in this round."""
     edges: str = stored_as("edges", absent="")
-    """A digest of the edges that it had then."""
+    """This is a digest of the edges that the subject had in that round."""
     pattern: str | None = stored_as("pattern", absent=None)
-    """Among leftovers, that of the erasure which made it."""
+    """Among leftovers, this is the pattern of the erasure that made the judgement."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -100,7 +101,7 @@ class Judgement(Record):
 
 
 class Lead(Record):
-    """Something that an erasure has yet to judge. The leads that one wave turns up make the next."""
+    """Something that an erasure has yet to judge. Judging one *wave* of leads turns up those of the next wave."""
 
     kind: ClassVar[str] = "lead"
 
@@ -133,26 +134,33 @@ class Note(Record):
 
 
 class Edge(NamedTuple):
-    """It says that the target may have come of the source."""
+    """A pair of ids, whose target may have come of its source."""
 
     source: str
     target: str
 
 
 def leftovers_of(arguments: Mapping[str, Any]) -> str:
-    """It stands in for a job's id. Erasures with the same match share it, whatever their patterns."""
+    """Return the id that an erasure's leftovers have instead of a job's.
+
+    Erasures with the same match share it, whatever their patterns.
+    """
     if "tags" in arguments:
         return f"left#{digest({'tags': arguments['tags']})}"
     what = arguments.get("match") or [arguments.get(name) for name in ("pattern", "run", "machine", "id")]
     return f"left#{digest(what)}"
 
 
-def _key(job: str, sort: str) -> ItemKey:
-    return (f"job#{job}", sort)
+def _partition(job: str) -> str:
+    return f"job#{job}"
+
+
+def _key(job: str, sort_key: str) -> ItemKey:
+    return (_partition(job), sort_key)
 
 
 def _bucket(id_: str) -> str:
-    """Judgements and leads sort by this, so a page of them needs the edges of few buckets."""
+    """Return a short hash of an id. Judgements and leads sort by it, so a page of them needs few buckets' edges."""
     return f"{zlib.crc32(id_.encode()) % _BUCKETS:02}"
 
 
@@ -160,8 +168,13 @@ def _judgement_key(job: str, id_: str) -> ItemKey:
     return _key(job, f"j#{_bucket(id_)}{id_}")
 
 
+def _edge_partition(job: str, shard: int) -> str:
+    return _partition(f"{job}#{shard}")
+
+
 def _edges_key(job: str, round_: int, bucket: str) -> ItemKey:
-    return _key(f"{job}#{int(bucket) % _EDGE_PARTITIONS}", f"{round_}#{bucket}#")
+    """Return the partition of a bucket's edges, and the prefix of their sort keys."""
+    return (_edge_partition(job, int(bucket) % _EDGE_PARTITIONS), f"{round_}#{bucket}#")
 
 
 class Worklists:
@@ -179,18 +192,21 @@ class Worklists:
         return assign(_key(job, "arguments"), {"paused": is_paused or None}, EXISTS)
 
     def begin_page(self, job: str, page: int) -> str:
-        """Shut out the worker before, which may only be frozen. Returns the token that this one writes with."""
-        writer, is_not_past = new_token()[:16], f"{EXISTS} AND (attribute_not_exists(#page) OR #page <= :page)"
-        if not self._table.commit_if(
-            assign(_key(job, "arguments"), {"page": page, "writer": writer}, is_not_past, page=page)
-        ):
+        """Shut out the previous worker, which may only be frozen. Return the token that this worker writes with."""
+        writer = new_token()[:16]
+        has_no_later_page = "(attribute_not_exists(#page) OR #page <= :page)"
+        fields = {"page": page, "writer": writer}
+        write = assign(_key(job, "arguments"), fields, f"{EXISTS} AND {has_no_later_page}", page=page)
+        if not self._table.commit_if(write):
             raise WorklistClosedError
         return writer
 
     def write(self, job: str, writer: str | None, writes: Iterable[Write]) -> None:
         """Make these writes in order, while the job lasts. One that landed after its end would stay for ever."""
-        guard = check(_key(job, "arguments"), EXISTS if writer is None else "#writer = :writer", writer=writer)
-        for batch in _transactions({write.item_key: write for write in writes}.values()):
+        is_still_open = EXISTS if writer is None else "#writer = :writer"
+        guard = check(_key(job, "arguments"), is_still_open, writer=writer)
+        last_for_each_item = {write.item_key: write for write in writes}
+        for batch in _transactions(last_for_each_item.values()):
             if not self._table.commit_if(guard, *batch):
                 raise WorklistClosedError
 
@@ -209,7 +225,6 @@ class Worklists:
         return self._table.load_many(Note, (Note(job, topic, id_).item_key for id_ in ids))
 
     def judgements(self, job: str, after: str = "", page: int = 100) -> Iterator[Judgement]:
-        """`after` is the sort key of the last that was read, as it is for leads and notes."""
         return self._listed(Judgement, job, "j#", after, page)
 
     def leads(self, job: str, wave: int, after: str = "", page: int = 100) -> Iterator[Lead]:
@@ -219,13 +234,18 @@ class Worklists:
         return self._listed(Note, job, f"f#{topic}#" if topic else "f#", after, 100)
 
     def _listed(self, kind: type[R], job: str, prefix: str, after: str, page: int) -> Iterator[R]:
-        partition, low, high = _key(job, "")[0], after or prefix, f"{prefix[:-1]}$"  # "$" follows "#".
-        condition = "#pk = :partition AND #sk BETWEEN :low AND :high"
-        items = self._table.query(condition, page=page + bool(after), partition=partition, low=low, high=high)
+        """Read the records whose sort keys have this prefix. `after` is the sort key of the last that was read."""
+        items = self._table.query(
+            "#pk = :partition AND #sk BETWEEN :low AND :high",
+            page=page + 1 if after else page,  # BETWEEN includes `after`.
+            partition=_partition(job),
+            low=after or prefix,
+            high=prefix.removesuffix("#") + "$",  # "$" follows "#".
+        )
         return (kind.from_item(item) for item in items if item["sk"]["S"] != after)
 
     def is_empty(self, job: str) -> bool:
-        return next(self._table.query("#pk = :partition", page=1, partition=_key(job, "")[0]), None) is None
+        return not self._table.has_any("#pk = :partition", partition=_partition(job))
 
     def add_edges(self, job: str, round_: int, edges: Iterable[Edge]) -> Iterator[Write]:
         """Pack many edges into each item, since a table has more of them than it has runs."""
@@ -240,31 +260,40 @@ class Worklists:
     def targets(self, job: str, round_: int, source: str) -> list[str]:
         """Return the targets of a source's edges. Call it only once the round has read the whole table."""
         partition, prefix = _edges_key(job, round_, _bucket(source))
-        if (bucket := self._buckets.get(partition + prefix)) is None:
-            condition = "#pk = :partition AND begins_with(#sk, :prefix)"
-            items = self._table.query(condition, partition=partition, prefix=prefix)
-            bucket = defaultdict(list)
-            for line in (line for item in items for line in item["edges"]["S"].split("\n")):
-                bucket[line[:_SOURCE_DIGITS]].append(line[_SOURCE_DIGITS:])
+        bucket = self._buckets.get(partition + prefix)
+        if bucket is None:
+            bucket = self._read_bucket(partition, prefix)
             self._buckets.put(partition + prefix, bucket, min(len(bucket) + 100, 100_000))
         return sorted(set(bucket.get(source[-_SOURCE_DIGITS:], ())))
 
+    def _read_bucket(self, partition: str, prefix: str) -> dict[str, list[str]]:
+        """Return the targets of a bucket's edges, by the last digits of their sources."""
+        condition = "#pk = :partition AND begins_with(#sk, :prefix)"
+        targets = defaultdict(list)
+        for item in self._table.query(condition, partition=partition, prefix=prefix):
+            for line in item["edges"]["S"].split("\n"):
+                targets[line[:_SOURCE_DIGITS]].append(line[_SOURCE_DIGITS:])
+        return targets
+
     def remove(self, job: str) -> None:
         self._table.commit(delete(_key(job, "arguments")))  # From here on, nothing more is added.
-        if next(self.notes(job, SEGMENT), None):
-            in_parallel(
-                self._table.delete_partition, [_edges_key(job, 0, str(at))[0] for at in range(_EDGE_PARTITIONS)]
-            )
-        self._table.delete_partition(_key(job, "")[0])
+        may_have_edges = next(self.notes(job, SEGMENT), None) is not None
+        if may_have_edges:
+            partitions = [_edge_partition(job, shard) for shard in range(_EDGE_PARTITIONS)]
+            in_parallel(self._table.delete_partition, partitions)
+        self._table.delete_partition(_partition(job))
 
 
 def _transactions(writes: Iterable[Write]) -> Iterator[list[Write]]:
-    batch, size = list[Write](), 0
+    """Split writes into batches that each fit in a transaction, with room for one more write."""
+    batch: list[Write] = []
+    size = 0
     for write in writes:
         own_size = len(repr(write.request).encode())
         if len(batch) == MAX_WRITES - 1 or size + own_size > _TRANSACTION_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(write)
         size += own_size
     if batch:

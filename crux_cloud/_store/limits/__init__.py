@@ -1,7 +1,10 @@
 """The items of flow control: wait queues and pauses."""
 
+from .bundles import BundleEntry
+from .headers import QueueHeader, QueueKind, WaitQueue, queue_partition, shown_key
 from .pauses import Pauses
-from .wait_queues import BundleEntry, QueueHeader, QueueKind, QueueRead, Ticket, WaitQueue, WaitQueues, shown_key
+from .tickets import Ticket
+from .wait_queues import QueueRead, WaitQueues
 
 __all__ = [
     "BundleEntry",
@@ -12,5 +15,6 @@ __all__ = [
     "Ticket",
     "WaitQueue",
     "WaitQueues",
+    "queue_partition",
     "shown_key",
 ]

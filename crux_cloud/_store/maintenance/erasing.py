@@ -10,30 +10,29 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from crux_cloud._codec import compact_json
-from crux_cloud._store.dynamodb import Record, assign, copy_with, delete, put, to_stored
+from crux_cloud._store.dynamodb import Record, assign, copy_with, put, to_stored
 from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shapes
-from crux_cloud._store.runs import InputRecord, LockRecord, QuestionRecord, RunRecord, StepRecord, remove_tags
+from crux_cloud._store.runs import HAS_SAME_END, InputRecord, QuestionRecord, RunRecord, StepRecord, remove_tags
 from crux_cloud._store.store import Store
 from crux_cloud._store.values import ERASED, ERASED_JSON
 
 from .removal import drop_payload, unpoint
 
 _WITHOUT_DATA = ("emit", "send", "now", "question")
-"""Steps whose result is the engine's own."""
+"""The results of these steps are the engine's own."""
 _ERASABLE = ("input", "output", "progress", "error", "key_shown", "stall_reason", "lock", "tags", "given_tags")
 
 Part = StepRecord | QuestionRecord | InputRecord
-"""One of a run's other items."""
+"""A part is any item in a run's partition but the run's own."""
 
 Kept = Callable[[Part], bool] | None
-"""Which of a run's parts it recorded before the erased data reached it. With None, even its input goes."""
+"""This says which parts a run recorded before the erased data reached it. With None, even the run's input goes."""
 
 
 def erase_event(store: Store, shapes: Shapes, event: EventRecord, job: str) -> None:
     store.write_many(unpoint(store, shapes, event))
     _erase_digests(store, event.idempotency_hash, event.receipt)
-    by = event.erased_by or job
-    drop_payload(store, copy_with(event, gone=Gone.ERASED, channels=frozenset(), erased_by=by))
+    drop_payload(store, copy_with(event, gone=Gone.ERASED, channels=frozenset(), erased_by=event.erased_by or job))
 
 
 def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
@@ -42,30 +41,32 @@ def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
 
 def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, job: str) -> bool:
     """Erase the run's values. Returns False if it has been retried since it was read."""
-    mark = assign(run.item_key, {"erased_by": run.erased_by or job}, "#ended = :ended", ended=run.ended)
-    if not store.commit_if(mark):
+    prevent_retry = assign(run.item_key, {"erased_by": run.erased_by or job}, HAS_SAME_END, ended=run.ended)
+    if not store.commit_if(prevent_retry):
         return False
-    changes, erased = _changes(parts, kept), _erased_run(run, kept)
+    changes = _changes(parts, kept)
+    erased = _erased_run(run, kept)
     for before, after in [*changes, _Change(run, erased)]:
         for stored in sorted(objects_of(store, before) - objects_of(store, after)):
             store.values.delete(stored)
     if kept is None:
         store.write_many(remove_tags(run.id, run.tags))
         _erase_digests(store, run.idempotency_hash, run.id)
-    if kept is None and run.key_lock:
-        store.commit_if(delete(LockRecord(run.key_lock).item_key, "#run = :run", run=run.id))
+        if run.key_lock:
+            store.commit_if(store.locks.remove(run.key_lock, run.id))
     store.write_many(put(change.after.to_item()) for change in changes)
     fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
-    store.commit_if(assign(run.item_key, fields, "#ended = :ended", ended=run.ended))
+    store.commit_if(assign(run.item_key, fields, HAS_SAME_END, ended=run.ended))
     return True
 
 
 def erase_input(store: Store, run: RunRecord) -> None:
-    """For a live run of the library's own, which has nothing else."""
+    """Erase the input of a live run of the library's own, which has no other data."""
     for record in store.runs.input_records(run, must_exist=False):
         store.commit(put(copy_with(record, input=ERASED_JSON).to_item()))
     if not run.has_input_apart:
-        store.commit_if(assign(run.item_key, {"input": ERASED_JSON}, "attribute_exists(#input)"))
+        has_input = "attribute_exists(#input)"
+        store.commit_if(assign(run.item_key, {"input": ERASED_JSON}, has_input))
 
 
 def remove_instance(store: Store, machine: str, id_: str) -> None:
@@ -83,10 +84,14 @@ def objects_of(store: Store, record: Record) -> set[str]:
 
 
 def _erase_digests(store: Store, idempotency_hash: str | None, answer: str) -> None:
-    """They would confirm a guess at the data. The key stays, so that a redelivery doesn't bring that back."""
+    """Erase the digests of an idempotency key's first use, which would confirm a guess at the data.
+
+    The key stays, so that a redelivery doesn't bring the data back.
+    """
     if idempotency_hash:
         key = IdempotencyRecord(idempotency_hash, answer).item_key
-        store.commit_if(assign(key, {"digests": None, "erased": True}, "#answer = :answer", answer=answer))
+        is_same_use = "#answer = :answer"
+        store.commit_if(assign(key, {"digests": None, "erased": True}, is_same_use, answer=answer))
 
 
 class _Change(NamedTuple):
@@ -95,24 +100,25 @@ class _Change(NamedTuple):
 
 
 def _changes(parts: Sequence[Part], kept: Kept) -> list[_Change]:
-    going = (_Change(part, _erased_part(part)) for part in parts if not (kept and kept(part)))
-    return [change for change in going if change.after != change.before]
+    to_erase = (part for part in parts if kept is None or not kept(part))
+    changes = (_Change(part, _erased_part(part)) for part in to_erase)
+    return [change for change in changes if change.after != change.before]
 
 
 def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
     run = copy_with(
         run,
-        output=run.output and ERASED_JSON,
-        progress=run.progress and ERASED_JSON,
-        error=run.error and _erased_failure(run.error),
+        output=_if_set(run.output, ERASED_JSON),
+        progress=_if_set(run.progress, ERASED_JSON),
+        error=_erased_failure(run.error),
         stall_reason=None,
     )
     if kept:
         return run
     return copy_with(
         run,
-        input=run.input if run.has_input_apart else run.input and ERASED_JSON,
-        key_shown=run.key_shown and ERASED,
+        input=run.input if run.has_input_apart else _if_set(run.input, ERASED_JSON),
+        key_shown=_if_set(run.key_shown, ERASED),
         key_lock=None,
         tags_text=None,
         given_tags=frozenset(),
@@ -121,16 +127,17 @@ def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
 
 def _erased_part(part: Part) -> Part:
     if isinstance(part, InputRecord):
-        given = part.input if part.names_events else ERASED_JSON
-        return copy_with(part, input=given, inheritance=part.inheritance and ERASED_JSON)
+        input = part.input if part.names_events else ERASED_JSON
+        return copy_with(part, input=input, inheritance=_if_set(part.inheritance, ERASED_JSON))
     if isinstance(part, QuestionRecord):
-        return copy_with(part, value=part.value and ERASED_JSON, error=part.error and ERASED, digests=frozenset())
+        value = _if_set(part.value, ERASED_JSON)
+        return copy_with(part, value=value, error=_if_set(part.error, ERASED), digests=frozenset())
     return copy_with(
         part,
         name=ERASED,
-        result=part.result if part.method in _WITHOUT_DATA else part.result and ERASED_JSON,
-        error=part.error and _erased_failure(part.error),
-        labels=part.labels and compact_json([ERASED] * len(json.loads(part.labels))),
+        result=part.result if part.method in _WITHOUT_DATA else _if_set(part.result, ERASED_JSON),
+        error=_erased_failure(part.error),
+        labels=_erased_labels(part.labels),
         sources=None,
         queue_state=None,
         given=None,
@@ -138,5 +145,18 @@ def _erased_part(part: Part) -> Part:
     )
 
 
-def _erased_failure(stored: str) -> str:
+def _if_set(value: str | None, replacement: str) -> str | None:
+    """Return the replacement for a field that has a value. An empty field stays as it is."""
+    return replacement if value else value
+
+
+def _erased_labels(stored: str | None) -> str | None:
+    if not stored:
+        return stored
+    return compact_json([ERASED for _ in json.loads(stored)])
+
+
+def _erased_failure(stored: str | None) -> str | None:
+    if not stored:
+        return stored
     return compact_json({"code": json.loads(stored)["code"], "message": ERASED})

@@ -34,10 +34,11 @@ def read_segment(store: Store, segment: int, start: str, items: int) -> tuple[li
     where = expressions(
         {"FilterExpression": f"({_IS_THE_ENGINES}) AND attribute_exists(#v) AND ({_IS_WANTED})"}, values
     )
-    found, following = store.table.scan(
-        json.loads(start) if start else None, Segment=segment, TotalSegments=SEGMENTS, Limit=items, **where
-    )
-    return [_KINDS[item["kind"]["S"]].from_item(item) for item in found], json.dumps(following) if following else None
+    start_key = json.loads(start) if start else None
+    found, following = store.table.scan(start_key, Segment=segment, TotalSegments=SEGMENTS, Limit=items, **where)
+    records = [_KINDS[item["kind"]["S"]].from_item(item) for item in found]
+    next_start = json.dumps(following) if following else None
+    return records, next_start
 
 
 def start_after(record: Record) -> str:

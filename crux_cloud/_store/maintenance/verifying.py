@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from crux_cloud._services import call_aws
 from crux_cloud._store.dynamodb import IS_NEW, RefusedError, delete, key_item, new_item, put, update
-from crux_cloud._store.limits import WaitQueue
+from crux_cloud._store.events import shapes_key
+from crux_cloud._store.limits import WaitQueue, queue_partition
 from crux_cloud._store.store import Store
 from crux_cloud._util import in_parallel
 
@@ -20,32 +21,35 @@ def has_a_date_header(store: Store) -> bool:
 
 def contend(store: Store, token: str) -> tuple[int, bool]:
     """Have many transactions want one item. Returns how many conflicts they met, and whether all came out right."""
-    table, shared, conflicts = store.table, (f"verify#{token}", "shared"), []
+    table = store.table
+    partition = f"verify#{token}"
+    shared = (partition, "shared")
+    conflicts = []
 
     def count_once(writer: int) -> None:
-        writes = [
-            update(shared, "ADD #total :one", None, one=1),
-            put(new_item("probe", (shared[0], str(writer))), IS_NEW),
-        ]
+        count = update(shared, "ADD #total :one", None, one=1)
+        only_once = put(new_item("probe", (partition, str(writer))), IS_NEW)
         budget = table.budget()
         while True:
             try:
-                return table.try_commit(writes, budget)
+                return table.try_commit([count, only_once], budget)
             except RefusedError as refusal:
-                if refusal.failed.get(writes[1]):  # A refusal must bring the item that stood in the way.
+                if refusal.failed.get(only_once):  # A refusal must bring the item that stood in the way.
                     return None
                 conflicts.append(writer)
                 budget.wait("the transaction kept conflicting")
 
     try:
-        in_parallel(count_once, [*range(_WRITERS), *range(_WRITERS)], 2 * _WRITERS)
-        return len(conflicts), (table.get(shared) or {}).get("total") == {"N": str(_WRITERS)}
+        each_twice = [*range(_WRITERS), *range(_WRITERS)]
+        in_parallel(count_once, each_twice, len(each_twice))
+        counted = table.get(shared) or {}
+        return len(conflicts), counted.get("total") == {"N": str(_WRITERS)}
     finally:
-        table.delete_partition(shared[0])
+        table.delete_partition(partition)
 
 
 def forget(store: Store, event_names: Iterable[str], queue: WaitQueue) -> None:
-    """For names that no event has any more, and a line that no run is in."""
-    keys = (key for name in event_names for key in ((f"shapes#{name}", "shapes"), ("catalog#events", name)))
+    """Delete what is stored about names that no event has any more, and about a wait queue that no run is in."""
+    keys = (key for name in event_names for key in (shapes_key(name), ("catalog#events", name)))
     store.write_many(map(delete, keys))
-    store.table.delete_partition(f"line#{queue.id}")
+    store.table.delete_partition(queue_partition(queue.id))

@@ -1,5 +1,6 @@
 """The items of runs and their steps, and the indexes that find runs."""
 
+from .clauses import HAS_SAME_END
 from .due_writes import DUE_SHARDS, WATCHDOG
 from .indexes import Due, RunIndexes, due_key, is_run
 from .locks import LockRecord, Locks
@@ -22,6 +23,7 @@ from .tags import TagIndex, remove_tags
 __all__ = [
     "DUE_SHARDS",
     "EVERY_STEP",
+    "HAS_SAME_END",
     "LEASE_GRACE",
     "WATCHDOG",
     "Closing",

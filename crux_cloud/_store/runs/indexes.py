@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from crux_cloud._store.dynamodb import Item, ItemKey, Table, key_item
+from crux_cloud._store.dynamodb import Item, ItemKey, Table, key_item, key_of
 from crux_cloud._util import END_OF_TIME, merged
 
 from .due_writes import DUE_SHARDS
@@ -14,15 +14,17 @@ from .run_record import id_in, run_key
 
 
 class Due(NamedTuple):
+    """An entry of the `due` index."""
+
     at: int
     id: str
-    """That of a run, or the item key of a line's header or entry."""
+    """This is a run's id, or for a wait queue's header or entry, the two parts of its item key with a space between."""
     workflow: str
     shard: str
 
 
-Places = Mapping[str, tuple[int, str]]
-"""By shard, the time and the id of the last entry that was read."""
+LastRead = Mapping[str, tuple[int, str]]
+"""This gives, for each shard, the time and the id of the last entry that was read."""
 
 
 def is_run(due_id: str) -> bool:
@@ -30,22 +32,26 @@ def is_run(due_id: str) -> bool:
 
 
 def due_key(due_id: str) -> ItemKey:
-    partition, _, sort = due_id.partition(" ")
-    return run_key(due_id) if is_run(due_id) else (partition, sort)
+    if is_run(due_id):
+        return run_key(due_id)
+    partition, _, sort_key = due_id.partition(" ")
+    return (partition, sort_key)
 
 
 def _due_id(item: Item) -> str:
-    return id_in(item) if item["sk"]["S"] == "run" else f"{item['pk']['S']} {item['sk']['S']}"
+    partition, sort_key = key_of(item)
+    return id_in(item) if sort_key == "run" else f"{partition} {sort_key}"
 
 
 class RunIndexes:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def due(self, until: int = 2 * END_OF_TIME, after: Places | None = None, page: int = 500) -> Iterator[Due]:
-        """What is due by then, soonest first. Every live run is due at some time."""
+    def due(self, until: int = 2 * END_OF_TIME, after: LastRead | None = None, page: int = 500) -> Iterator[Due]:
+        """Read what is due by `until`, soonest first. Every live run is due at some time."""
+        last_read = after or {}
         shards = map(str, range(DUE_SHARDS))
-        return merged(self._due_in(shard, until, (after or {}).get(shard), page) for shard in shards)
+        return merged(self._due_in(shard, until, last_read.get(shard), page) for shard in shards)
 
     def due_runs(self, until: int = 2 * END_OF_TIME) -> Iterator[str]:
         return (entry.id for entry in self.due(until) if is_run(entry.id))
@@ -53,12 +59,14 @@ class RunIndexes:
     def _due_in(self, shard: str, until: int, after: tuple[int, str] | None, page: int) -> Iterator[Due]:
         start = None
         if after:
-            if after[0] > until:  # DynamoDB refuses to start outside the range.
+            last_at, last_id = after
+            if last_at > until:  # DynamoDB refuses to start outside the range.
                 return
-            start = key_item(due_key(after[1])) | {"due_shard": {"S": shard}, "due_at": {"N": str(after[0])}}
+            start = key_item(due_key(last_id)) | {"due_shard": {"S": shard}, "due_at": {"N": str(last_at)}}
         condition = "#due_shard = :shard AND #due_at <= :until"
         for item in self._table.query(condition, index="due", page=page, start=start, shard=shard, until=until):
-            yield Due(int(item["due_at"]["N"]), _due_id(item), item.get("workflow", {}).get("S", ""), shard)
+            workflow = item.get("workflow", {}).get("S", "")
+            yield Due(int(item["due_at"]["N"]), _due_id(item), workflow, shard)
 
     def listed(
         self,
@@ -70,10 +78,12 @@ class RunIndexes:
         descending: bool = True,
         page: int = 100,
     ) -> Iterator[str]:
-        """Run ids, in order of their age."""
-        if before is not None and f"{after}!" > before:
+        """Yield the ids of these workflows' runs that are strictly between `after` and `before`, in order of age."""
+        lowest = f"{after}!"  # This sorts just above `after`.
+        if before is not None and lowest > before:
             return
-        shards = ["failed", *(() if only_failed else range(LISTING_SHARDS))]
+        highest = before or "g"  # "g" sorts above every id.
+        shards = ["failed"] if only_failed else ["failed", *map(str, range(LISTING_SHARDS))]
         reads = (
             self._table.query(
                 "#listing = :listing AND #pk BETWEEN :after AND :last",
@@ -81,14 +91,14 @@ class RunIndexes:
                 descending=descending,
                 page=page,
                 listing=f"{workflow}#{shard}",
-                after=run_key(f"{after}!")[0],  # It sorts just above `after`.
-                last=run_key(before or "g")[0],
+                after=run_key(lowest)[0],
+                last=run_key(highest)[0],
             )
             for workflow in workflows
             for shard in shards
         )
-        previous = before  # BETWEEN includes it.
+        previous = before  # BETWEEN includes `before`, so it is skipped like a repeat.
         for run_id in merged((map(id_in, read) for read in reads), reverse=descending):
-            if run_id != previous:  # A run that has just failed can show in two places.
+            if run_id != previous:  # A run that has just failed can show in two shards.
                 yield run_id
             previous = run_id

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import ClassVar
 
 from crux_cloud._store.dynamodb import (
@@ -29,15 +29,19 @@ class LockRecord(Record):
     name: str = stored_as("name")
     revision: int = stored_as("revision", absent=0)
     run: str | None = stored_as("run", absent=None)
-    """Its last holder, which may have ended."""
+    """This run was the last holder, and may have ended."""
     tick: int | None = stored_as("tick", absent=None)
     cursor: str = stored_as("cursor", absent="")
     awaited: frozenset[str] = stored_as("awaited", absent=frozenset())
-    """The `awaited` of the latest run that had any, among those that have held it before `run`."""
+    """This is the `awaited` of the latest holder before `run` that had any."""
 
     @property
     def item_key(self) -> ItemKey:
         return (f"lock#{self.name}", "lock")
+
+
+def _arrival_key(name: str, run_id: str) -> ItemKey:
+    return (f"lock#{name}", f"r#{run_id}")
 
 
 class Locks:
@@ -49,30 +53,49 @@ class Locks:
         return self._table.load(LockRecord, unused.item_key) or unused
 
     def retention_cutoff(self) -> int:
-        """The time from which retention's current round keeps everything, or 0 if there has been no round."""
+        """Return the time from which retention's current round keeps everything, or 0 if there has been no round."""
         return int(json.loads(self.get("retention").cursor or "{}").get("cutoff", 0))
 
     def get_with_arrivals(self, name: str) -> tuple[LockRecord, Iterator[str]]:
-        """Also the ids of the runs that want it and that no worker has seen, oldest first. It is one request."""
+        """Read in one request a lock and its arrivals, oldest first.
+
+        An *arrival* is the id of a run that wants the lock, and that no worker has seen yet.
+        """
         items = self._table.query("#pk = :partition", page=10, partition=f"lock#{name}")
-        first = list(islice(items, 1))
-        lock = LockRecord.from_item(first.pop()) if first and first[0]["kind"]["S"] == "lock" else LockRecord(name)
-        return lock, (item["sk"]["S"].removeprefix("r#") for item in chain(first, items))
+        lock = LockRecord(name)
+        first = next(items, None)  # The lock's own item, if it has one, sorts before the arrivals.
+        if first and first["kind"]["S"] == LockRecord.kind:
+            lock = LockRecord.from_item(first)
+        elif first:
+            items = chain([first], items)
+        return lock, (item["sk"]["S"].removeprefix("r#") for item in items)
 
     def announce(self, name: str, run_id: str) -> Write:
-        return put(new_item("arrival", (f"lock#{name}", f"r#{run_id}")))
+        """Add a run to the lock's arrivals."""
+        return put(new_item("arrival", _arrival_key(name, run_id)))
 
     def withdraw(self, name: str, run_id: str) -> Write:
-        return delete((f"lock#{name}", f"r#{run_id}"))
+        """Remove a run from the lock's arrivals."""
+        return delete(_arrival_key(name, run_id))
 
     def take(self, read: LockRecord, run: str | None = None, tick: int | None = None, cursor: str = "") -> Write:
+        """Store the lock's next revision, unless someone else has taken the lock since it was read."""
         taken = copy_with(read, revision=read.revision + 1, run=run, tick=tick, cursor=cursor)
-        # The holder counts too, because a lock that retention has removed starts its revisions again.
-        unchanged = "#revision = :read" + (" AND #run = :holder" if read.run else "")
-        return put(taken.to_item(), unchanged if read.revision else IS_NEW, read=read.revision, holder=read.run)
+        if not read.revision:
+            is_unchanged = IS_NEW
+        elif read.run:  # The holder counts too, because a lock that retention has removed starts its revisions again.
+            is_unchanged = "#revision = :read AND #run = :holder"
+        else:
+            is_unchanged = "#revision = :read"
+        return put(taken.to_item(), is_unchanged, read=read.revision, holder=read.run)
+
+    def remove(self, name: str, holder_id: str) -> Write:
+        """Delete a lock, unless another run has taken it since this holder."""
+        has_same_holder = "#run = :run"
+        return delete(LockRecord(name).item_key, has_same_holder, run=holder_id)
 
     def note(self, read: LockRecord, cursor: str) -> LockRecord:
-        """For a cursor that only saves work: of two writers, either may win."""
+        """Store a cursor that only saves work, so that of two writers either may win. Return the lock as stored."""
         noted = copy_with(read, cursor=cursor)
         self._table.commit(put(noted.to_item()))
         return noted

@@ -1,4 +1,4 @@
-"""A question's item, in its run's partition: the one place for its answer and its heartbeats."""
+"""A question's item, in its run's partition: the only item that has its answer and its heartbeats."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LONGEST_SCHEMA = 16_000
 
 
 class QuestionRecord(Record):
-    """It is found by the hash of the token's secret, so reading it checks the token."""
+    """A question. Its item is found by the hash of the token's secret, so reading it checks the token."""
 
     kind: ClassVar[str] = "question"
 
@@ -30,12 +30,12 @@ class QuestionRecord(Record):
     position: str = stored_as("position")
     is_typed: bool = stored_as("typed", absent=False)
     schema: str | None = stored_as("schema", absent=None)
-    """The JSON Schema of a typed question's answer, for an operator's form. The workflow's code does the checking."""
+    """This JSON Schema of a typed answer is only for an operator's form. The workflow's code does the checking."""
     heartbeat_at: int = stored_as("heartbeat_at", absent=0)
     answered: str | None = stored_as("answered", absent=None)
-    """The answer's place among ids."""
+    """The answer was given at this stamp."""
     answered_by: str | None = stored_as("answered_by", absent=None)
-    """The run, or the event whose subscriber, gave the answer."""
+    """This run, or a subscriber of this event, gave the answer."""
     value: str | None = stored_as("value", absent=None)
     error: str | None = stored_as("error", absent=None)
     digests: frozenset[str] = stored_as("digests", absent=frozenset())
@@ -62,10 +62,12 @@ class Questions:
         return put(QuestionRecord(run_id, digest(secret), position, is_typed, kept).to_item())
 
     def answer(self, answered: QuestionRecord) -> Write:
-        """The first answer wins."""
+        """Store an answer, unless the question has one already."""
         fields = to_stored(answered, "answered", "answered_by", "value", "error", "digests")
-        return assign(answered.item_key, fields, f"{EXISTS} AND attribute_not_exists(#answered)")
+        is_unanswered = "attribute_not_exists(#answered)"
+        return assign(answered.item_key, fields, f"{EXISTS} AND {is_unanswered}")
 
     def beat(self, question: QuestionRecord, now: int) -> Write:
+        """Store the time of a heartbeat, unless a later one is stored already."""
         is_later = "(attribute_not_exists(#heartbeat_at) OR #heartbeat_at < :now)"
         return assign(question.item_key, {"heartbeat_at": now}, f"{EXISTS} AND {is_later}", now=now)

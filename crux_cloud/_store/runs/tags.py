@@ -41,6 +41,7 @@ class TagIndex:
         """
         while True:
             pages = in_parallel(partial(self._page, before), list(tags.items()))
+            # That is the shortest page, or among full ones, the one that reaches furthest back.
             sparsest = min(pages, key=lambda ids: (len(ids), ids[-1:]))
             yield from sparsest
             if len(sparsest) < _PAGE:
@@ -48,6 +49,13 @@ class TagIndex:
             before = sparsest[-1]
 
     def _page(self, before: str | None, tag: tuple[str, str]) -> list[str]:
-        read = partial(self._table.query, "#pk = :partition AND #sk < :before", descending=True, page=_PAGE)
-        shards = (read(partition=_partition(*tag, shard), before=before or "g") for shard in range(_SHARDS))
-        return list(islice(merged(((item["sk"]["S"] for item in items) for items in shards), reverse=True), _PAGE))
+        """Return the newest page of the ids below `before` of the runs that have this tag."""
+        name, value = tag
+        shards = (self._ids_in(_partition(name, value, shard), before) for shard in range(_SHARDS))
+        return list(islice(merged(shards, reverse=True), _PAGE))
+
+    def _ids_in(self, partition: str, before: str | None) -> Iterator[str]:
+        condition = "#pk = :partition AND #sk < :before"
+        high = before or "g"  # "g" sorts above every id.
+        items = self._table.query(condition, descending=True, page=_PAGE, partition=partition, before=high)
+        return (item["sk"]["S"] for item in items)
