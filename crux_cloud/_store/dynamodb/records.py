@@ -58,7 +58,7 @@ class Record:
 
     kind: ClassVar[str]
     _fields: ClassVar[dict[str, StoredField]]
-    """The fields by their names in Python."""
+    """This has the fields by their names in Python."""
     _required: ClassVar[frozenset[str]]
 
     def __init_subclass__(cls) -> None:
