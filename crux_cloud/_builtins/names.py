@@ -1,13 +1,19 @@
 """The names of the library's own workflows. They are stored, so they can never change."""
 
+from crux_cloud._util import VERIFY
+
+FAN_OUT = "crux.fan-out"
+LIMIT_CHANGE = "crux.limit-change"
 REPLAY = "crux.replay"
-DELIVERY = "crux.delivery"
-"""Gives one replayed event to a subscriber."""
 ERASURE = "crux.erasure"
 ERASURE_READER = "crux.erasure-reader"
-"""Reads one segment of the table for an erasure."""
+"""A run of this reads one segment of the table for an erasure."""
 MIGRATION = "crux.migration"
 TIMER = "crux.timer"
+DELIVERY = "crux.delivery"
+"""A run of this gives one replayed event to a subscriber."""
+PROBE = VERIFY
+PROBE_CHILD = f"{VERIFY}-child"
 
-THE_ONE_STEP = "0001"
+JOB_STEP_POSITION = "0001"
 """The position of a job's only step."""

@@ -20,6 +20,8 @@ class Left:
 
 @dataclass
 class Counts:
+    """The job's output, under these names. docs/stored-events.md says what each one means."""
+
     events: int = 0
     runs: int = 0
     shared_runs: int = 0
@@ -30,7 +32,8 @@ class Counts:
     events_left: int = 0
     left: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def leave(self, run_id: str, why: str) -> None:
+    def add_left(self, run_id: str, why: str) -> None:
+        """Count a run that keeps its data, for one of the reasons in `Left`."""
         of_its_kind = self.left.setdefault(why, {"count": 0, "runs": []})
         of_its_kind["count"] += 1
         of_its_kind["runs"] = [*of_its_kind["runs"], run_id][:_RUNS_NAMED]

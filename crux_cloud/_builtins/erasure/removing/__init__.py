@@ -1,0 +1,8 @@
+"""Acting on an erasure's judgements: cancelling runs, removing data, and counting."""
+
+from .cancelling import cancel_all, has_waiting_parent, mark_all, open_owned_runs
+from .counts import Counts
+from .orphans import Orphans
+from .remover import Remover
+
+__all__ = ["Counts", "Orphans", "Remover", "cancel_all", "has_waiting_parent", "mark_all", "open_owned_runs"]
