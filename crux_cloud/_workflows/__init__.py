@@ -20,7 +20,7 @@ from .api import (
 from .declaring import Batch, Debounce, Definition, Retry, Schedule, check_retries, check_step_options, how_it_starts
 from .journal import (
     CANCELLED_BY_ERASURE,
-    GIVEN,
+    OWN_DIGESTS,
     UNDO_ALL,
     CallDigests,
     Inheritance,
@@ -37,7 +37,7 @@ from .journal import (
     undos_failed_by_bugs,
     write_failure,
 )
-from .libraries import stand_ins
+from .libraries import loop_stand_ins, register_library
 from .lifecycle import (
     cancel_run,
     finish_closing,
@@ -73,7 +73,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BETWEEN_POLLS",
     "CANCELLED_BY_ERASURE",
-    "GIVEN",
+    "OWN_DIGESTS",
     "UNDO_ALL",
     "AsyncStep",
     "Batch",
@@ -122,6 +122,7 @@ __all__ = [
     "how_it_starts",
     "join_bundle",
     "lock_of",
+    "loop_stand_ins",
     "mark_for_cancel",
     "marked_until",
     "new_run",
@@ -132,13 +133,13 @@ __all__ = [
     "queue_of_bundle",
     "read_failure",
     "read_transition",
+    "register_library",
     "replay_export",
     "report_run",
     "report_without_steps",
     "require_run",
     "retry_run",
     "send_heartbeat",
-    "stand_ins",
     "start_run",
     "status_of",
     "undo_summary",

@@ -37,14 +37,17 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
         if error is None:
             text, digests = _accept(workflows, run, question, value)
         else:
-            text, digests = None, frozenset([digest(["error", error[:MAX_ERROR]])])
+            text = None
+            digests = frozenset([digest(["error", error[:MAX_ERROR]])])
             error = well_formed(error[:MAX_ERROR])  # A sender that cuts its text short may split a character.
         if question.answered is None:
-            mine = replace(question, answered=new_id(after=run.id), error=error, digests=digests)
-            mine = replace(mine, answered_by=current_origin().cause)
-            question = _commit(store, replace(mine, value=text and store.values.keep(text, mine.run)))
-            if question.answered == mine.answered:
-                return AnswerReceipt(to_datetime(time_of(mine.answered or "")))
+            stamp = new_id(after=run.id)
+            stored = store.values.keep(text, run.id) if text else None
+            cause = current_origin().cause
+            mine = replace(question, answered=stamp, value=stored, error=error, digests=digests, answered_by=cause)
+            question = _commit(store, mine)
+            if question.answered == stamp:
+                return AnswerReceipt(to_datetime(time_of(stamp)))
     if question.digests.isdisjoint(digests):
         raise SignalError(
             "This question already has another answer, and the first counts.", code="idempotency_conflict"
@@ -62,7 +65,7 @@ def send_heartbeat(bus: Bus, token: str) -> None:
 
 
 def _find(bus: Bus, token: str) -> tuple[RunRecord, QuestionRecord]:
-    """No message here may show the token."""
+    """Find the run and the question of a token. No message here may show the token."""
     parts = _TOKEN.fullmatch(token.strip()) if isinstance(token, str) else None
     question = bus.store.questions.get(parts[1], parts[2]) if parts else None
     run = find_run(bus, question.run) if question else None
@@ -81,6 +84,7 @@ def _too_late() -> SignalError:
 
 
 def _accept(workflows: Workflows, run: RunRecord, question: QuestionRecord, value: Any) -> tuple[str, frozenset[str]]:
+    """Check an answer, and return its text and the digests by which a repeat is known."""
     what = "The answer"
     if question.is_typed:
         value, digests = schema_for(_answer_type(workflows, run, question)).accept(value, what)
@@ -92,7 +96,8 @@ def _accept(workflows: Workflows, run: RunRecord, question: QuestionRecord, valu
 
 def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord) -> Any:
     bus = workflows.bus
-    if (definition := workflows.definitions.get(run.workflow)) is None:
+    definition = workflows.definitions.get(run.workflow)
+    if definition is None:
         raise ConfigError(
             f"This answer must be checked by the code of workflow {run.workflow!r}, which this app lacks. "
             "Import that app, or use Client.answer."
@@ -108,7 +113,7 @@ def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord)
 
 
 def _commit(store: Store, answered: QuestionRecord) -> QuestionRecord:
-    """The question with the answer that counts."""
+    """Store the answer and wake its run. Returns the question with the answer that counts."""
     write = store.questions.answer(answered)
     link = current_origin().link_to(store, answered.run)
     try:

@@ -56,12 +56,12 @@ class EngineFault(Unwind):
 
 
 def is_fault(error: BaseException) -> TypeGuard[CruxError]:
-    """Of an error in the engine's own code: whether AWS is the cause, and not what the user asked for."""
+    """Tell whether AWS has caused an error in the engine's own code, rather than what the user asked for."""
     return isinstance(error, StoreError) or (isinstance(error, CruxError) and error.transient)
 
 
 def faults_as_the_engines(store: Store) -> ExitStack:
-    """Admission runs where the body does, and there an error would fail the run."""
+    """Turn the store's errors into `EngineFault`s, for admission. It runs where an error would fail the run."""
 
     def convert(_kind: object, error: BaseException | None, _traceback: object) -> None:
         if error is not None and store.caused(error):

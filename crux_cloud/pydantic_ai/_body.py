@@ -15,9 +15,11 @@ from weakref import WeakKeyDictionary
 from pydantic_ai import UserError
 
 from crux_cloud import AsyncStep
-from crux_cloud._workflows import current_step, stand_ins
+from crux_cloud._workflows import current_step, loop_stand_ins, register_library
 
 T = TypeVar("T")
+
+register_library("pydantic_ai", "pydantic_ai_harness", "pydantic_graph")
 
 THREADS = ThreadPoolExecutor(64, "crux-agent")
 """For the plain functions among an agent's tools and hooks."""
@@ -28,13 +30,13 @@ _bodies: WeakKeyDictionary[object, Body] = WeakKeyDictionary()
 class Body:
     """One replay of a workflow's body, or of one of its branches. Its time moves only as its steps end."""
 
-    def __init__(self, started_at: datetime, place: str) -> None:
+    def __init__(self, started_at: datetime, seed: str) -> None:
         self._now = started_at
-        self._place = place
+        self._seed = seed
         self._agent_runs = count()
 
     def next_run_id(self) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._place} {next(self._agent_runs)}"))
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed} {next(self._agent_runs)}"))
 
     def now(self) -> datetime:
         return self._now
@@ -56,7 +58,7 @@ class Body:
         return self.call_later(when - self.time(), callback, *args)
 
     def call_later(self, seconds: float, callback: Callable[..., object], *args: Any, **_: Context | None) -> Any:
-        """A task can be cancelled as a timer's handle can."""
+        """Start a timer, as a task, which can be cancelled as a timer's handle can."""
 
         async def timer() -> None:
             await self.sleep(seconds)
@@ -83,7 +85,7 @@ def agent_step() -> AsyncStep:
 
 
 async def apart(step: Coroutine[Any, Any, T]) -> T:
-    """In a task of its own, so that its place in the run doesn't depend on which task pydantic-ai takes it in."""
+    """Take a step in a task of its own, so that its position doesn't depend on which task pydantic-ai is in."""
     return await asyncio.create_task(step)
 
 
@@ -96,10 +98,10 @@ def current_body() -> Body:
 
 def worker_seconds() -> tuple[float, float]:
     """Return the time that this worker promises any step, and the time that it has left for one."""
-    lease = agent_step()._branch.lease  # noqa: SLF001
-    return lease.reserve / 1000, lease.time_for_an_attempt() / 1000
+    time = agent_step()._branch.lease.time  # noqa: SLF001
+    return time.reserve / 1000, time.for_an_attempt() / 1000
 
 
 def lend_the_loop_a_clock_and_threads() -> None:
-    """For the rest of this task."""
-    stand_ins.set(current_body())
+    """Let pydantic-ai use durable timers and threads, for the rest of this task."""
+    loop_stand_ins.set(current_body())

@@ -93,7 +93,9 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         check_step_options("CruxDurability", self._model_options)
         if approval_timeout is not None:
             to_millis(approval_timeout)
-        self._ask, self._approval_timeout, self._shows_progress = ask, approval_timeout, progress
+        self._ask = ask
+        self._approval_timeout = approval_timeout
+        self._shows_progress = progress
 
     @property
     def in_durable_context(self) -> bool:
@@ -126,7 +128,9 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
         if not is_in_a_body():
             return None
         lend_the_loop_a_clock_and_threads()  # The timer is set before `wrap_run`.
-        current_body().reach(started := await apart(agent_step().now(f"{self.name} started")))
+        body = current_body()
+        started = await apart(agent_step().now(f"{self.name} started"))
+        body.reach(started)
         return started
 
     async def durable_sleep(self, seconds: float) -> None:
@@ -189,4 +193,6 @@ class CruxDurability(BaseDurabilityCapability[AgentDepsT]):
 def _ends_at_deferred_calls(ctx: RunContext[Any]) -> bool:
     """Whether its author wants to get them as the agent's output."""
     declared = ctx.agent and ctx.agent.output_type
-    return DeferredToolRequests in (declared if isinstance(declared, Sequence) else get_args(declared) or [declared])
+    if isinstance(declared, Sequence):
+        return DeferredToolRequests in declared
+    return declared is DeferredToolRequests or DeferredToolRequests in get_args(declared)

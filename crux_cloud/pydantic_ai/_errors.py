@@ -37,7 +37,7 @@ class AgentError(Exception):
 
 
 def for_the_engine(error: Exception, retry: Retry | None, attempt: int) -> Exception:
-    """What the step raises in its place."""
+    """Return what the step raises in this error's place, so that the engine retries it or records it."""
     members = _members(error)
     may_pass = [each for each in members if not _is_final(each) and (retry is None or isinstance(each, retry.on))]
     is_last = retry is not None and attempt % retry.attempts == 0  # The numbers go on when a failed run is retried.
@@ -65,14 +65,14 @@ def _is_final(error: Exception) -> bool:
 
 
 def _as_data(error: Exception) -> Any:
-    """Without a response's headers, which may hold cookies."""
+    """Turn an error into JSON values, without a response's headers, which may hold cookies."""
     public = {name: None if name == "headers" else it for name, it in vars(error).items() if name[0] != "_"}
     kinds = list(map(_name_of, type(error).__mro__))
     return to_jsonable_python([kinds, error.args, public], fallback=str, bytes_mode="base64")
 
 
 def _from_data(kinds: list[str], arguments: list[Any], attributes: dict[str, Any]) -> Exception:
-    """Of the nearest class that this process has. Constructors differ, so none is called."""
+    """Rebuild an error, as the nearest class that this process has. Constructors differ, so none is called."""
     known = {_name_of(kind): kind for kind in _with_subclasses(_KEPT)}
     kind = next(known[name] for name in kinds if name in known)
     error: Exception = kind.__new__(kind)
@@ -82,7 +82,7 @@ def _from_data(kinds: list[str], arguments: list[Any], attributes: dict[str, Any
 
 
 def _name_of(kind: type) -> str:
-    """An HTTP error has the name of its category."""
+    """Name a class of error. An HTTP error has the name of its category, so it gets a suffix."""
     return kind.__qualname__ + (" over HTTP" if issubclass(kind, ModelHTTPError) else "")
 
 

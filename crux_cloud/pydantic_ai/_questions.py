@@ -20,7 +20,8 @@ Ask = Callable[[ToolCallPart, Question[bool]], object]
 
 
 async def approval_of(call: ToolCallPart, ask: Ask | None, timeout: Duration | None) -> bool | ToolDenied:
-    step, name = agent_step(), f"approve {call.tool_name}"
+    step = agent_step()
+    name = f"approve {call.tool_name}"
     question = await step.question(name, returns=bool)
     if ask:
         await step.run(f"ask to {name}", _without_its_result(ask), call, question)
@@ -32,12 +33,16 @@ async def approval_of(call: ToolCallPart, ask: Ask | None, timeout: Duration | N
 
 
 def _without_its_result(ask: Ask) -> Callable[[ToolCallPart, Question[bool]], Any]:
-    """What a mail or chat client returns may be impossible to record, or hold the token."""
+    """Wrap `ask` to return None. What a mail or chat client returns may be impossible to record, or have the token."""
 
     async def finish(sent: Awaitable[object]) -> None:
         await sent
 
-    return lambda call, question: finish(sent) if isinstance(sent := ask(call, question), Awaitable) else None
+    def call_ask(call: ToolCallPart, question: Question[bool]) -> Any:
+        sent = ask(call, question)
+        return finish(sent) if isinstance(sent, Awaitable) else None
+
+    return call_ask
 
 
 class QuestionWaiter(ExternalEventWaiter):

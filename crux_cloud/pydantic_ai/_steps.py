@@ -26,7 +26,7 @@ from pydantic_ai.durable_exec import (
 
 from crux_cloud import current_attempt
 from crux_cloud._codec import fingerprint
-from crux_cloud._workflows import GIVEN, CallDigests, check_retries
+from crux_cloud._workflows import OWN_DIGESTS, CallDigests, check_retries
 
 from ._body import agent_step, apart, current_body
 from ._errors import AgentError, for_the_engine
@@ -34,7 +34,7 @@ from ._model_requests import request_in_time, with_time_for_each_model
 from ._tool_options import list_with_options_as_data
 
 Options = Mapping[str, Any]
-"""Those of `step.run`."""
+"""The options of `step.run`."""
 
 _OWN_TOOLSET = "__function_toolset__<agent>"
 """How pydantic-ai names the tools that an agent has itself. It would only lengthen their steps' names."""
@@ -47,7 +47,7 @@ class _Call:
     usage: RunUsage = field(default_factory=RunUsage)
     """A tool's own copy of the run's usage. An agent that the tool runs adds to it, and a replay wouldn't."""
     usage_of_the_run: RunUsage = field(default_factory=RunUsage)
-    given: CallDigests | None = None
+    digests: CallDigests | None = None
     """What tells one run of an agent from another. Its first request has that, and all else follows from the answer."""
 
 
@@ -103,9 +103,10 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
         if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
             context = copy(params.ctx)
             context.usage = deepcopy(context.usage)
-            call, params = _Call(context, context.usage, params.ctx.usage), replace(params, ctx=context)
+            call = _Call(context, usage=context.usage, usage_of_the_run=params.ctx.usage)
+            params = replace(params, ctx=context)
         elif isinstance(params, ModelRequestParams) and params.run_context.run_step == 1:
-            call = _Call(params.run_context, given=_given_to_the_run(params))
+            call = _Call(params.run_context, digests=_digests_of_the_run(params))
         outside = _call.set(call)
         try:
             return await self._bound(params, config=config)
@@ -113,8 +114,8 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
             _call.reset(outside)
 
 
-def _given_to_the_run(first: ModelRequestParams) -> CallDigests:
-    """Messages have times and ids of their own, so only what they say counts."""
+def _digests_of_the_run(first: ModelRequestParams) -> CallDigests:
+    """Digest what an agent's run was given. Messages have times and ids of their own, so only their content counts."""
     *history, request = first.messages
     parts = (part for message in history for part in message.parts if not isinstance(part, SystemPromptPart))
     said = fingerprint([getattr(part, "content", None) for part in parts])
@@ -135,14 +136,15 @@ async def run_as_step(
         try:
             result = _Result(returned=await body(), at=datetime.now(UTC).isoformat())
         except Exception as error:
-            if (in_its_place := for_the_engine(error, retry, current_attempt().number)) is error:
+            in_its_place = for_the_engine(error, retry, current_attempt().number)
+            if in_its_place is error:
                 raise
             raise in_its_place from error
         if call.usage != before:
             result["used"] = JSON_CODEC.dump(RunUsage, call.usage - before)
         return result
 
-    setattr(attempt, GIVEN, call.given)
+    setattr(attempt, OWN_DIGESTS, call.digests)
     try:
         result: _Result = await apart(agent_step().run(name, attempt, call.context, raises=(AgentError,), **options))
     except AgentError as recorded:

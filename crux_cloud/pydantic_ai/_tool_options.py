@@ -73,7 +73,7 @@ def _from_data(value: Any) -> Any:
 
 
 async def _key_of(limit: Limit, context: RunContext[Any]) -> str:
-    """A function can't be recorded, so its answer is."""
+    """Work out a limit's key. A function can't be recorded, so its answer is."""
     key: Any = limit._key  # noqa: SLF001
     if isinstance(key, str):
         return key

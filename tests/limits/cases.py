@@ -253,7 +253,7 @@ def steps(app, cloud):
         return lambda step, _: [step.now(f"s{n}") for n in numbers] and None
 
     # Scaled down: the real 10,000 take most of a minute on moto.
-    with patch("crux_cloud._workflows.replay.branch.MAX_STEPS", 100):
+    with patch("crux_cloud._workflows.replay.fit.MAX_STEPS", 100):
         assert finished(app, cloud, taking(range(100))).status == "completed"
         for numbers in (range(101), itertools.count()):
             assert failure(app, cloud, taking(numbers)).code == "too_many_steps"

@@ -24,19 +24,21 @@ from crux_cloud._events import Bus
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import Interruption
 from crux_cloud._util import side_by_side
-from crux_cloud._workflows.journal import raised_too_soon, task_below
+from crux_cloud._workflows.journal import depth_of, raised_too_soon, task_below
 from crux_cloud._workflows.replay import (
     Begin,
     Branch,
     Command,
+    Ending,
     Follow,
     Plan,
     Raised,
     Returned,
     Save,
+    check_passed_over,
     drive,
-    result_of,
     run_commands,
+    unwrap,
 )
 from crux_cloud._workflows.steps import MAX_NESTING, plan_cancel, plan_mark_children
 from crux_cloud._workflows.unwinding import Abort, Continue, HasWork, Suspend, Unwind
@@ -48,8 +50,8 @@ _AT_ONCE = 32
 MAX_TASKS = 50_000
 
 
-class _Taking:
-    """One step, which a task awaits."""
+class _AwaitedStep:
+    """One step that a task awaits."""
 
     def __init__(self, branch: Branch, plan_for: Callable[[Branch], Plan[Any]], future: asyncio.Future[Any]) -> None:
         self.branch = branch
@@ -58,9 +60,10 @@ class _Taking:
         self.context = contextvars.copy_context()
         self.plan: Plan[Any] | None = None
         self.command: Command | None = None
-        """The first that takes work."""
+        """The plan's first command that takes work."""
         self.record: StepRecord | None = None
-        self.give_back: Callable[[], None] | None = None
+        self.roll_back: Callable[[], None] | None = None
+        """Takes back the events that the step has received, if its task is cancelled before it sees them."""
 
 
 class AsyncDriver:
@@ -70,27 +73,27 @@ class AsyncDriver:
         self._replay = root.replay
         self._loop = BodyLoop(partial(root.abort, "not_durable"), self._adopt)  # type: ignore[abstract]
         self._branches: dict[Any, Branch] = {}
-        """By task, until it ends."""
+        """The branch of each task, until the task ends."""
         self._creators: dict[Any, Branch] = {}
-        """By each task that is no branch, the nearest branch that it came of."""
+        """For each task that is no branch, the nearest branch that it came of."""
         self._parents: dict[Branch, Branch] = {}
         self._joined: set[Branch] = set()
         self._tasks_started: Counter[str] = Counter()
         self._unawaited: dict[object, tuple[Coroutine[Any, Any, Any], str]] = {}
         """The steps that haven't begun, each with a description of its call."""
-        self._awaited: dict[_Taking, None] = {}
-        self._new: list[_Taking] = []
-        self._ended: list[tuple[int, str, int, _Taking, Returned | Raised]] = []
-        """A heap, by their order."""
-        self._with_work: list[_Taking] = []
-        self._cancelled: list[_Taking] = []
+        self._awaited: dict[_AwaitedStep, None] = {}
+        self._new: list[_AwaitedStep] = []
+        self._ended: list[tuple[int, str, int, _AwaitedStep, Returned | Raised]] = []
+        """The steps whose results are yet to be handed back, as a heap by their order."""
+        self._with_work: list[_AwaitedStep] = []
+        self._cancelled: list[_AwaitedStep] = []
         self._arrivals = count()
         self._last_handed_back = (0, "")
         self._has_worked = False
         self._has_found_work = False
         self._interruption: BaseException | None = None
         self._ending: Returned | Raised | None = None
-        """That of the body's own function."""
+        """How the body's own function has come out."""
         self._is_abandoned = False
 
     def run(self, body: Callable[[], Any]) -> Any:
@@ -110,7 +113,7 @@ class AsyncDriver:
             if isinstance(self._ending, Returned):
                 self._wind_down()
                 self._leave_nothing_open()
-            return result_of(cast(Returned | Raised, self._ending))
+            return _result_of(cast(Returned | Raised, self._ending))
         except Continue:
             self._replay.halted = None
             self._root.resume()
@@ -126,29 +129,31 @@ class AsyncDriver:
     def take(
         self, plan_for: Callable[[Branch], Plan[Any]], call: str, *, is_recorded: bool = True
     ) -> Coroutine[Any, Any, Any]:
-        async def step() -> Any:
+        """Make the coroutine of one step. `call` describes it, for the error if it is never awaited."""
+
+        async def take_step() -> Any:
             del self._unawaited[key]
-            if self._interruption or self._replay.halted:
-                raise self._interruption or self._replay.halted or Suspend
+            if stop := self._interruption or self._replay.halted:
+                raise stop
             branch = self.current_branch() or self._root.refuse_nested_step()
             task = cast(BodyTask, asyncio.current_task())
             if task.dropped_generator:
                 self._refuse_cleanup(task.dropped_generator, call)
             if is_recorded and task.is_a_librarys:
                 return await self._loop.create_task(self.take(plan_for, call))
-            taking = _Taking(branch, plan_for, self._loop.create_future())
-            self._new.append(taking)
-            self._awaited[taking] = None
+            step = _AwaitedStep(branch, plan_for, self._loop.create_future())
+            self._new.append(step)
+            self._awaited[step] = None
             try:
-                return result_of(await taking.future)
+                return _result_of(await step.future)
             except asyncio.CancelledError:
-                self._drop(taking)
+                self._drop(step)
                 raise
             finally:
-                del self._awaited[taking]
+                del self._awaited[step]
 
         key = object()
-        coroutine = step()
+        coroutine = take_step()
         self._unawaited[key] = (coroutine, call)
         return coroutine
 
@@ -163,6 +168,7 @@ class AsyncDriver:
         )
 
     def _adopt(self, task: BodyTask) -> None:
+        """Give a new task its branch, or else note whose branch it uses."""
         if task.number == 0:
             self._branches[task] = self._root
             return
@@ -171,9 +177,10 @@ class AsyncDriver:
             self._creators[task] = parent
         else:
             path = self._path_of_next_task(parent)
-            flags = {"only_checking": parent.only_checking, "has_ended": parent.has_ended}
-            self._branches[task] = Branch(self._replay, path, parent, gate=None, is_task=True, **flags)
-            self._parents[self._branches[task]] = parent
+            has_ended = parent.group_has_ended
+            branch = Branch(self._replay, path, parent, mode=parent.mode, group_has_ended=has_ended, is_task=True)
+            self._branches[task] = branch
+            self._parents[branch] = parent
         task.add_done_callback(self._task_ended)
 
     def _path_of_next_task(self, parent: Branch) -> str:
@@ -184,7 +191,7 @@ class AsyncDriver:
                 f"The body, or one of its tasks, has started more than {MAX_TASKS:,} tasks. asyncio.gather starts one "
                 "for each coroutine. Share the work among child runs, or go on with step.continue_as_new.",
             )
-        if path.count(".") // 2 > MAX_NESTING:
+        if depth_of(path) > MAX_NESTING:
             self._root.abort(
                 "too_many_branches",
                 f"Tasks and branches are nested more than {MAX_NESTING} deep. Start them from one loop, rather than "
@@ -199,42 +206,46 @@ class AsyncDriver:
         if task in self._creators:
             del self._creators[task]
         else:
-            self._join_its_parent(branch := self._branches.pop(task))
+            branch = self._branches.pop(task)
+            self._join_its_parent(branch)
             self._check_that_it_got_through(branch, task)
-        if not task.cancelled() and isinstance(error := task.exception(), Interruption):
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Interruption):
             self._interruption = self._interruption or error
 
     def _check_that_it_got_through(self, branch: Branch, task: BodyTask) -> None:
-        """A task that ends before its last record has changed, whether or not anything awaits it."""
+        """Fail the run if a task has ended before its last record, whether or not anything awaits the task."""
         if task.cancelled() or branch.unreached is None:
             return
-        if (error := task.exception()) is None:
-            branch.follow(branch.check_what_was_passed_over)
+        error = task.exception()
+        if error is None:
+            branch.follow(partial(check_passed_over, branch))
         elif isinstance(error, Exception):
-            self._replay.halted = self._replay.halted or Abort(
-                raised_too_soon(error, "A task failed", branch.unreached)
-            )
+            self._replay.halt(Abort(raised_too_soon(error, "A task failed", branch.unreached)))
 
     def _join_its_parent(self, branch: Branch) -> None:
-        """So that no event which a task was given comes again. One that outlives its parent joins the next above."""
+        """Pass on what a task has received, so that none of it comes again.
+
+        A task that outlives its parent joins the next above.
+        """
         parent = self._parents.get(branch)
         while parent in self._joined:
             parent = self._parents[parent]
         if parent:
             woken = parent.woken
             parent.join(branch)
-            if any(taking.branch is parent for taking in self._awaited):  # It isn't waiting for this task.
+            if any(step.branch is parent for step in self._awaited):  # It isn't waiting for this task.
                 parent.woken = woken
             self._joined.add(branch)
 
-    def _drop(self, taking: _Taking) -> None:
-        """Its task will never see its result."""
-        self._cancelled.append(taking)
-        if taking.give_back:
-            taking.give_back()
-        if taking.record:
+    def _drop(self, step: _AwaitedStep) -> None:
+        """Cancel a step whose task will never see its result."""
+        self._cancelled.append(step)
+        if step.roll_back:
+            step.roll_back()
+        if step.record:
             lease = self._root.lease
-            taking.branch.inbox.keep_what_was_acted_on(lease.run, lease.journal.under(f"{taking.record.position}."))
+            step.branch.inbox.keep_what_was_acted_on(lease.run, lease.journal.under(f"{step.record.position}."))
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         while True:
@@ -243,100 +254,108 @@ class AsyncDriver:
                 raise stop
             if is_done():
                 return
-            new, self._new = self._new, []
-            for taking in new:
-                if not taking.future.done():
-                    taking.branch.is_ordered = len(self._awaited) > 1 or self._is_only_recalling_cleanup
-                    if taking.branch.is_ordered:  # Only then can another task cancel it.
-                        taking.give_back = taking.branch.inbox.savepoint()
-                    self._note(taking, self._advance(taking, until=_takes_work))
+            self._replay_new_steps()
             if not (self._hand_back_one() or self._work()):
                 if self._is_only_recalling_cleanup and not self._has_found_work:
                     return
                 self._suspend()
 
+    def _replay_new_steps(self) -> None:
+        """Take each step that a task has just begun as far as it goes without work."""
+        new, self._new = self._new, []
+        for step in new:
+            if step.future.done():
+                continue
+            step.branch.is_ordered = len(self._awaited) > 1 or self._is_only_recalling_cleanup
+            if step.branch.is_ordered:  # Only then can another task cancel it.
+                step.roll_back = step.branch.inbox.savepoint()
+            self._file(step, self._advance(step, until=_takes_work))
+
     @property
     def _is_only_recalling_cleanup(self) -> bool:
-        """The body has returned and its group has ended, so its tasks' cleanup goes only as far as is recorded."""
-        return self._ending is not None and self._root.has_ended
+        """Whether the body has returned and its group has ended, so that cleanup goes only as far as is recorded."""
+        return self._ending is not None and self._root.group_has_ended
 
-    def _advance(
-        self, taking: _Taking, until: Callable[[Command], bool] = lambda _: False
-    ) -> Returned | Raised | Unwind:
-        branch = taking.branch
+    def _advance(self, step: _AwaitedStep, until: Callable[[Command], bool] | None = None) -> Ending | None:
+        """Carry out a step's commands, and return how it has ended, or None if it has stopped at `until`."""
+        branch = step.branch
 
-        def go_on() -> Returned | Command:
+        def go_on() -> Any:
             reached = branch.steps_reached
             try:
-                taking.plan = taking.plan or taking.plan_for(branch)
+                step.plan = step.plan or step.plan_for(branch)
                 with branch:
-                    return run_commands(branch, taking.plan, taking.command, until)
+                    step.command, result = run_commands(branch, step.plan, step.command, until)
+                return result
             finally:
                 if branch.steps_reached != reached:
-                    taking.record = branch.record
+                    step.record = branch.record
 
-        ending = branch.follow(partial(taking.context.run, go_on))
+        ending = branch.follow(partial(step.context.run, go_on))
         branch.resume()
-        return ending
+        has_stopped_short = isinstance(ending, Returned) and step.command is not None
+        return None if has_stopped_short else ending
 
-    def _note(self, taking: _Taking, ending: Returned | Raised | Unwind) -> None:
+    def _file(self, step: _AwaitedStep, ending: Ending | None) -> None:
+        """Put a step with those that have ended, or with those that have work."""
         match ending:
-            case Returned(Returned() as result) | (Raised() as result):
-                record = self._stored(taking)
+            case Returned() | Raised():
+                record = self._stored(step)
                 order = (record.order, record.position) if record else (0, "")
-                heapq.heappush(self._ended, (*order, next(self._arrivals), taking, result))
-            case Returned() if self._root.only_checking:
-                self._has_found_work = True
-            case Returned(command):
-                taking.command = command
-                self._with_work.append(taking)
-            case HasWork():
+                heapq.heappush(self._ended, (*order, next(self._arrivals), step, ending))
+            case None if self._root.is_live:
+                self._with_work.append(step)
+            case None | HasWork():
                 self._has_found_work = True
             case Suspend():
                 pass
             case Unwind():
                 raise ending
 
-    def _stored(self, taking: _Taking) -> StepRecord | None:
-        return taking.record and self._root.lease.journal.records.get(taking.record.position)
+    def _stored(self, step: _AwaitedStep) -> StepRecord | None:
+        return step.record and self._root.lease.journal.records.get(step.record.position)
 
     def _hand_back_one(self) -> bool:
+        """Give the first step that has ended its result. Returns whether there was one."""
         while self._ended:
-            order, position, _, taking, result = heapq.heappop(self._ended)
-            if not taking.future.done():
+            order, position, _, step, result = heapq.heappop(self._ended)
+            if not step.future.done():
                 self._last_handed_back = max(self._last_handed_back, (order, position))
-                taking.future.set_result(result)
+                step.future.set_result(result)
                 return True
         return False
 
     def _work(self) -> bool:
-        batch, self._with_work = [each for each in self._with_work if not each.future.done()], []
+        """Do the work of all the steps that have any, side by side. Returns whether there were any."""
+        batch = [each for each in self._with_work if not each.future.done()]
+        self._with_work = []
         if not batch:
             return False
         if not self._has_worked:
             self._check_that_all_was_reached(batch[0])
             self._has_worked = True
         self._record_cancellations()
-        at_once = 1 if self._root.lease.goes_alone else _AT_ONCE
-        for taking, ending in zip(batch, side_by_side(self._advance, batch, at_once), strict=True):
-            self._keep_in_order(taking)
-            self._note(taking, ending)
+        at_once = 1 if self._root.lease.runs_branches_one_by_one else _AT_ONCE
+        for step, ending in zip(batch, side_by_side(self._advance, batch, at_once), strict=True):
+            self._keep_in_order(step)
+            self._file(step, ending)
         return True
 
-    def _check_that_all_was_reached(self, new: _Taking) -> None:
-        """All that is recorded has been replayed by now, unless the code has changed."""
-        name, journal = new.record.name if new.record else "", self._root.lease.journal
+    def _check_that_all_was_reached(self, new: _AwaitedStep) -> None:
+        """Fail the run if something recorded hasn't been replayed before the first new work."""
+        journal = self._root.lease.journal
+        name = new.record.name if new.record else ""
         for branch in self._branches.values():
             if branch.unreached:
                 self._root.code_changed(name, f"the recorded step {branch.unreached.name!r} is no longer reached")
             if journal.has_steps_under(task_below(branch.path, self._tasks_started[branch.path])):
                 self._root.code_changed(name, "a task that has recorded steps is no longer started")
 
-    def _keep_in_order(self, taking: _Taking) -> None:
-        """A worker that had lost the run may have recorded this step, in a place that this one has gone past."""
+    def _keep_in_order(self, step: _AwaitedStep) -> None:
+        """Give a step a later order, if a worker that had lost the run gave it one that this replay has gone past."""
 
         def plan() -> Plan[None]:
-            while (record := self._stored(taking)) and record.finished:
+            while (record := self._stored(step)) and record.finished:
                 if not (record.order > 0 and (record.order, record.position) < self._last_handed_back):
                     return
                 yield Save(record.revised(order=self._replay.next_order()))
@@ -344,37 +363,38 @@ class AsyncDriver:
         self._drive_for_all(plan())
 
     def _record_cancellations(self) -> None:
-        """Before anything else is recorded, so that each task's journal has no gap."""
+        """Record the cancelled steps before any others, so that each task's journal has no gap."""
         cancelled, self._cancelled = self._cancelled, []
-        if positions := [taking.record.position for taking in cancelled if taking.record]:
+        if positions := [step.record.position for step in cancelled if step.record]:
             self._drive_for_all(plan_mark_children(self._root, positions))
-        for taking in cancelled:
-            if taking.record:
-                was_open = not (stored := self._stored(taking)) or not stored.finished
-                self._drive_for_all(self._plan_cancellation(taking, taking.record))
+        for step in cancelled:
+            if step.record:
+                stored = self._stored(step)
+                was_open = stored is None or not stored.finished
+                self._drive_for_all(self._plan_cancellation(step, step.record))
                 if was_open:
-                    self._keep_in_order(taking)
+                    self._keep_in_order(step)
 
-    def _plan_cancellation(self, taking: _Taking, record: StepRecord) -> Plan[None]:
+    def _plan_cancellation(self, step: _AwaitedStep, record: StepRecord) -> Plan[None]:
         yield from plan_cancel(self._root, self._bus, record.position, self._replay.next_order)
-        if self._stored(taking) is None:
+        if self._stored(step) is None:
             yield Begin()
             yield Save(replace(record.cancelled(), order=self._replay.next_order()))
 
     def _drive_for_all(self, plan: Plan[None]) -> None:
-        """For the driver's own writes, which belong to no task's step."""
+        """Carry out a plan of the driver's own, which belongs to no task's step."""
         root = self._root
-        drive(Branch(self._replay, root.path, only_checking=root.only_checking), plan)
+        drive(Branch(self._replay, root.path, mode=root.mode), plan)
 
     def _suspend(self) -> NoReturn:
         if self._has_found_work:
             raise HasWork
         if not self._awaited:
             self._root.abort("not_durable", "The body waits for something that no step will bring. Use a step.")
-        if self._root.has_ended:
+        if self._root.group_has_ended:
             self._root.code_changed("", "a branch that had ended now waits for a step")
-        stored = [self._stored(taking) for taking in self._awaited]
-        if all(record and record.status == "cancelled" for record in stored) and not self._root.only_checking:
+        stored = [self._stored(step) for step in self._awaited]
+        if all(record and record.status == "cancelled" for record in stored) and self._root.is_live:
             self._root.code_changed(stored[0].name if stored[0] else "", "a step that was cancelled is now awaited")
         self._record_cancellations()
         raise Suspend
@@ -394,20 +414,26 @@ class AsyncDriver:
             if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
                 message = f"The workflow called {call} and never awaited it, so that step didn't run."
                 self._root.abort("not_awaited", f"{message} Put `await` before the call.")
-        for taking in self._awaited:
-            self._drop(taking)
+        for step in self._awaited:
+            self._drop(step)
         for branch in reversed(self._branches.values()):
             self._join_its_parent(branch)
         self._record_cancellations()
 
     def _abandon_tasks(self) -> None:
-        """Unwind each as a plain body is unwound. Cancelling them would run their code for cancellations."""
-        self._interruption, self._is_abandoned = Suspend(), True
-        was_past, self._root.tense.is_past = self._root.tense.is_past, True  # It keeps `step.log` silent meanwhile.
+        """Unwind each task as a plain body is unwound. Cancelling them would run their code for cancellations."""
+        self._interruption = Suspend()
+        self._is_abandoned = True
+        was_past = self._root.tense.is_past
+        self._root.tense.is_past = True  # It keeps `step.log` silent meanwhile.
         self._loop.unwind_tasks()
         for coroutine, _ in self._unawaited.values():
             coroutine.close()
         self._root.tense.is_past = was_past
+
+
+def _result_of(ending: Returned | Raised) -> Any:
+    return unwrap(ending.value if isinstance(ending, Returned) else ending)
 
 
 def _takes_work(command: Command) -> bool:

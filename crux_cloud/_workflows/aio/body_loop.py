@@ -17,14 +17,13 @@ from itertools import count
 from types import FrameType
 from typing import Any, NoReturn, cast
 
-from crux_cloud._workflows.libraries import stand_ins
+from crux_cloud._workflows.libraries import is_library_module, loop_stand_ins
 
 from .body_task import MOST_UNWINDINGS, BodyTask
 
 # A body that is never idle is polling for something that only a step could change.
 _MOST_CALLBACKS = 1_000_000
 _CALLBACKS_TO_CLEAN_UP = 1000  # For each task.
-_LIBRARIES = ("anyio.", "pydantic_ai.", "pydantic_ai_harness.", "pydantic_graph.")
 _CLOCK = (
     "asyncio's sleep, wait_for and timeouts go by a clock that a replay can't repeat. Use step.sleep, a step's "
     "timeout=, or step.race."
@@ -43,7 +42,7 @@ _one_loop_at_a_time = threading.RLock()
 class BodyLoop(asyncio.AbstractEventLoop):
     def __init__(self, refuse: Callable[[str], NoReturn], on_task: Callable[[BodyTask], None]) -> None:
         self.tasks: dict[BodyTask, None] = {}
-        """Those that haven't ended, oldest first."""
+        """The tasks that haven't ended, oldest first."""
         self._generators: dict[int, tuple[weakref.ref[Any], contextvars.Context]] = {}
         """By id, the async generators that have begun, each with its task's context."""
         self._ready: deque[asyncio.Handle] = deque()
@@ -88,7 +87,8 @@ class BodyLoop(asyncio.AbstractEventLoop):
             for _ in range(most_callbacks):
                 if not self._ready or should_stop():
                     return True
-                if not (handle := self._ready.popleft()).cancelled():
+                handle = self._ready.popleft()
+                if not handle.cancelled():
                     with contextlib.suppress(SystemExit):  # Its task has it, as any other exception.
                         handle._run()  # noqa: SLF001
         return False
@@ -111,7 +111,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
         self._generators[id(generator)] = (weakref.ref(generator), task.context if task else contextvars.copy_context())
 
     def _close_soon(self, generator: Any) -> None:
-        """Python calls this, on any thread, when it is about to free an async generator that is unfinished."""
+        """Start the cleanup of an unfinished async generator. Python calls this, on any thread, before freeing one."""
 
         async def close() -> None:
             await generator.aclose()
@@ -136,7 +136,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
             coro,
             name,
             contextvars.copy_context() if context is None else context,
-            is_a_librarys=_caller_outside_asyncio().startswith(_LIBRARIES),
+            is_a_librarys=_is_called_by_a_library(),
             dropped_generator=creator.dropped_generator if creator else None,
         )
 
@@ -190,16 +190,19 @@ def _is_called_by_as_completed() -> bool:
     return False
 
 
-def _caller_outside_asyncio() -> str:
+def _is_called_by_a_library() -> bool:
+    """Tell whether a registered library has called the loop's method. asyncio passes on nothing else to tell by."""
     frame = sys._getframe(2)  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("asyncio."):
         frame = frame.f_back
-    return str(frame.f_globals.get("__name__", ""))
+    return is_library_module(str(frame.f_globals.get("__name__", "")))
 
 
 def _refusing(name: str, message: str) -> Callable[..., Any]:
+    """Make a method of the loop that fails the run, unless a library calls it and has a stand-in."""
+
     def method(self: BodyLoop, *args: Any, **options: Any) -> Any:
-        stand_in = _caller_outside_asyncio().startswith(_LIBRARIES) and getattr(stand_ins.get(), name, None)
+        stand_in = getattr(loop_stand_ins.get(), name, None) if _is_called_by_a_library() else None
         return stand_in(*args, **options) if stand_in else self._refuse(message)
 
     return method

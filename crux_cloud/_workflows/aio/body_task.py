@@ -27,7 +27,7 @@ class BodyTask(asyncio.Task[Any]):
     ) -> None:
         self.number = number  # Before asyncio's `__init__`, which hashes it.
         self.is_a_librarys = is_a_librarys
-        """How many of these there are differs between replays and between the library's versions."""
+        """Whether a registered library created it. Their number differs between replays, and between versions."""
         self.dropped_generator = dropped_generator
         """The name of the async generator that it cleans up after, if the code left that unfinished."""
         self.context = context
@@ -73,8 +73,10 @@ class _Unwindable(Coroutine[Any, Any, Any]):
     def throw(self, error: Any, *_: Any) -> Any:
         if self.unwindings >= MOST_UNWINDINGS:
             raise asyncio.CancelledError
-        was_marked, self.is_marked = self.is_marked, False
-        return self._resume(self.coroutine.throw, Suspend() if was_marked else error)
+        if self.is_marked:
+            self.is_marked = False
+            error = Suspend()
+        return self._resume(self.coroutine.throw, error)
 
     def close(self) -> None:
         self.coroutine.close()

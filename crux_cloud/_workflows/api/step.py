@@ -21,15 +21,15 @@ from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
 from crux_cloud._util import Duration, Tags, check_label, check_tags, from_datetime, now_millis, to_millis
 from crux_cloud._workflows.declaring import Definition, Exceptions, Retry, check_step_options
-from crux_cloud._workflows.replay import Branch, Plan, drive
+from crux_cloud._workflows.replay import Branch, Plan, check_passed_over, drive
 from crux_cloud._workflows.steps import (
     MAX_BRANCHES,
     Advance,
-    EventWait,
     Group,
     Question,
+    WaitSources,
+    after_cancelling_left_open,
     check_group,
-    going_on,
     plan_all,
     plan_answer,
     plan_cancel_left_open,
@@ -45,6 +45,7 @@ from crux_cloud._workflows.steps import (
     plan_send,
     plan_sleep,
     plan_undo_all,
+    plan_wait,
 )
 
 from .run_log import RunLog
@@ -88,7 +89,7 @@ class BaseStep:
     @property
     def started_at(self) -> datetime:
         """When the run was created."""
-        return self._branch.replay.started_at
+        return self._branch.replay.moments.started_at
 
     @property
     def woken_at(self) -> datetime:
@@ -96,7 +97,7 @@ class BaseStep:
 
         As a wait's `since=`, it means "from now on", and misses no event however late the worker is.
         """
-        return self._branch.replay.time_of_waking(self._running_branch.woken)
+        return self._branch.replay.moments.time_of_waking(self._running_branch.woken)
 
     @property
     def version(self) -> int:
@@ -122,7 +123,7 @@ class Step(BaseStep):
     """
 
     def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        return self._drive(lambda branch: going_on(branch, self._bus, plan_for(branch)))
+        return self._drive(lambda branch: after_cancelling_left_open(branch, self._bus, plan_for(branch)))
 
     def _drive(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
         """The one thing that `AsyncStep` does otherwise."""
@@ -222,7 +223,7 @@ class Step(BaseStep):
         The wait sees every event from the run's creation, or from `since`, until its deadline.
         """
         millis, consumers = None if timeout is None else _span(timeout), self._bus.consumers
-        return self._take(lambda branch: EventWait(branch, consumers, source, match).plan(name, since, millis))
+        return self._take(lambda branch: plan_wait(branch, name, WaitSources(consumers, source, match), since, millis))
 
     @overload
     def question(self, name: str, *, returns: type[T]) -> Question[T]: ...
@@ -393,7 +394,7 @@ class Step(BaseStep):
     ) -> Any:
         """Call a body, or a branch of a group, with a step of its own."""
         result = cls(branch, bus, definition)._call_body(what, fn, *args)  # noqa: SLF001
-        branch.check_what_was_passed_over()
+        check_passed_over(branch)
         if branch.left_open:
             drive(branch, plan_cancel_left_open(branch, bus))
         return result

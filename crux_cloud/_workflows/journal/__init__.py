@@ -1,7 +1,9 @@
 """What a run has recorded, and all that can be worked out from that alone."""
 
-from .call_digests import GIVEN, CallDigests, Part, Recorded, unbind
+from .call_digests import OWN_DIGESTS, CallDigests, Part, RecordedDigests, unbind
 from .declared_exceptions import read_exception, write_exception
+from .earlier_waits import Ambiguous, Source, WaitSummary
+from .ended_waits import EndedWait
 from .failures import (
     CANCELLED_BY_ERASURE,
     as_bug,
@@ -18,7 +20,7 @@ from .failures import (
     trace_back,
     write_failure,
 )
-from .inbox import Ambiguous, Inbox
+from .inbox import Inbox
 from .inheritance import Inheritance
 from .journal import UNDO_ALL, Journal, in_order_shown, save_step, undo_all_for, unnumbered
 from .outcomes import STATUS_OF, Cancelled, Completed, Continued, Ended, Failed, Outcome, Skipped, Suspended, timed_out
@@ -31,8 +33,10 @@ from .positions import (
     branch_number,
     branch_of,
     certainly_before,
+    depth_of,
     is_in_a_task,
     is_undo,
+    position_after,
     task_below,
     undo_branch,
 )
@@ -51,8 +55,8 @@ from .undos import (
 __all__ = [
     "CANCELLED_BY_ERASURE",
     "CANCEL_ON",
-    "GIVEN",
     "MAIN",
+    "OWN_DIGESTS",
     "STATUS_OF",
     "UNDO_ALL",
     "Ambiguous",
@@ -61,16 +65,19 @@ __all__ = [
     "Completed",
     "Continued",
     "Ended",
+    "EndedWait",
     "Failed",
     "Inbox",
     "Inheritance",
     "Journal",
     "Outcome",
     "Part",
-    "Recorded",
+    "RecordedDigests",
     "Skipped",
+    "Source",
     "Suspended",
     "Undo",
+    "WaitSummary",
     "all_tasks_below",
     "as_bug",
     "blame",
@@ -80,6 +87,7 @@ __all__ = [
     "branch_of",
     "certainly_before",
     "children_to_cancel",
+    "depth_of",
     "describe_failure",
     "error_for",
     "error_of",
@@ -94,6 +102,7 @@ __all__ = [
     "no_output",
     "owes_undos",
     "parent_stopped",
+    "position_after",
     "raised_too_soon",
     "read_exception",
     "read_failure",

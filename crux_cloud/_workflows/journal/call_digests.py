@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, cast
 
 from crux_cloud._codec import fingerprint, is_container
 
-GIVEN = "__crux_given__"
+OWN_DIGESTS = "__crux_digests__"
 """The attribute in which a library's function has its own `CallDigests`, or None if there is nothing to compare."""
 _MOST_PARTS = 16
-_SLOT_LENGTH = 4
+_KEY_LENGTH = 4
 _ALTERED = "~"
 
 Digester = Callable[[object], str | None]
@@ -23,7 +23,7 @@ Digester = Callable[[object], str | None]
 class Part(NamedTuple):
     """One argument, or one closed-over value."""
 
-    slot: str
+    key: str
     """A short hash of its position or its name."""
     fingerprint: str
     value: object
@@ -31,45 +31,58 @@ class Part(NamedTuple):
 
     @property
     def identity(self) -> Hashable:
-        """A container stays the same one when a step alters it."""
-        return id(self.value) if self.is_mutable else self.slot + self.fingerprint
+        """What makes it the same part in two calls. A container stays the same one when a step alters it."""
+        return id(self.value) if self.is_mutable else self.key + self.fingerprint
 
 
-class CallDigests(NamedTuple):
-    arguments: tuple[Part, ...]
-    closed_over: tuple[Part, ...] = ()
+class CallDigests:
+    """The digests of one call, as the present code makes it."""
+
+    def __init__(self, arguments: tuple[Part, ...], closed_over: tuple[Part, ...] = ()) -> None:
+        self.arguments = arguments
+        self.closed_over = closed_over
+        self._may_be_altered = bool(closed_over) or any(part.is_mutable for part in arguments)
+        self.text = f"{_write_parts(arguments)};{_write_parts(closed_over)};"
 
     @classmethod
     def of(cls, **arguments: object) -> CallDigests:
+        """Digest a primitive's own arguments, all as one part."""
         return cls(parts_of([("", tuple(arguments.values()))]))
 
     @classmethod
     def of_call(cls, call: Callable[..., Any], digest: Digester) -> CallDigests | None:
         """Digest the arguments that are bound to a function, and the data that it closes over."""
         fn, args, keywords = unbind(call)
-        if hasattr(fn, GIVEN):
-            return cast("CallDigests | None", getattr(fn, GIVEN))
+        if hasattr(fn, OWN_DIGESTS):
+            return cast("CallDigests | None", getattr(fn, OWN_DIGESTS))
         return cls(parts_of(_by_position(fn, args, keywords), digest), parts_of(_closed_over_by(fn), digest))
 
     def closing_over(self, **values: object) -> CallDigests:
-        return self._replace(closed_over=parts_of(values.items()))
+        return CallDigests(self.arguments, parts_of(values.items()))
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.arguments + self.closed_over
 
     def write(self, build: str = "", later: CallDigests | None = None) -> str:
-        """Make a record's `given`. `later` is what the step has made of it, and `build` names the code."""
-        arguments, closed_over = map(_write_parts, self, later or self)
-        may_be_altered = self.closed_over or any(part.is_mutable for part in self.arguments)
-        return f"{arguments};{closed_over};{build if may_be_altered else ''}"
+        """Make a record's `given`. `build` names the code, and `later` has the digests from after the attempt."""
+        text = self.text
+        if later and later.text != text:
+            arguments = _write_altered_parts(self.arguments, later.arguments)
+            closed_over = _write_altered_parts(self.closed_over, later.closed_over)
+            text = f"{arguments};{closed_over};"
+        return text + build if self._may_be_altered else text
 
 
-class Recorded(NamedTuple):
-    """A record's `given`. By its slot, each part has its fingerprint, and a second if the step has altered it."""
+class RecordedDigests(NamedTuple):
+    """A record's `given`. By its key, each part has its fingerprint, and a second if the step has altered it."""
 
     arguments: dict[str, list[str]]
     closed_over: dict[str, list[str]]
     build: str
 
     @classmethod
-    def read(cls, text: str) -> Recorded:
+    def read(cls, text: str) -> RecordedDigests:
         arguments, closed_over, build, *_ = text.split(";")
         return cls(_read_parts(arguments), _read_parts(closed_over), build)
 
@@ -84,54 +97,73 @@ def parts_of(named: Iterable[tuple[str, object]], digest: Digester = fingerprint
     """Digest those of the values that are data."""
     parts: list[Part] = []
     for name, value in named:
-        if len(parts) < _MOST_PARTS and (digested := digest(value)):
+        if len(parts) == _MOST_PARTS:
+            break
+        if digested := digest(value):
             is_mutable = is_container(value) and not isinstance(value, tuple | frozenset)
-            parts.append(Part(_slot(name), digested, value, is_mutable))
+            parts.append(Part(_key_of(name), digested, value, is_mutable))
     return tuple(parts)
 
 
-def _write_parts(parts: Sequence[Part], later: Sequence[Part]) -> str:
-    if later is parts:
-        return ",".join([part.slot + part.fingerprint for part in parts])
-    now = {part.slot: part.fingerprint for part in later}
-    versions = {part.slot: dict.fromkeys([part.fingerprint, now.get(part.slot, "")]) for part in parts}
-    return ",".join(slot + _ALTERED.join(fingerprints) for slot, fingerprints in versions.items())
+def _write_parts(parts: Sequence[Part]) -> str:
+    return ",".join([part.key + part.fingerprint for part in parts])
+
+
+def _write_altered_parts(parts: Sequence[Part], later: Sequence[Part]) -> str:
+    """Write each part with its fingerprint and, where that differs, with the one that it had after the attempt."""
+    now = {part.key: part.fingerprint for part in later}
+    versions = {part.key: dict.fromkeys([part.fingerprint, now.get(part.key, "")]) for part in parts}
+    return ",".join(key + _ALTERED.join(fingerprints) for key, fingerprints in versions.items())
 
 
 def _read_parts(text: str) -> dict[str, list[str]]:
-    return {each[:_SLOT_LENGTH]: each[_SLOT_LENGTH:].split(_ALTERED) for each in text.split(",") if each}
+    return {each[:_KEY_LENGTH]: each[_KEY_LENGTH:].split(_ALTERED) for each in text.split(",") if each}
 
 
 def unbind(fn: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
     """Take a `functools.partial` apart, into its function, arguments and keywords."""
-    args, keywords = tuple[Any, ...](), dict[str, Any]()
+    args: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = {}
     while isinstance(fn, partial):
-        args, keywords = (*fn.args, *args), fn.keywords | keywords
+        args = (*fn.args, *args)
+        keywords = fn.keywords | keywords
         fn = fn.func
     return fn, args, keywords
 
 
 @lru_cache(maxsize=1024)
-def _slot(name: str) -> str:
-    return f"{zlib.crc32(name.encode(errors='replace')):08x}"[:_SLOT_LENGTH]
+def _key_of(name: str) -> str:
+    return f"{zlib.crc32(name.encode(errors='replace')):08x}"[:_KEY_LENGTH]
 
 
 def _by_position(fn: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> list[tuple[str, Any]]:
-    """An argument is the same whether it is passed by position or by name."""
-    code = getattr(inspect.unwrap(fn), "__code__", None) if keywords else None
-    names = code.co_varnames[inspect.ismethod(fn) : code.co_argcount] if code else ()
+    """Name each argument by its position, so that it is the same whether it is passed by position or by name."""
     arguments = {str(at): value for at, value in enumerate(args)}
-    arguments |= {str(names.index(name)) if name in names else name: value for name, value in keywords.items()}
+    if keywords:
+        positional = _positional_parameters(fn)
+        for name, value in keywords.items():
+            arguments[str(positional.index(name)) if name in positional else name] = value
     return sorted(arguments.items())
 
 
+def _positional_parameters(fn: Callable[..., Any]) -> tuple[str, ...]:
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    first = 1 if inspect.ismethod(fn) else 0
+    return code.co_varnames[first : code.co_argcount] if code else ()
+
+
 def _closed_over_by(fn: Callable[..., Any]) -> Iterator[tuple[str, object]]:
+    """List what a function knows besides its arguments: its object, its defaults and its closure's variables."""
     if not inspect.isfunction(fn):
         yield "self", getattr(fn, "__self__", fn)
-    if inspect.isfunction(fn := inspect.unwrap(fn)):
-        code = fn.__code__
-        yield from zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False)
-        yield from (fn.__kwdefaults__ or {}).items()
-        for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # The variable has no value yet.
-                yield name, cell.cell_contents
+    if hasattr(fn, "__wrapped__"):
+        fn = inspect.unwrap(fn)
+    if not inspect.isfunction(fn):
+        return
+    code = fn.__code__
+    parameters = code.co_varnames[: code.co_argcount]
+    yield from zip(reversed(parameters), reversed(fn.__defaults__ or ()), strict=False)
+    yield from (fn.__kwdefaults__ or {}).items()
+    for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            yield name, cell.cell_contents

@@ -14,13 +14,14 @@ _WHAT = "Its exception"
 def write_exception(error: BaseException) -> str:
     state = object.__getstate__(error)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
-    attributes = {name: value for name, value in {**(in_dict or {}), **(in_slots or {})}.items() if name[:2] != "__"}
-    arguments = _built_in_base(type(error)).__reduce__(error)[1]
+    every_attribute = {**(in_dict or {}), **(in_slots or {})}
+    attributes = {name: value for name, value in every_attribute.items() if not name.startswith("__")}
+    _, arguments, *_ = _built_in_base(type(error)).__reduce__(error)
     return encode_result([type(error).__qualname__, tuple(arguments), attributes], _WHAT, lambda: None)
 
 
 def read_exception(text: str, declared: Iterable[type[Exception]]) -> Exception:
-    """Its own constructor isn't called, since that may take other arguments than it passes on."""
+    """Rebuild an exception. Its own constructor isn't called, since that may take other arguments than it keeps."""
     name, arguments, attributes = decode_result(text, _WHAT)
     kind = next((each for each in _with_subclasses(declared) if each.__qualname__ == name), None)
     if kind is None:

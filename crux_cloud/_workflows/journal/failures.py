@@ -72,12 +72,12 @@ def _cut(text: str, limit: int) -> str:
 def describe_failure(
     error: BaseException, prefix: str, code: str, step: str | None = None, attempts: int = 0
 ) -> Failure:
-    """The message is that of the decisive exception. The traceback has all of a group's."""
+    """Make a failure of an exception. Of a group, the message has the decisive one, and the traceback has all."""
     cause = decisive(error)
     kind = type(cause).__name__
     message = _cut(_text_from(_message, cause), _MESSAGE_CHARACTERS)
     trace = _cut(_text_from(_traceback, as_raised(error)), _TRACEBACK_CHARACTERS)
-    whole = f"{prefix}: {kind}" + (message and f": {message}")
+    whole = f"{prefix}: {kind}: {message}" if message else f"{prefix}: {kind}"
     return Failure(code, whole, step, attempts, kind, message, trace, is_bug=_is_a_mistake(cause))
 
 
@@ -97,8 +97,8 @@ def failed_by_a_bug(record: StepRecord) -> bool:
 
 
 def raised_too_soon(error: BaseException, prefix: str, unreached: StepRecord) -> Failure:
-    """The failure of code that raises where it once went on."""
-    failure = trace_back(error, prefix)[1]
+    """Make the failure of code that raises where it once went on."""
+    _, failure = trace_back(error, prefix)
     remedy = f"It raised before the recorded step {unreached.name!r}. Mend the code, then retry the run."
     return as_bug(dataclasses.replace(failure, message=f"{failure.message.rstrip('.')}. {remedy}"))
 
@@ -120,10 +120,11 @@ def _text_from(make: Callable[[BaseException], str], error: BaseException) -> st
 
 
 def write_failure(failure: Failure, restore: CruxError | None = None) -> str:
-    """With `restore`, a replay raises that error and not a `StepError`."""
+    """Turn a failure into text for a record. With `restore`, a replay raises that error and not a `StepError`."""
     fields: dict[str, Any] = dataclasses.asdict(failure)
     if restore:
-        fields["restore"] = {name: getattr(restore, name) for name in _RESTORED[type(restore).__name__][1]}
+        _, attributes = _RESTORED[type(restore).__name__]
+        fields["restore"] = {name: getattr(restore, name) for name in attributes}
         fields["issues"] = [dataclasses.astuple(issue) for issue in getattr(restore, "issues", ())]
     return compact_json(fields)
 
@@ -133,6 +134,7 @@ def read_failure(text: str) -> Failure:
 
 
 def error_of(record: StepRecord) -> CruxError:
+    """Make the error that a failed step raises on every replay."""
     fields = json.loads(record.error or "{}")
     failure = read_failure(record.error or "{}")
     error: CruxError
@@ -155,21 +157,24 @@ def error_of(record: StepRecord) -> CruxError:
 
 
 def blame(error: BaseException, position: str, failure: Failure) -> None:
+    """Note on an exception which step has recorded it, for `trace_back` to find."""
     decisive(error).__dict__[_RAISED_BY] = (position, failure)
 
 
 def is_blamed(error: BaseException) -> bool:
-    """Whether a step, or a group, has recorded it."""
+    """Tell whether a step, or a group, has recorded this exception."""
     return _RAISED_BY in decisive(error).__dict__
 
 
 def trace_back(error: BaseException, prefix: str) -> tuple[str | None, Failure]:
-    """The failure that `error` amounts to, and the step that it came from, even by way of an `except`."""
+    """Return the position of the step that `error` came from, even by way of an `except`, and the run's failure."""
     cause = decisive(error)
     if _RAISED_BY in cause.__dict__:
         return cause.__dict__[_RAISED_BY]  # type: ignore[no-any-return]
-    failure = describe_failure(error, prefix, str(cause.code) if isinstance(cause, CruxError) else "workflow_failed")
-    earlier, seen = _before(cause), set()
+    code = str(cause.code) if isinstance(cause, CruxError) else "workflow_failed"
+    failure = describe_failure(error, prefix, code)
+    earlier = _before(cause)
+    seen = set()
     while earlier is not None and id(earlier) not in seen:
         if _RAISED_BY in earlier.__dict__:
             position, root = earlier.__dict__[_RAISED_BY]
@@ -184,7 +189,7 @@ def _before(error: BaseException) -> BaseException | None:
 
 
 def refused(record: StepRecord, error: CruxError, *, is_bug: bool = False) -> StepRecord:
-    """The step's next revision, with `error` as its outcome, to be raised as it is on every replay."""
+    """Make the step's next revision, with `error` as its outcome, to be raised as it is on every replay."""
     attempts = record.attempts + 1
     failure = describe_failure(error, f"Step {record.name!r} failed", error.code, record.name, attempts)
     failure = as_bug(failure, is_bug=is_bug or failure.is_bug)
@@ -192,6 +197,7 @@ def refused(record: StepRecord, error: CruxError, *, is_bug: bool = False) -> St
 
 
 def error_for(run: RunRecord) -> RunError:
+    """Make the error for whoever wants the output of a run that has ended without one."""
     return no_output(run.id, run.workflow, run.status, read_failure(run.error) if run.error else None)
 
 

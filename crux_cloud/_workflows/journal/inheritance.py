@@ -21,14 +21,15 @@ class Inheritance:
     def __init__(self, woken: str, waited_until: dict[str, int], received: dict[str, str]) -> None:
         self.woken = woken
         self.waited_until = waited_until
-        """By a wait's `sources`."""
+        """The time up to which the predecessors' waits have got, by their `sources`."""
         self.received = received
         """Each event's id, with the `sources` whose time will one day cover it, if any."""
 
     @classmethod
     def read(cls, store: Store, run: RunRecord) -> Inheritance:
         stored = store.runs.input_records(run)[0].inheritance or ""
-        return cls(*json.loads(store.values.read(stored))[:3])
+        woken, waited_until, received, *_ = json.loads(store.values.read(stored))
+        return cls(woken, waited_until, received)
 
     def write(self) -> str:
         listed = {id_: sources for id_, sources in self.received.items() if id_ >= self._covered_before(sources)}
@@ -38,12 +39,12 @@ class Inheritance:
         return event.id in self.received or self.covers(event, payload)
 
     def covers(self, event: EventRecord, payload: Callable[[], Any]) -> bool:
-        """Whether a predecessor's wait, maybe on another match, took it."""
-        shapes = self._channels.get(event.name, {})
-        return any(
-            event.id < bounds.get(channel_of(event.name, paths, payload()) or "", "")
-            for paths, bounds in shapes.items()
-        )
+        """Tell whether a predecessor's wait, maybe on another match, took the event."""
+        for paths, bounds in self._channels.get(event.name, {}).items():
+            channel = channel_of(event.name, paths, payload())
+            if channel in bounds and event.id < bounds[channel]:
+                return True
+        return False
 
     def _covered_before(self, sources: str) -> str:
         return id_bound(self.waited_until[sources] - COMMIT_WINDOW) if sources in self.waited_until else ""
@@ -54,6 +55,7 @@ class Inheritance:
         names: dict[str, dict[Paths, dict[str, str]]] = {}
         for sources in self.waited_until:
             for name, match in parse_sources(sources):
-                bounds, channel = names.setdefault(name, {}).setdefault(match.paths, {}), match.channel(name)
+                bounds = names.setdefault(name, {}).setdefault(match.paths, {})
+                channel = match.channel(name)
                 bounds[channel] = max(bounds.get(channel, ""), self._covered_before(sources))
         return names

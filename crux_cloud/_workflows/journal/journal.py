@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable
 from crux_cloud._observer import StepRecorded, telling
 from crux_cloud._store import StepRecord, Store, Waiter, Write, position_hash
 
-from .positions import CANCEL_ON, MAIN, UNDOS, branch_of, position_at, step_number, undo_branch
+from .ended_waits import EndedWait
+from .positions import CANCEL_ON, MAIN, UNDOS, branch_of, position_after, position_at, step_number, undo_branch
 
 UNDO_ALL = "undo_all"
 """The method of the record of `step.undo`. Each undo that it runs has a record of its own."""
@@ -21,11 +22,11 @@ _RECORD_OVERHEAD = 1000  # Bytes of memory, roughly.
 def in_order_shown(records: Collection[StepRecord]) -> list[StepRecord]:
     """Sort the steps by position, and the undos as they run: after their `step.undo`, or else at the end."""
     undo_alls = [record for record in records if record.method == UNDO_ALL]
-    places = {}
+    sort_keys = {}
     for turn, record in enumerate(_last_first(each for each in records if each.can_undo), 1):
         asked_by = undo_all_for(record, undo_alls)
-        places[undo_branch(record.position)] = (asked_by.position if asked_by else UNDOS, turn)
-    return sorted(records, key=lambda record: places.get(branch_of(record.position), (record.position, 0)))
+        sort_keys[undo_branch(record.position)] = (asked_by.position if asked_by else UNDOS, turn)
+    return sorted(records, key=lambda record: sort_keys.get(branch_of(record.position), (record.position, 0)))
 
 
 def undo_all_for(record: StepRecord, undo_alls: Iterable[StepRecord]) -> StepRecord | None:
@@ -39,6 +40,7 @@ def _last_first(records: Iterable[StepRecord]) -> list[StepRecord]:
 
 
 def save_step(store: Store, record: StepRecord) -> Write:
+    """Make the write that stores a record, and that reports it once it has committed."""
     return telling(StepRecorded(record), store.steps.save(record))
 
 
@@ -47,14 +49,19 @@ class Journal:
         self.run_id = run_id
         self.retries = retries
         self.complete_as_of: str | None = None
-        """The lease token at whose end it had every record."""
+        """The token of the lease at whose end it had every record."""
         self.records: dict[str, StepRecord] = {}
+        """By position."""
         self.open: set[str] = set()
+        """The positions of the steps that haven't finished."""
         self.inline_bytes = 0
+        self.ended_waits: dict[str, EndedWait] = {}
+        """By position, what earlier replays have worked out about the waits that have ended."""
         self._by_name: dict[str, dict[str, str]] = defaultdict(dict)
         self._last: dict[str, str] = {}
+        """The position of each branch's last record."""
         self._positions: list[str] = []
-        """Sorted."""
+        """All of them, sorted."""
         self._adding = threading.Lock()
         self.highest_order = 0
 
@@ -89,7 +96,7 @@ class Journal:
             self.add(record)
 
     def read_tail(self, store: Store) -> None:
-        """Read all that may have changed: whatever is before the first open step stays as it is."""
+        """Read all that may have changed. Whatever is before the first open step stays as it is."""
         start = min(self.open | {self._last.get(MAIN, "")})
         self.add_all(store.steps.read(self.run_id, start.partition(".")[0]))
 
@@ -102,10 +109,13 @@ class Journal:
         return self.records[position] if position else None
 
     def under(self, prefix: str, limit: int | None = None) -> list[StepRecord]:
-        """The records whose positions begin so, in order."""
+        """List the records whose positions begin so, in order."""
         with self._adding:
-            start, end = (bisect.bisect_left(self._positions, bound) for bound in (prefix, f"{prefix}~"))
-            positions = self._positions[start : end if limit is None else min(end, start + limit)]
+            start = bisect.bisect_left(self._positions, prefix)
+            end = bisect.bisect_left(self._positions, f"{prefix}~")
+            if limit is not None:
+                end = min(end, start + limit)
+            positions = self._positions[start:end]
         return [self.records[position] for position in positions]
 
     def has_steps_under(self, prefix: str) -> bool:
@@ -113,34 +123,35 @@ class Journal:
 
     def next_position(self, branch: str, after: str = "") -> str:
         last = max(self._last.get(branch, ""), after)
-        return position_at(branch, step_number(last) + 1 if last else 1)
+        return position_after(last) if last else position_at(branch, 1)
 
     def following(self, position: str, count: int) -> list[StepRecord]:
-        """The next records of the same branch."""
+        """List up to `count` of the next records of the same branch."""
         first = step_number(position) + 1
         positions = (position_at(branch_of(position), number) for number in range(first, first + count))
         return [self.records[later] for later in positions if later in self.records]
 
     def between(self, branch: str, after: StepRecord | None, before: StepRecord | None) -> list[StepRecord]:
-        """Of one branch. None stands for its beginning or its end."""
+        """List one branch's records between these two. None stands for its beginning or its end."""
         start = after.position if after else position_at(branch, 0)
         end = before.position if before else self.next_position(branch)
         return self.following(start, step_number(end) - step_number(start) - 1)
 
-    def with_tags(self, tags: Collection[int]) -> set[str]:
-        """Only an open step, or one that was open until just now, can be woken."""
-        woken = {position for position in {*self.open, *self._last.values()} if position_hash(position) in tags}
+    def woken_by(self, hashes: Collection[int]) -> set[str]:
+        """Find the positions with these hashes. Only an open step, or one that was open until now, can be woken."""
+        woken = {position for position in {*self.open, *self._last.values()} if position_hash(position) in hashes}
         # An answer wakes its run by the question's position, since it may come before any wait for it.
         questions = ((position, self.records[position].question) for position in self.open)
-        return woken | {position for position, question in questions if question and position_hash(question) in tags}
+        return woken | {position for position, question in questions if question and position_hash(question) in hashes}
 
     @property
     def has_steps_of_the_body(self) -> bool:
         return any(not record.position.startswith(CANCEL_ON) for record in self.under(MAIN, limit=1))
 
     def in_wait_queues(self) -> list[StepRecord]:
-        """The steps that have places in the lines of limits."""
-        return [record for position in sorted(self.open) if (record := self.records[position]).queue_state]
+        """List the steps that have places in the wait queues of limits."""
+        records = (self.records[position] for position in sorted(self.open))
+        return [record for record in records if record.queue_state]
 
     def undos(self) -> list[StepRecord]:
         return self.undos_of(MAIN)
@@ -149,14 +160,14 @@ class Journal:
         return self.last(undo_branch(record.position))
 
     def undos_of(self, prefix: str) -> list[StepRecord]:
-        """The undos of the steps whose positions begin so."""
+        """List the undos of the steps whose positions begin so."""
         return self.under(undo_branch(prefix).removesuffix("."))
 
     def failed_undos(self, prefix: str = MAIN) -> list[StepRecord]:
         return [record for record in self.undos_of(prefix) if record.status == "failed"]
 
     def is_at_stake(self, record: StepRecord) -> bool:
-        """Whether a step has an undo that is yet to end, and has taken effect or may have."""
+        """Tell whether a step has an undo that is yet to end, and has taken effect or may have."""
         may_have_effect = record.has_result or record.begun or (record.child and not record.finished)
         if not (record.can_undo and may_have_effect):
             return False
@@ -164,11 +175,11 @@ class Journal:
         return undo is None or not undo.finished
 
     def at_stake(self, prefix: str = MAIN) -> list[StepRecord]:
-        """Those steps, of the ones whose positions begin so. The last to end is first."""
+        """List the steps at stake whose positions begin so. The last to end is first."""
         return _last_first(filter(self.is_at_stake, self.under(prefix)))
 
     def undoable(self, prefix: str = MAIN) -> list[StepRecord]:
-        """The same, less those that wait for a child, which undoes its own steps if it is cancelled in time."""
+        """List the steps at stake, less those that wait for a child, which undoes its own steps if it is cancelled."""
         return [record for record in self.at_stake(prefix) if record.has_result or record.begun]
 
     def waiters(self) -> list[Waiter]:
@@ -176,15 +187,19 @@ class Journal:
 
     @property
     def progress(self) -> int:
-        """It grows with each write to the journal, but not because the same attempt was begun again."""
-        return sum(
-            1 + record.attempts + record.finished if record.method in ("run", "undo") else record.revision
-            for record in self.records.values()
-        )
+        """A number that grows with each write to the journal, but not because the same attempt was begun again."""
+        return sum(map(_progress_of, self.records.values()))
 
     @property
     def memory(self) -> int:
-        return self.inline_bytes + _RECORD_OVERHEAD * (len(self.records) + 1)
+        """Roughly how many bytes it takes."""
+        return self.inline_bytes + _RECORD_OVERHEAD * (len(self.records) + len(self.ended_waits) + 1)
+
+
+def _progress_of(record: StepRecord) -> int:
+    if record.method in ("run", "undo"):
+        return 1 + record.attempts + int(record.finished)
+    return record.revision
 
 
 def _size(record: StepRecord) -> int:
@@ -192,4 +207,5 @@ def _size(record: StepRecord) -> int:
 
 
 def unnumbered(name: str) -> str:
+    """Return the name that the code gave a step, such as `page` for `page#2`."""
     return re.sub(r"#\d+$", "", name)

@@ -14,7 +14,7 @@ class Completed(NamedTuple):
 
 
 class Continued(NamedTuple):
-    """It completes, and its successor is created."""
+    """The run completes, and its successor is created."""
 
     definition: Definition
     input: str
@@ -24,7 +24,7 @@ class Continued(NamedTuple):
 class Failed(NamedTuple):
     reason: Failure
     position: str | None = None
-    """That of the step whose failure ended the run, where a retry goes on."""
+    """The position of the step whose failure ended the run, where a retry goes on."""
 
 
 class Cancelled(NamedTuple):
@@ -37,11 +37,11 @@ class Skipped(NamedTuple):
 
 class Suspended(NamedTuple):
     wake_at: int | None
-    """Its earliest timer."""
+    """The run's earliest timer."""
     open_from: str | None
     """The position of its first step that an event or a child will wake."""
     has_work_left: bool
-    """Some branch stopped short of work that it could have done."""
+    """Whether some branch stopped short of work that it could have done."""
 
 
 Ended = Completed | Continued | Failed | Cancelled | Skipped

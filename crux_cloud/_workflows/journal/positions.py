@@ -1,4 +1,8 @@
-"""A step's position: its address in the journal, which also says in which branch it is."""
+"""A step's position: its address in the journal, which also says in which branch it is.
+
+`0002.0007.0001` is the first step of branch 7 of the group that is the body's second step. A branch's *path* is what
+the positions of its steps begin with.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ def all_tasks_below(branch: str) -> str:
 
 
 def body_of(position: str) -> str:
-    """The branch whose code holds that step: its own, or the one that started its task."""
+    """Return the branch whose code has that step: its own, or the one that started its task."""
     return re.sub(rf"({_TASKS}\.\w+\.)+$", "", branch_of(position))
 
 
@@ -39,7 +43,7 @@ def is_in_a_task(position: str) -> bool:
 
 
 def undo_branch(position: str) -> str:
-    """Each undo is a branch of its own, so that its place doesn't depend on the others."""
+    """Return the path of a step's undo. Each is a branch of its own, so that its position depends on no other."""
     return f"{UNDOS}.{position.replace('.', '-')}."
 
 
@@ -51,7 +55,7 @@ def certainly_before(positions: Collection[str]) -> Callable[[str], bool]:
     """Return a test of whether the journal's shape shows that a step ended before any of these steps was reached."""
     first, last = min(positions).split("."), max(positions).split(".")
     common = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))))
-    # The parts at even places number steps, and those at odd places number branches, which run side by side.
+    # The parts at even indexes number steps, and those at odd indexes number branches, which run side by side.
     anchor = first[: common + 1]
     if not all(len(part) == _DIGITS for part in last[common : common + 1]):
         anchor = first[:common]  # Tasks, undos and `cancel_on` go on beside their branch's own steps.
@@ -66,12 +70,21 @@ def certainly_before(positions: Collection[str]) -> Callable[[str], bool]:
 
 
 def branch_number(group: str, position: str) -> int:
-    """Which branch of the group at that position another position is in."""
+    """Return the number of the branch that `position` is in, of the group at the position `group`."""
     return int(position[len(group) + 1 :][:_DIGITS], 16)
 
 
 def position_at(branch: str, number: int) -> str:
     return f"{branch}{number:0{_DIGITS}x}"
+
+
+def position_after(position: str) -> str:
+    return f"{position[:-_DIGITS]}{int(position[-_DIGITS:], 16) + 1:04x}"
+
+
+def depth_of(branch: str) -> int:
+    """Count the groups and tasks that a branch is nested in."""
+    return branch.count(".") // 2
 
 
 def step_number(position: str) -> int:

@@ -12,15 +12,21 @@ from crux_cloud._util import to_datetime
 
 
 def input_reader(store: Store, run: RunRecord, *, with_erased: bool = False) -> Callable[[], Any]:
-    """Each call gives a new copy of the run's input, so that no function can change what another sees."""
+    """Return a function that gives a new copy of the run's input, so that no caller can change what another sees."""
     if run.tick is not None:
         return partial(to_datetime, run.tick)
     if run.event:
         return partial(store.events.open, store.events.require(run.event))
-    record = next(iter(store.runs.input_records(run)), None)
-    if record and record.names_events and (ids := record.event_ids()):
-        events = [store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids)]
-        events = [event for event in events if with_erased or not event.is_erased]
-        is_a_list = record.input.startswith("[") or not events
-        return lambda: list(map(store.events.open, events)) if is_a_list else store.events.open(events[0])
-    return partial(decode_input, store.values.read((record.input if record else run.input) or "null"))
+    records = store.runs.input_records(run)
+    if not records:
+        return partial(decode_input, store.values.read(run.input or "null"))
+    (record,) = records
+    ids = record.event_ids()
+    if not ids:
+        return partial(decode_input, store.values.read(record.input or "null"))
+    events = [store.events.require(event_id, ids[at + 1 :]) for at, event_id in enumerate(ids)]
+    events = [event for event in events if with_erased or not event.is_erased]
+    is_a_batch = record.input.startswith("[")
+    if is_a_batch or not events:
+        return lambda: [store.events.open(event) for event in events]
+    return partial(store.events.open, events[0])

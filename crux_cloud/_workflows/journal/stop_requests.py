@@ -23,6 +23,7 @@ def write_stop(outcome: Failed | Cancelled, request: str | None = None) -> str:
 
 
 def request_of(stopping: str) -> str:
+    """Return what asked for the stop. Release 0.2 stored only the token."""
     _status, _reason, _position, token, *request = json.loads(stopping)
     return str(request[0] if request else token)
 
@@ -33,10 +34,10 @@ def read_stop(stopping: str) -> Failed | Cancelled:
 
 
 def request_by(parent: RunRecord) -> str:
-    """The request under which a run cancels its children. It has a new one each time that it is made live again."""
+    """Name the request under which a run cancels its children. It is new each time that the run is reopened."""
     return f"{parent.id}:{parent.retries}"
 
 
 def parent_stopped(parent_id: str, *, has_failed: bool) -> Failure:
-    """The reason that its children are given."""
+    """Make the reason that a stopping run's children are given."""
     return Failure("cancelled", f"Its parent, run {parent_id}, {'failed' if has_failed else 'was cancelled'}.")

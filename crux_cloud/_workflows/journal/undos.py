@@ -30,9 +30,9 @@ class Undo(NamedTuple):
 
     def surroundings(self) -> list[Part]:
         """Digest what its function knows besides the result: what it closes over, and the context variables."""
-        given = self.options.undo and CallDigests.of_call(self.options.undo, fingerprint)
-        variables = parts_of(sorted(((each.name, value) for each, value in self.context.items()), key=itemgetter(0)))
-        return [*(given.arguments + given.closed_over if given else ()), *variables]
+        digests = CallDigests.of_call(self.options.undo, fingerprint) if self.options.undo else None
+        variables = sorted(((each.name, value) for each, value in self.context.items()), key=itemgetter(0))
+        return [*(digests.parts if digests else ()), *parts_of(variables)]
 
     def write(self) -> str:
         """Make a record's `given_to_undo`."""
@@ -40,7 +40,7 @@ class Undo(NamedTuple):
 
 
 def misplaced_undos(undos: Mapping[str, Undo], journal: Journal) -> list[str]:
-    """For code that has been given records of other work, find the positions whose undos would act on that work.
+    """Find the positions whose undos would act on other work, for code that has been given records of such work.
 
     An undo would if it closes over a value that it didn't have then, unless all the undos of its name have that one.
     """
@@ -55,7 +55,8 @@ def misplaced_undos(undos: Mapping[str, Undo], journal: Journal) -> list[str]:
         return unnumbered(journal.records[position].name)
 
     def is_misplaced(record: StepRecord) -> bool:
-        recorded, common = (record.given_to_undo or "").split(","), common_to(unnumbered(record.name))
+        recorded = (record.given_to_undo or "").split(",")
+        common = common_to(unnumbered(record.name))
         parts = undos[record.position].surroundings()
         return any(part.fingerprint not in recorded and part.identity not in common for part in parts)
 
@@ -74,7 +75,7 @@ def undo_summary(journal: Journal, run: RunRecord) -> dict[str, list[str]]:
 
 
 def kept_children(journal: Journal) -> list[StepRecord]:
-    """The steps whose children completed work that had undos, and that have no `undo=` of their own."""
+    """List the steps whose children completed work that had undos, and that have no `undo=` of their own."""
     return [record for record in journal.under(MAIN) if record.child_had_undos and not record.can_undo]
 
 
@@ -83,7 +84,7 @@ def undos_failed_by_bugs(journal: Journal) -> list[StepRecord]:
 
 
 def owes_undos(store: Store, run: RunRecord) -> bool:
-    """Whether a run has ended with undos that a cancel would run, or with children that may have some."""
+    """Tell whether a run has ended with undos that a cancel would run, or with children that may have some."""
     if run.erased_by or not (run.left_by_bug or run.status == "failed"):
         return False
     journal = Journal.read(store, run.id)
@@ -95,12 +96,12 @@ def owes_undos(store: Store, run: RunRecord) -> bool:
 
 
 def _pending(journal: Journal, run: RunRecord) -> list[StepRecord]:
-    if run.left_by_bug and run.status == "failed":
-        return journal.at_stake()
-    return journal.undoable() if run.status == "failed" else []  # Release 0.2 left undos without marking the run.
+    if run.status != "failed":
+        return []
+    return journal.at_stake() if run.left_by_bug else journal.undoable()  # Release 0.2 left undos without saying so.
 
 
 def children_to_cancel(journal: Journal) -> list[StepRecord]:
-    """The steps whose children may not have ended, or may have been left by a bug with steps to undo."""
+    """List the steps whose children may not have ended, or may have been left by a bug with steps to undo."""
     records = (record for record in journal.under(MAIN) if record.child)
     return [each for each in records if not each.finished or each.child_was_stopping or failed_by_a_bug(each)]

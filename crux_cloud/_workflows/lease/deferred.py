@@ -28,7 +28,10 @@ class DeferredSave(NamedTuple):
 
 
 class DeferredSaves:
-    """Any branch may add to them, and one at a time stores a batch. No lock is held during a request."""
+    """The saves that wait. Any branch may add one, and one at a time stores a batch.
+
+    No lock is held during a request.
+    """
 
     def __init__(self) -> None:
         self._saves: dict[str, DeferredSave] = {}
@@ -48,12 +51,13 @@ class DeferredSaves:
                 del self._saves[save.record.position]
 
     def has_a_start(self) -> bool:
+        """Tell whether one of them starts a child."""
         with self._lock:
             return any(save.record.child for save in self._saves.values())
 
     @contextmanager
     def next_batch(self) -> Iterator[list[DeferredSave]]:
-        """As many as fit in a transaction beside the run's item, or none if another batch is under way."""
+        """Give as many saves as fit in a transaction beside the run's item, or none if another batch is under way."""
         with self._lock:
             batch = [] if self._under_way else _first_transaction(self._saves.values())
             self._under_way = self._under_way or batch
@@ -64,7 +68,7 @@ class DeferredSaves:
                 self._under_way = []
 
     def forget(self, prefix: str) -> None:
-        """Drop those whose positions begin so. One that is under way is waited for, since it may yet be stored."""
+        """Drop the saves whose positions begin so. One that is under way is waited for, since it may yet be stored."""
         for tries in count(1):
             with self._lock:
                 if not any(save.record.position.startswith(prefix) for save in self._under_way):
@@ -74,9 +78,11 @@ class DeferredSaves:
 
 
 def _first_transaction(saves: Iterable[DeferredSave]) -> list[DeferredSave]:
-    batch, room = [], MAX_WRITES - 1
+    batch = []
+    room = MAX_WRITES - 1
     for save in saves:
-        if (room := room - len(save.writes)) < 0:
+        room -= len(save.writes)
+        if room < 0:
             break
         batch.append(save)
     return batch

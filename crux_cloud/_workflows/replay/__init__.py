@@ -1,8 +1,11 @@
 """The state of one replay, and the driver that carries out a step's commands."""
 
-from .branch import Branch
+from .branch import Branch, Ending
 from .commands import Begin, Call, Command, Defer, Follow, Pause, Plan, Raised, Returned, Save, StoreValue, StoreWork
-from .driver import drive, result_of, run_commands, save_now
+from .driver import drive, run_commands, save_now, unwrap
+from .fit import check_digests, check_passed_over, must_replay_stopped, reach
+from .mode import Mode
+from .moments import moment_at
 from .replay import Replay
 from .standings import Gate, Race, Standing
 
@@ -12,8 +15,10 @@ __all__ = [
     "Call",
     "Command",
     "Defer",
+    "Ending",
     "Follow",
     "Gate",
+    "Mode",
     "Pause",
     "Plan",
     "Race",
@@ -24,8 +29,13 @@ __all__ = [
     "Standing",
     "StoreValue",
     "StoreWork",
+    "check_digests",
+    "check_passed_over",
     "drive",
-    "result_of",
+    "moment_at",
+    "must_replay_stopped",
+    "reach",
     "run_commands",
     "save_now",
+    "unwrap",
 ]

@@ -1,8 +1,8 @@
-"""What a step primitive can ask for.
+"""The commands that a step primitive can give.
 
-A primitive is a generator that decides, and sends no request: it yields what it needs next, is sent the answer, and
-returns the step's result, or `Raised` for an exception of a user's. A driver meets the needs, so plain and async
-workflows share every primitive.
+A primitive's *plan* is a generator that decides, and sends no request. It yields a command, is sent the answer, and in
+the end returns the step's result, or `Raised` for an exception of a user's. A driver carries out the commands, so plain
+and async workflows share every primitive.
 """
 
 from __future__ import annotations
@@ -16,13 +16,25 @@ from crux_cloud._types import Attempt
 T = TypeVar("T")
 
 
+class Returned(NamedTuple):
+    """What a user's code returned."""
+
+    value: Any
+
+
+class Raised(NamedTuple):
+    """What a user's code raised. It is never a fault of the engine's."""
+
+    error: Exception
+
+
 class Begin(NamedTuple):
-    """Permission to do new work. It is asked for first, and the branch unwinds if it isn't given."""
+    """Ask for permission to do new work. It comes before any such work, and the branch unwinds if it is refused."""
 
     has_effects: bool = False
-    """The work reaches beyond the journal."""
+    """Whether the work reaches beyond the journal."""
     may_take: int = 0
-    """The milliseconds that the invocation should have left for it."""
+    """The milliseconds that the invocation should have left for the work."""
 
 
 class Save(NamedTuple):
@@ -40,13 +52,13 @@ class Defer(NamedTuple):
 
 
 class StoreValue(NamedTuple):
-    """The answer is what a record should hold in place of this text, which goes to S3 if it is large."""
+    """Put a value in S3 if it is large. The answer is what a record should have in place of the text."""
 
     text: str
 
 
 class StoreWork(NamedTuple):
-    """Any other requests to the store. The answer is the function's result, and what it raises is thrown in."""
+    """Make any other requests to the store. The answer is the function's result, and what it raises is thrown in."""
 
     work: Callable[[], Any]
 
@@ -59,9 +71,9 @@ class Call(NamedTuple):
     attempt: Attempt
     limit: int
     has_own_timeout: bool
-    """Otherwise the limit is what the invocation has left."""
+    """Whether the limit is the step's `timeout=`, rather than what the invocation has left."""
     timed_out: Callable[[], StepRecord]
-    """What to record if there is no answer by the end of the invocation."""
+    """Makes the record to store if there is no answer by the end of the invocation."""
 
 
 class Follow(NamedTuple):
@@ -70,7 +82,7 @@ class Follow(NamedTuple):
     branches: Sequence[Callable[[], Any]]
     limit: int
     may_work: bool
-    """False if they can only repeat what is recorded."""
+    """Whether they can do more than repeat what is recorded."""
 
 
 class Pause(NamedTuple):
@@ -82,13 +94,3 @@ class Pause(NamedTuple):
 
 Command = Begin | Save | Defer | StoreValue | StoreWork | Call | Follow | Pause
 Plan = Generator[Command, Any, T]
-
-
-class Returned(NamedTuple):
-    value: Any
-
-
-class Raised(NamedTuple):
-    """What a user's code raised. It is never a fault of the engine's."""
-
-    error: Exception

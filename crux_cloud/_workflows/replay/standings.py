@@ -18,9 +18,9 @@ _LONGEST_OWN_GAP = SECOND
 
 class Standing(NamedTuple):
     woken: str
-    """The place among ids of the race's start or, once something has woken the branch, of that."""
+    """The stamp of the race's start or, once something has woken the branch, of that."""
     clock: int
-    """The same as a time, with the time that its steps have taken since."""
+    """The time of that stamp, plus the time that the branch's steps have taken since."""
     last_step_ended: int = 0
     has_moved: bool = False
 
@@ -46,11 +46,12 @@ class Standing(NamedTuple):
 
 
 class Gate:
-    """It stands between one branch of a group, with all that is nested in it, and effects outside the journal."""
+    """A check by which a group can keep a branch, and all that is nested in it, from effects outside the journal."""
 
     def __init__(self, lets_pass: Callable[[Any], bool]) -> None:
         self._lets_pass = lets_pass
         self.blocked: list[Standing | None] = []
+        """The standing of each branch that it has turned away."""
 
     def admits(self, standing: Standing | None) -> bool:
         if not self._lets_pass(standing):
@@ -60,13 +61,16 @@ class Gate:
 
 
 class Race:
-    """Its replays take turns. In one the branches only learn what has happened, and in the next the leaders act."""
+    """What is known of an undecided race.
+
+    Its replays alternate. In one the branches only learn what has happened, and in the next the leaders act.
+    """
 
     def __init__(self) -> None:
         self.ended: dict[int, Standing] = {}
-        """By the branch's number, in the order of their ending."""
+        """The standings of the branches that have ended, by their numbers."""
         self.leader: Standing | None = None
-        """While it is the leaders' turn to act, the first of them."""
+        """The standing of the first branch, while it is the leaders' turn to act."""
         self.next_timer = END_OF_TIME
 
     def lets_act(self, standing: Standing) -> bool:

@@ -1,6 +1,7 @@
 """One file for each primitive of `Step`. Each is a generator of the commands in `replay/commands.py`."""
 
-from .cancel import going_on, plan_cancel, plan_cancel_left_open, plan_mark_children
+from .calls import follow_undo, plan_run, plan_undo_all, result_to_undo
+from .cancel import after_cancelling_left_open, plan_cancel, plan_cancel_left_open, plan_mark_children
 from .continue_as_new import plan_continue
 from .emit import plan_emit, plan_send, read_transition
 from .groups import MAX_BRANCHES, MAX_NESTING, Group, check_group, plan_all, plan_race
@@ -9,22 +10,20 @@ from .job import Advance, Page, plan_job
 from .now import moment_of, plan_now
 from .progress import plan_progress, refuse_progress
 from .question import Question, plan_answer, plan_question, write_token
-from .run import plan_run
 from .sleep import plan_sleep
-from .undo import follow_undo, plan_undo_all, result_to_undo
-from .wait import EventWait
+from .waits import WaitSources, plan_wait
 
 __all__ = [
     "MAX_BRANCHES",
     "MAX_NESTING",
     "Advance",
-    "EventWait",
     "Group",
     "Page",
     "Question",
+    "WaitSources",
+    "after_cancelling_left_open",
     "check_group",
     "follow_undo",
-    "going_on",
     "moment_of",
     "plan_all",
     "plan_answer",
@@ -43,6 +42,7 @@ __all__ = [
     "plan_send",
     "plan_sleep",
     "plan_undo_all",
+    "plan_wait",
     "read_transition",
     "refuse_progress",
     "result_to_undo",

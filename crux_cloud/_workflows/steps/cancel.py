@@ -41,39 +41,43 @@ def _no_longer_awaited(parent_id: str) -> Failure:
     return Failure("cancelled", f"Its parent, run {parent_id}, no longer waits for it.")
 
 
-def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], int] = int) -> Plan[None]:
+def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], int] | None = None) -> Plan[None]:
     """Cancel the open steps whose positions begin so, with their timers, waiters and children.
 
     `next_order` is for when the body's own code has cancelled them.
     """
-    store, run = branch.store, branch.lease.run
+    store = branch.store
     branch.replay.forget(prefix)
     for record in branch.lease.journal.under(prefix):
         while not record.finished:
             yield Begin()
-            cancelled = replace(record.cancelled(), order=next_order())
+            cancelled = replace(record.cancelled(), order=next_order() if next_order else 0)
             yield StoreWork(partial(leave_queues_of_steps, store, branch.lease.limits, [record]))
             if record.method == UNDO_ALL:
                 yield from _set_its_undos_aside(branch, record)
             if record.child:
-                child = yield StoreWork(
-                    partial(cancel_child, bus, _no_longer_awaited(run.id), request_by(run), record.child)
-                )
-                left = yield StoreWork(partial(what_a_child_left, store, record, child))
-                cancelled = replace(cancelled, child_was_stopping=not child.has_ended, **left)
-                if record.lends_key:
-                    cancelled = yield StoreWork(
-                        partial(with_what_its_child_took, bus.consumers, branch.lease, cancelled)
-                    )
-                if cancelled.child_was_stopping and (cancelled.child_kept or cancelled.child_passed_up):
-                    # Which events it leaves for later waits is known only at its end, which wakes this step.
-                    branch.lease.handled(record.position)
-                    yield Pause(record, until_woken=True)
-            record = yield Save(cancelled, [*map(store.channels.disarm, record.waiters())])
+                cancelled = yield from _cancel_its_child(branch, bus, record, cancelled)
+            record = yield Save(cancelled, [store.channels.disarm(waiter) for waiter in record.waiters()])
+
+
+def _cancel_its_child(branch: Branch, bus: Bus, record: StepRecord, cancelled: StepRecord) -> Plan[StepRecord]:
+    """Cancel a step's child, and add what has become of that to `cancelled`, the step's next revision."""
+    lease = branch.lease
+    reason = _no_longer_awaited(lease.run.id)
+    child = yield StoreWork(partial(cancel_child, bus, reason, request_by(lease.run), record.child or ""))
+    left = yield StoreWork(partial(what_a_child_left, branch.store, record, child))
+    cancelled = replace(cancelled, child_was_stopping=not child.has_ended, **left)
+    if record.lends_key:
+        cancelled = yield StoreWork(partial(with_what_its_child_took, bus.consumers, lease, cancelled))
+    if cancelled.child_was_stopping and (cancelled.child_kept or cancelled.child_passed_up):
+        # Which events it leaves for later waits is known only at its end, which wakes this step.
+        lease.wakeups.handled(record.position)
+        yield Pause(record, until_woken=True)
+    return cancelled
 
 
 def _set_its_undos_aside(branch: Branch, undo_all: StepRecord) -> Plan[None]:
-    """An undo that hasn't ended gives up its places in lines. It goes on if the run is stopped."""
+    """Take the unfinished undos of a `step.undo` out of their wait queues. They go on if the run is stopped."""
     for undo in branch.lease.journal.undos_of(undo_all.scope or MAIN):
         branch.replay.forget(undo.position)
         if undo.queue_state:
@@ -81,7 +85,7 @@ def _set_its_undos_aside(branch: Branch, undo_all: StepRecord) -> Plan[None]:
             yield Save(undo.revised(status="retrying", wake_at=0, queue_state=None))
 
 
-def going_on(branch: Branch, bus: Bus, plan: Plan[T]) -> Plan[T]:
+def after_cancelling_left_open(branch: Branch, bus: Bus, plan: Plan[T]) -> Plan[T]:
     """Put before a plan the cancelling of any branches that a bug had halted, since the body has caught that."""
 
     def after_cancelling() -> Plan[T]:

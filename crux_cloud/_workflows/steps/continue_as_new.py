@@ -17,5 +17,5 @@ def plan_continue(branch: Branch, definition: Definition, given: Any) -> Plan[No
             "Only a workflow's body can continue as new. Have the branch or task return, and do it there."
         )
     text, _ = definition.accept_input(given, keyed=False)
-    yield from ()
+    yield from ()  # It has no commands, but must raise only once it is driven.
     raise Continue(text)

@@ -15,11 +15,11 @@ from crux_cloud._store import RefusedError, StepRecord, Write
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
 from crux_cloud._workflows.journal import CallDigests, error_of, refused, save_step
-from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork, reach
 from crux_cloud._workflows.unwinding import EngineFault
 
 Recorder = Callable[[str], list[Write]]
-"""Given the step's result, returns the write that records it."""
+"""Makes the write that records the step, from the step's result."""
 
 
 def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, writes: Writes) -> Plan[Receipt]:
@@ -30,10 +30,9 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
         draft = bus.draft(event, payload, None, writes)
         return events.write_receipt(bus.commit(draft, branch.lease.body_origin, joint))
 
-    given = CallDigests.of(event=event, payload=payload)
-    receipt = events.read_receipt(
-        (yield from _once(branch, name, "emit", given, commit, has_users_writes=bool(writes)))
-    )
+    digests = CallDigests.of(event=event, payload=payload)
+    result = yield from _once(branch, name, "emit", digests, commit, has_users_writes=bool(writes))
+    receipt = events.read_receipt(result)
     observe_id(receipt.id)  # A run's events keep their order, even if its next worker's clock is behind.
     return receipt
 
@@ -43,8 +42,9 @@ def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> 
         made = send_along(machine, sending, branch.lease.body_origin, lambda made: record(_write_transition(made)))
         return _write_transition(made)
 
-    given = CallDigests.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
-    transition = read_transition((yield from _once(branch, name, "send", given, commit, has_users_writes=False)))
+    digests = CallDigests.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
+    result = yield from _once(branch, name, "send", digests, commit, has_users_writes=False)
+    transition = read_transition(result)
     observe_id(transition.event_id)
     return transition
 
@@ -53,23 +53,25 @@ def _once(
     branch: Branch,
     name: str,
     method: str,
-    given: CallDigests,
+    digests: CallDigests,
     commit: Callable[[Recorder], str],
     *,
     has_users_writes: bool,
 ) -> Plan[str]:
-    record = branch.reach(name, method, given)
+    """Have `commit` store its event together with the step's record, and return the recorded result."""
+    record = reach(branch, name, method, digests)
 
     def completed(result: str) -> StepRecord:
         return branch.in_order(record.revised(status="completed", result=result, attempts=record.attempts + 1))
 
     while not record.finished:
         yield Begin(has_effects=True)
-        record = replace(record, given=given.write())
+        record = replace(record, given=digests.write())
         try:
             result = yield StoreWork(partial(commit, lambda result: [save_step(branch.store, completed(result))]))
         except RefusedError as refusal:
-            record = branch.adopt(record, refusal.found(next(iter(refusal.failed)), StepRecord))
+            save = next(iter(refusal.failed))  # The emit passes on no other refusal than the record's.
+            record = branch.adopt(record, refusal.found(save, StepRecord))
         except (SignalError, WriteError, TransitionError) as error:
             aws_refused_the_engines_writes = error.code == "publication_rejected" and not has_users_writes
             if error.transient or aws_refused_the_engines_writes:

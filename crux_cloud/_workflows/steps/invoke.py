@@ -15,37 +15,38 @@ from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
 from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
 from crux_cloud._workflows.keys import loan_from, with_what_its_child_took
-from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreValue, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreValue, StoreWork, reach
 from crux_cloud._workflows.starting import new_run
 
-from .run import recorded_result, with_its_call
+from .results import recorded_result, with_its_call
 
 
 def plan_invoke(
     branch: Branch, bus: Bus, name: str, child: Definition, input: Any, options: StepOptions, tags: Mapping[str, str]
 ) -> Plan[Any]:
-    given, lease = CallDigests.of(workflow=child.name, input=input), branch.lease
+    digests = CallDigests.of(workflow=child.name, input=input)
     undo = Undo(options, child.output_type, copy_context()) if options.undo else None
-    record = branch.reach(name, "invoke", given, undo)
+    record = reach(branch, name, "invoke", digests, undo)
     while not record.finished:
         if record.child is None:
-            record = with_its_call(branch, record, given, undo)
+            record = with_its_call(branch, record, digests, undo)
             record = yield from _start(branch, bus, record, child, input, tags)
             if record.child:
                 yield Pause(record, until_woken=True)
-        elif lease.is_woken(record.position):
-            record = yield from _ask(branch, bus, record, record.child)
-        else:  # The child's end will wake this step, so until then there is nothing to ask.
+        elif record.position in branch.lease.wakeups:
+            record = yield from _look_at_child(branch, bus, record, record.child)
+        else:  # The child's end will wake this step, so until then there is nothing to look at.
             yield Pause(record, until_woken=True)
     branch.inbox.receive_from_child(record)
     branch.woke(record.after)
-    observe_id(record.after)  # Undos go by these places, so the next step's must be later.
+    observe_id(record.after)  # Undos go by these stamps, so the next step's must be later.
     return (yield from recorded_result(branch, record, child.output_type))
 
 
 def _start(
     branch: Branch, bus: Bus, record: StepRecord, definition: Definition, input: Any, tags: Mapping[str, str]
 ) -> Plan[StepRecord]:
+    """Create the child, and return the step's record. The step fails if the child's input is refused."""
     store, lease = branch.store, branch.lease
     yield Begin(has_effects=True)
     try:
@@ -73,22 +74,24 @@ def _start(
     return started
 
 
-def _ask(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[StepRecord]:
+def _look_at_child(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[StepRecord]:
+    """Read the child, and record its outcome if it has ended."""
     yield Begin()
     child: RunRecord = yield StoreWork(partial(branch.store.runs.require, child_id))
-    branch.lease.handled(record.position)
+    branch.lease.wakeups.handled(record.position)
     if child.live:
         return record
     if child.continued_as:
         followed: StepRecord = yield Save(record.revised(child=child.continued_as))
-        branch.lease.mark_woken(record.position)  # The successor may have ended already.
+        branch.lease.wakeups.add(record.position)  # The successor may have ended already.
         return followed
     observe_id(child.ended)
     if record.lends_key:
         record = yield StoreWork(partial(with_what_its_child_took, bus.consumers, branch.lease, record))
     if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
         output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
-        ended = record.revised(status="completed", result=(yield StoreValue(output)), child_had_undos=child.had_undos)
+        result = yield StoreValue(output)
+        ended = record.revised(status="completed", result=result, child_had_undos=child.had_undos)
     else:
         reason = read_failure(child.error or "{}")
         # One person's erasure must not have this run cancel and undo what it does for others.

@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from crux_cloud._codec import compact_json
+from crux_cloud._store import StepRecord
 from crux_cloud._util import now_millis
-from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork, reach
 from crux_cloud._workflows.unwinding import LeaseLost
 
 Json = dict[str, Any]
@@ -23,20 +24,21 @@ class Page(NamedTuple):
 
     state: Json
     progress: Json
-    """At the end, it is the output."""
+    """What users see of it. At the end, this is the job's output."""
     is_last: bool = False
     wait: int | None = None
     """Milliseconds until the next page. With 0, whatever is in the run queue goes first."""
 
 
 Advance = Callable[[Json, Json], Page]
-"""It is given the job's arguments and the last page's state."""
+"""Does one page of work, given the job's arguments and the last page's state."""
 
 
 def plan_job(branch: Branch, advance: Advance) -> Plan[Any]:
-    record, lease, store = branch.reach("work", "job"), branch.lease, branch.store
+    lease, store = branch.lease, branch.store
+    record = reach(branch, "work", "job")
     while not record.finished:
-        if record.status == "waiting" and not (record.is_due(now_millis()) or lease.is_woken(record.position)):
+        if record.status == "waiting" and not (record.is_due(now_millis()) or record.position in lease.wakeups):
             yield Pause(record, until_woken=True)
         yield Begin(has_effects=True)
         job = yield StoreWork(partial(store.worklists.job, lease.run.id))
@@ -46,16 +48,18 @@ def plan_job(branch: Branch, advance: Advance) -> Plan[Any]:
             record = yield Save(record.revised(status="waiting", wake_at=None))
         else:
             page = yield StoreWork(partial(advance, json.loads(job.arguments), json.loads(record.result or "{}")))
-            yield StoreWork(partial(store.commit_if, store.runs.note_progress(lease.run, compact_json(page.progress))))
-            record = yield Save(record.revised(**_after(page)))
+            note_progress = store.runs.note_progress(lease.run, compact_json(page.progress))
+            yield StoreWork(partial(store.commit_if, note_progress))
+            record = yield Save(_after(record, page))
             if page.wait == 0:
-                lease.hand_over()
-        lease.handled(record.position)
+                lease.time.give_up_the_rest()
+        lease.wakeups.handled(record.position)
     return json.loads(record.result or "null")
 
 
-def _after(page: Page) -> Json:
+def _after(record: StepRecord, page: Page) -> StepRecord:
     if page.is_last:
-        return {"status": "completed", "result": compact_json(page.progress), "wake_at": None}
-    status, wake_at = ("waiting", now_millis() + page.wait) if page.wait else ("running", None)
-    return {"status": status, "result": compact_json(page.state), "wake_at": wake_at}
+        return record.revised(status="completed", result=compact_json(page.progress), wake_at=None)
+    if page.wait:
+        return record.revised(status="waiting", result=compact_json(page.state), wake_at=now_millis() + page.wait)
+    return record.revised(status="running", result=compact_json(page.state), wake_at=None)

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from crux_cloud._util import id_bound, now_millis
 from crux_cloud._workflows.journal import CallDigests
-from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save
+from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, check_digests, reach
 
 
 def plan_sleep(branch: Branch, name: str, wake_at: int, asked_for: object) -> Plan[None]:
-    record = branch.reach(name, "sleep")
+    record = reach(branch, name, "sleep")
     if not record.finished:  # Its length may change, but it mustn't go to another branch's work.
-        branch.check_what_was_given(name, record, given := CallDigests.of(asked_for=asked_for))
-        record = record if record.is_stored else replace(record, given=given.write())
+        digests = CallDigests.of(asked_for=asked_for)
+        check_digests(branch, name, record, digests)
+        if not record.is_stored:
+            record = replace(record, given=digests.write())
     while not record.finished:
         if record.is_stored and not record.is_due(now_millis()):
             yield Pause(record)

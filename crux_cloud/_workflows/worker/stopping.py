@@ -35,10 +35,11 @@ from crux_cloud._workflows.replay import Branch, Replay
 from crux_cloud._workflows.steps import follow_undo, result_to_undo
 from crux_cloud._workflows.unwinding import Abort, EngineFault, LeaseLost, Suspend
 
-from .replaying import DryReplay, run_dry_replay
+from .dry_replay import DryReplay, run_dry_replay
 
 
 def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Cancelled]:
+    """Tell whether a run with this outcome has children to cancel or steps to undo before it can end."""
     is_a_stop = isinstance(outcome, Cancelled) or (isinstance(outcome, Failed) and not outcome.reason.is_bug)
     return is_a_stop and bool(children_to_cancel(journal) or journal.undoable())
 
@@ -48,31 +49,45 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
 
     No step of the body's is under way. It returns None if there are undos, and no `definition` to find them in.
     """
-    store, journal = lease.store, lease.journal
-    lease.forget(MAIN)
-    if (until := marked_until(lease.run)) > now_millis():  # The runs that are cancelled with it must be marked first.
+    journal = lease.journal
+    stop = read_stop(stopping)
+    lease.deferred.forget(MAIN)
+    until = marked_until(lease.run)
+    if until > now_millis():  # The runs that are cancelled with it must be marked first.
         return Suspended(wake_at=until, open_from=None, has_work_left=False)
-    in_wait_queues = [record for record in journal.in_wait_queues() if not is_undo(record.position)]
-    leave_queues_of_steps(store, lease.limits, in_wait_queues)  # An undo or a child may need their slots.
-    children = cancel_children(bus, lease.run, journal, read_stop(stopping))
-    if live := [position for position, each in children.items() if not each.has_ended]:
-        return Suspended(wake_at=None, open_from=min(live), has_work_left=False)
-    for position, each in children.items():
-        record = journal.records[position]
-        if each.obstacle:  # A child's steps are undone first.
-            return Failed(_cannot_undo(record, each.obstacle))
-        if left := what_a_child_left(store, record, each):
-            _save(lease, record.revised(**left))
+    queued_steps = [record for record in journal.in_wait_queues() if not is_undo(record.position)]
+    leave_queues_of_steps(lease.store, lease.limits, queued_steps)  # An undo or a child may need their slots.
+    if outcome := _stop_children(bus, lease, stop):
+        return outcome
     for record in journal.undoable():
         if record.begun:  # Its worker has died. Should that yet record a result first, it is undone like any other.
             _save(lease, record.cancelled())
     if not journal.undoable():
-        return read_stop(stopping)
+        return stop
     if definition is None:
         return None
-    dry_replay = run_dry_replay(bus, store, lease.run, journal, definition, lease.build)
-    for record in journal.undoable():
-        if obstacle := obstacle_to_undoing(store, record, dry_replay):  # The earlier steps must wait for this one.
+    return _run_undos(bus, lease, definition) or stop
+
+
+def _stop_children(bus: Bus, lease: Lease, stop: Failed | Cancelled) -> Suspended | Failed | None:
+    """Cancel the run's children. Returns None once all have ended, and what they left is recorded."""
+    children = cancel_children(bus, lease.run, lease.journal, stop)
+    if live := [position for position, each in children.items() if not each.has_ended]:
+        return Suspended(wake_at=None, open_from=min(live), has_work_left=False)
+    for position, each in children.items():
+        record = lease.journal.records[position]
+        if each.obstacle:  # A child's steps are undone first.
+            return Failed(_cannot_undo(record, each.obstacle))
+        if left := what_a_child_left(lease.store, record, each):
+            _save(lease, record.revised(**left))
+    return None
+
+
+def _run_undos(bus: Bus, lease: Lease, definition: Definition) -> Suspended | Failed | None:
+    """Undo the run's steps, the last first. Returns None once every undo has ended."""
+    dry_replay = run_dry_replay(bus, lease.store, lease.run, lease.journal, definition, lease.build)
+    for record in lease.journal.undoable():
+        if obstacle := obstacle_to_undoing(lease.store, record, dry_replay):  # The earlier steps must wait for this.
             return Failed(obstacle)
         branch = Branch(Replay(lease), undo_branch(record.position))
         match follow_undo(branch, record, dry_replay.undos[record.position], definition.retry):
@@ -82,7 +97,7 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
                 return Failed(failure)
             case EngineFault() | LeaseLost() as unwinding:
                 raise unwinding
-    return read_stop(stopping)
+    return None
 
 
 def obstacle_to_undoing(store: Store, record: StepRecord, dry_replay: DryReplay) -> Failure | None:
@@ -100,7 +115,8 @@ def _cannot_undo(record: StepRecord, cause: Failure) -> Failure:
 
 
 def _can_be_undone(store: Store, record: StepRecord, dry_replay: DryReplay) -> bool:
-    if (undo := dry_replay.undos.get(record.position)) is None:
+    undo = dry_replay.undos.get(record.position)
+    if undo is None:
         return False
     try:
         if dry_replay.failure:  # It may have stopped at this very result.

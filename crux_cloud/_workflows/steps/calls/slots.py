@@ -1,4 +1,4 @@
-"""A step's `limit=`: each attempt takes a turn, and gives its slots back as it ends."""
+"""A step's `limit=`: each attempt takes its slots, and gives them back as it ends."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from crux_cloud._workflows.admission import places_above
 from crux_cloud._workflows.journal import unbind
 from crux_cloud._workflows.replay import Branch, Raised, save_now
 from crux_cloud._workflows.starting import queue_age
-from crux_cloud._workflows.unwinding import EngineFault, Suspend
+from crux_cloud._workflows.unwinding import EngineFault
+
+from .lost_attempts import deaths_so_far
 
 WithArguments = Callable[[Callable[..., Any]], object]
 """Calls another function with the step's arguments."""
@@ -25,39 +27,32 @@ def arguments_of(fn: Callable[..., Any]) -> WithArguments:
     return lambda other: other(*args, **keywords)
 
 
-def _deaths_so_far(branch: Branch, record: StepRecord) -> int:
-    """Count the workers that have died in this step. Its run forgets them once it is suspended."""
-    if not branch.lease.follows_a_death:
-        return 0 if record.begun else record.deaths
-    was_under_way = record.is_stored and record.status == "running" and not branch.has_acted
-    return record.deaths or int(was_under_way)
-
-
 class StepSlots:
-    """It stores the step's record as the turn changes, so `record` is always the latest."""
+    """The slots of one attempt. It stores the step's record as its queue state changes, so `record` is the latest."""
 
     def __init__(self, branch: Branch, record: StepRecord) -> None:
         self.record = record
         self._branch = branch
         self._has_lost_an_attempt = record.begun is not None
-        self._deaths = _deaths_so_far(branch, record)
-        lease, queue_state = (
-            branch.lease,
-            QueueState.read(record.queue_state)
-            if record.queue_state
-            else QueueState(queue_age(branch.lease.run, new_id())),
-        )
-        self._acquirer = SlotAcquirer(
-            lease.store, lease.limits, queue_state, (record.run, record.position), self._note, self._places_above
-        )
+        self._deaths = deaths_so_far(branch, record)
+        lease = branch.lease
+        if record.queue_state:
+            state = QueueState.read(record.queue_state)
+        else:
+            state = QueueState(queue_age(lease.run, new_id()))
+        owner = (record.run, record.position)
+        self._acquirer = SlotAcquirer(lease.store, lease.limits, state, owner, self._save, self._places_above)
 
     def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Blocked | Raised | None:
+        """Take a slot of each limit, or return what stands in the way."""
+        lease = self._branch.lease
         try:
-            self._branch.lease.limits.check_own(limits)
-            with acting_as(self._branch.lease.origin):
+            lease.limits.check_own(limits)
+            with acting_as(lease.origin):
                 queues = queues_of(limits, lambda key: call_user("A limit's key", with_arguments, key))
         except Exception as error:
-            if self._branch.store.is_outage(cause := decisive(error)):
+            cause = decisive(error)
+            if lease.store.is_outage(cause):
                 raise EngineFault(cause) from None
             return Raised(error)
         try:
@@ -66,6 +61,7 @@ class StepSlots:
             return Raised(error)
 
     def pace(self, record: StepRecord) -> Blocked | None:
+        """Wait for the attempt's start under its rates, or return for how long that blocks it."""
         self.record = record
         return self._acquirer.pace()
 
@@ -73,23 +69,28 @@ class StepSlots:
         self._acquirer.give_up(reversed(self._acquirer.queue_state.places))
 
     def waiting(self, blocked: Blocked) -> StepRecord | None:
-        """Make the record that says what it waits for, unless that is stored already.
+        """Make the record that says what the step waits for, unless that is stored already.
 
         No attempt is under way while it waits, but one that was lost before may have taken effect.
         """
-        in_doubt = self.record.in_doubt or (self.record.can_undo and self._has_lost_an_attempt)
-        changes = {"status": "waiting", "wake_at": blocked.until, "queue_state": self._acquirer.queue_state.write()}
-        changes |= {"begun": None, "in_doubt": in_doubt, "deaths": self._deaths}
-        is_stored = all(getattr(self.record, name) == value for name, value in changes.items())
-        return None if is_stored else self.record.revised(**changes)
+        record = self.record
+        changes = {
+            "status": "waiting",
+            "wake_at": blocked.until,
+            "queue_state": self._acquirer.queue_state.write(),
+            "begun": None,
+            "in_doubt": record.in_doubt or (record.can_undo and self._has_lost_an_attempt),
+            "deaths": self._deaths,
+        }
+        is_stored = all(getattr(record, name) == value for name, value in changes.items())
+        return None if is_stored else record.revised(**changes)
 
-    def _note(self, queue_state: QueueState) -> None:
-        """It isn't `waiting` until its ticket is in the line, so that the next worker goes on if this one dies."""
-        mine = self.record.revised(status="running", wake_at=None, queue_state=queue_state.write())
+    def _save(self, state: QueueState) -> None:
+        """Store the queue state. The step isn't `waiting` yet, so that the next worker goes on if this one dies."""
+        mine = self.record.revised(status="running", wake_at=None, queue_state=state.write())
         self.record = save_now(self._branch, mine)
         if self.record != mine:  # A worker that has lost the run was quicker.
-            self._branch.replay.has_work_left = True
-            raise Suspend
+            self._branch.suspend_with_work_left()
 
     def _places_above(self) -> list[Place]:
         lease = self._branch.lease

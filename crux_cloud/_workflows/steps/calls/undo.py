@@ -12,32 +12,29 @@ from crux_cloud._store import StepRecord, Store
 from crux_cloud._util import MAX_NAME, new_id, observe_id
 from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
 from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, undo_branch
-from crux_cloud._workflows.replay import Begin, Branch, Follow, Plan, Raised, Returned, Save, drive
+from crux_cloud._workflows.replay import Begin, Branch, Ending, Follow, Plan, Save, drive, reach
 from crux_cloud._workflows.unwinding import Unwind
 
-from .limited import arguments_of
 from .run import plan_run
+from .slots import arguments_of
 
 _LEAST_ATTEMPTS = 3
 
 
 def plan_undo_all(branch: Branch, name: str, scope: str, default: Retry) -> Plan[None]:
-    record, journal = branch.reach(name, UNDO_ALL), branch.lease.journal
+    """Undo the steps that the branch `scope` has completed, the last first."""
+    journal = branch.lease.journal
+    record = reach(branch, name, UNDO_ALL)
     while not record.finished:
         yield Begin()
         if not record.is_stored:
             record = yield Save(record.revised(after=new_id(), scope=scope))
             continue
         observe_id(record.after)
-        for step in filter(lambda each: each.has_result, journal.undoable(scope)):
-            if step.position not in branch.replay.undos:
-                branch.code_changed(step.name, f"step {step.name!r} is no longer reached with its undo=")
-            own = Branch(branch.replay, undo_branch(step.position), branch)
-            follow = partial(follow_undo, own, step, branch.replay.undos[step.position], default)
-            (ending,) = yield Follow([follow], limit=1, may_work=True)
-            if isinstance(ending, Unwind):
-                raise ending
-        # An undo's place is a bare stamp, which may be the one that this step began with.
+        for step in journal.undoable(scope):
+            if step.has_result:
+                yield from _undo_one(branch, step, default)
+        # An undo's stamp lacks the random half of an id, and may be the one that this step began with.
         failed = [each for each in journal.failed_undos(scope) if each.after >= record.after[:16]]
         ended = record.revised(status="failed" if failed else "completed", after=new_id())
         record = yield Save(replace(ended, error=failed[0].error) if failed else ended)
@@ -46,7 +43,17 @@ def plan_undo_all(branch: Branch, name: str, scope: str, default: Retry) -> Plan
         raise error_of(record)
 
 
-def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) -> Returned | Raised | Unwind:
+def _undo_one(branch: Branch, step: StepRecord, default: Retry) -> Plan[None]:
+    undo = branch.replay.undos.get(step.position)
+    if undo is None:
+        branch.code_changed(step.name, f"step {step.name!r} is no longer reached with its undo=")
+    own_branch = Branch(branch.replay, undo_branch(step.position), branch)
+    (ending,) = yield Follow([partial(follow_undo, own_branch, step, undo, default)], limit=1, may_work=True)
+    if isinstance(ending, Unwind):
+        raise ending
+
+
+def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) -> Ending:
     """Undo the step of `record`, by a step in the undo's own branch."""
     fn = undo.options.undo
     assert fn
@@ -54,11 +61,14 @@ def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) 
     def with_result(function: Callable[..., Any]) -> object:
         return function(result_to_undo(branch.store, record, undo))
 
-    own, steps = declared_options(fn), undo.options.retries or default
-    patient = Retry(max(steps.attempts, _LEAST_ATTEMPTS), steps.first, steps.factor, steps.longest)
+    own = declared_options(fn)
+    of_its_step = undo.options.retries or default
+    attempts = max(of_its_step.attempts, _LEAST_ATTEMPTS)
+    patient = Retry(attempts, of_its_step.first, of_its_step.factor, of_its_step.longest)
     limit = own.limit or undo.options.limit
+    # The key function of the step's limit was written for the step's arguments.
     for_keys = arguments_of(undo.call) if undo.call and not own.limit else with_result
-    options = StepOptions(own.retries, own.timeout, at_most_once=own.at_most_once, limit=limit)
+    options = StepOptions(retries=own.retries, timeout=own.timeout, at_most_once=own.at_most_once, limit=limit)
     name = f"undo {record.name}"[:MAX_NAME]
     plan = plan_run(branch, name, partial(with_result, fn), options, patient, "undo", for_keys)
     return branch.follow(partial(undo.context.copy().run, drive, branch, plan))

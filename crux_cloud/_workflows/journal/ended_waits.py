@@ -1,0 +1,21 @@
+"""What each replay needs of a wait that has ended. A loop passes the same waits at every wake-up, so it is kept."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from crux_cloud._store import StepRecord
+
+from .call_digests import CallDigests
+from .earlier_waits import Source, WaitSummary
+
+
+class EndedWait(NamedTuple):
+    """It holds for as long as the code reaches the same `record` by the same `call`."""
+
+    record: StepRecord
+    call: bytes | None
+    """All that the rest was worked out from besides the record, or None if that can't be compared."""
+    digests: CallDigests
+    sources: list[Source]
+    summary: WaitSummary
