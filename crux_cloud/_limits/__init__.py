@@ -2,9 +2,10 @@
 
 from .acquiring import Blocked, Deadlock, SlotAcquirer
 from .auditing import audit
-from .granting import grant_free_slots, leave, leave_queues_of_steps, place_of, read_queue
+from .granting import grant_free_slots, leave, leave_queues_of_steps, read_queue
 from .limits import Limit, Limits, check_limits, checked_key, key_functions, queues_of
-from .queue_state import Place, QueueState
+from .ordering import order_key, queue_age
+from .queue_state import Place, QueueState, place_of, queue_from_json
 
 __all__ = [
     "Blocked",
@@ -21,7 +22,10 @@ __all__ = [
     "key_functions",
     "leave",
     "leave_queues_of_steps",
+    "order_key",
     "place_of",
+    "queue_age",
+    "queue_from_json",
     "queues_of",
     "read_queue",
 ]

@@ -1,4 +1,4 @@
-"""The sweeper's check of a line. Each holder must be using its slot, or have a reason to wait that will end.
+"""The audit: the sweeper's check that each holder in a wait queue uses its slot, or has a reason to wait that will end.
 
 It doesn't ask how a slot came to be stuck, so it also mends what no protocol foresaw.
 """
@@ -11,68 +11,72 @@ from functools import partial
 from crux_cloud._store import WATCHDOG, QueueHeader, RunRecord, Store, Ticket
 from crux_cloud._util import MINUTE, SWITCHED_OFF, Safeguard, in_parallel, now_millis
 
-from .granting import Owner, grant_free_slots, is_deadlocked, owner_of, read_queue
+from .granting import grant_free_slots, is_deadlocked, read_queue
 from .limits import Limits
 from .pacing import LONGEST_PAUSE
-from .queue_state import QueueState
+from .queue_state import Owner, QueueState, owner_of
 
 HasStarted = Callable[[RunRecord], bool]
 
 
 def audit(store: Store, limits: Limits, header: QueueHeader, has_started: HasStarted) -> None:
-    """Get the line's stuck slots moving, fill its free ones, and remove it if it is empty."""
+    """Get the queue's stuck slots moving, fill its free ones, and remove it if it is empty."""
     read = read_queue(store, limits, header.queue)
     holders = [] if Safeguard.AUDIT_LINES in SWITCHED_OFF else list(read.holders.values())
     has_holder_to_watch = any(in_parallel(partial(_check_holder, store, limits, has_started), holders))
-    if read.has_backlog and is_deadlocked(store, read):  # The limit has been lowered. Its first waiter must give up.
+    if read.has_backlog and is_deadlocked(store, read):  # The limit has been lowered. The first ticket must give up.
         first = next(read.waiting())
         store.commit_if(store.runs.wake(first.run, [first.position]))
     if read.header is None:
         return
-    is_idle = not (read.holders or read.has_backlog)
-    if is_idle and not read.header.has_starts_ahead:
-        store.commit_if(store.wait_queues.remove(read.header))
+    if read.holders or read.has_backlog:
+        store.commit_if(store.wait_queues.watch(read.header, closely=read.has_backlog or has_holder_to_watch))
+    elif read.header.has_starts_ahead:  # The queue is empty, but its rate must still remember those starts.
+        next_audit = max(read.header.next_start // 1000, now_millis() + WATCHDOG)
+        store.commit_if(store.wait_queues.watch(read.header, closely=False, at=next_audit))
     else:
-        at = max(read.header.next_start // 1000, now_millis() + WATCHDOG) if is_idle else None
-        store.commit_if(store.wait_queues.watch(read.header, closely=read.has_backlog or has_holder_to_watch, at=at))
+        store.commit_if(store.wait_queues.remove(read.header))
     grant_free_slots(store, limits, read_queue(store, limits, header.queue))  # Also for whoever has come meanwhile.
 
 
 def _check_holder(store: Store, limits: Limits, has_started: HasStarted, holder: Ticket) -> bool:
-    """Free a slot that its holder doesn't want, or wake one that doesn't use it. Returns whether to look again soon."""
+    """Free a slot that its holder doesn't want, or wake one that doesn't use it. Return whether to check again soon."""
     owner = owner_of(store, holder)
     if owner is None:
         store.commit_if(store.wait_queues.free(holder))
         return False
-    if not holder.position and has_started(owner.run):
+    is_a_step = bool(holder.position)
+    if not is_a_step and has_started(owner.run):
         return False
     if _is_asleep(owner) and not _must_wait(store, limits, owner, holder):
         store.commit_if(store.runs.wake(holder.run, [holder.position]))
-        if holder.position:  # The workflow's code may never come to that step again.
+        if is_a_step:  # The workflow's code may never come to that step again.
             store.commit_if(*store.wait_queues.take_back(holder))
     return True
 
 
 def _is_asleep(owner: Owner) -> bool:
-    """Whether no worker has it, and none is about to."""
+    """Return whether no worker has the owner's run, and none is about to."""
     run = owner.run
-    timer = run.wake_at if run.touched else owner.record.wake_at  # Whoever called it up may have set the run's timer.
+    timer = run.wake_at if run.touched else owner.record.wake_at  # Whoever granted the slot may have set the run's.
     is_timer_near = timer is not None and abs(timer - now_millis()) < MINUTE
     is_suspended = run.status == "waiting" and not run.stalls
     return is_suspended and not is_timer_near and Safeguard.ROUSE_HOLDERS not in SWITCHED_OFF
 
 
 def _must_wait(store: Store, limits: Limits, owner: Owner, holder: Ticket) -> bool:
-    """Whether its delay, another line or a rate still holds it back."""
-    if (owner.run.not_before or 0) > now_millis():
+    """Return whether the owner is still blocked by its delay, by another queue or by a rate."""
+    if owner.run.not_before and owner.run.not_before > now_millis():
         return True
     queue_state = QueueState.read(owner.record.queue_state or "")
-    place = next((each for each in reversed(queue_state.places) if each.queue == queue_state.waits_at), None)
-    if place is None:
+    places_waited_at = [place for place in queue_state.places if place.queue == queue_state.waits_at]
+    if not places_waited_at:
         return False
+    place = places_waited_at[-1]
     if place != owner.place and store.wait_queues.is_waiting(place.ticket(holder.run, holder.position)):
         return True
     rate = limits.rate_of(place.queue)
-    return bool(
-        rate and rate.earliest_start(store.wait_queues.read(place.queue, 1).header) > now_millis() + LONGEST_PAUSE
-    )
+    if rate is None:
+        return False
+    header = store.wait_queues.read(place.queue, page=1).header
+    return rate.earliest_start(header) > now_millis() + LONGEST_PAUSE

@@ -1,48 +1,28 @@
-"""Limits as they were declared, and how many each of their lines lets through."""
+"""Limits as they were declared, and how many each of their wait queues lets through."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._store import QueueHeader, QueueKind, Store, WaitQueue
 from crux_cloud._user_code import check_function
 from crux_cloud._util import VERIFY, check_name, digits_or_same, now_millis, to_millis
 
+from .pacing import Rate, divide_rounding_up
+
 MAX_CONCURRENCY = 1000
 MAX_BURST = 1000
 MAX_LIMITS = 5
-_SHORTEST_INTERVAL = 1000
-_DRAINING = 100
-"""How many are called up at once in a line that no longer limits anything. Each leaves it, and calls up the next."""
-_MICROSECONDS_CALLED_AHEAD = 800_000
+_SHORTEST_INTERVAL = 1000  # Microseconds.
+_DRAINING_CAPACITY = 100
+"""The slots of a queue that no longer limits anything. Each holder leaves it, and grants its slot to the next."""
+_MICROSECONDS_GRANTED_AHEAD = 800_000
 
 Key = str | Callable[..., Any]
-
-
-class Rate(NamedTuple):
-    interval: int
-    """In microseconds."""
-    burst: int
-
-    @property
-    def tolerance(self) -> int:
-        """How far ahead of its due time a start may be."""
-        return (self.burst - 1) * self.interval
-
-    def next_start(self, header: QueueHeader | None) -> int:
-        if header is None or not header.interval:
-            return 0
-        # If a deploy has changed the rate, the starts that are still to be made up for count at the new one.
-        to_make_up_for = max(-((now_millis() * 1000 - header.next_start) // header.interval), 1)
-        return header.next_start + to_make_up_for * (self.interval - header.interval)
-
-    def earliest_start(self, header: QueueHeader | None) -> int:
-        """In milliseconds."""
-        return -(-(self.next_start(header) - self.tolerance) // 1000)
 
 
 class Limit:
@@ -51,7 +31,9 @@ class Limit:
     def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: Key = "") -> None:
         self.name = check_name(name, "Limit name", reserved=name == VERIFY)
         """The name that it was declared with."""
-        self.concurrency, self.rate, self.burst = concurrency, rate, burst
+        self.concurrency = concurrency
+        self.rate = rate
+        self.burst = burst
         self._key = key
         if concurrency is None and rate is None:
             raise ConfigError(f"Limit {name!r} needs a concurrency=, a rate= or both.")
@@ -81,16 +63,15 @@ def _check_count(count: object, what: str, most: int) -> None:
 
 
 def _interval_of(rate: object) -> int:
-    parts = re.fullmatch(r" *([1-9][0-9]{0,11}) */ *(\S.*?) *", rate) if isinstance(rate, str) else None
-    try:
-        span = to_millis(parts[2] if parts[2][0].isdigit() else f"1{parts[2]}") if parts else 0
-    except ConfigError:
-        span = 0
+    """Return the microseconds between two starts at a rate such as "10/s"."""
+    pattern = r" *(?P<count>[1-9][0-9]{0,11}) */ *(?P<span>\S.*?) *"
+    parts = re.fullmatch(pattern, rate) if isinstance(rate, str) else None
+    span = _millis_in(parts["span"]) if parts else 0
     if not (parts and span):
         raise ConfigError(
             f'{quote(rate)} is not a rate. Give a count and a span, such as "10/s", "100/m" or "5000/1h".'
         )
-    interval = -(-span * 1000 // int(parts[1]))
+    interval = divide_rounding_up(span * 1000, int(parts["count"]))
     if interval < _SHORTEST_INTERVAL:
         raise ConfigError(
             f"The rate {quote(rate)} is over 1,000 a second, which is the limit. Split it with .per(key)."
@@ -98,7 +79,16 @@ def _interval_of(rate: object) -> int:
     return interval
 
 
+def _millis_in(span: str) -> int:
+    """Return the length of a span such as "5m", or of a bare unit such as "m". Return 0 for anything else."""
+    try:
+        return to_millis(span if span[0].isdigit() else f"1{span}")
+    except ConfigError:
+        return 0
+
+
 def check_limits(given: object, what: str) -> tuple[Limit, ...]:
+    """Check what a user gave as `limit=`, and return it as a tuple."""
     limits = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not all(isinstance(limit, Limit) for limit in limits):
         raise ConfigError(f"The limit= of {what} takes what app.limit returns, or a list of those.")
@@ -108,21 +98,36 @@ def check_limits(given: object, what: str) -> tuple[Limit, ...]:
 
 
 def queues_of(limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[WaitQueue]:
-    """In the one order in which everyone takes them, so that no two can each wait for what the other has."""
+    """Return the wait queues of these limits. `call_key` calls a key function with the run's or the step's input.
+
+    They are in the one order in which everyone takes them, so that no two can each wait for what the other has.
+    """
     queues = set()
     for limit in limits:
-        given = limit._key  # noqa: SLF001
-        key = given if isinstance(given, str) else checked_key(call_key(given), f"limit {limit.name!r}")
-        kinds = {QueueKind.SLOTS: limit.concurrency, QueueKind.RATE: limit.rate}
-        queues |= {WaitQueue.of(kind, limit.name, key) for kind, setting in kinds.items() if setting}
-    return sorted(queues, key=lambda queue: (queue.kind == QueueKind.RATE, not queue.key, queue.name, queue.id))
+        key = limit._key  # noqa: SLF001
+        if not isinstance(key, str):
+            key = checked_key(call_key(key), f"limit {limit.name!r}")
+        if limit.concurrency:
+            queues.add(WaitQueue.of(QueueKind.SLOTS, limit.name, key))
+        if limit.rate:
+            queues.add(WaitQueue.of(QueueKind.RATE, limit.name, key))
+    return sorted(queues, key=_acquiring_order)
+
+
+def _acquiring_order(queue: WaitQueue) -> tuple[bool, bool, str, str]:
+    """Put slots before rates, and one key's queues before those that everyone shares."""
+    is_rate = queue.kind == QueueKind.RATE
+    is_shared = not queue.key
+    return is_rate, is_shared, queue.name, queue.id
 
 
 def key_functions(limits: Sequence[Limit]) -> list[Callable[..., Any]]:
-    return [key for limit in limits if not isinstance(key := limit._key, str)]  # noqa: SLF001
+    keys = [limit._key for limit in limits]  # noqa: SLF001
+    return [key for key in keys if not isinstance(key, str)]
 
 
 def checked_key(given: object, whose: str) -> str:
+    """Check what a user's key function returned, and return it as text."""
     key = digits_or_same(given)
     if not isinstance(key, str) or not key:
         found = "empty text" if isinstance(key, str) else type(key).__name__
@@ -132,7 +137,7 @@ def checked_key(given: object, whose: str) -> str:
 
 
 class Limits:
-    """An app's. A line stores no number of its own, so that a deploy takes effect on what is waiting."""
+    """An app's limits. A wait queue doesn't store its capacity, so that a deploy takes effect on what is waiting."""
 
     def __init__(self) -> None:
         self._declared: dict[str, Limit] = {}
@@ -149,6 +154,7 @@ class Limits:
                 raise ConfigError(f"Limit {limit.name!r} belongs to another app. Declare it with this one's limit().")
 
     def note_user(self, user: str, limits: Sequence[Limit]) -> None:
+        """Note, for the manifest, that a workflow or a step uses these limits."""
         self.check_own(limits)
         for limit in limits:
             self._users[limit.name].add(f"{user}, by key" if limit._key else user)  # noqa: SLF001
@@ -156,12 +162,12 @@ class Limits:
     def manifest(self) -> dict[str, Any]:
         return {
             name: {
-                "concurrency": it.concurrency,
-                "rate": it.rate,
-                "burst": it.burst,
+                "concurrency": limit.concurrency,
+                "rate": limit.rate,
+                "burst": limit.burst,
                 "users": sorted(self._users[name]),
             }
-            for name, it in self._declared.items()
+            for name, limit in self._declared.items()
             if name != VERIFY
         }
 
@@ -170,19 +176,23 @@ class Limits:
         return limit._rate if limit and queue.kind == QueueKind.RATE else None  # noqa: SLF001
 
     def usual_capacity(self, queue: WaitQueue) -> int:
-        """How many of its tickets may hold a slot, as far as the code says."""
+        """Return how many of the queue's tickets may hold a slot, as far as the code says."""
         if queue.kind == QueueKind.KEY:
             return 1
         if rate := self.rate_of(queue):
             # A rate's holders are those that are on their way to start. Enough of them hide the time that takes.
-            return max(_MICROSECONDS_CALLED_AHEAD // rate.interval, 1)
-        limit = self._declared.get(queue.name) if queue.kind == QueueKind.SLOTS else None
-        return (limit and limit.concurrency) or _DRAINING
+            return max(_MICROSECONDS_GRANTED_AHEAD // rate.interval, 1)
+        limit = self._declared.get(queue.name)
+        if queue.kind == QueueKind.SLOTS and limit and limit.concurrency:
+            return limit.concurrency
+        return _DRAINING_CAPACITY
 
     def capacity(self, store: Store, queue: WaitQueue, header: QueueHeader | None) -> int:
+        """Return how many may hold a slot now: none during a pause, and more while a rate has some burst left."""
         if queue.kind == QueueKind.PAUSE and queue.name in store.pauses.read():
             return 0
         if rate := self.rate_of(queue):
-            still_to_make_up = max(rate.next_start(header) - now_millis() * 1000, 0)
-            return self.usual_capacity(queue) + max(rate.tolerance - still_to_make_up, 0) // rate.interval
+            time_ahead = max(rate.next_start(header) - now_millis() * 1000, 0)
+            burst_left = max(rate.tolerance - time_ahead, 0) // rate.interval
+            return self.usual_capacity(queue) + burst_left
         return self.usual_capacity(queue)

@@ -39,8 +39,10 @@ class Workflows:
             respond = partial(respond_to, definition)
             trigger = Trigger(definition.name, definition.selectors, respond, has_tags=definition.tags is not None)
             self.bus.consumers.triggers.append(trigger)
-            if definition.key and definition.on_conflict != "replace" and not definition.bundling:
+            holder_keeps_its_key = definition.key and definition.on_conflict != "replace"
+            if holder_keeps_its_key and not definition.bundling:  # See `keys/shared_events.py`.
                 self.bus.consumers.taking_turns[definition.name] = definition.selectors
 
     def give_back(self, run: RunRecord, journal: Journal) -> None:
+        """Clean up after a run that has ended, with this app's limits and its workflow."""
         give_back(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)

@@ -1,8 +1,8 @@
 """Whether a run may start: the one order in which its options apply."""
 
 from .bundling import check_due_bundle, collect, ensure_collector, join_bundle, let_next_run_collect, queue_of_bundle
-from .order import admit
-from .slots import acquire_slots, has_started, places_above
+from .order import acquire_slots, admit
+from .slots import has_started, places_above
 
 __all__ = [
     "acquire_slots",

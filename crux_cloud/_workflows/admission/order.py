@@ -1,7 +1,7 @@
-"""Admission: the one decision, before each replay, whether a run may start. Also what its end gives back.
+"""Admission: the one decision, before each replay, whether a run may start.
 
-The options apply in this order: the trigger's predicate, a batch or a debounce, the tags, the key, the delay,
-`cancel_on`, a pause, and the limits.
+A worker applies a run's options in the order of this file: `admit`, then the workflow's `cancel_on`, which is a wait
+and so takes a replay, and then `acquire_slots`. A run that collects a bundle comes here once it has its input.
 """
 
 from __future__ import annotations
@@ -11,85 +11,127 @@ from functools import partial
 from typing import Any
 
 from crux_cloud._events import wanted
-from crux_cloud._limits import Blocked
-from crux_cloud._observer import RunBlocked, tell
+from crux_cloud._limits import Blocked, queues_of
 from crux_cloud._store import QueueKind, RunRecord, Store, WaitQueue, position_hash
 from crux_cloud._types import Failure
-from crux_cloud._util import now_millis
+from crux_cloud._user_code import call_user
+from crux_cloud._util import RESERVED, now_millis
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Cancelled, Failed, Skipped, timed_out
 from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, hand_over, skipped_if_taken, take_key
 from crux_cloud._workflows.lease import Lease
-from crux_cloud._workflows.starting import key_of, lacks_own_tags, lock_of, with_own_tags
+from crux_cloud._workflows.starting import is_to_join_a_bundle, key_of, lacks_own_tags, lock_of, with_own_tags
 from crux_cloud._workflows.unwinding import faults_as_the_engines
 
 from .bundling import bundle_late
-from .slots import acquirer_for
-
-_ALL_BUT_THE_KEY = (QueueKind.PAUSE, QueueKind.SLOTS, QueueKind.RATE)
+from .slots import enter_key_queue, enter_limit_queues, has_started
 
 
 class Start:
-    """The run's body may be replayed."""
+    """Nothing that `admit` checks keeps the run from starting."""
 
 
 Admission = Start | Blocked | Skipped | Cancelled | Failed
 
 
 def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace) -> Admission:
-    """Up to the delay. `acquire_slots` does the rest."""
+    """Apply the options that come before `cancel_on`, and return what becomes of the run."""
+    store = lease.store
     run = lease.run
+    has_steps = lease.journal.has_steps_of_the_body
+    is_new = not (has_steps or run.key_lock)
+    was_handed_its_key = bool(run.awaited) and not has_steps
+
+    # 1. The timeout.
     if run.is_past_deadline(now_millis()):
         return timed_out(run)
-    was_admitted = lease.journal.has_steps_of_the_body or run.key_lock
-    was_handed_its_key = run.awaited and not lease.journal.has_steps_of_the_body
-    if (was_handed_its_key or not was_admitted) and _has_lost_its_input(lease.store, run, read_input):
+
+    # 2. An erasure of its input.
+    if (is_new or was_handed_its_key) and _has_lost_its_input(store, run, read_input):
         return Skipped(Failure("erased", "Its event has been erased."))
-    if not was_admitted:
-        if run.needs_predicate and not wanted(definition.selectors, read_input()):
-            return Skipped(Failure("not_wanted", "The trigger's predicate was false."))
-        if definition.bundling and (run.event or run.is_replay):
-            with faults_as_the_engines(lease.store):
-                return bundle_late(lease.store, definition, run, read_input())
-    if lacks_own_tags(run, definition) and not lease.journal.has_steps_of_the_body:
-        with faults_as_the_engines(lease.store):
+
+    # 3. The trigger's predicate.
+    if is_new and run.needs_predicate and not wanted(definition.selectors, read_input()):
+        return Skipped(Failure("not_wanted", "The trigger's predicate was false."))
+
+    # 4. A batch or a debounce.
+    if is_new and is_to_join_a_bundle(definition, run):
+        with faults_as_the_engines(store):
+            return bundle_late(store, definition, run, read_input())
+
+    # 5. The tags.
+    if not has_steps and lacks_own_tags(run, definition):
+        with faults_as_the_engines(store):
             lease.note_tags(with_own_tags(run, definition, read_input))
-    if not was_admitted:
-        with faults_as_the_engines(lease.store):
-            if refusal := _claim_key(lease, definition, read_input, cancel):
+
+    # 6. The key.
+    if is_new:
+        with faults_as_the_engines(store):
+            if refusal := _acquire_key(lease, definition, read_input, cancel):
                 return refusal
+
+    # 7. The delay.
     if run.not_before and run.not_before > now_millis():
         return Blocked(until=run.not_before)
+
+    # 8. `cancel_on`, which the caller applies also to a run that is blocked.
     return Start()
 
 
+def acquire_slots(lease: Lease, definition: Definition, read_input: Callable[[], Any]) -> Blocked | None:
+    """Apply the options that come after `cancel_on`. Return None if the body may start now, or has started before."""
+    run = lease.run
+    has_steps = lease.journal.has_steps_of_the_body
+    if has_started(run, has_steps):
+        return None
+
+    def call_key(key: Callable[..., Any]) -> object:
+        return call_user("A limit's key", key, definition.typed_input(read_input(), key))
+
+    with faults_as_the_engines(lease.store):
+        limit_queues = queues_of(definition.limits, call_key)
+        queues = []
+
+        # 9. A pause.
+        may_be_paused = not (has_steps or run.first or run.workflow.startswith(RESERVED))
+        if may_be_paused and lease.is_paused():
+            queues.append(WaitQueue.of(QueueKind.PAUSE, definition.name))
+
+        # 10. The limits.
+        queues += limit_queues
+        return enter_limit_queues(lease, queues)
+
+
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:
-    """An erasure leaves a live run's events, but a run can be created while it goes by."""
-    if run.event:
-        event = store.events.require(run.event)
-        came_later = run.id not in store.events.read_receipt(event.receipt).run_ids
-        # What this worker remembers of the event may be from before the erasure.
-        return (store.events.require(run.event, reader=object()) if came_later else event).is_erased
-    return run.collected is not None and read_input() == []
+    """Return whether the run's event, or every event of its batch, has been erased.
+
+    An erasure leaves a live run's events, but a run can be created while the erasure goes by.
+    """
+    if not run.event:
+        return run.collected is not None and read_input() == []
+    event = store.events.require(run.event)
+    was_created_later = run.id not in store.events.read_receipt(event.receipt).run_ids
+    if was_created_later:  # What this worker remembers of the event may be from before the erasure.
+        event = store.events.require(run.event, reader=object())
+    return event.is_erased
 
 
-def _claim_key(
+def _acquire_key(
     lease: Lease, definition: Definition, read_input: Callable[[], Any], cancel: Replace
 ) -> Blocked | Skipped | Cancelled | None:
-    key = key_of(definition, read_input()) if definition.key else None
-    store, run = lease.store, lease.run
-    is_told_to_look = position_hash(EVENT_TAKEN) in run.touched
-    if key and is_told_to_look and (skipped := skipped_if_taken(store, run, lock_of(run.workflow, key))):
+    """Get the run its `key=`, if the workflow has one, or return what becomes of the run without it."""
+    if not definition.key:
+        return enter_key_queue(lease, None)  # A deploy may have removed the key that the run was queued for.
+    key = key_of(definition, read_input())
+    store = lease.store
+    run = lease.run
+
+    event_may_be_taken = position_hash(EVENT_TAKEN) in run.touched
+    if event_may_be_taken and (skipped := skipped_if_taken(store, run, lock_of(run.workflow, key))):
         return skipped
-    key_queues = (
-        [WaitQueue.of(QueueKind.KEY, definition.name, key)] if key and definition.on_conflict == "queue" else []
-    )
-    if key_queues or lease.run.queue_state:
-        acquirer = acquirer_for(lease)
-        blocked = acquirer.enter(key_queues, leaving_alone=_ALL_BUT_THE_KEY)
-        acquirer.save()
-        if blocked:
-            tell(RunBlocked(lease.run, key_queues[0]))
-            return blocked
-    settle = partial(hand_over, store, definition, asking=run)
-    return take_key(lease, key, definition.on_conflict, cancel, settle) if key else None
+
+    queue = WaitQueue.of(QueueKind.KEY, definition.name, key) if definition.on_conflict == "queue" else None
+    if blocked := enter_key_queue(lease, queue):
+        return blocked
+
+    return take_key(lease, key, definition.on_conflict, cancel, partial(hand_over, store, definition, asking=run))

@@ -2,9 +2,10 @@
 
 from .handover import hand_over, mark_received
 from .lending import loan_from, with_what_its_child_took
-from .locks import EVENT_TAKEN, Replace, ancestors, skipped_if_taken, take_key, withdraw_arrival
+from .locks import Replace, ancestors, take_key, withdraw_arrival
 from .retaking import not_retryable, retake_key
-from .shared_events import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
+from .shared_events import EVENT_TAKEN, lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
+from .skipping import skipped_if_taken
 
 __all__ = [
     "EVENT_TAKEN",

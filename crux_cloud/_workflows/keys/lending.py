@@ -1,8 +1,8 @@
-"""A child does its parent's work under its parent's key, so its waits count as those of the key's holder.
+"""Lending a key: a child does its parent's work under its parent's key, so its waits count as the holder's.
 
-This concerns only a holder whose workflow is triggered by events: see `awaited.py`. It *lends* its key to its
-descendants. They note on its item which channels they await, and take such events only while it is live. What a child
-took is stored with the step that invoked it, and from then on counts as if that step's branch had received it.
+This concerns only a holder whose workflow is triggered by events: see `shared_events.py`. Such a holder is a *lender*
+to its descendants. They note on its item which channels they await, and take shared events only while it is live. What
+a child took is stored with the step that invoked it, and from then on counts as if that step's branch had received it.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from crux_cloud._workflows.journal import MAIN, Inbox, Journal, body_of, branch_
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import Loan
 
-from .shared_events import Lender, lenders_of, mark_of
+from .shared_events import Lender, lenders_of, taker_name
 
-_MAX_LISTED = 200  # In a step's record. Any older events are marked as the child's, which keeps every wait from them.
+_MAX_LISTED = 200  # In a step's record. Older events are noted as taken by the child, so no wait gets them.
 
 IsShared = Callable[[str], bool]
 """Whether events of this name trigger the holder's workflow."""
@@ -31,52 +31,71 @@ IsShared = Callable[[str], bool]
 class Taken(NamedTuple):
     """The ids of the shared events that a run and its descendants have received."""
 
-    kept: frozenset[str]
-    """They are the run's, whatever becomes of it."""
-    pending: frozenset[str]
-    """It hasn't acted on them, so they count only if its result is used."""
+    kept: frozenset[str] = frozenset()
+    """These are the run's, whatever becomes of it."""
+    pending: frozenset[str] = frozenset()
+    """The run hasn't acted on these, so they count only if its result is used."""
+
+    @property
+    def all(self) -> frozenset[str]:
+        return self.kept | self.pending
 
 
 def loan_from(consumers: Consumers, lease: Lease, inbox: Inbox) -> Loan | None:
-    """For a child of the branch that has this inbox."""
+    """Return what a child of the branch with this inbox must know of its lenders, or None if it has none."""
     run = lease.run
-    if not (lenders := _lenders_to_children(consumers, run)):
+    lenders = _lenders_to_children(consumers, run)
+    if not lenders:
         return None
-    is_shared = _triggers_any(consumers, lenders)
-    others = {each.event for each in lease.journal.under(MAIN) if each.event_name and not is_shared(each.event_name)}
-    inherited = map(id_bound, inbox.inheritance.waited_until.values()) if inbox.inheritance else ()
-    heard = [run.heard_until or run.window_start, *inherited, *(id_ for id_ in inbox.events if id_ not in others)]
-    return Loan(frozenset(lender.write() for lender in lenders), max(heard))
+    is_shared = _shared_with_any(consumers, lenders)
+    records = lease.journal.under(MAIN)
+    unshared = {record.event for record in records if record.event_name and not is_shared(record.event_name)}
+    stamps = [run.heard_until or run.window_start]
+    if inbox.inheritance:
+        stamps += map(id_bound, inbox.inheritance.waited_until.values())
+    stamps += [event_id for event_id in inbox.events if event_id not in unshared]
+    return Loan(lenders=frozenset(lender.write() for lender in lenders), heard_until=max(stamps))
 
 
 def with_what_its_child_took(consumers: Consumers, lease: Lease, record: StepRecord) -> StepRecord:
-    """The record of a step whose child has ended, or has been told to stop."""
-    store, run = lease.store, lease.run
+    """Add to a step's record the shared events that its child took. The child has ended, or has been told to stop."""
+    store = lease.store
+    run = lease.run
     lenders = _lenders_to_children(consumers, run)
     child = store.runs.require(record.child or "")
-    taken = _taken_by_child(store, child, _triggers_any(consumers, lenders))
-    unlisted = {id_ for ids in taken for id_ in sorted(ids)[:-_MAX_LISTED]}
-    marks = [store.events.note_taken(id_, mark_of(lender.lock, child)) for id_, lender in product(unlisted, lenders)]
-    in_parallel(store.commit_if, marks)
+    taken = _taken_by_child(store, child, _shared_with_any(consumers, lenders))
+    unlisted = {*_too_old_to_list(taken.kept), *_too_old_to_list(taken.pending)}
+    notes = [
+        store.events.note_taken(event_id, taker_name(lender.lock, child))
+        for event_id, lender in product(unlisted, lenders)
+    ]
+    in_parallel(store.commit_if, notes)
     if run.key_lock:  # The child may have noted its channels since this run was claimed.
         lease.run = replace(lease.run, awaited=store.runs.require(run.id).awaited)
     return replace(record, child_kept=taken.kept - unlisted, child_passed_up=taken.pending - unlisted)
 
 
 def taken_by_holder(store: Store, ended: RunRecord, is_shared: IsShared) -> frozenset[str]:
-    """The events that a run which has ended, or a descendant, acted on or would be given on a retry."""
-    taken = _taken_in(store, ended, is_shared)
-    return taken.kept | taken.pending if _may_be_retried(ended) else taken.kept
+    """Return the events that an ended run, or a descendant, acted on or would be given on a retry."""
+    taken = _taken_in_journal(store, ended, is_shared)
+    return taken.all if _may_be_retried(ended) else taken.kept
+
+
+def _too_old_to_list(event_ids: frozenset[str]) -> list[str]:
+    return sorted(event_ids)[:-_MAX_LISTED]
 
 
 def _lenders_to_children(consumers: Consumers, run: RunRecord) -> list[Lender]:
-    own = [Lender(run.id, run.workflow, run.key_lock)] if run.key_lock else []
-    return [lender for lender in (*lenders_of(run), *own) if lender.workflow in consumers.taking_turns]
+    """Return the run's own lenders, and the run itself if it is one."""
+    lenders = lenders_of(run)
+    if run.key_lock:
+        lenders.append(Lender(run.id, run.workflow, run.key_lock))
+    return [lender for lender in lenders if lender.workflow in consumers.taking_turns]
 
 
-def _triggers_any(consumers: Consumers, lenders: list[Lender]) -> IsShared:
-    triggers = [each for lender in lenders for each in consumers.taking_turns[lender.workflow]]
-    return cache(lambda name: any(each.pattern.matches(name) for each in triggers))
+def _shared_with_any(consumers: Consumers, lenders: list[Lender]) -> IsShared:
+    selectors = [selector for lender in lenders for selector in consumers.taking_turns[lender.workflow]]
+    return cache(lambda name: any(selector.pattern.matches(name) for selector in selectors))
 
 
 def _may_be_retried(run: RunRecord) -> bool:
@@ -84,19 +103,22 @@ def _may_be_retried(run: RunRecord) -> bool:
 
 
 def _taken_by_child(store: Store, child: RunRecord, is_shared: IsShared) -> Taken:
-    """Its predecessors and successors included."""
-    kept: set[str] = set()
-    run = (child.first and store.runs.get(child.first)) or child
+    """Return what a child took, together with its predecessors and successors."""
+    first = store.runs.get(child.first) if child.first else None
+    run = first or child
+    kept: frozenset[str] = frozenset()
     while run.continued_as:
-        kept.update(*_taken_in(store, run, is_shared))
+        kept |= _taken_in_journal(store, run, is_shared).all
         run = store.runs.require(run.continued_as)
-    last = _taken_in(store, run, is_shared)
+    last = _taken_in_journal(store, run, is_shared)
     may_yet_act = _may_be_retried(run) or (run.live and not run.stopping)
-    kept |= last.kept | last.pending if may_yet_act else last.kept
-    return Taken(frozenset(kept), last.pending if run.live or run.status == "completed" else frozenset())
+    kept |= last.all if may_yet_act else last.kept
+    result_may_be_used = run.live or run.status == "completed"
+    return Taken(kept, last.pending) if result_may_be_used else Taken(kept)
 
 
-def _taken_in(store: Store, run: RunRecord, is_shared: IsShared) -> Taken:
+def _taken_in_journal(store: Store, run: RunRecord, is_shared: IsShared) -> Taken:
+    """Return what one run took, by its waits and through its children."""
     journal = Journal.read(store, run.id)
     kept: set[str] = set()
     pending: set[str] = set()
@@ -105,44 +127,66 @@ def _taken_in(store: Store, run: RunRecord, is_shared: IsShared) -> Taken:
     def last_effect(branch: str) -> str:
         return max((record.position for record in journal.under(branch) if record.has_acted), default="")
 
-    for record, taken in _receipts(store, journal, is_shared):
+    for record, taken in _taken_by_steps(store, journal, is_shared):
         kept |= taken.kept
         branch = _outermost_receiver(journal, branch_of(record.position))
-        if record.finished and record.position < last_effect(branch):
+        has_acted_since = record.finished and record.position < last_effect(branch)
+        if has_acted_since:
             kept |= taken.pending
-        elif branch == MAIN or (run.status == "completed" and _is_of_the_main_body(journal, record.position)):
+        elif branch == MAIN or (run.status == "completed" and _reaches_the_body(journal, record.position)):
             pending |= taken.pending
     return Taken(frozenset(kept), frozenset(pending))
 
 
-def _receipts(store: Store, journal: Journal, is_shared: IsShared) -> Iterator[tuple[StepRecord, Taken]]:
-    """The steps by which shared events have come."""
-    unsettled = {record.position for record in children_to_cancel(journal)}
+def _taken_by_steps(store: Store, journal: Journal, is_shared: IsShared) -> Iterator[tuple[StepRecord, Taken]]:
+    """Yield each step by which shared events may have come, with those events."""
+    with_open_children = {record.position for record in children_to_cancel(journal)}
     for record in journal.under(MAIN):
         if record.method == "wait_for_event" and record.event and is_shared(record.event_name or ""):
-            yield record, Taken(frozenset(), frozenset([record.event]))
+            yield record, Taken(pending=frozenset([record.event]))
         elif record.lends_key:
-            child = store.runs.get(record.child or "") if record.position in unsettled else None
-            taken = _taken_by_child(store, child, is_shared) if child else None
-            taken = taken or Taken(record.child_kept, record.child_passed_up)
-            if child and store.runs.latest(child).live:  # Nobody can tell yet whether it will act on them.
-                taken = Taken(taken.kept | taken.pending, frozenset())
-            yield record, taken._replace(pending=frozenset()) if record.status == "cancelled" else taken
+            is_open = record.position in with_open_children
+            taken = _taken_by_open_child(store, record, is_shared) if is_open else None
+            if taken is None:
+                taken = Taken(record.child_kept, record.child_passed_up)
+            if record.status == "cancelled":  # The child's result isn't used.
+                taken = Taken(taken.kept)
+            yield record, taken
+
+
+def _taken_by_open_child(store: Store, record: StepRecord, is_shared: IsShared) -> Taken | None:
+    """Read what a step's child took, for a step that hasn't stored that. Return None if the child is gone."""
+    child = store.runs.get(record.child or "")
+    if child is None:
+        return None
+    taken = _taken_by_child(store, child, is_shared)
+    if store.runs.latest(child).live:  # Nobody can tell yet whether it will act on the pending ones.
+        return Taken(kept=taken.all)
+    return taken
 
 
 def _outermost_receiver(journal: Journal, branch: str) -> str:
-    """The branch up to which this one's events are passed: as far as a race that it hasn't won, or a task."""
-    while group := journal.records.get(branch.rsplit(".", 2)[0]):
-        if group.winner is None and group.method == "race":
-            break
-        if group.winner is not None and branch != branch_below(group.position, group.winner):
+    """Return the branch up to which this one's events are passed: as far as a race that it hasn't won, or a task."""
+    while group := _group_around(journal, branch):
+        is_undecided_race = group.winner is None and group.method == "race"
+        has_lost = group.winner is not None and branch != branch_below(group.position, group.winner)
+        if is_undecided_race or has_lost:
             break
         branch = branch_of(group.position)
     return branch
 
 
-def _is_of_the_main_body(journal: Journal, position: str) -> bool:
-    """Whether the step's events reach the body, if its tasks are taken to pass theirs up."""
+def _group_around(journal: Journal, branch: str) -> StepRecord | None:
+    """Return the group that has this branch. A body has none, and nor has a task."""
+    group_position, *_branch_number = branch.rsplit(".", 2)
+    return journal.records.get(group_position)
+
+
+def _reaches_the_body(journal: Journal, position: str) -> bool:
+    """Return whether the step's events reach the workflow's body, if tasks are taken to pass theirs up."""
     branch = _outermost_receiver(journal, body_of(position))
-    is_a_task = body_of(step := journal.next_position(branch)) != branch
-    return _is_of_the_main_body(journal, step) if is_a_task else branch == MAIN
+    step_in_branch = journal.next_position(branch)
+    is_a_task = body_of(step_in_branch) != branch
+    if is_a_task:
+        return _reaches_the_body(journal, step_in_branch)
+    return branch == MAIN

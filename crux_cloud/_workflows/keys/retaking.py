@@ -9,27 +9,36 @@ from .locks import ancestors, other_holder
 
 
 def retake_key(store: Store, run: RunRecord) -> list[Write]:
-    """The writes that give a failed run back what it held. Raises `RunError` if it can't have that again."""
-    take_key = [store.locks.take(_key_still_free(store, run, run), run.id)] if run.key_lock else []
+    """Return the writes that give an ended run its key again. Raise `RunError` if it can't have that."""
+    writes = []
+    if run.key_lock:
+        lock = _lock_if_still_free(store, owner=run, retried=run)
+        writes.append(store.locks.take(lock, run.id))
     for ancestor in ancestors(store, run):  # A child does its parent's work, under its parent's key.
         if ancestor.key_lock:
-            _key_still_free(store, ancestor, run)
-    return take_key
+            _lock_if_still_free(store, owner=ancestor, retried=run)
+    return writes
 
 
-def _key_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockRecord:
-    """The lock of a key that `owner` has held. Once a newer run has had it, going on would overwrite its work."""
-    held, whose = store.locks.get(owner.key_lock or ""), "its key" if owner is retried else f"the key of run {owner.id}"
-    holder = other_holder(store, held, owner)
+def _lock_if_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockRecord:
+    """Read the lock of a key that `owner` has had, and raise `RunError` if another run has had it since.
+
+    Going on would then overwrite the newer run's work.
+    """
+    lock = store.locks.get(owner.key_lock or "")
+    whose = "its key" if owner is retried else f"the key of run {owner.id}"
+    holder = other_holder(store, lock, owner)
     if holder and holder.live:
         raise not_retryable(retried, f"run {holder.id} now has {whose}")
-    last_taken = (holder and holder.collected) or held.run  # Retention removes a lock with its last holder.
-    if last_taken is None or last_taken > (owner.collected or owner.id):
-        newer = f"run {held.run}" if held.run else "a newer run"
+    last_holder_stamp = holder.collected if holder and holder.collected else lock.run
+    owner_stamp = owner.collected or owner.id
+    # Retention removes a lock with its last holder, so a lock that names nobody has had a newer one.
+    if last_holder_stamp is None or last_holder_stamp > owner_stamp:
+        newer = f"run {lock.run}" if lock.run else "a newer run"
         raise not_retryable(
             retried, f"{newer} has since had {whose}, and its work would be overwritten. Start a new run"
         )
-    return held
+    return lock
 
 
 def not_retryable(run: RunRecord, reason: str) -> RunError:

@@ -1,8 +1,12 @@
-"""The events that a keyed run both is triggered by and waits for, as a chat's run is by its messages.
+"""Shared events: those that both trigger a keyed workflow and end its waits, as a chat's messages do.
 
 Such an event has a run of its own, and can also end a wait of the run that holds the key. Only one of them may handle
-it. A holder notes the channels in which it has *awaited* such events, and an event is marked once a run has *taken* it.
-One run holds a key at a time, and its marks are complete before the next has the key: see `handover.py`.
+it. So two things are stored:
+
+- A holder's `awaited` lists the channels in which it has waited for shared events.
+- An event's `taken_by` names the run that has *taken* it under each key, by a wait or by a hand-over.
+
+One run holds a key at a time, and all that it took is noted before the next has the key: see `handover.py`.
 """
 
 from __future__ import annotations
@@ -18,6 +22,9 @@ from crux_cloud._store import EventRecord, RunRecord, Store
 # They are in the run's item. Beyond these, a name's log stands for all of its channels.
 _MAX_AWAITED = 20
 
+EVENT_TAKEN = "event taken"
+"""In the place of a step's position, it wakes a run whose event the key's holder has taken."""
+
 
 class Lender(NamedTuple):
     """A holder whose descendants' waits count as its own: see `lending.py`."""
@@ -31,50 +38,69 @@ class Lender(NamedTuple):
 
 
 def lenders_of(run: RunRecord) -> list[Lender]:
-    return [Lender(*json.loads(text)[:3]) for text in sorted(run.lenders)]
+    stored = map(json.loads, sorted(run.lenders))
+    return [Lender(run_id, workflow, lock) for run_id, workflow, lock, *_newer_fields in stored]
 
 
 def shared_with_trigger(consumers: Consumers, workflow: str, sources: Iterable[tuple[str, Match]]) -> list[Channel]:
-    """Those of a wait's channels whose events may also trigger a run that would want a key of this workflow."""
-    trigger = consumers.taking_turns.get(workflow, ())
+    """Return those of a wait's channels whose events may also trigger a run that wants a key of this workflow."""
+    selectors = consumers.taking_turns.get(workflow, ())
     return [
         Channel.of(name, match)
         for name, match in sources
-        if any(each.pattern.matches(name) and not each.match.excludes(match) for each in trigger)
+        if any(selector.pattern.matches(name) and not selector.match.excludes(match) for selector in selectors)
     ]
 
 
 def newly_awaited(run: RunRecord, channels: Iterable[Channel]) -> frozenset[str]:
-    """What the run's `awaited` lacks of these channels."""
-    logs = {channel: compact_json(Channel.of(channel.name, Match())) for channel in channels}
-    lacking = {compact_json(channel): log for channel, log in logs.items() if log not in run.awaited}
-    fits = len(run.awaited.union(lacking)) <= _MAX_AWAITED
-    return frozenset(text if fits else log for text, log in lacking.items() if text not in run.awaited)
+    """Return what must be added to the run's `awaited` for it to cover these channels."""
+    new_channels = set()
+    their_logs = set()
+    for channel in channels:
+        text = compact_json(channel)
+        log = compact_json(Channel.of(channel.name, Match()))
+        if text not in run.awaited and log not in run.awaited:
+            new_channels.add(text)
+            their_logs.add(log)
+    all_fit = len(run.awaited) + len(new_channels) <= _MAX_AWAITED
+    return frozenset(new_channels if all_fit else their_logs)
 
 
 def read_awaited(awaited: Collection[str]) -> list[Channel]:
     stored = map(json.loads, sorted(awaited))
-    return [Channel(name, tuple(map(tuple, paths)), id_) for name, paths, id_, *_ in stored]
+    return [Channel(name, tuple(map(tuple, paths)), channel_id) for name, paths, channel_id, *_newer_fields in stored]
 
 
 def is_awaited(awaited: Collection[str], name: str, payload: Any) -> bool:
+    """Return whether an event with this name and payload is in one of the awaited channels."""
     return any(channel_of(name, channel.paths, payload) == channel.id for channel in read_awaited(awaited))
 
 
-def mark_of(lock: str, run: RunRecord) -> str:
-    """What an event is marked with when this run takes it. A chain of successors counts as one run."""
+def taker_name(lock: str, run: RunRecord) -> str:
+    """Return how an event's `taken_by` names this run under this key. A chain of successors counts as one run."""
     return f"{lock}:{run.first or run.id}"
 
 
 def other_taker(event: EventRecord, lock: str, run: RunRecord) -> str | None:
-    """The id of another run that has taken the event under this key."""
-    others = sorted(mark for mark in event.taken_by if mark.startswith(lock) and mark != mark_of(lock, run))
-    return others[0].partition(":")[2] if others else None
+    """Return the id of another run that has taken the event under this key, if one has."""
+    others = [taker for taker in event.taken_by if taker.startswith(lock) and taker != taker_name(lock, run)]
+    if not others:
+        return None
+    _lock, _colon, run_id = min(others).partition(":")
+    return run_id
+
+
+def own_run_of(store: Store, event: EventRecord, workflow: str) -> RunRecord | None:
+    """Read the run of this workflow that the event itself triggered."""
+    return store.runs.get(RunRecord.derive_id(event.id, workflow))
 
 
 def was_handled_by_another(store: Store, event: EventRecord, holder: RunRecord) -> bool:
-    """Whether an earlier holder of the key has had the event, by a wait or as its trigger."""
+    """Return whether an earlier holder of the key has had the event, by a wait or as its trigger."""
     if other_taker(event, holder.key_lock or "", holder):
         return True
-    own_run = store.runs.get(RunRecord.derive_id(event.id, holder.workflow))
-    return own_run is not None and own_run.key_lock == holder.key_lock and own_run.id != (holder.first or holder.id)
+    own_run = own_run_of(store, event, holder.workflow)
+    if own_run is None:
+        return False
+    is_the_holder = own_run.id == (holder.first or holder.id)
+    return own_run.key_lock == holder.key_lock and not is_the_holder

@@ -20,7 +20,7 @@ from crux_cloud._workflows.journal import (
     write_stop,
 )
 
-from .ending import GiveBack, close_run, end_run
+from .ending import CleanUp, close_run, end_run
 from .marking import mark_children, marked_until
 from .reopening import has_halted_stopping, reopen_to_stop
 from .status import reason_of
@@ -46,50 +46,65 @@ def cancel_run(
     A run that a bug has left with undos or children is made live again for that, unless it is only being replaced.
     That happens once for each `request`, so a caller that repeats itself until the run has ended must give one.
     """
-    store, stopping = bus.store, write_stop(Cancelled(reason), request)
+    store = bus.store
+    stopping = write_stop(Cancelled(reason), request)
     before = _tell_to_stop(store, run, stopping, replaced_by)
     if before.status == "completed":
         return Cancellation(runs=0, has_ended=True, completed=before)
     if not before.live:
-        return Cancellation(runs=0, has_ended=True, obstacle=reason_of(before) if has_halted_stopping(before) else None)
+        obstacle = reason_of(before) if has_halted_stopping(before) else None
+        return Cancellation(runs=0, has_ended=True, obstacle=obstacle)
+
     if marked_until(before) and store.commit_if(store.runs.unmark(before, stopping)):
         before = replace(before, stopping=stopping)
-    if before.stopping not in (None, stopping):  # The second is from an unanswered try of this very call.
+    # An unanswered try of this very call may have stored `stopping` already.
+    was_stopped_by_another = before.stopping not in (None, stopping)
+    if was_stopped_by_another:
         return Cancellation(runs=0, has_ended=False)
+
     journal = Journal.read(store, before.id)
     children = cancel_children(bus, before, journal, Cancelled(reason))
-    needs_a_worker = (
-        journal.undoable()
-        or any(each.obstacle or not each.has_ended for each in children.values())
-        or any(_has_left_work(journal.records[position], each) for position, each in children.items())
-    )
-    can_end = not (needs_a_worker or before.leased(now_millis()))
+    can_end = not (_needs_a_worker(journal, children) or before.leased(now_millis()))
     if can_end:
         end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, give_back=None)
-    return Cancellation(1 + sum(each.runs for each in children.values()), has_ended=can_end)
+    return Cancellation(runs=1 + sum(child.runs for child in children.values()), has_ended=can_end)
 
 
 def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str | None) -> RunRecord:
-    """Returns the live run that was told, as it stood before, or else the ended run at the end of the chain."""
+    """Tell the last run of this one's chain to stop, and return it as it stood before.
+
+    If it can't be told, because it has ended for good, it is returned as it stands.
+    """
     while True:
         run = store.runs.latest(run)
         if not run.live:
             if replaced_by or not reopen_to_stop(store, run, stopping):
                 return run
             run = store.runs.require(run.id)
-        elif (before := store.runs.stop(run.id, stopping, replaced_by)) is None:
-            return replace(run, status="cancelled")  # It has ended, and retention has removed it.
-        elif before.live:
+            continue
+        before = store.runs.stop(run.id, stopping, replaced_by)
+        if before is None:  # It has ended, and retention has removed it.
+            return replace(run, status="cancelled")
+        if before.live:
             return before
-        else:
-            run = before  # It has just ended, and may have continued.
+        run = before  # It has just ended, and may have continued.
+
+
+def _needs_a_worker(journal: Journal, children: dict[str, Cancellation]) -> bool:
+    """Return whether a cancelled run has something to undo, or a child to wait for or to account for."""
+    if journal.undoable():
+        return True
+    return any(
+        child.obstacle or not child.has_ended or _has_left_work(journal.records[position], child)
+        for position, child in children.items()
+    )
 
 
 def cancel_children(bus: Bus, parent: RunRecord, journal: Journal, stop: Failed | Cancelled) -> dict[str, Cancellation]:
-    """Cancel the children of a run that is stopping. Returns how that went, by the positions of their steps."""
+    """Cancel the children of a run that is stopping. Return how that went, by the positions of their steps."""
     records = children_to_cancel(journal)
     reason = parent_stopped(parent.id, has_failed=isinstance(stop, Failed))
-    if len(records) > 1:  # Or one would hand its slot to another, which would start a step.
+    if len(records) > 1:  # Or one child's slot would go to another, which would start a step.
         mark_children(bus.store, records, reason, request_by(parent))
     cancel = partial(cancel_child, bus, reason, request_by(parent))
     cancellations = in_parallel(cancel, [record.child or "" for record in records])
@@ -97,6 +112,7 @@ def cancel_children(bus: Bus, parent: RunRecord, journal: Journal, stop: Failed 
 
 
 def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Cancellation:
+    """Cancel one child of a run. It counts as cancelled also if another caller did that for the same reason."""
     runs = bus.store.runs
     cancellation = cancel_run(bus, runs.require(child_id), reason, request=request)
     if cancellation.runs or cancellation.completed:
@@ -106,11 +122,11 @@ def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Canc
     if reason_of(child) != reason:
         return cancellation
     descendants = cancel_children(bus, child, Journal.read(bus.store, child.id), Cancelled(reason)).values()
-    return Cancellation(1 + sum(each.runs for each in descendants), has_ended=not child.live)
+    return Cancellation(runs=1 + sum(each.runs for each in descendants), has_ended=not child.live)
 
 
 def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellation) -> dict[str, Any]:
-    """The changes to a step whose child completed before it could be cancelled, if that work must be accounted for.
+    """Return the changes to a step whose child completed before it could be cancelled, if that work may need undoing.
 
     The step keeps its status, because the body never got the output.
     """
@@ -122,14 +138,16 @@ def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellati
 
 
 def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
+    """Return whether the step's child completed work that has an undo, and the step doesn't show that yet."""
     child = cancellation.completed
     return child is not None and record.result is None and (record.can_undo or child.had_undos)
 
 
-def finish_closing(bus: Bus, run: RunRecord, give_back: GiveBack) -> None:
-    """For a run that has ended, and that is still due because its closing may have been cut short."""
+def finish_closing(bus: Bus, run: RunRecord, give_back: CleanUp) -> None:
+    """Close a run that has ended, and that is still due because its closing may have been cut short."""
     journal = Journal.read(bus.store, run.id)
-    if run.status == "cancelled" and (reason := reason_of(run)):  # Release 0.1 ended a run before its children.
+    reason = reason_of(run) if run.status == "cancelled" else None
+    if reason:  # Release 0.1 ended a run before its children.
         cancel_children(bus, run, journal, Cancelled(reason))
     give_back(run, journal)
     close_run(bus.store, run, journal.waiters())

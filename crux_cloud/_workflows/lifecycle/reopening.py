@@ -9,14 +9,20 @@ from crux_cloud._store import MAX_WRITES, RefusedError, RunRecord, StepRecord, S
 from crux_cloud._workflows.journal import Journal, owes_undos, read_failure, request_of, save_step, undos_failed_by_bugs
 from crux_cloud._workflows.keys import retake_key
 
+_STEPS_AT_ONCE = MAX_WRITES - 2
+
 
 def reopen(store: Store, run: RunRecord, steps: Sequence[StepRecord], writes: Sequence[Write]) -> bool:
-    """Store the reopened steps, and with the last of them the `writes` that reopen the run. False if it has changed."""
-    # Innermost first, so that if this is cut short, the next try still finds the rest.
-    saves = [save_step(store, record) for record in sorted(steps, key=lambda record: -len(record.position))]
-    while len(saves) > MAX_WRITES - len(writes):
-        store.commit_if(store.runs.still_ended(run), *saves[: MAX_WRITES - 2])
-        del saves[: MAX_WRITES - 2]
+    """Store the reopened steps, and with the last of them the `writes` that reopen the run.
+
+    Return False if the run has changed since it was read.
+    """
+    # If this is cut short, the next try still finds the outer steps, and through them the rest.
+    innermost_first = sorted(steps, key=lambda record: -len(record.position))
+    saves = [save_step(store, record) for record in innermost_first]
+    while len(saves) + len(writes) > MAX_WRITES:
+        store.commit_if(store.runs.still_ended(run), *saves[:_STEPS_AT_ONCE])
+        del saves[:_STEPS_AT_ONCE]
     try:
         store.commit(*writes, *saves)
     except RefusedError:
@@ -25,22 +31,24 @@ def reopen(store: Store, run: RunRecord, steps: Sequence[StepRecord], writes: Se
 
 
 def has_halted_stopping(run: RunRecord) -> bool:
-    """Whether it was being stopped, and failed because a bug kept its undos from running."""
+    """Return whether the run was being stopped, and failed because a bug kept its undos from running."""
     return run.left_by_bug and run.last_stop is not None and read_failure(run.error or "{}").is_bug
 
 
 def reopen_to_stop(store: Store, run: RunRecord, stopping: str) -> bool:
     """Have a run that a bug has left with undos or children go through stopping.
 
-    Returns whether it is such a run. It is then to be read again, since another caller may have been quicker.
+    Return whether it is such a run. It is then to be read again, since another caller may have been quicker.
     """
     has_failed_this_request = run.left_by_bug and run.last_stop and request_of(run.last_stop) == request_of(stopping)
-    if has_failed_this_request or run.erased_by or run.expiring or not (run.left_by_bug or owes_undos(store, run)):
+    if has_failed_this_request or run.erased_by or run.expiring:
+        return False
+    if not (run.left_by_bug or owes_undos(store, run)):
         return False
     try:
-        take_key = retake_key(store, run)
+        key_writes = retake_key(store, run)
     except RunError:  # A newer run has had its key, which is no reason to keep a customer's money.
-        take_key = []
+        key_writes = []
     undos = [record.to_be_tried_again() for record in undos_failed_by_bugs(Journal.read(store, run.id))]
-    reopen(store, run, undos, [store.runs.reopen(run, stopping, keeps_key=bool(take_key)), *take_key])
+    reopen(store, run, undos, [store.runs.reopen(run, stopping, keeps_key=bool(key_writes)), *key_writes])
     return True

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from crux_cloud._errors import RunError
@@ -15,10 +14,6 @@ from crux_cloud._workflows.journal import (
     MAIN,
     UNDO_ALL,
     Journal,
-    body_of,
-    branch_of,
-    failed_by_a_bug,
-    is_in_a_task,
     parent_stopped,
     read_failure,
     read_stop,
@@ -27,42 +22,38 @@ from crux_cloud._workflows.journal import (
 )
 from crux_cloud._workflows.keys import not_retryable, retake_key
 
+from .failed_steps import failed_steps_to_retry, groups_around, later_step
 from .reopening import has_halted_stopping, reopen, reopen_to_stop
 from .status import reason_of, status_of
 
 
 def retry_run(store: Store, run: RunRecord) -> None:
-    if run.status != "failed":
-        raise not_retryable(run, f"it is {status_of(run)}, and only a failed run can be")
-    if run.erased_by:
-        raise not_retryable(run, "its data has been erased. Start a new run")
-    if run.has_worklist:
-        raise not_retryable(run, "it has let go of its arguments. Start it again")
-    if run.last_stop and has_halted_stopping(run):  # It goes on with that.
+    """Reopen a failed run, and the steps that are to be tried again. Raise `RunError` if it can't be retried."""
+    _check_run(run)
+    if run.last_stop and has_halted_stopping(run):  # It goes on stopping.
         reopen_to_stop(store, run, write_stop(read_stop(run.last_stop)))
         return
     journal = Journal.read(store, run.id)
-    if was_undone_by_a_stop(journal):
-        raise not_retryable(run, "some of its steps have been undone. Start a new run")
-    if run.is_past_deadline(now_millis()):
-        raise not_retryable(run, "its timeout= has passed. Start a new run")
-    if run.failed_at and (later := _later_step(journal, run.failed_at)):
-        raise not_retryable(run, f"its body caught the failure and went on to step {later.name!r}. Start a new run")
-    if run.failed_at and _was_answered_with_an_error(journal.records[run.failed_at]):
-        raise not_retryable(run, "its question was answered with an error, and that answer stays. Start a new run")
-    readmission = retake_key(store, run)
-    reopened = _reopened_steps(store, journal, run.failed_at)
-    reopened += _stopped_by_the_failure(journal, {record.position for record in reopened})
-    reopened += _resume_children(store, run, journal, {record.position for record in reopened})
-    reopened += _waits_for_answers(journal, {record.position for record in reopened})
-    if not reopen(store, run, reopened, [telling(RunRetried(run), store.runs.reopen(run)), *readmission]):
+    _check_can_go_on(run, journal)
+    key_writes = retake_key(store, run)
+
+    steps = _reopen_failed_steps(store, journal, run.failed_at)
+    steps += _reopen_cancelled_steps(journal, reopened=_positions(steps))
+    steps += _resume_children(store, run, journal, reopened=_positions(steps))
+    steps += _renew_open_questions(journal, reopened=_positions(steps))
+
+    reopen_run = telling(RunRetried(run), store.runs.reopen(run))
+    if not reopen(store, run, steps, [reopen_run, *key_writes]):
         was_retried_meanwhile = store.runs.require(run.id).retries != run.retries
         if not was_retried_meanwhile:
             raise not_retryable(run, "it changed meanwhile. Try again")
 
 
 def was_undone_by_a_stop(journal: Journal) -> bool:
-    """The body knows of what its own `step.undo` has undone, and can go on from there."""
+    """Return whether stopping the run has undone any step.
+
+    What the body's own `step.undo` has undone doesn't count: the body knows of that, and can go on from there.
+    """
     records = journal.under(MAIN)
     undo_alls = [record for record in records if record.method == UNDO_ALL]
     return any(
@@ -70,126 +61,58 @@ def was_undone_by_a_stop(journal: Journal) -> bool:
     )
 
 
+def _check_run(run: RunRecord) -> None:
+    if run.status != "failed":
+        raise not_retryable(run, f"it is {status_of(run)}, and only a failed run can be")
+    if run.erased_by:
+        raise not_retryable(run, "its data has been erased. Start a new run")
+    if run.has_worklist:
+        raise not_retryable(run, "it has let go of its arguments. Start it again")
+
+
+def _check_can_go_on(run: RunRecord, journal: Journal) -> None:
+    if was_undone_by_a_stop(journal):
+        raise not_retryable(run, "some of its steps have been undone. Start a new run")
+    if run.is_past_deadline(now_millis()):
+        raise not_retryable(run, "its timeout= has passed. Start a new run")
+    if not run.failed_at:
+        return
+    if later := later_step(journal, run.failed_at):
+        raise not_retryable(run, f"its body caught the failure and went on to step {later.name!r}. Start a new run")
+    if _was_answered_with_an_error(journal.records[run.failed_at]):
+        raise not_retryable(run, "its question was answered with an error, and that answer stays. Start a new run")
+
+
 def _was_answered_with_an_error(record: StepRecord) -> bool:
     return record.question is not None and read_failure(record.error or "{}").code == "step_failed"
 
 
-def _waits_for_answers(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
-    """A failed run takes no heartbeats, so those that are still open get the whole time for one again."""
-    for position in journal.open - reopened:
-        if journal.records[position].question:
-            yield journal.records[position].revised(**_waiting_anew())
+def _positions(records: list[StepRecord]) -> set[str]:
+    return {record.position for record in records}
 
 
-def _waiting_anew() -> dict[str, Any]:
-    return {"wake_at": 0, "retried_at": now_millis()}
+def _reopen_failed_steps(store: Store, journal: Journal, failed_at: str | None) -> list[StepRecord]:
+    """Return new records for the failed steps that are to be tried again, and retry those steps' children."""
+    positions = failed_steps_to_retry(journal, failed_at)
+    steps = _reopen_step(store, journal.records[failed_at]) if failed_at else []
+    for position in positions:
+        if position != failed_at:
+            with contextlib.suppress(RunError):  # Another child that can't be retried stays failed.
+                steps += _reopen_step(store, journal.records[position])
+    undo_alls = [record for record in steps if record.method == UNDO_ALL]
+    for undo_all in undo_alls:
+        steps += [undo.to_be_tried_again() for undo in journal.failed_undos(undo_all.scope or MAIN)]
+    one_for_each_position = {record.position: record for record in steps}
+    return list(one_for_each_position.values())
 
 
-def _reopened_steps(store: Store, journal: Journal, failed_at: str | None) -> list[StepRecord]:
-    culprits = dict.fromkeys(_culprits(journal, failed_at) if failed_at else ())
-    for position in list(_bugs_yet_to_be_raised(journal, culprits)):
-        culprits |= dict.fromkeys(_culprits(journal, position))
-    reopened = _reopened(store, journal.records[failed_at]) if failed_at else []
-    for position in (each for each in culprits if each != failed_at):
-        with contextlib.suppress(RunError):  # Another child that can't be retried stays failed.
-            reopened += _reopened(store, journal.records[position])
-    for undo_all in [each for each in reopened if each.method == UNDO_ALL]:
-        reopened += [undo.to_be_tried_again() for undo in journal.failed_undos(undo_all.scope or MAIN)]
-    return list({record.position: record for record in reopened}.values())
-
-
-def _bugs_yet_to_be_raised(journal: Journal, reopened: Collection[str]) -> Iterator[str]:
-    """Find the steps that a bug has failed in branches whose groups are open, or will be. One retry takes them all."""
-    for record in filter(failed_by_a_bug, journal.under(MAIN)):
-        groups = [
-            journal.records[each] for each in _with_ancestors(journal, record.position)[1:] if each not in reopened
-        ]
-        is_open = not any(group.finished or group.winner is not None for group in groups)
-        if is_open and not is_in_a_task(record.position) and _later_step(journal, record.position) is None:
-            yield record.position
-
-
-def _stopped_by_the_failure(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
-    """The other branches go on from where they were, less what the body had itself given up."""
-    for record in journal.under(MAIN):
-        if record.status == "cancelled" and not record.order:
-            groups = (journal.records[each] for each in _with_ancestors(journal, record.position)[1:])
-            around = (group for group in groups if group.position not in reopened)
-            if not any(group.winner is not None or group.status in ("completed", "failed") for group in around):
-                anew = _waiting_anew() if record.question else {}
-                child = record.child if record.has_result else None
-                yield record.revised(status="running", finished_at=None, child=child, child_was_stopping=False, **anew)
-
-
-def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
-    """Retry the children that a bug has failed meanwhile. Yields the steps whose children the failure has cancelled."""
-    records = (journal.records[position] for position in sorted(journal.open - reopened))
-    by_child = {record.child: record for record in records if record.child}
-    for first in store.runs.get_many(by_child):
-        child = store.runs.latest(first)
-        reason = reason_of(child)
-        if reason == parent_stopped(run.id, has_failed=True):
-            yield by_child[first.id].revised(status="running", child=None)
-        elif reason and reason.is_bug:
-            with contextlib.suppress(RunError):  # One that can't be retried stays failed.
-                retry_run(store, child)
-
-
-def _with_ancestors(journal: Journal, position: str) -> list[str]:
-    """The step, and each group around it."""
-    parts = position.split(".")
-    return [each for length in range(len(parts), 0, -2) if (each := ".".join(parts[:length])) in journal.records]
-
-
-def _later_step(journal: Journal, position: str) -> StepRecord | None:
-    for each in _with_ancestors(journal, position):
-        last = journal.last(branch_of(each))
-        if last and last.position != each:
-            return last
-        # A task's cancellation is recorded only if the body has gone on from it.
-        if cancelled := next((other for other in _ended_after(journal, each) if other.status == "cancelled"), None):
-            return journal.last(branch_of(cancelled.position))
-    return None
-
-
-def _ended_after(journal: Journal, position: str) -> list[StepRecord]:
-    """The steps of the same body's other tasks that ended after this one."""
-    order, body = journal.records[position].order, body_of(position)
-    records = journal.under(body) if order else []
-    return [record for record in records if record.order > order and body_of(record.position) == body]
-
-
-def _culprits(journal: Journal, position: str) -> Iterator[str]:
-    """The failed step, each group around it, and whatever ended those groups' other failed branches."""
-    for each in _with_ancestors(journal, position):
-        yield from _with_failed_branches(journal, each)
-
-
-def _with_failed_branches(journal: Journal, position: str) -> Iterator[str]:
-    """With the failures of other tasks too, which the body never got to see."""
-    yield from _with_culprits_within(journal, position)
-    for other in _ended_after(journal, position):
-        if other.status == "failed" and journal.last(branch_of(other.position)) is other:
-            yield from _with_culprits_within(journal, other.position)
-
-
-def _with_culprits_within(journal: Journal, position: str) -> Iterator[str]:
-    yield position
-    record = journal.records[position]
-    if record.method in ("all", "race") and record.status == "failed":
-        for inner in json.loads(record.result or "[]"):
-            if _later_step(journal, inner) is None:
-                for each in _with_ancestors(journal, inner):
-                    if len(each) > len(position):
-                        yield from _with_failed_branches(journal, each)
-
-
-def _reopened(store: Store, record: StepRecord) -> list[StepRecord]:
+def _reopen_step(store: Store, record: StepRecord) -> list[StepRecord]:
+    """Return the step's new record, or none if the step is still open. A child that has failed is retried."""
     if not record.finished:
         return []
     if record.method == "run":
         return [record.to_be_tried_again()]
-    changes: dict[str, Any] = {"status": "running", "error": None, "result": None}
+    changes: dict[str, Any] = {"status": "running", "error": None, "result": None, "finished_at": None}
     if record.branches:
         changes["winner"] = None
     elif record.method == "wait_for_answer":
@@ -198,6 +121,52 @@ def _reopened(store: Store, record: StepRecord) -> list[StepRecord]:
         child = store.runs.get(record.child)
         if child and child.status == "failed":
             retry_run(store, child)
-        keeps_child = child is not None and child.status not in ("cancelled", "skipped")
-        changes |= {"status": "waiting", "child": record.child if keeps_child else None}
-    return [record.revised(finished_at=None, **changes)]
+        needs_new_child = child is None or child.status in ("cancelled", "skipped")
+        changes |= {"status": "waiting", "child": None if needs_new_child else record.child}
+    return [record.revised(**changes)]
+
+
+def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+    """Yield new records for the steps that the failure cancelled, so that their branches go on from where they were.
+
+    What the body had itself given up stays cancelled: a task's step, or a step in a group that stays decided.
+    """
+    for record in journal.under(MAIN):
+        if record.status != "cancelled" or record.order:
+            continue
+        groups = [group for group in groups_around(journal, record.position) if group.position not in reopened]
+        if any(group.winner is not None or group.status in ("completed", "failed") for group in groups):
+            continue
+        changes = _waiting_anew() if record.question else {}
+        child = record.child if record.has_result else None
+        yield record.revised(status="running", finished_at=None, child=child, child_was_stopping=False, **changes)
+
+
+def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+    """Retry the children that a bug has failed meanwhile.
+
+    Yield new records for the steps whose children the run's failure has cancelled, so that they start new ones.
+    """
+    open_steps = [journal.records[position] for position in sorted(journal.open - reopened)]
+    step_of_child = {record.child: record for record in open_steps if record.child}
+    for first in store.runs.get_many(step_of_child):
+        child = store.runs.latest(first)
+        reason = reason_of(child)
+        if reason == parent_stopped(run.id, has_failed=True):
+            yield step_of_child[first.id].revised(status="running", child=None)
+        elif reason and reason.is_bug:
+            with contextlib.suppress(RunError):  # One that can't be retried stays failed.
+                retry_run(store, child)
+
+
+def _renew_open_questions(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+    """Yield new records that give each open question its whole time for a heartbeat, since a failed run takes none."""
+    for position in journal.open - reopened:
+        record = journal.records[position]
+        if record.question:
+            yield record.revised(**_waiting_anew())
+
+
+def _waiting_anew() -> dict[str, Any]:
+    """Return the changes that have a wait for an answer count its time from now."""
+    return {"wake_at": 0, "retried_at": now_millis()}

@@ -9,9 +9,10 @@ from crux_cloud._workflows.journal import Cancelled, read_failure, read_stop
 
 
 def status_of(run: RunRecord) -> Status:
+    """Return the status that users see, which isn't always the stored one."""
     if run.stopping and reason_of(run):
         return "cancelled"
-    if run.live and run.leased(now_millis()):  # A wake-up marks it as queued even while a worker has it.
+    if run.live and run.leased(now_millis()):  # A wake-up stores it as queued even while a worker has it.
         return "running"
     has_lost_its_worker = run.status == "running"
     is_delayed = run.status == "waiting" and run.not_before is not None and run.wake_at == run.not_before
@@ -19,7 +20,9 @@ def status_of(run: RunRecord) -> Status:
 
 
 def reason_of(run: RunRecord) -> Failure | None:
-    """Why it has ended without an output, or has been cancelled and is yet to end."""
-    if run.stopping and isinstance(stop := read_stop(run.stopping), Cancelled):
-        return stop.reason
+    """Return why the run has ended without an output, or why it has been cancelled if it is yet to end."""
+    if run.stopping:
+        stop = read_stop(run.stopping)
+        if isinstance(stop, Cancelled):
+            return stop.reason
     return read_failure(run.error) if run.error else None

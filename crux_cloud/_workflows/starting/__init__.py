@@ -1,18 +1,19 @@
 """Building a new run, for whatever transaction starts it."""
 
-from .creation import Loan, new_run, queue_age, successor_of
+from .creation import Loan, deadline_from, is_to_join_a_bundle, new_run, successor_of
 from .run_keys import key_of, lock_of
 from .tags import lacks_own_tags, with_own_tags
 from .triggers import entry_for, respond_to
 
 __all__ = [
     "Loan",
+    "deadline_from",
     "entry_for",
+    "is_to_join_a_bundle",
     "key_of",
     "lacks_own_tags",
     "lock_of",
     "new_run",
-    "queue_age",
     "respond_to",
     "successor_of",
     "with_own_tags",

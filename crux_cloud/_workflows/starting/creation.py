@@ -9,17 +9,25 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import decode_input, is_exact
 from crux_cloud._events import NewRun, Origin, wanted
-from crux_cloud._limits import Place, QueueState
+from crux_cloud._limits import Place, QueueState, order_key, queue_age
 from crux_cloud._observer import RunCreated, current_trace, telling
 from crux_cloud._store import UNCAUSED_INPUTS, QueueKind, RunRecord, StepRecord, Store, WaitQueue, Write, shown_key
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
-from crux_cloud._util import HOUR, RESERVED, id_bound, new_id, now_millis, time_of, to_datetime
+from crux_cloud._util import RESERVED, new_id, now_millis, time_of, to_datetime
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Continued
 
 from .run_keys import key_of, lock_of
 from .tags import lacks_own_tags, with_given_tags, with_own_tags
+
+
+class Loan(NamedTuple):
+    """What a child is told of the ancestors whose keys it works under: see `keys/lending.py`."""
+
+    lenders: frozenset[str]
+    heard_until: str
+    """The stamp after which its parent had received none of the events that trigger those ancestors."""
 
 
 def new_run(
@@ -48,18 +56,30 @@ def new_run(
     given_tags: Mapping[str, str] | None = None,
     defers_tags: bool = False,
 ) -> NewRun:
-    """Its input is one of `input_text`, `event_id` and `tick`. `event` gives a copy of that event.
+    """Build a run, and the writes that create it, for the caller to commit.
 
-    `parent` is the step that invokes it, which may make it a `loan` of keys.
+    Its input is one of these:
+    - `input_text`, as JSON.
+    - `event_id`. `event` gives a copy of that event, which the trigger's predicate has yet to accept if
+      `needs_predicate`.
+    - `tick`, the time of a schedule.
 
-    `succeeds` is the run that continues as this one, with the inheritance that it leaves. `replayed_at` is the
-    present, as a place among ids, for a run that a replay starts. `heir_of` is the run that has ended and left this
-    one its key, and the event. With `defers_tags`, the workflow's `tags=` is left to the run's worker.
+    These say what kind of run it is:
+    - `parent` is the step that invokes it, which may make it a `loan` of keys.
+    - `succeeds` is the run that continues as this one, with the inheritance that it leaves.
+    - `heir_of` is a run that has ended, and has left this one its key and the event.
+    - `bundle` is the wait queue, as JSON, whose events it is to collect.
+    - `replayed_at` is the present, as a stamp, if an event replay starts it.
+    - `has_worklist` says that it is one of the library's jobs.
+
+    With `defers_tags`, the workflow's `tags=` is left to the run's worker.
     """
     id = id or new_id()
-    owner = succeeds[0].id if succeeds else origin.cause or UNCAUSED_INPUTS
-    stored_input, inheritance = input_text and store.values.keep(input_text, owner), None
-    read_input = event or (partial(to_datetime, tick) if tick else partial(decode_input, input_text or "null"))
+    predecessor, inheritance = succeeds or (None, None)
+    values_owner = predecessor.id if predecessor else origin.cause or UNCAUSED_INPUTS
+    stored_input = store.values.keep(input_text, values_owner) if input_text else input_text
+    read_input = event or _input_reader(input_text, tick)
+    is_traced = not (bundle or definition.name.startswith(RESERVED))
     run = RunRecord(
         id=id,
         workflow=definition.name,
@@ -71,7 +91,7 @@ def new_run(
         collected=replayed_at,
         is_replay=replayed_at is not None,
         has_worklist=has_worklist,
-        trace=None if bundle or definition.name.startswith(RESERVED) else trace or current_trace(),
+        trace=(trace or current_trace()) if is_traced else None,
         needs_predicate=needs_predicate,
         tick=tick,
         parent=parent.run if parent else None,
@@ -82,75 +102,78 @@ def new_run(
         idempotency_hash=idempotency_hash,
         window_from=window_from,
     )
-    if definition.timeout and not bundle:
-        run = replace(run, deadline=time_of(run.arrived) + delay + definition.timeout)
+    if definition.timeout and not bundle:  # A collector's timeout starts once it has its events.
+        run = replace(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
+
+    # What it gets from another run.
     if loan:
         run = replace(run, lenders=loan.lenders, heard_until=loan.heard_until)
-    if succeeds:
-        run, inheritance = _taking_over(run, succeeds[0]), store.values.keep(succeeds[1], owner)
+    if predecessor:
+        run = _as_successor(run, predecessor)
+    if inheritance:
+        inheritance = store.values.keep(inheritance, values_owner)
     if heir_of:  # Its id is as old as its event, but it wasn't due to start until now.
-        run = replace(_with_key_of(run, heir_of), deadline=definition.timeout and now_millis() + definition.timeout)
+        run = replace(_with_key_of(run, heir_of), deadline=deadline_from(definition, now_millis()))
+
+    # What admission needs of it.
     if inherited_tags or given_tags:
         run = with_given_tags(run, inherited_tags or {}, given_tags or {})
-    if lacks_own_tags(run, definition) and not (defers_tags or bundle or _is_to_join_a_bundle(definition, run)):
-        # If the function fails here, the run's worker tries again, and any failure is then that run's.
-        run = next(iter(try_briefly(partial(with_own_tags, run, definition, read_input))), run)
+    if not (defers_tags or bundle):
+        run = _try_own_tags(run, definition, read_input)
     if delay:
-        run = replace(run, not_before=run.created_at + delay)
-        # These hold from the run's creation.
-        needs_worker_now = definition.key or definition.cancel_on or lacks_own_tags(run, definition)
-        if not needs_worker_now:
-            run = replace(run, status="waiting", wake_at=run.not_before)
-    announcement: list[Write] = []
-    if definition.key and definition.on_conflict != "replace" and not (succeeds or heir_of or bundle):
-        run, announcement = _announced(store, definition, run, read_input)
-    put_run, *others = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
-    return NewRun(run, [telling(RunCreated(run), put_run), *others, *announcement])
+        run = _delayed(run, definition, delay)
+    key_writes: list[Write] = []
+    if not (predecessor or heir_of or bundle):  # The first two have their key, and a collector has no input yet.
+        run, key_writes = _with_place_for_key(store, definition, run, read_input)
+
+    put_run, *other_writes = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
+    return NewRun(run, [telling(RunCreated(run), put_run), *other_writes, *key_writes])
 
 
-def _is_to_join_a_bundle(definition: Definition, run: RunRecord) -> bool:
-    """Whether the run only stands in for its event, which its worker will put in a batch or a debounce."""
+def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
+    """Build the run that `run` continues as, which gets its key and its slots. Commit it with the end of `run`."""
+    successor = new_run(
+        store,
+        outcome.definition,
+        Origin(run.cause, run.depth, is_linked=run.is_linked),
+        id=new_id(after=run.id),
+        input_text=outcome.input,
+        succeeds=(run, outcome.inheritance),
+        inherited_tags=run.tags,
+    )
+    writes = list(successor.writes)
+    if run.key_lock:
+        writes.append(store.locks.take(store.locks.get(run.key_lock), successor.record.id))
+    places = QueueState.places_in(run.queue_state)
+    writes += [store.wait_queues.pass_on(place.ticket(successor.record.id)) for place in places]
+    return NewRun(successor.record, writes)
+
+
+def deadline_from(definition: Definition, start: int) -> int | None:
+    """Return when the workflow's `timeout=` ends, if it has one, for a run whose time counts from `start`."""
+    return None if definition.timeout is None else start + definition.timeout
+
+
+def is_to_join_a_bundle(definition: Definition, run: RunRecord) -> bool:
+    """Return whether the run only stands in for its event, which its worker will put in a batch or a debounce."""
     return bool(definition.bundling and (run.event or run.is_replay))
 
 
-def _announced(
-    store: Store, definition: Definition, run: RunRecord, read_input: Callable[[], Any]
-) -> tuple[RunRecord, list[Write]]:
-    """Workers get runs in any order, so a run's place among those of its key commits with it.
-
-    If the key can't be had here, its worker asks again, and any failure is then that run's.
-    """
-
-    def find_key() -> str | None:
-        is_wanted = not run.needs_predicate or wanted(definition.selectors, read_input())
-        return key_of(definition, read_input()) if is_wanted else None
-
-    key = None if _is_to_join_a_bundle(definition, run) else next(iter(try_briefly(find_key)), None)
-    if key is None:
-        return run, []
-    run = replace(run, key_shown=shown_key(key))
-    if definition.on_conflict == "skip" and run.is_replay:  # Its id doesn't say which of two came first.
-        return run, []
-    if definition.on_conflict == "skip":
-        lock = lock_of(definition.name, key)
-        return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
-    if run.parent:  # Its place depends on whether an ancestor has the key.
-        return run, []
-    place = Place.new(WaitQueue.of(QueueKind.KEY, definition.name, key), run.arrived)
-    queue_state = QueueState(queue_age(run, run.arrived), (place,), waits_at=place.queue)
-    return replace(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
-
-
-def queue_age(run: RunRecord, since: str) -> str:
-    """What a replay has started lets an hour's live traffic go first."""
-    return id_bound(time_of(since) + HOUR * run.is_replay) + since[12:16]
+def _input_reader(input_text: str | None, tick: int | None) -> Callable[[], Any]:
+    if tick:
+        return partial(to_datetime, tick)
+    return partial(decode_input, input_text or "null")
 
 
 def _with_key_of(run: RunRecord, holder: RunRecord) -> RunRecord:
     return replace(run, key_lock=holder.key_lock, key_shown=holder.key_shown, awaited=holder.awaited)
 
 
-def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
+def _as_successor(run: RunRecord, predecessor: RunRecord) -> RunRecord:
+    queue_state = None
+    if predecessor.queue_state:
+        places = QueueState.places_in(predecessor.queue_state)
+        queue_state = QueueState(queue_age(run, since=run.id), places, has_started=True).write()
     return replace(
         _with_key_of(run, predecessor),
         first=predecessor.first or predecessor.id,
@@ -158,9 +181,7 @@ def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
         deadline=predecessor.deadline,
         trace=predecessor.trace,
         had_undos=predecessor.had_undos,
-        queue_state=QueueState(run.id[:16], QueueState.places_in(predecessor.queue_state), has_started=True).write()
-        if predecessor.queue_state
-        else None,
+        queue_state=queue_state,
         parent=predecessor.parent,
         parent_position=predecessor.parent_position,
         lenders=predecessor.lenders,
@@ -168,27 +189,63 @@ def _taking_over(run: RunRecord, predecessor: RunRecord) -> RunRecord:
     )
 
 
-def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
-    """Its writes must commit with the end of `run`."""
-    origin, succeeds = Origin(run.cause, run.depth, is_linked=run.is_linked), (run, outcome.inheritance)
-    successor = new_run(
-        store,
-        outcome.definition,
-        origin,
-        id=new_id(after=run.id),
-        input_text=outcome.input,
-        succeeds=succeeds,
-        inherited_tags=run.tags,
-    )
-    hand_over = [store.locks.take(store.locks.get(run.key_lock), successor.record.id)] if run.key_lock else []
-    hand_over += [
-        store.wait_queues.pass_on(place.ticket(successor.record.id)) for place in QueueState.places_in(run.queue_state)
-    ]
-    return NewRun(successor.record, [*successor.writes, *hand_over])
+def _try_own_tags(run: RunRecord, definition: Definition, read_input: Callable[[], Any]) -> RunRecord:
+    """Apply the workflow's `tags=`. If that fails here, the run's worker tries again, and any failure is the run's."""
+    if not lacks_own_tags(run, definition) or is_to_join_a_bundle(definition, run):
+        return run
+    tagged = try_briefly(partial(with_own_tags, run, definition, read_input))
+    return tagged[0] if tagged else run
 
 
-class Loan(NamedTuple):
-    """What such a descendant is told at its creation."""
+def _delayed(run: RunRecord, definition: Definition, delay: int) -> RunRecord:
+    not_before = run.created_at + delay
+    # These options apply from the run's creation.
+    needs_worker_now = definition.key or definition.cancel_on or lacks_own_tags(run, definition)
+    if needs_worker_now:
+        return replace(run, not_before=not_before)
+    return replace(run, not_before=not_before, status="waiting", wake_at=not_before)
 
-    lenders: frozenset[str]
-    heard_until: str
+
+def _with_place_for_key(
+    store: Store, definition: Definition, run: RunRecord, read_input: Callable[[], Any]
+) -> tuple[RunRecord, list[Write]]:
+    """Put the run in order among those that want its `key=`. Return it with the writes that do so.
+
+    Workers get runs in any order, so this commits with the run. Under "queue" it gets a ticket. Under "skip" it gets
+    an *arrival*: an item beside the key's lock, which says that the run wants the key and that no worker has seen it.
+    """
+    if not definition.key or definition.on_conflict == "replace":
+        return run, []
+    key = _try_key(definition, run, read_input)
+    if key is None:
+        return run, []
+    run = replace(run, key_shown=shown_key(key))
+
+    if definition.on_conflict == "skip":
+        if run.is_replay:  # Its id doesn't say which of two runs came first.
+            return run, []
+        lock = lock_of(definition.name, key)
+        return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
+
+    if run.parent:  # Its place depends on whether an ancestor has the key.
+        return run, []
+    queue = WaitQueue.of(QueueKind.KEY, definition.name, key)
+    place = Place(queue, order_key(age=run.arrived))  # In order of arrival, even for an event replay's run.
+    queue_state = QueueState(queue_age(run, since=run.arrived), places=(place,), waits_at=queue)
+    return replace(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
+
+
+def _try_key(definition: Definition, run: RunRecord, read_input: Callable[[], Any]) -> str | None:
+    """Return the key that the run will want, if any.
+
+    If users' code fails here, the run's worker asks again, and any failure is then the run's.
+    """
+
+    def find_key() -> str | None:
+        is_wanted = not run.needs_predicate or wanted(definition.selectors, read_input())
+        return key_of(definition, read_input()) if is_wanted else None
+
+    if is_to_join_a_bundle(definition, run):
+        return None
+    found = try_briefly(find_key)
+    return found[0] if found else None

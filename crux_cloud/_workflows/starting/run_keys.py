@@ -12,6 +12,7 @@ from crux_cloud._workflows.declaring import Definition
 
 
 def key_of(definition: Definition, given: Any) -> str:
+    """Call the workflow's `key=` function with a run's input, and return the key as text."""
     assert definition.key
     key = digits_or_same(call_user("key=", definition.key, definition.typed_input(given, definition.key)))
     if not isinstance(key, str) or not key:
@@ -21,4 +22,5 @@ def key_of(definition: Definition, given: Any) -> str:
 
 
 def lock_of(workflow: str, key: str) -> str:
+    """Return the name of the item that says which run has this key."""
     return digest([workflow, key])[:32]

@@ -22,14 +22,15 @@ def lacks_own_tags(run: RunRecord, definition: Definition) -> bool:
 
 
 def with_own_tags(run: RunRecord, definition: Definition, read_input: Callable[[], Any]) -> RunRecord:
-    """Add the tags that the workflow's function gives. It raises what that raises."""
+    """Add the tags that the workflow's `tags=` function gives. Any error of that function is raised."""
     whose = f"The tags from the tags= of workflow {definition.name!r}"
-    own = check_tags(_call_its_function(run, definition, read_input()), whose)
-    tags = run.tags | {name: value for name, value in own.items() if name not in run.given_tags}
-    return replace(run.with_tags(check_tags(tags, whose)), given_tags=run.given_tags.union(own), has_own_tags=True)
+    own = check_tags(_call_tags_function(run, definition, read_input()), whose)
+    not_overridden = {name: value for name, value in own.items() if name not in run.given_tags}
+    tags = check_tags(run.tags | not_overridden, whose)
+    return replace(run.with_tags(tags), given_tags=run.given_tags.union(own), has_own_tags=True)
 
 
-def _call_its_function(run: RunRecord, definition: Definition, given: Any) -> object:
+def _call_tags_function(run: RunRecord, definition: Definition, given: Any) -> object:
     assert definition.tags
     is_from_an_event = isinstance(given, Event) or run.collected is not None
     is_the_usual_input = not run.first and (is_from_an_event or not definition.selectors)

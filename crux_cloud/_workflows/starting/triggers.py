@@ -1,4 +1,4 @@
-"""What an event that a workflow listens to commits with: a run, or its place in a batch or a debounce."""
+"""What an event that a workflow listens to commits with: a run, or an entry in a batch or a debounce."""
 
 from __future__ import annotations
 
@@ -27,16 +27,21 @@ def respond_to(
     needs_predicate: bool,
     defers_tags: bool,
 ) -> NewRun | Bundled:
+    """Build the run that an event triggers, or else the event's entry in the workflow's batch or debounce."""
+
     def copy_of_event() -> Event[Any]:
         return Event(event.id, event.name, json.loads(compact_json(payload())), to_datetime(time_of(event.id)))
 
-    def entries() -> list[Write]:
-        is_wanted = not needs_predicate or wanted(definition.selectors, copy_of_event())
-        return [store.wait_queues.add_entry(entry_for(definition, copy_of_event(), event.depth))] if is_wanted else []
+    def entry_writes() -> list[Write]:
+        if needs_predicate and not wanted(definition.selectors, copy_of_event()):
+            return []
+        return [store.wait_queues.add_entry(entry_for(definition, copy_of_event(), event.depth))]
 
-    # If users' code fails here, the event gets a run after all, whose worker tries again and shows the failure.
-    if definition.bundling and (found := try_briefly(entries)):
-        return Bundled(definition.name, found[0])
+    if definition.bundling:
+        found = try_briefly(entry_writes)
+        if found:
+            return Bundled(definition.name, found[0])
+        # Users' code has failed. The event gets a run after all, whose worker tries again and shows the failure.
     return new_run(
         store,
         definition,
@@ -51,10 +56,11 @@ def respond_to(
 
 
 def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEntry:
-    """It calls the user's key function, and raises what that raises."""
-    option, key = definition.bundling, ""
+    """Build an event's entry in its batch or debounce. Any error of the user's key function is raised."""
+    option = definition.bundling
     assert option
     size = len(compact_json(event.payload).encode())
+    key = ""
     if option.key:
         given = call_user("key=", option.key, definition.typed_input(event, option.key))
         key = checked_key(given, f"the {option.kind} of workflow {definition.name!r}")

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crux_cloud._events import acting_as
-from crux_cloud._limits import Blocked, Deadlock, Limit, Place, QueueState, SlotAcquirer, queues_of
+from crux_cloud._limits import Blocked, Deadlock, Limit, Place, QueueState, SlotAcquirer, queue_age, queues_of
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import call_user, decisive
 from crux_cloud._util import new_id
 from crux_cloud._workflows.admission import places_above
 from crux_cloud._workflows.journal import unbind
 from crux_cloud._workflows.replay import Branch, Raised, save_now
-from crux_cloud._workflows.starting import queue_age
 from crux_cloud._workflows.unwinding import EngineFault
 
 from .lost_attempts import deaths_so_far
