@@ -14,7 +14,7 @@ from crux_cloud.operations import Operator, deployed
 from crux_cloud.testing import LocalCloud
 from crux_cloud.testing._environment import dummy_account
 from tests.permissions import missing
-from tests.support import as_deployed
+from tests.support import as_deployed, items
 
 LOOPBACK = {None, "", "localhost", "127.0.0.1", "::1"}
 
@@ -65,6 +65,17 @@ def collect(app):
         return paid and paid.payload
 
     return collect
+
+
+@pytest.fixture
+def tickets(cloud):
+    """Gives the number of tickets that hold a slot, and of those that wait."""
+
+    def count():
+        kinds = [item["sk"]["S"][0] for item in items(cloud, "ticket")]
+        return kinds.count("h"), kinds.count("w")
+
+    return count
 
 
 class Rows:

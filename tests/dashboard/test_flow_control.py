@@ -32,7 +32,7 @@ def test_a_batch_and_a_debounce_show_their_events_and_their_events_show_them(app
     expect(page.get_by_text("It started none")).to_have_count(0)
 
 
-def test_the_limits_that_a_held_run_leads_to_are_as_they_are(app, live, page, visit):
+def test_the_limits_that_a_held_back_run_leads_to_are_as_they_are(app, live, page, visit):
     limit = app.limit("api", rate="1/1d").per(lambda tenant: tenant)
     workflow = app.workflow("call", limit=limit)(lambda step, _: None)
     backlogs = {"a": 2, "b": 2, "c": 3, "d": 1, "e": 1}

@@ -8,6 +8,7 @@ import pytest
 
 from crux_cloud import App, ConfigError, RunError
 from crux_cloud.testing import LocalCloud
+from tests.flow.limited_app import family
 from tests.support import Crash, before_request, crash, dynamodb, items, kill_worker, relay, through_deaths
 
 
@@ -94,7 +95,7 @@ def test_a_cancel_before_the_start_frees_no_slot_and_leaves_no_ticket(app, cloud
     app.emit("go", {"for": 0})
     relay(cloud)
     cloud.invoke("worker", {"Records": cloud.take_messages()})
-    app.runs.cancel(runs[2].id)  # It has been called up, and no worker has it yet.
+    app.runs.cancel(runs[2].id)  # It has been granted a slot, and no worker has it yet.
     cloud.drain()
     assert (started, tickets()) == ([0, 3], (1, 0))
 
@@ -172,7 +173,7 @@ def test_a_step_holds_a_slot_for_one_attempt_and_waiting_spends_none(app, cloud,
 
 
 @pytest.mark.parametrize("how", ["lose a race", "cancel", "fail"])
-def test_a_step_that_is_no_longer_wanted_leaves_the_line(app, cloud, tickets, how):
+def test_a_step_that_is_no_longer_wanted_leaves_the_wait_queue(app, cloud, tickets, how):
     limit, started = app.limit("l", concurrency=1), []
     gated(app, started, "holder", limit=limit).trigger(0)
 
@@ -344,3 +345,11 @@ def test_a_workflow_without_these_options_makes_no_request_for_them(app, cloud):
 def test_a_bad_declaration_is_refused_with_its_remedy(app, declare, told):
     with pytest.raises(ConfigError, match=told):
         declare(app)
+
+
+def test_a_child_goes_before_a_run_that_is_older_than_its_parent(local_cloud):
+    app, other, parent = family(2)
+    cloud = local_cloud(app)
+    runs = [parent.trigger(delay="1m"), other.trigger("1h"), parent.trigger()]
+    cloud.advance("2h")
+    assert {app.runs.get(run.id).status for run in runs} == {"completed"}

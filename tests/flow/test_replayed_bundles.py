@@ -4,7 +4,7 @@ import pytest
 
 from crux_cloud import App, Batch, Debounce
 from crux_cloud.testing import Faults
-from tests.flow.test_bundles import by_user, declare, emit, outputs
+from tests.flow.test_batch_and_debounce import by_user, declare, emit, outputs
 from tests.support import items
 
 

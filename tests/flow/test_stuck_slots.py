@@ -16,7 +16,7 @@ def one_slot(app, limit, started):
     return holder, app.workflow("w")(lambda step, name: step.run("s", started.append, name, limit=limit))
 
 
-def test_a_claim_that_comes_late_does_not_take_the_call_for_a_slot(app, cloud):
+def test_a_claim_that_comes_late_does_not_take_the_grant_of_a_slot(app, cloud):
     """The late claim would give the worker its lease back, and the repeat of its release would then succeed."""
     started, claims, releases = [], [], []
     holder, workflow = one_slot(app, app.limit("l", concurrency=1), started)
@@ -43,7 +43,7 @@ def test_a_claim_that_comes_late_does_not_take_the_call_for_a_slot(app, cloud):
     assert started == ["called"]
 
 
-def test_a_call_that_is_cut_short_is_finished_though_an_older_ticket_has_come_in_front(app, cloud):
+def test_a_grant_that_is_cut_short_is_finished_though_an_older_ticket_has_come_in_front(app, cloud):
     started, late = [], []
     limit = app.limit("l", concurrency=1)
 
@@ -61,7 +61,7 @@ def test_a_call_that_is_cut_short_is_finished_though_an_older_ticket_has_come_in
         if not late and request.params.get("Item", {}).get("sk", {}).get("S", "").startswith("w#"):
             late.append(send)
         if len(runs) == 2 and is_a_wake_up(request, runs[1]) and len(late) == 1:
-            late.append(late[0]())  # The first step's waiting ticket is put again, after it has left the line.
+            late.append(late[0]())  # The first step's ticket is put again, after it has left the wait queue.
             crash()
         return send()
 
@@ -93,7 +93,7 @@ def version(started, level, *, timeout=None, **settings):
     [{"a": {"concurrency": 1}}, {"a": {"rate": "1/20m"}}, {"a": {"concurrency": 1, "rate": "1/20m"}}],
     ids=["slots", "rate", "both"],
 )
-def test_the_audit_wakes_a_holder_that_never_heard_its_call(local_cloud, level, followers, timeout, limits):
+def test_the_audit_wakes_a_holder_that_never_heard_of_its_grant(local_cloud, level, followers, timeout, limits):
     started = []
     app, blocker, workflow = version(started, level, timeout=timeout, **limits)
     cloud = local_cloud(app)
