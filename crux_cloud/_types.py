@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, get_args
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -18,13 +18,34 @@ else:
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "skipped"]
 LIVE: tuple[Status, ...] = ("queued", "running", "waiting")
-STATUSES: tuple[Status, ...] = (*LIVE, "completed", "failed", "cancelled", "skipped")
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+StepStatus = Literal["running", "waiting", "retrying", "completed", "failed", "cancelled", "uncertain"]
+StepKind = Literal[
+    "run",
+    "sleep",
+    "now",
+    "wait_for_event",
+    "question",
+    "wait_for_answer",
+    "invoke",
+    "all",
+    "race",
+    "emit",
+    "send",
+    "undo",
+    "undo_all",
+    "job",
+]
+WaitKind = Literal["event", "timer", "retry", "child", "answer", "limit", "key", "pause", "batch", "debounce"]
+OmittedField = Literal["input", "output", "error", "steps", "waiting_on", "progress", "tags"]
+Guarantee = Literal["durable", "process-local"]
 
 T = TypeVar("T")
 
 
 def from_fields(kind: Callable[..., T], fields: Mapping[str, Any]) -> T:
-    """A dataclass from stored or received fields. Those that only a newer version knows are left out."""
+    """Build a dataclass from stored or received fields, leaving out those that only a newer version knows."""
     known = vars(kind)["__dataclass_fields__"]
     return kind(**{name: value for name, value in fields.items() if name in known})
 
@@ -77,7 +98,7 @@ class Receipt:
     """How many runs the event started, through their workflows' `on=`."""
     run_ids: tuple[str, ...] = ()
     """The ids of the runs that it started."""
-    guarantee: Literal["durable", "process-local"] = "durable"
+    guarantee: Guarantee = "durable"
     """It is `process-local` for a signal with `durable=False`, whose events aren't stored."""
     duplicate: bool = field(default=False, compare=False)
     """True if the idempotency key had been used before, so that this is the first call's receipt."""
@@ -144,9 +165,12 @@ class StepInfo:
 
     name: str
     """The step's name. One that is used again is numbered: `page`, `page#2`."""
-    kind: str
-    """The method of `Step` that made it, or `undo`."""
-    status: str
+    kind: StepKind
+    """The method of `Step` that made it, such as `run`. For `sleep_until` it is `sleep`.
+
+    `undo` is the undo of one step, `undo_all` is a `step.undo`, and `job` is the work of an erasure or the like.
+    """
+    status: StepStatus
     """`running`, `waiting`, `retrying`, `completed`, `failed`, `cancelled` or `uncertain`."""
     attempts: int
     """How many attempts it has made."""
@@ -169,16 +193,16 @@ class Wait:
     """One thing that a run waits for."""
 
     step: str
-    """The name of the step that waits. It is empty if the whole run is held back."""
-    kind: str
+    """The name of the step that waits. It is empty if the whole run is blocked."""
+    kind: WaitKind
     """`event`, `timer`, `retry`, `child` or `answer`.
 
-    For what is held back: `limit`, `key`, `pause`, `batch` or `debounce`.
+    For a run or step that is blocked: `limit`, `key`, `pause`, `batch` or `debounce`.
     """
     source: str | None
     """The child's id, or the name of the event, the question, the limit or the workflow."""
     match: dict[str, Any] | None
-    """The fields that an event must have. For what is held back by key, it is `{"key": ...}`."""
+    """The fields that an event must have. For what is blocked by key, it is `{"key": ...}`."""
     since: datetime
     """When the wait's window opens. An event from before then doesn't count."""
     deadline: datetime | None
@@ -220,7 +244,7 @@ class Run:
     """The workflow's `version=` when the run was created."""
     parent_id: str | None = None
     """The id of the run that invoked it, if one did."""
-    omitted: tuple[str, ...] = ()
+    omitted: tuple[OmittedField, ...] = ()
     """The fields that were left out: on request or, over HTTPS, because of their size or for want of a grant."""
     continued_as: str | None = None
     """The id of the run that took over from it, after `step.continue_as_new`."""

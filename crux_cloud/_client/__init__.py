@@ -1,7 +1,7 @@
 """The HTTPS clients, for services that don't have the app's code."""
 
 from .async_client import AsyncClient
-from .carried import async_client_over, client_over, signing_client
 from .client import Client
+from .for_tools import async_client_over, client_over, signing_client
 
 __all__ = ["AsyncClient", "Client", "async_client_over", "client_over", "signing_client"]

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, ParamSpec, TypeVar
 
 from crux_cloud._errors import RunError
-from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
-from crux_cloud._util import Duration, Tags, to_millis
-from crux_cloud._workflows import BETWEEN_POLLS
+from crux_cloud._types import AnswerReceipt, Receipt, Run, Status, Transition
+from crux_cloud._util import Duration, Tags
+from crux_cloud._workflows import seconds_to_next_poll, time_to_give_up
 
 from .client import Client, RemoteRuns
 
@@ -82,7 +82,7 @@ class AsyncRemoteRuns:
         return await _on_thread(self._runs.get, id, steps=steps)
 
     async def list(
-        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
     ) -> AsyncIterator[Run]:
         """Iterate with `async for` over the runs, newest first: all, or those with this workflow, status and `tags`."""
         runs = self._runs.list(workflow, status, tags=tags)
@@ -96,17 +96,17 @@ class AsyncRemoteRuns:
         """
         import asyncio
 
-        give_up = float("inf") if timeout is None else time.monotonic() + to_millis(timeout) / 1000
+        give_up_at = time_to_give_up(timeout)
         polls = 0
         while True:
             try:
                 return await _on_thread(self._runs.wait, id, 0)
             except RunError as error:
-                if error.code != "timeout" or time.monotonic() >= give_up:
+                if error.code != "timeout" or time.monotonic() >= give_up_at:
                     raise
                 id = error.run_id or id  # The latest successor, so that no poll walks the chain again.
             polls += 1
-            await asyncio.sleep(min(BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()))
+            await asyncio.sleep(seconds_to_next_poll(polls, give_up_at))
 
     async def cancel(self, id: str) -> int:
         """Cancel a run and its descendants, and return how many that was."""

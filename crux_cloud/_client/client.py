@@ -12,7 +12,7 @@ from typing import Any
 from crux_cloud._codec import checked_text, encode_input, normalize
 from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
 from crux_cloud._services import stack_output
-from crux_cloud._types import AnswerReceipt, Receipt, Run, Transition
+from crux_cloud._types import AnswerReceipt, Receipt, Run, Status, Transition
 from crux_cloud._util import (
     Duration,
     Tags,
@@ -23,9 +23,9 @@ from crux_cloud._util import (
     to_millis,
     well_formed,
 )
-from crux_cloud._workflows import await_end, no_output
+from crux_cloud._workflows import RunFilter, await_end, no_output
 
-from .transport import Query, Transport
+from .transport import Query, Reply, Transport
 
 _MAY_BE_TOKEN = re.compile(r"[\w-]{1,200}", re.ASCII)
 
@@ -42,18 +42,22 @@ class Client:
     def __init__(self, *, stack: str | None = None, url: str | None = None, api_key: str | None = None) -> None:
         if (stack is None) == (url is None):
             raise ConfigError("Give Client either stack= or url=.")
-        self._stack, self._url, self._api_key = stack, url, api_key
+        self._stack = stack
+        self._url = url
+        self._api_key = api_key
         self.runs = RemoteRuns(lambda: self._transport)
         """Finds, waits for, cancels and retries runs."""
 
     @functools.cached_property
     def _transport(self) -> Transport:
-        return Transport(self._url or stack_output(self._stack or "", "ApiUrl"), self._api_key)
+        url = self._url or stack_output(self._stack or "", "ApiUrl")
+        return Transport(url, self._api_key)
 
     def emit(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> Receipt:
         """Emit an event. A repeat with the same `idempotency_key` stores nothing, and returns the first receipt."""
         path = ("events", check_emitted_name(name))
-        receipt: Receipt = self._post(checked_text(normalize(payload), "The payload"), idempotency_key, *path)
+        body = checked_text(normalize(payload), "The payload")
+        receipt: Receipt = self._post(body, idempotency_key, *path)
         # With a key of our own making, a duplicate can only be of this very call.
         return receipt if idempotency_key else replace(receipt, duplicate=False)
 
@@ -84,24 +88,25 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Transition:
         """Send `event` to an instance of the named machine, as `Machine.send` does."""
-        body = _fields(event=event, data=data, expect=expect)
+        body = _body_with(event=event, data=data, expect=expect)
         transition: Transition = self._post(body, idempotency_key, *_machine_path(machine, id), "events")
         return transition
 
     def create(self, machine: str, id: str, *, data: Any = None) -> str:
         """Create the named machine's instance `id` unless it exists, and return its state."""
-        return str(
-            self._transport.request(
-                "PUT", *_machine_path(machine, id), body="" if data is None else _fields(data=data)
-            )[0]["state"]
-        )
+        path = _machine_path(machine, id)
+        body = "" if data is None else _body_with(data=data)
+        instance = self._transport.request("PUT", *path, body=body).value
+        return str(instance["state"])
 
     def answer(self, token: str, value: Any = None, *, error: str | None = None) -> AnswerReceipt:
         """Answer a question. The token is the only credential. With `error`, its wait raises `StepError`."""
         if error is None:
-            receipt = self._post_for(token, body=checked_text(normalize(value, "The answer"), "The answer"))
+            receipt = self._post_to_question(token, body=checked_text(normalize(value, "The answer"), "The answer"))
         elif isinstance(error, str) and error and value is None:
-            receipt = self._post_for(token, "error", body=checked_text({"error": well_formed(error)}, "The error"))
+            receipt = self._post_to_question(
+                token, "error", body=checked_text({"error": well_formed(error)}, "The error")
+            )
         else:
             message = "Answer with either a value, or error= and a text that isn't empty."
             raise SignalError(message, code="invalid_payload")
@@ -109,18 +114,18 @@ class Client:
 
     def heartbeat(self, token: str) -> None:
         """Say that the work which will answer a question is still going on."""
-        self._post_for(token, "heartbeat")
+        self._post_to_question(token, "heartbeat")
 
-    def _post_for(self, token: str, *rest: str, body: str = "") -> Any:
+    def _post_to_question(self, token: str, *rest: str, body: str = "") -> Any:
         if not (isinstance(token, str) and _MAY_BE_TOKEN.fullmatch(token.strip())):
             raise SignalError("No question has this token. Check that it was copied whole.", code="not_found")
-        return self._transport.request("POST", "answers", token.strip(), *rest, body=body, anonymous=True)[0]
+        return self._transport.request("POST", "answers", token.strip(), *rest, body=body, anonymous=True).value
 
-    def _post(self, body: str, key: str | None, *path: str, query: Query | None = None) -> Any:
+    def _post(self, body: str, idempotency_key: str | None, *path: str, query: Query | None = None) -> Any:
+        """Post under the caller's idempotency key, or else under a random one, and return the result."""
+        key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
         try:
-            return self._transport.request(
-                "POST", *path, body=body, key=str(uuid.uuid4()) if key is None else key, query=query
-            )[0]
+            return self._transport.request("POST", *path, body=body, idempotency_key=key, query=query).value
         except StoreError as error:
             raise unconfirmed("The request", error, maybe_written=error.maybe_written) from error
 
@@ -141,15 +146,19 @@ class RemoteRuns:
             raise
 
     def list(
-        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
     ) -> Iterator[Run]:
         """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`."""
-        if workflow is not None:
-            check_name(workflow, "Workflow name", reserved=True)
-        query = {"workflow": workflow, "status": status and well_formed(status), "tag": _tag_parameters(tags)}
+        wanted = RunFilter.of(workflow, status, tags)
+        return self._listed({"workflow": wanted.workflow, "status": wanted.status, "tag": _tag_parameters(tags)})
+
+    def _listed(self, filters: Query) -> Iterator[Run]:
+        query = dict(filters)
         while True:
-            page = self._connect().request("GET", "runs", query=query)[0]
-            yield from filter(None, (self.get(run["id"]) for run in page["runs"]))
+            page = self._connect().request("GET", "runs", query=query).value
+            for entry in page["runs"]:
+                if run := self.get(entry["id"]):
+                    yield run
             if page["next"] is None:
                 return
             query["before"] = page["next"]
@@ -167,29 +176,30 @@ class RemoteRuns:
 
     def cancel(self, id: str) -> int:
         """Cancel a run and its descendants, and return how many that was."""
-        return int(self._request("POST", id, "cancel")[1]["Crux-Cancelled"])
+        return int(self._request("POST", id, "cancel").headers["Crux-Cancelled"])
 
     def retry(self, id: str) -> Run:
         """Have a failed run go on from the failure that ended it.
 
         The request is sent only once, since the run may fail again before a repeat arrives.
         """
-        run: Run = self._request("POST", id, "retry", repeatable=False)[0]
+        run: Run = self._request("POST", id, "retry", repeatable=False).value
         return run
 
     def _require(self, id: str, *, steps: bool) -> Run:
-        run: Run = self._request("GET", id, steps=None if steps else "false")[0]
+        run: Run = self._request("GET", id, steps=None if steps else "false").value
         return run
 
-    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True, **query: str | None) -> Any:
-        return self._connect().request(
-            method, "runs", check_label(id, "Run id", RunError), *rest, query=query, repeatable=repeatable
-        )
+    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True, **query: str | None) -> Reply:
+        transport = self._connect()
+        path = ("runs", check_label(id, "Run id", RunError), *rest)
+        return transport.request(method, *path, query=query, repeatable=repeatable)
 
 
-def _fields(**fields: Any) -> str:
-    """Without those that are None, which a stack of an earlier release would refuse."""
-    return checked_text(normalize({name: it for name, it in fields.items() if it is not None}), "The request")
+def _body_with(**fields: Any) -> str:
+    """Return the fields as JSON, without those that are None, which a stack of an earlier release would refuse."""
+    present = {name: value for name, value in fields.items() if value is not None}
+    return checked_text(normalize(present), "The request")
 
 
 def _tag_parameters(tags: Tags | None) -> list[str]:

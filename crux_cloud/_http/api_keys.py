@@ -14,17 +14,22 @@ from crux_cloud._store import ApiKeyRecord, Store
 from crux_cloud._util import Pattern, check_label, now_millis
 
 GRANTS = ("emit", "trigger", "runs", "machines")
-_KEY = re.compile(r"crux_([0-9a-f]{16})_[0-9a-f]{64}")
+_KEY = re.compile(r"crux_(?P<id>[0-9a-f]{16})_[0-9a-f]{64}")
 
 
 class Caller(NamedTuple):
+    """Whoever has sent a request."""
+
     key: ApiKeyRecord | None
-    """None for an IAM identity, which the gateway has already held to its policy."""
+    """The caller's API key. It is None for an IAM identity, whose policy the gateway has already enforced."""
 
     def may(self, grant: str, name: str | None = None) -> bool:
+        """Return whether the caller has the grant and, if `name` is given, has it for that name."""
         if self.key is None:
             return True
-        return grant in self.key.grants and (name is None or any(Pattern(p).matches(name) for p in self.key.patterns))
+        if grant not in self.key.grants:
+            return False
+        return name is None or any(Pattern(pattern).matches(name) for pattern in self.key.patterns)
 
     def require(self, grant: str, name: str | None = None) -> None:
         if not self.may(grant):
@@ -34,7 +39,7 @@ class Caller(NamedTuple):
 
 
 def create_key(store: Store, name: str, patterns: Collection[str], grants: Collection[str] = ()) -> tuple[str, str]:
-    """The new key's id, and the key itself, which can't be had again."""
+    """Store a new API key. Return its id and the key itself, which can't be had again."""
     if not patterns or not set(grants) <= set(GRANTS):
         raise ConfigError(f"A key needs at least one pattern, and its grants must be among: {', '.join(GRANTS)}.")
     key_id = secrets.token_hex(8)
@@ -46,9 +51,9 @@ def create_key(store: Store, name: str, patterns: Collection[str], grants: Colle
 
 
 def caller_with(store: Store, key: str) -> Caller:
-    """Read on every request, so that a revocation holds at once."""
-    shaped = _KEY.fullmatch(key)
-    record = store.api_keys.get(shaped[1]) if shaped else None
+    """Return the caller that has this API key. The key is read every time, so that a revocation applies at once."""
+    well_formed = _KEY.fullmatch(key)
+    record = store.api_keys.get(well_formed["id"]) if well_formed else None
     if record is None or not hmac.compare_digest(record.hash, _hash(key)):
         raise CruxError("The API key is unknown or revoked.", code="unauthorized")
     return Caller(record)

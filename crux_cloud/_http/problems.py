@@ -10,7 +10,7 @@ from crux_cloud._errors import ConfigError, CruxError, Issue, RunError, SignalEr
 from crux_cloud._types import from_fields
 
 EXACT = "application/vnd.crux+json"
-"""The form that keeps Python's types. A client may accept it for results, and send an input in it."""
+"""The media type that keeps Python's types. A client may accept it for results, and send an input in it."""
 
 _STATUS_OF_CODE = {
     "unauthorized": 401,
@@ -30,22 +30,27 @@ _STATUS_OF_CODE = {
 }
 _CLASSES = {kind.__name__: kind for kind in (ConfigError, RunError, SignalError, StoreError, TransitionError)}
 _DETAILS: dict[type, tuple[str, ...]] = {RunError: ("run_id",), TransitionError: ("state", "allowed")}
+"""The attributes of each class of error that its document carries."""
 
 
 def to_problem(error: CruxError) -> dict[str, Any]:
     status = HTTPStatus(_STATUS_OF_CODE.get(error.code, 400))
     # AWS's own messages name roles and tables, which are no business of the caller's.
     unavailable = "It could not be done just now, and may or may not have been. Repeat it with the same key."
-    return {
+    problem: dict[str, Any] = {
         "type": "about:blank",
         "title": status.phrase,
         "status": status.value,
         "detail": unavailable if status == HTTPStatus.SERVICE_UNAVAILABLE else str(error),
         "code": error.code,
         "error": type(error).__name__,
-        **({"issues": list(map(asdict, error.issues))} if isinstance(error, SignalError) and error.issues else {}),
-        **{name: value for name in _DETAILS.get(type(error), ()) if (value := getattr(error, name))},
     }
+    if isinstance(error, SignalError) and error.issues:
+        problem["issues"] = [asdict(issue) for issue in error.issues]
+    for name in _DETAILS.get(type(error), ()):
+        if value := getattr(error, name):
+            problem[name] = value
+    return problem
 
 
 def from_problem(problem: dict[str, Any]) -> CruxError:

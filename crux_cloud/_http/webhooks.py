@@ -7,18 +7,19 @@ import binascii
 import hmac
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 from urllib.parse import unquote_to_bytes
 
 from crux_cloud._codec import parse_json
 from crux_cloud._errors import ConfigError, CruxError, SignalError, quote
 from crux_cloud._util import MINUTE, as_segments, check_name, now_millis
 
-SCHEMES = ("stripe", "github", "standard")
+WebhookScheme = Literal["stripe", "github", "standard"]
+SCHEMES = get_args(WebhookScheme)
 TOLERANCE = 5 * MINUTE
 
 Headers = Mapping[str, str]
-"""By lower-case name."""
+"""A request's headers, by lower-case name."""
 
 
 class Webhook:
@@ -33,7 +34,19 @@ class Webhook:
             raise ConfigError("secret_parameter must name an SSM parameter, such as '/webhooks/stripe'.")
 
     def signature(self, secret: str, body: bytes, timestamp: str = "", delivery_id: str = "") -> str:
-        """The one that its sender would make, as it stands in the header."""
+        """Return the signature that the sender would make, as it stands in the header."""
+        key = self._signing_key(secret)
+
+        def sign(prefix: str) -> bytes:
+            return hmac.digest(key, prefix.encode(errors="replace") + body, "sha256")
+
+        if self.scheme == "github":
+            return "sha256=" + sign("").hex()
+        if self.scheme == "stripe":
+            return "v1=" + sign(f"{timestamp}.").hex()
+        return "v1," + base64.b64encode(sign(f"{delivery_id}.{timestamp}.")).decode()
+
+    def _signing_key(self, secret: str) -> bytes:
         key = secret.strip().encode()
         if self.scheme == "standard":
             try:
@@ -42,19 +55,16 @@ class Webhook:
                 key = b""
         if not key:
             raise ConfigError(f"The secret in {self.secret_parameter} is not one of scheme {self.scheme!r}.")
-        prefix = {"github": "", "stripe": f"{timestamp}.", "standard": f"{delivery_id}.{timestamp}."}[self.scheme]
-        mac = hmac.digest(key, prefix.encode(errors="replace") + body, "sha256")
-        if self.scheme == "standard":
-            return f"v1,{base64.b64encode(mac).decode()}"
-        return f"{'v1' if self.scheme == 'stripe' else 'sha256'}={mac.hex()}"
+        return key
 
     def verify(self, secret: str, headers: Headers, body: bytes) -> None:
+        """Refuse a delivery unless it has the right signature and, in a scheme that signs the time, is recent."""
         timestamp = ""
         if self.scheme == "github":
             offered = headers.get("x-hub-signature-256", "").split(",")
         elif self.scheme == "stripe":
             offered = [part.strip() for part in headers.get("stripe-signature", "").split(",")]
-            timestamp = next((part[2:] for part in offered if part.startswith("t=")), "")
+            timestamp = next((part.removeprefix("t=") for part in offered if part.startswith("t=")), "")
         else:
             offered = headers.get("webhook-signature", "").split()
             timestamp = headers.get("webhook-timestamp", "")
@@ -65,24 +75,40 @@ class Webhook:
             raise CruxError("The signature's timestamp is more than five minutes off.", code="unauthorized")
 
     def read(self, headers: Headers, body: bytes) -> tuple[str, Any, str]:
-        """A verified delivery's event name, payload and id."""
+        """Return a verified delivery's event name, payload and id."""
         if self.scheme == "github" and body.startswith(b"payload="):  # GitHub's default is to send a form.
-            body = unquote_to_bytes(body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" "))
+            body = _payload_in_form(body)
         payload = parse_json(body)
         fields = payload if isinstance(payload, dict) else {}
-        kind, delivery_id = (
-            fields.get("type"),
-            fields.get("id") if self.scheme == "stripe" else headers.get("webhook-id"),
-        )
-        if self.scheme == "github":
-            kind, delivery_id = headers.get("x-github-event"), headers.get("x-github-delivery")
-            if kind and isinstance(fields.get("action"), str):
-                kind = f"{kind}.{fields['action']}"
+        delivery_id = self._delivery_id(headers, fields)
         if not (isinstance(delivery_id, str) and delivery_id):
             raise SignalError("The delivery has no id, by which a repeat would be known.", code="malformed")
-        # A signed delivery with no type is still an event, under the webhook's own name.
-        return as_segments(f"{self.name}.{kind if isinstance(kind, str) else ''}"), payload, delivery_id
+        event_type = self._event_type(headers, fields)
+        if not isinstance(event_type, str):
+            event_type = ""  # A signed delivery with no type is still an event, under the webhook's own name.
+        return as_segments(f"{self.name}.{event_type}"), payload, delivery_id
+
+    def _delivery_id(self, headers: Headers, fields: Mapping[str, object]) -> object:
+        if self.scheme == "github":
+            return headers.get("x-github-delivery")
+        if self.scheme == "stripe":
+            return fields.get("id")
+        return headers.get("webhook-id")
+
+    def _event_type(self, headers: Headers, fields: Mapping[str, object]) -> object:
+        if self.scheme != "github":
+            return fields.get("type")
+        event = headers.get("x-github-event")
+        action = fields.get("action")
+        return f"{event}.{action}" if event and isinstance(action, str) else event
+
+
+def _payload_in_form(body: bytes) -> bytes:
+    encoded, _, _ = body.removeprefix(b"payload=").partition(b"&")
+    return unquote_to_bytes(encoded.replace(b"+", b" "))
 
 
 def _is_recent(timestamp: str) -> bool:
-    return bool(re.fullmatch("[0-9]{1,12}", timestamp)) and abs(int(timestamp) * 1000 - now_millis()) <= TOLERANCE
+    if not re.fullmatch("[0-9]{1,12}", timestamp):
+        return False
+    return abs(int(timestamp) * 1000 - now_millis()) <= TOLERANCE

@@ -49,7 +49,6 @@ from .lifecycle import (
     was_undone_by_a_stop,
 )
 from .reading import (
-    BETWEEN_POLLS,
     RunFilter,
     all_runs,
     await_end,
@@ -59,6 +58,8 @@ from .reading import (
     report_run,
     report_without_steps,
     require_run,
+    seconds_to_next_poll,
+    time_to_give_up,
     what_blocks,
 )
 from .registry import Workflows
@@ -71,7 +72,6 @@ if TYPE_CHECKING:
     from .api import TypedAsyncStep
 
 __all__ = [
-    "BETWEEN_POLLS",
     "CANCELLED_BY_ERASURE",
     "OWN_DIGESTS",
     "UNDO_ALL",
@@ -139,9 +139,11 @@ __all__ = [
     "report_without_steps",
     "require_run",
     "retry_run",
+    "seconds_to_next_poll",
     "send_heartbeat",
     "start_run",
     "status_of",
+    "time_to_give_up",
     "undo_summary",
     "undos_failed_by_bugs",
     "was_undone_by_a_stop",

@@ -2,11 +2,11 @@
 
 from .finding import find_run, require_run
 from .listing import RunFilter, all_runs, page_of_runs
-from .polling import BETWEEN_POLLS, await_end
-from .report import output_of, report_run, report_without_steps, what_blocks
+from .polling import await_end, seconds_to_next_poll, time_to_give_up
+from .report import output_of, report_run, report_without_steps
+from .waits import what_blocks
 
 __all__ = [
-    "BETWEEN_POLLS",
     "RunFilter",
     "all_runs",
     "await_end",
@@ -16,5 +16,7 @@ __all__ = [
     "report_run",
     "report_without_steps",
     "require_run",
+    "seconds_to_next_poll",
+    "time_to_give_up",
     "what_blocks",
 ]

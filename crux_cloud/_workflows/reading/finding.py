@@ -16,10 +16,11 @@ def require_run(bus: Bus, run_id: str) -> RunRecord:
 
 
 def find_run(bus: Bus, run_id: str) -> RunRecord | None:
+    """Return the run, or None if there is none or retention is removing it."""
     check_label(run_id, "Run id", RunError)
     runs = bus.store.runs
     run = runs.get(run_id) if is_id(run_id) else None
     if run is None or run.expiring:
         return None
-    observe_id(run.ended)  # So that its key is free for the next run from here.
+    observe_id(run.ended)  # The next run that this process starts then comes after it, and finds its key free.
     return run

@@ -15,7 +15,8 @@ from crux_cloud._workflows.registry import Workflows
 
 _EXAMINED_FOR_A_PAGE = 1000
 _PAGE = 50
-_ENTRIES_FOR_A_RUN = 10  # As long to read as one run's item.
+_ENTRIES_FOR_A_RUN = 10
+"""How many entries of an index take as long to read as one run's item."""
 
 
 class RunFilter(NamedTuple):
@@ -27,6 +28,7 @@ class RunFilter(NamedTuple):
 
     @classmethod
     def of(cls, workflow: str | None = None, status: str | None = None, tags: object = None) -> RunFilter:
+        """Check what a user has asked for, and return it as a filter."""
         if workflow is not None:
             check_name(workflow, "Workflow name", reserved=True)
         if status is not None and status not in STATUSES:
@@ -43,17 +45,21 @@ class RunFilter(NamedTuple):
 
 
 def all_runs(workflows: Workflows, wanted: RunFilter, known: Iterable[str] = ()) -> Iterator[RunRecord]:
-    return filter(wanted.takes, _listed(workflows, wanted, known=known))
+    """Iterate over the wanted runs, newest first. `known` names the workflows, if the caller has read them."""
+    return filter(wanted.takes, _candidates(workflows, wanted, known=known))
 
 
 def page_of_runs(
     workflows: Workflows, wanted: RunFilter, before: str | None, limit: int, known: Iterable[str] = ()
 ) -> tuple[list[RunRecord], str | None]:
-    """Some runs, and the `before` for the next page. It reads a bounded number, so a page may come short."""
+    """Return up to `limit` runs, and the `before` for the next page, which is None after the last.
+
+    Only a bounded number of runs is examined, so a page may come short.
+    """
     if before is not None and not (isinstance(before, str) and is_id(before)):
         raise ConfigError("before must be the `next` of the page before.")
     found: list[RunRecord] = []
-    for examined, run in enumerate(_listed(workflows, wanted, before, known), 1):
+    for examined, run in enumerate(_candidates(workflows, wanted, before, known), 1):
         if wanted.takes(run):
             found.append(run)
         if len(found) >= limit or examined == _EXAMINED_FOR_A_PAGE:
@@ -61,41 +67,51 @@ def page_of_runs(
     return found, None
 
 
-def _listed(
+def _candidates(
     workflows: Workflows, wanted: RunFilter, before: str | None = None, known: Iterable[str] = ()
 ) -> Iterator[RunRecord]:
     """Read the runs that the most fitting index gives, newest first. Not all of them are wanted."""
     store = workflows.bus.store
     if wanted.tags:
         return store.runs.get_many(store.tags.candidates(wanted.tags, before))
-    names = {wanted.workflow} if wanted.workflow else set(known)
-    names = names or {*workflows.definitions, *store.catalog.names("workflows")}
-    by_age = store.indexes.listed(
-        sorted(filter(wanted.takes_workflow, names)), only_failed=wanted.status == "failed", before=before, page=_PAGE
-    )
+    names = sorted(filter(wanted.takes_workflow, _workflow_names(workflows, wanted, known)))
+    by_age = store.indexes.listed(names, only_failed=wanted.status == "failed", before=before, page=_PAGE)
     if wanted.status in LIVE:
-        return _live(store, by_age, wanted.takes_workflow, before)
+        return _live_runs(store, by_age, wanted.takes_workflow, before)
     return store.runs.get_many(by_age)
 
 
-def _live(
+def _workflow_names(workflows: Workflows, wanted: RunFilter, known: Iterable[str]) -> set[str]:
+    if wanted.workflow:
+        return {wanted.workflow}
+    return set(known) or {*workflows.definitions, *workflows.bus.store.catalog.names("workflows")}
+
+
+def _live_runs(
     store: Store, by_age: Iterator[str], is_wanted: Callable[[str], bool], before: str | None
 ) -> Iterator[RunRecord]:
-    """The live runs, newest first, from whichever index finds them sooner.
+    """Yield the live runs, newest first, from whichever of two indexes finds them sooner.
 
-    The listing is in that order, but has the finished runs too. The index of due runs has only live ones, but must be
-    read to its end to be sorted. So that one is read further only as the listing gives runs in vain.
+    `by_age` is in that order, but has the finished runs too. The index of due runs has only live ones, but must be
+    read to its end to be sorted. So the due index is read further only in step with the finished runs that `by_age`
+    gives, and takes over once its end is reached.
     """
     due = store.indexes.due(page=_PAGE)
-    live: set[str] = set()
-    to_read = _PAGE
-    while len(entries := list(islice(due, to_read))) == to_read:
-        live.update(entry.id for entry in entries if is_run(entry.id) and is_wanted(entry.workflow))
+    due_ids: set[str] = set()
+    entries_to_read = _PAGE
+    while True:
+        entries = list(islice(due, entries_to_read))
+        due_ids.update(entry.id for entry in entries if is_run(entry.id) and is_wanted(entry.workflow))
+        has_read_all_due = len(entries) < entries_to_read
+        if has_read_all_due:
+            break
         ids = list(islice(by_age, _PAGE))
         if not ids:
             return
-        runs = [run for run in store.runs.get_many(ids) if run.live]
-        yield from runs
-        before, to_read = ids[-1], (len(ids) - len(runs)) * _ENTRIES_FOR_A_RUN
-    live.update(entry.id for entry in entries if is_run(entry.id) and is_wanted(entry.workflow))
-    yield from store.runs.get_many(sorted((id_ for id_ in live if before is None or id_ < before), reverse=True))
+        live = [run for run in store.runs.get_many(ids) if run.live]
+        yield from live
+        before = ids[-1]
+        read_in_vain = len(ids) - len(live)
+        entries_to_read = read_in_vain * _ENTRIES_FOR_A_RUN
+    remaining = [id_ for id_ in due_ids if before is None or id_ < before]
+    yield from store.runs.get_many(sorted(remaining, reverse=True))

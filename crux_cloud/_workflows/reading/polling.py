@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
-from itertools import count
 from typing import TypeVar
 
 from crux_cloud._errors import RunError
@@ -14,18 +14,36 @@ from crux_cloud._util import SECOND, Backoff, Duration, to_millis
 
 AnyRun = TypeVar("AnyRun", Run, RunRecord)
 
-BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
+_BETWEEN_POLLS = Backoff(first=20, longest=SECOND, factor=1.5)
 
 
 def await_end(read: Callable[[str], AnyRun], run_id: str, timeout: Duration | None) -> AnyRun:
-    """The run once it has ended or, if it continues as new, the last of its successors."""
-    give_up = float("inf") if timeout is None else time.monotonic() + to_millis(timeout) / 1000
-    for polls in count(1):
-        while (run := read(run_id)).continued_as:
+    """Poll until the run has ended, and return it or, if it continues as new, the last of its successors."""
+    give_up_at = time_to_give_up(timeout)
+    polls = 0
+    while True:
+        run = read(run_id)
+        if run.continued_as:
             run_id = run.continued_as
-        if run.finished_at if isinstance(run, Run) else run.ended:
-            break
-        if time.monotonic() >= give_up:
+            continue
+        if _has_ended(run):
+            return run
+        if time.monotonic() >= give_up_at:
             raise RunError(f"Run {run.id} is still {run.status} at the timeout.", code="timeout", run_id=run.id)
-        time.sleep(max(min(BETWEEN_POLLS.delay(polls) / 1000, give_up - time.monotonic()), 0))
-    return run
+        polls += 1
+        time.sleep(seconds_to_next_poll(polls, give_up_at))
+
+
+def time_to_give_up(timeout: Duration | None) -> float:
+    """Return the value of `time.monotonic` at which a timeout that begins now is over."""
+    return math.inf if timeout is None else time.monotonic() + to_millis(timeout) / 1000
+
+
+def seconds_to_next_poll(polls_so_far: int, give_up_at: float) -> float:
+    delay = _BETWEEN_POLLS.delay(polls_so_far) / 1000
+    time_left = give_up_at - time.monotonic()
+    return max(min(delay, time_left), 0)
+
+
+def _has_ended(run: Run | RunRecord) -> bool:
+    return bool(run.finished_at if isinstance(run, Run) else run.ended)

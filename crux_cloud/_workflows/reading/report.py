@@ -4,30 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from crux_cloud._codec import decode_input, decode_result
 from crux_cloud._errors import ConfigError, SignalError, StoreError
-from crux_cloud._limits import QueueState
-from crux_cloud._store import QueueKind, RunRecord, StepRecord, Store, WaitQueue
-from crux_cloud._types import Run, StepInfo, Wait
+from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._types import Run, StepInfo, StepKind, StepStatus, Wait
 from crux_cloud._util import time_of, to_datetime
-from crux_cloud._workflows.admission import has_started, queue_of_bundle
 from crux_cloud._workflows.declaring import Definition
-from crux_cloud._workflows.journal import UNDO_ALL, in_order_shown, input_reader, is_undo, read_failure
+from crux_cloud._workflows.journal import in_order_shown, input_reader, is_undo, read_failure
 from crux_cloud._workflows.lifecycle import reason_of, status_of
 from crux_cloud._workflows.steps import moment_of, read_transition
 
-
-def output_of(store: Store, run: RunRecord, definition: Definition | None) -> Any:
-    text = (store.afresh() if run.erased_by else store).values.read(run.output or "null")
-    try:
-        return decode_result(text, "The output", definition.output_type if definition else None)
-    except (SignalError, ConfigError):
-        return decode_result(text)  # A run stays readable after its types have changed.
+from .waits import optional_time, waits_of_step, what_blocks
 
 
 def report_run(
@@ -37,29 +28,36 @@ def report_run(
     steps: Iterable[StepRecord] | None = None,
     input_text: str | None = None,
 ) -> Run:
-    store = store.afresh() if run.erased_by else store
-    records = {record.position: record for record in (store.steps.read(run.id) if steps is None else steps)}
-    given = _input(store, run) if input_text is None else decode_input(input_text)
-    with contextlib.suppress(SignalError, ConfigError):
-        given = definition.typed_input(given) if definition else given
-    events = [record.event for record in records.values() if record.event and record.result is None]
-    large = {event.id: store.events.open(event) for event in store.events.get_many(events)}
+    """Return the run as users see it. With a `definition`, its input and output have their declared types.
+
+    A caller that has the run's `steps` or `input_text` can pass them, which saves reading them.
+    """
+    store = _uncached_if_erased(store, run)
+    if steps is None:
+        steps = store.steps.read(run.id)
+    records = {record.position: record for record in steps}
+    run_input = _read_input(store, run) if input_text is None else decode_input(input_text)
+    if definition:
+        with contextlib.suppress(SignalError, ConfigError):  # A run stays readable after its types have changed.
+            run_input = definition.typed_input(run_input)
+    large_events = _read_large_events(store, records.values())
+    # The wait of a `cancel_on=` is stored as a step, but users didn't take it as one.
+    branches = {
+        position: _branch_label(record, records) for position, record in records.items() if record.method != "cancel_on"
+    }
     return Run(
         id=run.id,
         workflow=run.workflow,
         status=status_of(run),
-        input=given,
+        input=run_input,
         output=output_of(store, run, definition),
         error=reason_of(run),
         steps=[
-            _step(run, record, _result(store, record, large), _branch(record, records))
+            _step_info(run, record, _result_of(store, record, large_events), branches[record.position])
             for record in in_order_shown(records.values())
-            if record.method != "cancel_on"
+            if record.position in branches
         ],
-        waiting_on=[
-            *what_blocks(run, has_steps=any(record.method != "cancel_on" for record in records.values())),
-            *(wait for record in records.values() if _can_be_waiting(run, record) for wait in _waits(record, records)),
-        ],
+        waiting_on=_all_waits(run, records, branches),
         created_at=to_datetime(run.created_at),
         finished_at=to_datetime(time_of(run.ended)) if run.ended else None,
         version=run.version,
@@ -74,51 +72,92 @@ def report_without_steps(store: Store, run: RunRecord, definition: Definition | 
     return replace(report_run(store, run, definition, steps=()), waiting_on=[], omitted=("steps", "waiting_on"))
 
 
-def _input(store: Store, run: RunRecord) -> Any:
+def output_of(store: Store, run: RunRecord, definition: Definition | None) -> Any:
+    """Return the run's output, as the type that `definition` declares if it still fits."""
+    text = _uncached_if_erased(store, run).values.read(run.output or "null")
+    try:
+        return decode_result(text, "The output", definition.output_type if definition else None)
+    except (SignalError, ConfigError):
+        return decode_result(text)  # A run stays readable after its types have changed.
+
+
+def _uncached_if_erased(store: Store, run: RunRecord) -> Store:
+    return store.afresh() if run.erased_by else store
+
+
+def _read_input(store: Store, run: RunRecord) -> Any:
     try:
         return input_reader(store, run, with_erased=True)()
     except StoreError as error:
         if error.code != "expired":
             raise
-        return None  # Retention has removed its event. The run itself must stay readable.
+        return None  # Retention has removed the run's event. The run itself must stay readable.
 
 
-def what_blocks(run: RunRecord, *, has_steps: bool) -> Iterator[Wait]:
-    if run.status != "waiting" or run.stopping or run.stalls:
-        return
-    since = to_datetime(run.created_at)
-    if run.bundle:
-        yield _wait_at(queue_of_bundle(run), "", since, _time(run.wake_at))
-    is_queued = status_of(run) == "waiting" and run.queue_state and not has_started(run, has_steps)
-    if is_queued and (queue := QueueState.read(run.queue_state or "").waits_at):
-        yield _wait_at(queue, "", since)
+def _read_large_events(store: Store, records: Iterable[StepRecord]) -> dict[str, Any]:
+    """Read the events that waits have received, and that were too large to copy into their records. Key them by id."""
+    ids = [record.event for record in records if record.event and record.result is None]
+    return {event.id: store.events.open(event) for event in store.events.get_many(ids)}
 
 
-def _wait_at(queue: WaitQueue, step: str, since: datetime, deadline: datetime | None = None, branch: str = "") -> Wait:
-    kind = "limit" if queue.kind in (QueueKind.SLOTS, QueueKind.RATE) else queue.kind
-    return Wait(step, kind, queue.name, {"key": queue.key} if queue.key else None, since, deadline, branch)
+def _all_waits(run: RunRecord, records: Mapping[str, StepRecord], branches: Mapping[str, str]) -> list[Wait]:
+    """Return all that the run waits for. `branches` has the branch label of each step that is shown, by position."""
+    waits = list(what_blocks(run, has_steps=bool(branches)))
+    for position, branch in branches.items():
+        waits += waits_of_step(run, records[position], records, branch)
+    return waits
 
 
-def _can_be_waiting(run: RunRecord, record: StepRecord) -> bool:
-    return run.live and (run.stopping is None or is_undo(record.position) or record.child is not None)
-
-
-def _time(millis: int | None) -> datetime | None:
-    return None if millis is None else to_datetime(millis)
-
-
-def _branch(record: StepRecord, records: dict[str, StepRecord]) -> str:
+def _branch_label(record: StepRecord, records: Mapping[str, StepRecord]) -> str:
+    """Return the groups and tasks that a step is in, such as `pages[3].fetch[mirror]`."""
     if is_undo(record.position):
         return ""
-    parts, labels = record.position.split("."), []
+    # A position alternates between the number of a group and that of its branch, and ends with the step's own.
+    parts = record.position.split(".")
+    labels = []
     for at in range(1, len(parts) - 1, 2):
-        group, number = records.get(".".join(parts[:at])), int(parts[at], 16)
-        label = json.loads(group.labels)[number] if group and group.labels else number
-        labels.append(f"{group.name if group else 'task'}[{label}]")
+        group = records.get(".".join(parts[:at]))
+        number = int(parts[at], 16)
+        if group is None:
+            labels.append(f"task[{number}]")
+        elif group.labels:
+            labels.append(f"{group.name}[{json.loads(group.labels)[number]}]")
+        else:
+            labels.append(f"{group.name}[{number}]")
     return ".".join(labels)
 
 
-def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> Any:
+def _step_info(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepInfo:
+    return StepInfo(
+        name=record.name,
+        kind=cast("StepKind", record.method),
+        status=_status_of_step(run, record),
+        attempts=record.attempts,
+        result=result,
+        error=read_failure(record.error) if record.error else None,
+        started_at=to_datetime(record.started_at),
+        finished_at=optional_time(record.finished_at),
+        branch=branch,
+        child_id=record.child,
+    )
+
+
+def _status_of_step(run: RunRecord, record: StepRecord) -> StepStatus:
+    if record.is_uncertain(has_ended=not run.live):
+        return "uncertain"
+    if not record.finished and _has_abandoned_its_steps(run):
+        return "cancelled"
+    return cast("StepStatus", record.status)
+
+
+def _has_abandoned_its_steps(run: RunRecord) -> bool:
+    """Return whether the run has ended in such a way that its unfinished steps will never go on."""
+    if run.status in ("cancelled", "completed"):
+        return True
+    return not run.live and run.is_past_deadline(time_of(run.ended or run.id))
+
+
+def _result_of(store: Store, record: StepRecord, large_events: Mapping[str, Any]) -> Any:
     if record.event:
         return large_events.get(record.event) if record.result is None else store.events.open(record.inline_event())
     if record.method == "race" and record.winner is not None:
@@ -136,51 +175,3 @@ def _result(store: Store, record: StepRecord, large_events: dict[str, Any]) -> A
     if record.method == "wait_for_answer":
         return json.loads(store.values.read(record.result))
     return decode_result(store.values.read(record.result))
-
-
-def _status_of_step(run: RunRecord, record: StepRecord) -> str:
-    if record.is_uncertain(has_ended=not run.live):
-        return "uncertain"
-    was_cut_off = run.status in ("cancelled", "completed") or (
-        not run.live and run.is_past_deadline(time_of(run.ended or run.id))
-    )
-    return "cancelled" if was_cut_off and not record.finished else record.status
-
-
-def _step(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepInfo:
-    return StepInfo(
-        name=record.name,
-        kind=record.method,
-        status=_status_of_step(run, record),
-        attempts=record.attempts,
-        result=result,
-        error=read_failure(record.error) if record.error else None,
-        started_at=to_datetime(record.started_at),
-        finished_at=_time(record.finished_at),
-        branch=branch,
-        child_id=record.child,
-    )
-
-
-def _waits(record: StepRecord, records: dict[str, StepRecord]) -> Iterator[Wait]:
-    is_at_work = record.begun or (record.method == "job" and record.status != "waiting")
-    if record.finished or is_at_work or record.method in ("all", "race", "cancel_on", "emit", "send", UNDO_ALL):
-        return
-    deadline, branch = _time(record.wake_at), _branch(record, records)
-    if record.queue_state:
-        if record.status == "waiting" and (queue := QueueState.read(record.queue_state).waits_at):
-            yield _wait_at(queue, record.name, to_datetime(record.started_at), branch=branch)
-    elif record.question:
-        asked = records[record.question]
-        yield Wait(
-            record.name, "answer", asked.name, None, to_datetime(asked.started_at), _time(record.deadline), branch
-        )
-    elif record.method == "wait_for_event":
-        since = to_datetime(time_of(record.after))
-        for name, match in record.read_sources():
-            yield Wait(record.name, "event", name, match.as_json() or None, since, deadline, branch)
-    else:
-        kind = {"sleep": "timer", "invoke": "child", "job": "timer" if deadline else "pause"}.get(
-            record.method, "retry"
-        )
-        yield Wait(record.name, kind, record.child, None, to_datetime(record.started_at), deadline, branch)
