@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from ._app import App
-from ._client import AsyncClient, Client
 from ._errors import (
     ConfigError,
     CruxError,
@@ -36,9 +35,22 @@ from ._user_code import NonRetryableError, RetryAfterError, current_attempt
 from ._workflows import Batch, Debounce, Question, Retry, Step, Workflow
 
 if TYPE_CHECKING:
+    from ._client import AsyncClient, Client
     from ._workflows import TypedAsyncStep as AsyncStep
 else:
     from ._workflows import AsyncStep
+
+    def __getattr__(name: str) -> object:
+        """Import the clients on first use, so that they add nothing to a worker's cold start."""
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._client import AsyncClient, Client
+
+        return Client if name == "Client" else AsyncClient
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Answer",

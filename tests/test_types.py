@@ -22,6 +22,8 @@ PROGRAM = """
 from typing import Any, assert_type
 from pydantic import BaseModel
 from crux_cloud import Answer, App, AsyncStep, Batch, Debounce, Event, Question, Receipt, Run, Workflow
+from crux_cloud import Client, types
+from crux_cloud import Clint  # wrong
 
 class Order(BaseModel):
     total: int
@@ -158,6 +160,44 @@ async def fit_subscriber(event: Event[Order]) -> None: ...
 
 @app.subscriber("unfit", on=orders)  # wrong
 async def unfit_subscriber(event: Event[Refund]) -> None: ...
+
+client = Client(stack="shop")
+assert_type(app.runs, types.Runs)
+assert_type(app.events, types.Events)
+assert_type(client.runs, types.RemoteRuns)
+
+def show(run: Run, status: types.RunStatus, scheme: types.WebhookScheme, on_conflict: types.OnConflict) -> None:
+    assert_type(run.status, types.RunStatus)
+    assert_type(run.steps[0].kind, types.StepKind)
+    assert_type(run.steps[0].status, types.StepStatus)
+    assert_type(run.waiting_on[0].kind, types.WaitKind)
+    assert_type(run.omitted[0], types.OmittedField)
+    assert_type(app.emit("e").guarantee, types.Guarantee)
+    app.runs.list(status=status)
+    app.runs.list(status="done")  # wrong
+    client.runs.list(status="done")  # wrong
+    app.webhook("hook", scheme=scheme, secret_parameter="/hook")
+    app.workflow("w", key=str, on_conflict=on_conflict)
+    app.workflow("w", key=str, on_conflict="wait")  # wrong
+
+async def helper(
+    step: AsyncStep, source: types.On, timeout: types.Duration, since: types.Since,
+    tags: types.Tags, writes: types.Writes,
+) -> None:
+    await step.wait_for_event("a", source, timeout=timeout, since=since)
+    await step.invoke("b", idle, tags=tags)
+    await step.emit("c", "e", writes=writes)
+    patient: types.RunOptions = {"retries": 5, "timeout": timeout}
+    assert_type(await step.run("d", count, "text", **patient), int)
+    await step.all("e", [branch], limit=limit)  # wrong
+    await step.race("e", {"one": branch}, timeout="1m")  # wrong
+
+misspelt: types.RunOptions = {"retry": 5}  # wrong
+nightly: types.WorkflowOptions = {"cron": "0 3 * * *", "timezone": "Europe/Berlin"}
+app.workflow("nightly", **nightly)
+states: types.States = {"new": {"on": {"PAY": "paid"}, "after": {"1d": "PAY"}}, "paid": {}}
+app.machine("order", initial="new", states=states)
+Batch(5, "1h", max_wait="1d")  # wrong
 """
 PROGRAMS = {
     "in_async.py": PROGRAM.replace("ASYNC", "async"),

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Callback, Listener, On, Rewrite, Signal, View, Writes, selector_for, stored_match
-from crux_cloud._http import Webhook
-from crux_cloud._limits import Limit, check_limits
+from crux_cloud._http import Webhook, WebhookScheme
+from crux_cloud._limits import Limit
 from crux_cloud._machines import Machine, States
 from crux_cloud._runtime import Runtime
 from crux_cloud._store import Location
@@ -23,13 +23,19 @@ from crux_cloud._workflows import (
     DeclaresTriggeredWorkflow,
     DeclaresWorkflow,
     Definition,
+    OnConflict,
     Retry,
     RunOptions,
     Schedule,
     Workflow,
     WorkflowOptions,
     answer_question,
+    check_bundling,
+    check_flag,
+    check_limit_option,
+    check_optional_text,
     declare_step,
+    explains_wrong_arguments,
     send_heartbeat,
 )
 
@@ -44,7 +50,7 @@ Fn = TypeVar("Fn", bound=Callback)
 
 
 def _callers_names() -> Mapping[str, Any]:
-    """The local names of the code that is declaring a function, which its annotations may use."""
+    """Return the local names of the code that is declaring a function, which its annotations may use."""
     return sys._getframe(2).f_locals  # noqa: SLF001
 
 
@@ -55,6 +61,7 @@ class App:
     `CRUX_BUCKET` say. `max_depth` is the longest chain of events and runs that may cause one another.
     """
 
+    @explains_wrong_arguments("App")
     def __init__(
         self,
         name: str,
@@ -64,6 +71,8 @@ class App:
         stack: str | None = None,
         max_depth: int = 100,
     ) -> None:
+        for option, given in (("table", table), ("bucket", bucket), ("stack", stack)):
+            check_optional_text(given, f"The {option}= of App", f"Give the {option}'s name.")
         if stack and (table or bucket):
             raise ConfigError("Give App either stack=, or table= and bucket=, but not both.")
         if type(max_depth) is not int or max_depth < 1:
@@ -93,7 +102,7 @@ class App:
     def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]: ...
     def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]:
         """Declare an event name with the type of its payload: anything that pydantic validates."""
-        return Signal(self._bus, id, schema, durable=durable)
+        return Signal(self._bus, id, schema, durable=check_flag(durable, "durable="))
 
     @overload
     def subscriber(
@@ -112,7 +121,7 @@ class App:
 
         return register
 
-    def webhook(self, name: str, *, scheme: Literal["stripe", "github", "standard"], secret_parameter: str) -> None:
+    def webhook(self, name: str, *, scheme: WebhookScheme, secret_parameter: str) -> None:
         """Take signed deliveries at `POST /webhooks/{name}`. The secret is in that SSM parameter."""
         self._runtime.add_webhook(Webhook(name, scheme, secret_parameter))
 
@@ -133,8 +142,9 @@ class App:
 
     def machine(self, name: str, *, initial: str, states: States, data: Any = None) -> Machine:
         """Declare a state machine. Each transition emits `{name}.{state}`. `data` is the type of an instance's data."""
-        self._runtime.machines[name] = Machine(self._bus, self._runtime.jobs, name, initial, states, data)
-        return self._runtime.machines[name]
+        machine = Machine(self._bus, self._runtime.jobs, name, initial, states, data)
+        self._runtime.machines[name] = machine
+        return machine
 
     @overload
     def on(self, pattern: str, fn: Callback) -> Callable[[], None]: ...
@@ -152,6 +162,7 @@ class App:
 
         return register
 
+    @explains_wrong_arguments("app.limit", "For a limit on each key, call .per(key) on the result.")
     def limit(self, name: str, concurrency: int | None = None, rate: str | None = None, burst: int = 1) -> Limit:
         """Declare a limit, to give to the `limit=` of workflows and steps.
 
@@ -178,6 +189,7 @@ class App:
     def workflow(
         self, name: str, *, on: str | Sequence[On] | None = None, **options: Unpack[WorkflowOptions]
     ) -> DeclaresWorkflow: ...
+    @explains_wrong_arguments("app.workflow", "For a concurrency or a rate, give limit=app.limit(...).")
     def workflow(
         self,
         name: str,
@@ -189,7 +201,7 @@ class App:
         cancel_on: Callable[[Any], object] | None = None,
         key: Callable[[Any], object] | None = None,
         tags: Callable[[Any], object] | None = None,
-        on_conflict: str = "skip",
+        on_conflict: OnConflict = "skip",
         version: int = 1,
         timeout: Duration | None = None,
         limit: Limit | Sequence[Limit] | None = None,
@@ -205,32 +217,35 @@ class App:
         `"replace"` or `"queue"`. `limit` holds runs back, and `batch` or `debounce` makes one run of several events.
         `tags(input)` gives the tags by which a run can be found. `version` is kept with each run, as `step.version`.
         """
+        if callable(name):
+            raise ConfigError("app.workflow needs the workflow's name. Write @app.workflow('name') above the function.")
         check_name(name, "Workflow name")
+        if cron is None and timezone not in ("UTC", None):
+            raise ConfigError(
+                f"Workflow {name!r} has a timezone= but no cron=. Give it a cron=, or leave the zone out."
+            )
         selectors = () if on is None else self._bus.consumers.selectors(on)
         schedule = None if cron is None else Schedule(cron, timezone)
-        millis = None if timeout is None else to_millis(timeout)
-        limits = () if limit is None else check_limits(limit, f"workflow {name!r}")
-        if debounce is not None and batch is not None:
-            raise ConfigError(f"Workflow {name!r} takes either debounce= or batch=, but not both.")
-        if not (isinstance(debounce, Debounce | None) and isinstance(batch, Batch | None)):
-            raise ConfigError("Give debounce=Debounce(quiet), or batch=Batch(size, within).")
+        timeout_millis = None if timeout is None else to_millis(timeout)
+        limits = () if limit is None else check_limit_option(limit, f"workflow {name!r}")
+        bundling = check_bundling(name, debounce, batch)
 
         def register(fn: Callable[[Any, Any], Any]) -> Workflow[Any]:
             definition = Definition(
-                name,
-                fn,
-                selectors,
-                retries,
-                version,
-                schedule,
-                cancel_on,
-                key,
-                on_conflict,
-                _callers_names(),
-                millis,
-                limits,
-                debounce or batch,
-                tags,
+                name=name,
+                body=fn,
+                selectors=selectors,
+                retries=retries,
+                version=version,
+                schedule=schedule,
+                cancel_on=cancel_on,
+                key=key,
+                on_conflict=on_conflict,
+                scope=_callers_names(),
+                timeout=timeout_millis,
+                limits=limits,
+                bundling=bundling,
+                tags=tags,
             )
             self._runtime.workflows.add(definition)
             return Workflow(self._bus, definition)
@@ -265,6 +280,8 @@ class App:
         """
         if match is None:
             raise ConfigError("An erasure needs a match=. To erase every event of those names, give {}.")
+        check_flag(cancel, "cancel=")
+        check_flag(dry_run, "dry_run=")
         wanted = stored_match(self._bus, pattern, match)
         return self._runtime.jobs.erase_events(pattern, wanted, cancel=cancel, dry_run=dry_run)
 
@@ -278,5 +295,5 @@ class App:
 
 
 def runtime_of(app: App) -> Runtime:
-    """The one way in for handlers and tools."""
+    """Return all that the app has declared. This is the one way in for handlers and tools."""
     return app._runtime  # noqa: SLF001

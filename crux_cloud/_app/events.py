@@ -10,6 +10,7 @@ from crux_cloud._builtins import Jobs
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import EventLog, Span, stored_match
 from crux_cloud._types import Run
+from crux_cloud._workflows import check_flag
 
 
 class Events(EventLog):
@@ -35,5 +36,7 @@ class Events(EventLog):
         """
         if since is None:
             raise ConfigError("A replay needs since=, the time of the earliest event to give again.")
-        span, wanted = Span.of(since, until), stored_match(self._bus, name, match)
+        check_flag(dry_run, "dry_run=")
+        span = Span.of(since, until)
+        wanted = stored_match(self._bus, name, match)
         return self._jobs.replay(name, to, self._jobs.listeners(), span, wanted, dry_run=dry_run)

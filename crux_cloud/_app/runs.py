@@ -10,13 +10,14 @@ from crux_cloud._builtins import Jobs
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import refuse_in_body
 from crux_cloud._store import RunRecord, export_run
-from crux_cloud._types import Failure, Run
+from crux_cloud._types import Failure, Run, Status
 from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     RunFilter,
     all_runs,
     await_end,
     cancel_run,
+    check_flag,
     error_for,
     find_run,
     output_of,
@@ -40,19 +41,21 @@ class Runs:
 
         With `steps=False` it has no `steps` or `waiting_on`, and costs the same however long the run is.
         """
-        if (run := find_run(self._bus, id)) is None:
+        run = find_run(self._bus, id)
+        if run is None:
             return None
         report = report_run if steps else report_without_steps
         return report(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
     def list(
-        self, workflow: str | None = None, status: str | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
     ) -> Iterator[Run]:
         """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`.
 
         They are read a page at a time. A new run can take a moment to appear.
         """
-        return (self._report(run) for run in all_runs(self._workflows, RunFilter.of(workflow, status, tags)))
+        wanted = RunFilter.of(workflow, status, tags)
+        return (self._report(run) for run in all_runs(self._workflows, wanted))
 
     def wait(self, id: str, timeout: Duration | None = "60s") -> Any:
         """Wait for the run to end, and return its output, or that of its last successor.
@@ -71,9 +74,8 @@ class Runs:
         cancelled too, which runs the undos that it left pending.
         """
         refuse_in_body("Cancelling a run", "step.run(name, app.runs.cancel, id)")
-        return cancel_run(
-            self._bus, require_run(self._bus, id), Failure("cancelled", "It was cancelled on request.")
-        ).runs
+        run = require_run(self._bus, id)
+        return cancel_run(self._bus, run, Failure("cancelled", "It was cancelled on request.")).runs
 
     def retry(self, id: str) -> Run:
         """Have a failed run go on from the failure that ended it. Finished steps stay done."""
@@ -91,6 +93,8 @@ class Runs:
         """Erase one run, or the runs that have all these `tags`, and all that came of them, as `app.erase` does."""
         if (id is None) == (tags is None):
             raise ConfigError("Give either the id of a run to erase, or tags=.")
+        check_flag(cancel, "cancel=")
+        check_flag(dry_run, "dry_run=")
         if id is None:
             return self._jobs.erase_tagged(tags, cancel=cancel, dry_run=dry_run)
         return self._jobs.erase_run(id, cancel=cancel, dry_run=dry_run)

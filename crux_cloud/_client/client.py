@@ -23,7 +23,7 @@ from crux_cloud._util import (
     to_millis,
     well_formed,
 )
-from crux_cloud._workflows import RunFilter, await_end, no_output
+from crux_cloud._workflows import RunFilter, await_end, check_optional_text, no_output
 
 from .transport import Query, Reply, Transport
 
@@ -42,6 +42,9 @@ class Client:
     def __init__(self, *, stack: str | None = None, url: str | None = None, api_key: str | None = None) -> None:
         if (stack is None) == (url is None):
             raise ConfigError("Give Client either stack= or url=.")
+        check_optional_text(stack, "The stack= of Client", "Give the stack's name.")
+        check_optional_text(url, "The url= of Client", "Give the stack's output ApiUrl.")
+        check_optional_text(api_key, "The api_key= of Client", "Give a key from `crux keys create`.")
         self._stack = stack
         self._url = url
         self._api_key = api_key

@@ -3,6 +3,17 @@
 from .api_keys import GRANTS, Caller, caller_with, create_key
 from .documents import as_json
 from .problems import EXACT, from_problem, to_problem
-from .webhooks import Webhook
+from .webhooks import Webhook, WebhookScheme
 
-__all__ = ["EXACT", "GRANTS", "Caller", "Webhook", "as_json", "caller_with", "create_key", "from_problem", "to_problem"]
+__all__ = [
+    "EXACT",
+    "GRANTS",
+    "Caller",
+    "Webhook",
+    "WebhookScheme",
+    "as_json",
+    "caller_with",
+    "create_key",
+    "from_problem",
+    "to_problem",
+]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from .async_step import AsyncStep
 from .decorators import DeclaresBatchedWorkflow, DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
-from .step import RunOptions, Step, current_step
+from .step import RunOptions, Since, Step, current_step
 from .step_functions import declare_step
 from .workflow import Workflow, start_run
 
@@ -17,6 +17,7 @@ __all__ = [
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",
     "RunOptions",
+    "Since",
     "Step",
     "TypedAsyncStep",
     "Workflow",

@@ -25,7 +25,8 @@ class AsyncStep(Step):
     _driver: AsyncDriver
 
     def _drive(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        return self._driver.take(plan_for, _describe_call(sys._getframe(2)))  # noqa: SLF001
+        method = sys._getframe(2)  # noqa: SLF001  # The public method, which has called `_take`.
+        return self._driver.take(plan_for, _describe_call(method))
 
     def progress(self, value: Any) -> Any:
         if self._driver.current_branch() is None:
@@ -38,9 +39,8 @@ class AsyncStep(Step):
         return self._driver.current_branch() or self._branch
 
     def _call_body(self, what: str, fn: Callable[..., Any], *args: Any) -> Any:
-        from crux_cloud._workflows.aio import (
-            AsyncDriver,  # asyncio would slow the cold start of an app that has no use for it.
-        )
+        # asyncio would slow the cold start of an app that has no use for it.
+        from crux_cloud._workflows.aio import AsyncDriver
 
         self._driver = AsyncDriver(self._branch, self._bus)
         return call_body(what, self._driver.run, partial(with_step, self, fn, *args))

@@ -1,15 +1,15 @@
-"""The types of `App`'s decorators, by which a type checker holds a function to its signal and to its callers."""
+"""The types of `App`'s decorators, by which a type checker matches a function with its signal and its callers."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, overload
 
 from crux_cloud._events import On
 from crux_cloud._limits import Limit
 from crux_cloud._types import Event
 from crux_cloud._util import Duration, Tags
-from crux_cloud._workflows.declaring import Debounce, Retry
+from crux_cloud._workflows.declaring import Debounce, OnConflict, Retry
 
 from .step import Step
 from .workflow import Workflow
@@ -23,13 +23,15 @@ Payload = TypeVar("Payload")
 
 
 class WorkflowOptions(TypedDict, total=False):
+    """The options of `app.workflow`, but for `on=` and `batch=`, which decide the type of the input."""
+
     retries: int | Retry
     cron: str | None
     timezone: str
     cancel_on: Callable[[Any], On | Sequence[On] | Awaitable[On | Sequence[On]]] | None
     key: Callable[[Any], str | int | Awaitable[str | int]] | None
     tags: Callable[[Any], Tags | Awaitable[Tags]] | None
-    on_conflict: Literal["skip", "replace", "queue"]
+    on_conflict: OnConflict
     version: int
     timeout: Duration | None
     limit: Limit | Sequence[Limit] | None
@@ -37,6 +39,8 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class DeclaresWorkflow(Protocol):
+    """The decorator for a workflow that may take any input."""
+
     @overload
     def __call__(self, fn: Callable[[TypedAsyncStep, Input], Awaitable[Output]], /) -> Workflow[Output, Input]: ...
     @overload
@@ -44,6 +48,8 @@ class DeclaresWorkflow(Protocol):
 
 
 class DeclaresTriggeredWorkflow(Protocol[Payload]):
+    """The decorator for a workflow that takes an event of a signal."""
+
     @overload
     def __call__(
         self, fn: Callable[[TypedAsyncStep, Event[Payload]], Awaitable[Output]], /
@@ -53,6 +59,8 @@ class DeclaresTriggeredWorkflow(Protocol[Payload]):
 
 
 class DeclaresBatchedWorkflow(Protocol[Payload]):
+    """The decorator for a workflow that takes a list of events."""
+
     @overload
     def __call__(
         self, fn: Callable[[TypedAsyncStep, list[Event[Payload]]], Awaitable[Output]], /

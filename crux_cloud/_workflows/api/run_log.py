@@ -9,6 +9,8 @@ from crux_cloud._workflows.replay import Branch
 
 
 class RunLog(logging.LoggerAdapter):  # type: ignore[type-arg]
+    """A logger that names the run and the step, and is silent while the branch repeats what it did before."""
+
     def __init__(self, branch: Branch) -> None:
         super().__init__(logging.getLogger("crux_cloud.run"))
         self._branch = branch
@@ -18,12 +20,7 @@ class RunLog(logging.LoggerAdapter):  # type: ignore[type-arg]
 
     def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
         run = self._branch.lease.run
-        return msg, {
-            **kwargs,
-            "extra": {
-                "run_id": run.id,
-                "workflow": run.workflow,
-                "step": self._branch.record and self._branch.record.name,
-                **(kwargs.get("extra") or {}),
-            },
-        }
+        record = self._branch.record
+        own = {"run_id": run.id, "workflow": run.workflow, "step": record.name if record else None}
+        given = kwargs.get("extra") or {}
+        return msg, {**kwargs, "extra": {**own, **given}}

@@ -13,14 +13,22 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
-from crux_cloud._errors import ConfigError
+from crux_cloud._errors import ConfigError, quote
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
 from crux_cloud._limits import Limit
 from crux_cloud._machines import Machine, Sending
 from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
 from crux_cloud._util import Duration, Tags, check_label, check_tags, from_datetime, now_millis, to_millis
-from crux_cloud._workflows.declaring import Definition, Exceptions, Retry, check_step_options
+from crux_cloud._workflows.declaring import (
+    Definition,
+    Exceptions,
+    Retry,
+    check_flag,
+    check_step_options,
+    explains_wrong_arguments,
+    may_take_one_argument,
+)
 from crux_cloud._workflows.replay import Branch, Plan, check_passed_over, drive
 from crux_cloud._workflows.steps import (
     MAX_BRANCHES,
@@ -60,6 +68,8 @@ _current: ContextVar[Step | None] = ContextVar("step", default=None)
 
 
 class RunOptions(TypedDict, total=False):
+    """The options of `step.run` and `@app.step`, but for `undo=`, whose type depends on the step's result."""
+
     retries: int | Retry | None
     timeout: Duration | None
     raises: Exceptions
@@ -68,8 +78,11 @@ class RunOptions(TypedDict, total=False):
     limit: Limit | Sequence[Limit] | None
 
 
-def _span(duration: Duration) -> int:
-    """The time left until some moment is negative once that has passed, as it will have on a late replay."""
+def _millis_to_wait(duration: Duration) -> int:
+    """Return the duration in milliseconds, taking a negative `timedelta` for zero.
+
+    The time left until some moment is negative once that has passed, as it will have on a late replay.
+    """
     return to_millis(max(duration, timedelta(0)) if isinstance(duration, timedelta) else duration)
 
 
@@ -111,7 +124,7 @@ class BaseStep:
 
     @property
     def _running_branch(self) -> Branch:
-        """That of the code now running, which in an async body may be a task's."""
+        """The branch of the code now running, which in an async body may be a task's."""
         return self._branch
 
 
@@ -123,10 +136,11 @@ class Step(BaseStep):
     """
 
     def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
+        """Take one step, by the plan that `plan_for` makes for the running branch, and return its result."""
         return self._drive(lambda branch: after_cancelling_left_open(branch, self._bus, plan_for(branch)))
 
     def _drive(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        """The one thing that `AsyncStep` does otherwise."""
+        """Carry out the plan now. `AsyncStep` returns a coroutine that does so."""
         return drive(self._branch, plan_for(self._branch))
 
     @overload
@@ -152,21 +166,22 @@ class Step(BaseStep):
 
         Raises `StepError` when the attempts run out.
         """
-        if not callable(fn):
-            raise ConfigError(f"Step {name!r} needs a function, and not the result of calling one.")
-        checked, call = check_step_options(f"Step {name!r}", options, fn), partial(fn, *args)
+        what = f"Step {name!r}"
+        check_step_function(fn, what)
+        checked = check_step_options(what, options, fn)
+        call = partial(fn, *args)
         return self._take(lambda branch: plan_run(branch, name, call, checked, self._definition.retry))
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Go on after `duration`. No compute is held meanwhile."""
-        return self._take(lambda branch: plan_sleep(branch, name, now_millis() + _span(duration), duration))
+        return self._take(lambda branch: plan_sleep(branch, name, now_millis() + _millis_to_wait(duration), duration))
 
     def sleep_until(self, name: str, when: datetime) -> None:
         """Go on at the time `when`, or at once if that has passed. No compute is held meanwhile."""
         return self._take(lambda branch: plan_sleep(branch, name, from_datetime(when, "The time to sleep until"), when))
 
     def now(self, name: str) -> datetime:
-        """The time, recorded, so that it is the same on every replay."""
+        """Return the time, which is recorded, so that it is the same on every replay."""
         return self._take(lambda branch: plan_now(branch, name))
 
     @overload
@@ -209,6 +224,7 @@ class Step(BaseStep):
         timeout: Duration | None,
         since: Since = None,
     ) -> Event[Any] | None: ...
+    @explains_wrong_arguments("step.wait_for_event", "Give an event's fields as match={...}.")
     def wait_for_event(
         self,
         name: str,
@@ -218,11 +234,12 @@ class Step(BaseStep):
         timeout: Duration | None = None,
         since: Since = None,
     ) -> Event[Any] | None:
-        """The oldest matching event that this run hasn't had, or None at the timeout.
+        """Return the oldest matching event that this run hasn't had, or None at the timeout.
 
         The wait sees every event from the run's creation, or from `since`, until its deadline.
         """
-        millis, consumers = None if timeout is None else _span(timeout), self._bus.consumers
+        millis = None if timeout is None else _millis_to_wait(timeout)
+        consumers = self._bus.consumers
         return self._take(lambda branch: plan_wait(branch, name, WaitSources(consumers, source, match), since, millis))
 
     @overload
@@ -230,7 +247,7 @@ class Step(BaseStep):
     @overload
     def question(self, name: str, *, returns: Any = None) -> Question[Any]: ...
     def question(self, name: str, *, returns: Any = None) -> Question[Any]:
-        """A question with a `token` and a `url` of its own, to send to whoever should answer it."""
+        """Return a question with a `token` and a `url` of its own, to send to whoever should answer it."""
         return self._take(lambda branch: plan_question(branch, name, returns))
 
     @overload
@@ -241,17 +258,19 @@ class Step(BaseStep):
     def wait_for_answer(
         self, name: str, question: Question[T], *, timeout: Duration | None, heartbeat: Duration | None = None
     ) -> Answer[T] | None: ...
+    @explains_wrong_arguments("step.wait_for_answer", "The answer's type goes in step.question(returns=).")
     def wait_for_answer(
         self, name: str, question: Question[Any], *, timeout: Duration | None = None, heartbeat: Duration | None = None
     ) -> Answer[Any] | None:
-        """The question's answer, or None at the timeout.
+        """Return the question's answer, or None at the timeout.
 
         Raises `StepError` if it is answered with an error, or if as long as `heartbeat` passes without one.
         """
         if not isinstance(question, Question):
             raise ConfigError(f"Step {name!r} needs a question, as step.question returns it.")
-        limits = None if timeout is None else _span(timeout), None if heartbeat is None else to_millis(heartbeat)
-        return self._take(lambda branch: plan_answer(branch, name, question, *limits))
+        timeout_millis = None if timeout is None else _millis_to_wait(timeout)
+        heartbeat_millis = None if heartbeat is None else to_millis(heartbeat)
+        return self._take(lambda branch: plan_answer(branch, name, question, timeout_millis, heartbeat_millis))
 
     @overload
     def invoke(
@@ -272,6 +291,9 @@ class Step(BaseStep):
         undo: Callable[[T], object] | None = None,
         tags: Tags | None = None,
     ) -> T: ...
+    @explains_wrong_arguments(
+        "step.invoke", "Give the input as one value, and options such as timeout= to the child's @app.workflow."
+    )
     def invoke(
         self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None, tags: Any = None
     ) -> Any:
@@ -281,10 +303,14 @@ class Step(BaseStep):
         this run's tags, and `tags` are added to them.
         """
         if not isinstance(workflow, Workflow):
-            raise ConfigError(f"Step {name!r} needs a workflow, as @app.workflow returns it.")
-        child, options = definition_of(workflow), check_step_options(f"Step {name!r}", {"undo": undo})
+            raise ConfigError(
+                f"Step {name!r} needs a workflow, as @app.workflow returns it, not {type(workflow).__name__}. "
+                "To call a function, use step.run."
+            )
+        child = definition_of(workflow)
+        options = check_step_options(f"Step {name!r}", {"undo": undo})
         own_tags = {} if tags is None else check_tags(tags, f"The tags of step {name!r}")
-        if own_tags:
+        if own_tags:  # With the inherited tags, there may be too many.
             check_tags(self._running_branch.lease.run.tags | own_tags, f"The tags of step {name!r}")
         return self._take(lambda branch: plan_invoke(branch, self._bus, name, child, input, options, own_tags))
 
@@ -293,7 +319,7 @@ class Step(BaseStep):
 
         If an undo fails, the others still run, and `StepError` is then raised.
         """
-        scope = self._running_branch.path  # The caller's, even if it has a task of its own await this.
+        scope = self._running_branch.path  # The calling branch's, even if that has a task await this call.
         return self._take(lambda branch: plan_undo_all(branch, name, scope, self._definition.retry))
 
     @overload
@@ -317,6 +343,7 @@ class Step(BaseStep):
         concurrency: int | None = None,
         return_exceptions: bool,
     ) -> list[T | Exception]: ...
+    @explains_wrong_arguments("step.all", "Options such as retries= go on the steps inside the branches.")
     def all(
         self,
         name: str,
@@ -332,11 +359,18 @@ class Step(BaseStep):
         At most `limit` compute at once, and at most `concurrency` are begun and unfinished. The first failure in
         order is raised at the end or, with `fail_fast`, the first in time stops the others.
         """
-        for option, number in (("limit", limit), ("concurrency", 1 if concurrency is None else concurrency)):
-            if type(number) is not int or number < 1:
-                raise ConfigError(f"The {option} of step.all must be a whole number, 1 or more, not {number!r}.")
+        _check_branch_count(limit, "limit")
+        if concurrency is not None:
+            _check_branch_count(concurrency, "concurrency")
+        check_flag(fail_fast, "The fail_fast= of step.all")
+        check_flag(return_exceptions, "The return_exceptions= of step.all")
         if fail_fast and return_exceptions:
             raise ConfigError("step.all takes either fail_fast= or return_exceptions=, but not both.")
+        if not _is_list_like(branches):
+            raise ConfigError(
+                f"Step {name!r} needs a list of branches, not {type(branches).__name__}. "
+                "Give one such as [lambda step: ..., lambda step: ...]."
+            )
         group = self._group("all", name, branches)
         return self._take(
             lambda branch: plan_all(
@@ -344,21 +378,26 @@ class Step(BaseStep):
             )
         )
 
+    @explains_wrong_arguments("step.race", "For a timeout, add a branch that calls step.sleep.")
     def race(self, name: str, branches: Mapping[str, Callable[[Step], T]]) -> tuple[str, T]:
-        """The label and result of the first branch to end. The others start no further step."""
+        """Return the label and result of the first branch to end. The others start no further step."""
         if not isinstance(branches, Mapping) or not branches:
             raise ConfigError(f"Step {name!r} needs a dict of one or more labels, each with its branch.")
-        group, labels = self._group("race", name, branches.values()), [check_label(each, "Label") for each in branches]
+        group = self._group("race", name, branches.values())
+        labels = [check_label(each, "Label") for each in branches]
         return self._take(lambda branch: plan_race(group(branch), name, labels))
 
     def _group(self, method: str, name: str, branches: Iterable[Callable[[Step], Any]]) -> Callable[[Branch], Group]:
+        """Check the branches of a `step.all` or `step.race`, and return what makes their group in a parent branch."""
         listed = list(islice(branches, MAX_BRANCHES + 1))
+        for body in listed:
+            _check_branch(body, method)
         check_group(self._branch, method, name, listed, may_be_async=self._definition.is_async)
 
-        def follow(body: Callable[[Step], Any], branch: Branch) -> Any:
+        def call_branch(body: Callable[[Step], Any], branch: Branch) -> Any:
             return self._call(branch, self._bus, self._definition, f"A branch of step.{method}", body)
 
-        return lambda parent: Group(parent, self._bus, [partial(follow, body) for body in listed])
+        return lambda parent: Group(parent, self._bus, [partial(call_branch, body) for body in listed])
 
     @overload
     def emit(self, name: str, event: Signal[T], payload: T | None = None, *, writes: Writes = ()) -> Receipt: ...
@@ -386,6 +425,7 @@ class Step(BaseStep):
         return self._take(lambda branch: plan_continue(branch, self._definition, input))
 
     def _job(self, advance: Advance) -> Any:
+        """Take the one step of a built-in job."""
         return self._take(lambda branch: plan_job(branch, advance))
 
     @classmethod
@@ -404,11 +444,55 @@ class Step(BaseStep):
 
 
 def with_step(step: Step, fn: Callable[..., Any], *args: Any) -> Any:
-    _current.set(step)  # In the call's own copy of the context.
+    """Call `fn(step, *args)`, with `step` as the one that functions of `@app.step` will use."""
+    _current.set(step)  # This needs no reset, since the call has its own copy of the context.
     return fn(step, *args)
 
 
 def current_step() -> Step | None:
-    """That of the body or branch whose own code is running, outside any step."""
+    """Return the `Step` of the body or branch whose own code is running, or None inside a step or outside a run."""
     step = _current.get()
-    return step if step and current_origin().in_body and not step._branch.is_in_step else None  # noqa: SLF001
+    if step is None or not current_origin().in_body:
+        return None
+    return None if step._branch.is_in_step else step  # noqa: SLF001
+
+
+def check_step_function(fn: object, what: str) -> None:
+    if callable(fn):
+        return
+    if isinstance(fn, Workflow):
+        raise ConfigError(
+            f"{what} needs a function, not the workflow {fn.name!r}. Call that with step.invoke(name, workflow, input)."
+        )
+    raise ConfigError(f"{what} needs a function, and not the result of calling one.")
+
+
+def _check_branch_count(given: object, option: str) -> None:
+    if type(given) is int and given >= 1:
+        return
+    items = given if isinstance(given, list | tuple) else [given]
+    if any(isinstance(item, Limit) for item in items):
+        raise ConfigError(
+            f"The {option}= of step.all is a number of branches, not a Limit. A Limit goes on the steps inside the "
+            "branches, as in step.run(name, fn, limit=...)."
+        )
+    raise ConfigError(f"The {option} of step.all must be a whole number, 1 or more, not {quote(given)}.")
+
+
+def _is_list_like(branches: object) -> bool:
+    """Return whether `branches` can be a list of them. A dict can't, since it would give only its keys."""
+    has_items = isinstance(branches, Iterable) or hasattr(branches, "__getitem__")
+    return has_items and not isinstance(branches, Mapping | str)
+
+
+def _check_branch(body: object, method: str) -> None:
+    if not callable(body):
+        call = "step.invoke(name, workflow, input)" if isinstance(body, Workflow) else "step.run(name, fn)"
+        raise ConfigError(
+            f"A branch of step.{method} must be a function, not {type(body).__name__}. Give lambda step: {call}."
+        )
+    if not may_take_one_argument(body):
+        raise ConfigError(
+            f"A branch of step.{method} must take one argument, which is its own step. Give lambda step: ..., and "
+            "bind any other values with functools.partial."
+        )

@@ -14,14 +14,18 @@ from crux_cloud._user_code import attempt_for_plain_call, attempting, check_func
 from crux_cloud._util import check_label
 from crux_cloud._workflows.declaring import DECLARED, check_step_options
 
-from .step import current_step
+from .step import check_step_function, current_step
 
 
 def declare_step(
     fn: Callable[..., Any], name: str | None, given: Mapping[str, Any], limits: Limits
 ) -> Callable[..., Any]:
+    """Check the options that `@app.step` was `given`, and return the function that takes the place of `fn`."""
+    check_step_function(fn, "@app.step")
     check_function(fn, "A step's function")
-    label = check_label(getattr(fn, "__name__", type(fn).__name__) if name is None else name, "Step name")
+    if name is None:
+        name = getattr(fn, "__name__", type(fn).__name__)
+    label = check_label(name, "Step name")
     options = check_step_options(f"Step {label!r}", given)
     limits.note_user(f"step {label}", options.limit)
 

@@ -20,7 +20,7 @@ from crux_cloud._services import deadline
 from crux_cloud._store import IdempotencyRecord, RefusedError, RunRecord, Store, Write
 from crux_cloud._types import Run
 from crux_cloud._util import Duration, Tags, check_tags, to_millis
-from crux_cloud._workflows.declaring import Definition
+from crux_cloud._workflows.declaring import Definition, explains_wrong_arguments
 from crux_cloud._workflows.reading import report_run
 from crux_cloud._workflows.starting import new_run
 
@@ -71,6 +71,7 @@ class Workflow(Generic[Output, Input_contra]):
         delay: Duration | None = None,
         tags: Tags | None = None,
     ) -> Run: ...
+    @explains_wrong_arguments("trigger", "Give the input as one value, such as a dict or a model.")
     def trigger(
         self,
         input: Any = None,
@@ -83,7 +84,8 @@ class Workflow(Generic[Output, Input_contra]):
 
         A repeated `idempotency_key` gives the same run. `tags` are added to those of the workflow's `tags=`.
         """
-        return start_run(self._bus, self._definition, input, idempotency_key, delay, tags, typed=True)[0]
+        run, _ = start_run(self._bus, self._definition, input, idempotency_key, delay, tags, typed=True)
+        return run
 
 
 def definition_of(workflow: Workflow[Any]) -> Definition:
@@ -100,13 +102,17 @@ def start_run(
     *,
     typed: bool,
 ) -> tuple[Run, bool]:
-    """The run, and whether this call started it. Unless `typed`, its values are given as they are stored."""
+    """Start a run with the input `given`. Return the run, and whether this call has started it.
+
+    Unless `typed`, the run's values are returned as they are stored, and not as their declared types.
+    """
     refuse_in_body("Triggering a workflow", "step.invoke(name, workflow, input)")
     idempotency_hash = hash_idempotency_key(idempotency_key, "run", definition.name)
-    millis = 0 if delay is None else to_millis(delay)
+    delay_millis = 0 if delay is None else to_millis(delay)
     given_tags = {} if tags is None else check_tags(tags)
     text, digests = definition.accept_input(given, keyed=idempotency_hash is not None)
-    store, origin = bus.store, current_origin()
+    store = bus.store
+    origin = current_origin()
     try:
         with deadline():
             store.calibrate()
@@ -117,24 +123,28 @@ def start_run(
                 origin,
                 input_text=text,
                 idempotency_hash=idempotency_hash,
-                delay=millis,
+                delay=delay_millis,
                 given_tags=given_tags,
             )
             existing = _commit(store, run, digests, origin.link_to(store, run.record.id))
     except StoreError as error:
         raise unconfirmed(f"The start of {definition.name!r}", error, maybe_written=error.maybe_written) from error
+    typed_by = definition if typed else None
     if existing:
-        return report_run(store, existing, definition if typed else None), False
-    return report_run(store, run.record, definition if typed else None, steps=(), input_text=text), True
+        return report_run(store, existing, typed_by), False
+    return report_run(store, run.record, typed_by, steps=(), input_text=text), True
 
 
-def _commit(store: Store, new: NewRun, digests: frozenset[str], along: Sequence[Write]) -> RunRecord | None:
+def _commit(store: Store, new: NewRun, digests: frozenset[str], links: Sequence[Write]) -> RunRecord | None:
     """Store the run, or return the one that its idempotency key has already started."""
-    run, put_key = new.record, None
+    run = new.record
+    writes = [*new.writes, *links]
+    put_key = None
     if run.idempotency_hash:
         put_key = store.events.add(IdempotencyRecord(run.idempotency_hash, run.id, digests))
+        writes.append(put_key)
     try:
-        store.commit(*new.writes, *along, *filter(None, [put_key]))
+        store.commit(*writes)
     except RefusedError as refusal:
         first = refusal.found(put_key, IdempotencyRecord) if put_key else None
         if first is None or first.answer == run.id:  # An unanswered try of this very call stood in the way.

@@ -1,8 +1,15 @@
 """What users declare: a workflow's definition, and the options of workflows and steps."""
 
-from .bundle_options import Batch, Bundle, Debounce
-from .definition import Definition
+from .bundle_options import Batch, Bundle, Debounce, KeyOfEvent, check_bundling
+from .definition import Definition, OnConflict
 from .forms import described, how_it_starts
+from .option_checks import (
+    check_flag,
+    check_limit_option,
+    check_optional_text,
+    explains_wrong_arguments,
+    may_take_one_argument,
+)
 from .schedule import Schedule
 from .step_options import DECLARED, Exceptions, Retry, StepOptions, check_retries, check_step_options, declared_options
 
@@ -13,12 +20,20 @@ __all__ = [
     "Debounce",
     "Definition",
     "Exceptions",
+    "KeyOfEvent",
+    "OnConflict",
     "Retry",
     "Schedule",
     "StepOptions",
+    "check_bundling",
+    "check_flag",
+    "check_limit_option",
+    "check_optional_text",
     "check_retries",
     "check_step_options",
     "declared_options",
     "described",
+    "explains_wrong_arguments",
     "how_it_starts",
+    "may_take_one_argument",
 ]

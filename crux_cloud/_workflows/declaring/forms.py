@@ -1,6 +1,6 @@
 """What an operator's forms are filled from, as JSON for tools that don't have the app's code.
 
-It is only a hint. So a type that can't be described stops neither the sweeper nor a run.
+The forms are only a convenience. So a type that can't be described stops neither the sweeper nor a run.
 """
 
 from __future__ import annotations
@@ -19,16 +19,20 @@ if TYPE_CHECKING:
 
 
 def how_it_starts(definition: Definition) -> dict[str, Any]:
-    """The events that a workflow is on, whether it has a schedule, and the schema of its input."""
+    """Return the events that a workflow is on, whether it has a schedule, and the schema of its input."""
     sources = [{"source": each.pattern.text, "match": each.match.as_json() or None} for each in definition.selectors]
     schema = None
-    with contextlib.suppress(ConfigError):
-        schema = None if sources else definition._input_schema  # noqa: SLF001
+    if not sources:
+        with contextlib.suppress(ConfigError):
+            schema = definition.input_schema
     return {"on": sources, "cron": definition.schedule is not None, "input": json.loads(described(schema) or "null")}
 
 
 def described(schema: Schema | None) -> str | None:
-    """Its JSON Schema, as text."""
-    with contextlib.suppress(Exception):  # It calls the type's own methods.
-        return compact_json(schema.json_schema()) if schema else None
-    return None
+    """Return the JSON Schema as text, or None if there is none or it can't be made."""
+    if schema is None:
+        return None
+    try:
+        return compact_json(schema.json_schema())
+    except Exception:  # Making it calls the type's own methods.
+        return None

@@ -10,7 +10,10 @@ from crux_cloud._util import from_datetime, to_datetime
 
 
 class Schedule:
-    """Across daylight saving it follows Debian's cron: a fixed time that is skipped or repeated ticks once."""
+    """A cron expression in a time zone.
+
+    Across daylight saving it follows Debian's cron: a fixed time that is skipped or repeated ticks once.
+    """
 
     def __init__(self, expression: str, timezone: str) -> None:
         from cronsim import CronSim, CronSimError  # Only an app with a schedule pays for the import.
@@ -33,5 +36,6 @@ class Schedule:
 
     def ticks_after(self, millis: int) -> Iterator[int]:
         ticks = self._simulate(self.expression, to_datetime(millis).astimezone(self._zone))
-        # From within a repeated hour, the library offers that hour's first occurrence again.
-        return (at for tick in ticks if (at := from_datetime(tick, "A tick")) > millis)
+        times = (from_datetime(tick, "A tick") for tick in ticks)
+        # From within a repeated hour, cronsim offers that hour's first occurrence again.
+        return (at for at in times if at > millis)

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._limits import Limit, check_limits
-from crux_cloud._user_code import check_function
+from crux_cloud._limits import Limit
 from crux_cloud._util import Backoff, Duration, to_millis
+
+from .option_checks import check_flag, check_function_of_one, check_limit_option, explains_wrong_arguments
 
 _JITTER = 0.2
 DECLARED = "__crux_options__"
@@ -25,6 +26,7 @@ class Retry:
     up to `longest`.
     """
 
+    @explains_wrong_arguments("Retry")
     def __init__(
         self,
         attempts: int = 3,
@@ -37,7 +39,14 @@ class Retry:
             raise ConfigError(f"attempts must be a whole number, 1 or more, not {quote(attempts)}.")
         if type(factor) not in (int, float) or not 1 <= factor <= 1000:
             raise ConfigError(f"factor must be a number from 1 to 1,000, not {quote(factor)}.")
-        self.attempts, self.first, self.factor, self.longest = attempts, first, factor, longest
+        self.attempts = attempts
+        """The most tries that a step makes, counting the first."""
+        self.first = first
+        """The delay after the first try."""
+        self.factor = factor
+        """What each delay is multiplied by, to give the next."""
+        self.longest = longest
+        """The longest delay."""
         self.on = _exception_types(on, "on=")
         """The classes of exception that are retried. Any other fails the step at once."""
         self.backoff = Backoff(to_millis(first), to_millis(longest), factor, _JITTER)
@@ -47,6 +56,7 @@ class Retry:
 
 
 def check_retries(retries: object) -> Retry:
+    """Return a `retries=` as a `Retry`. A number counts the tries after the first."""
     if isinstance(retries, Retry):
         return retries
     if type(retries) is not int or retries < 0:
@@ -55,9 +65,12 @@ def check_retries(retries: object) -> Retry:
 
 
 class StepOptions(NamedTuple):
+    """A step's options, once they are checked."""
+
     retries: Retry | None = None
-    """None for the workflow's own."""
+    """It is None if the workflow's own `retries=` applies."""
     timeout: int | None = None
+    """In milliseconds."""
     raises: tuple[type[Exception], ...] = ()
     at_most_once: bool = False
     undo: Callable[[Any], object] | None = None
@@ -65,8 +78,13 @@ class StepOptions(NamedTuple):
     limit: tuple[Limit, ...] = ()
 
 
+_DEFAULTS = StepOptions()
+
+
 def check_step_options(what: str, given: Mapping[str, Any], fn: object = None) -> StepOptions:
-    """Those that were `given`, over any that `fn` was declared with."""
+    """Return the options that `fn` was declared with, overridden by those that are `given` and aren't None."""
+    if not given:
+        return declared_options(fn)
     if unknown := sorted(given.keys() - StepOptions._fields):
         raise ConfigError(
             f"{what} has no option {unknown[0]!r}. To pass keyword arguments to its function, use functools.partial, "
@@ -82,17 +100,30 @@ def check_step_options(what: str, given: Mapping[str, Any], fn: object = None) -
     if "raises" in changes:
         changes["raises"] = _exception_types(changes["raises"], "raises=")
     if "limit" in changes:
-        changes["limit"] = check_limits(changes["limit"], what)
+        changes["limit"] = check_limit_option(changes["limit"], what)
     if "undo" in changes:
-        check_function(changes["undo"], "undo=")
+        check_function_of_one(changes["undo"], "undo=", "lambda result: refund(result)")
+    if "at_most_once" in changes:
+        check_flag(changes["at_most_once"], "at_most_once=")
+    if "returns" in changes:
+        _check_returns(changes["returns"])
     return declared_options(fn)._replace(**changes)
 
 
 def declared_options(fn: object) -> StepOptions:
+    """Return the options that `@app.step` gave to `fn`, or to the function of which `fn` is a partial."""
     while isinstance(fn, partial) and not hasattr(fn, DECLARED):
         fn = fn.func
     options = getattr(fn, DECLARED, None)
-    return options if isinstance(options, StepOptions) else StepOptions()
+    return options if isinstance(options, StepOptions) else _DEFAULTS
+
+
+def _check_returns(given: object) -> None:
+    """Refuse a value in a type's place, which would otherwise be noticed only after the step's function has run."""
+    is_plain_value = isinstance(given, (str, int, float, list, tuple, dict, set))
+    is_model_instance = hasattr(type(given), "__pydantic_serializer__")
+    if is_plain_value or is_model_instance:
+        raise ConfigError(f"returns= takes a type, such as Order or list[Order], not the value {quote(given)}.")
 
 
 def _exception_types(given: object, what: str) -> tuple[type[Exception], ...]:

@@ -1,0 +1,53 @@
+"""Names for annotations: the types that the public API takes and returns, beyond those in `crux_cloud` itself."""
+
+from crux_cloud._app import Events, Runs
+from crux_cloud._client import AsyncRemoteRuns, RemoteRuns
+from crux_cloud._events import Callback, On, Rewrite, Writes
+from crux_cloud._http import WebhookScheme
+from crux_cloud._limits import Key as LimitKey
+from crux_cloud._machines import States
+from crux_cloud._types import Guarantee, OmittedField, StepKind, StepStatus, WaitKind
+from crux_cloud._types import Status as RunStatus
+from crux_cloud._util import Duration, Tags
+from crux_cloud._workflows import (
+    DeclaresBatchedWorkflow,
+    DeclaresTriggeredWorkflow,
+    DeclaresWorkflow,
+    Exceptions,
+    KeyOfEvent,
+    OnConflict,
+    RunOptions,
+    Since,
+    WorkflowOptions,
+)
+
+__all__ = [
+    "AsyncRemoteRuns",
+    "Callback",
+    "DeclaresBatchedWorkflow",
+    "DeclaresTriggeredWorkflow",
+    "DeclaresWorkflow",
+    "Duration",
+    "Events",
+    "Exceptions",
+    "Guarantee",
+    "KeyOfEvent",
+    "LimitKey",
+    "OmittedField",
+    "On",
+    "OnConflict",
+    "RemoteRuns",
+    "Rewrite",
+    "RunOptions",
+    "RunStatus",
+    "Runs",
+    "Since",
+    "States",
+    "StepKind",
+    "StepStatus",
+    "Tags",
+    "WaitKind",
+    "WebhookScheme",
+    "WorkflowOptions",
+    "Writes",
+]
