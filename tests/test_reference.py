@@ -26,7 +26,8 @@ TABLED = {
 }
 # Only the engine uses these. With no docstring, they stay out of the reference.
 INTERNAL = {"Batch.bundle", "Batch.kind", "Batch.may_be_full", "Debounce.bundle", "Debounce.kind", "Retry.backoff"}
-NOT_EXPORTED = {"Ask", "Options", "Response"}
+# In signatures of `crux_cloud.testing` and `crux_cloud.pydantic_ai`, which have yet to export them.
+NOT_EXPORTED = {"Ask", "Headers", "Interceptor", "Json", "Options", "Response"}
 
 
 def exported(module):

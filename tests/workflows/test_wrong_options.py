@@ -109,7 +109,6 @@ IN_A_BODY = [
     (lambda step, limit, child: step.invoke("s", nothing), "not function. To call a function, use step.run"),
     (lambda step, limit, child: step.invoke("s", child, timeout="1h"), "to the child's @app.workflow"),
     (lambda step, limit, child: step.invoke("s", child, tags="vip"), "of type str. Give a dict"),
-    (lambda step, limit, child: step.wait_for_event("order.paid"), "wrong arguments.*'source'"),
     (lambda step, limit, child: step.wait_for_event("s", "e", order=1), "no option 'order'.*match="),
     (lambda step, limit, child: step.wait_for_event("s", child), "of type Workflow, not text. Use a name"),
     (lambda step, limit, child: step.wait_for_event("s", "e", match="order"), "dict"),

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Literal, Never, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
@@ -224,7 +224,6 @@ class Step(BaseStep):
         timeout: Duration | None,
         since: Since = None,
     ) -> Event[Any] | None: ...
-    @explains_wrong_arguments("step.wait_for_event", "Give an event's fields as match={...}.")
     def wait_for_event(
         self,
         name: str,
@@ -233,11 +232,17 @@ class Step(BaseStep):
         match: Mapping[str, Any] | None = None,
         timeout: Duration | None = None,
         since: Since = None,
+        **unknown: Never,
     ) -> Event[Any] | None:
         """Return the oldest matching event that this run hasn't had, or None at the timeout.
 
         The wait sees every event from the run's creation, or from `since`, until its deadline.
         """
+        if unknown:  # `explains_wrong_arguments` would add a twentieth to the time that a wait takes to replay.
+            raise ConfigError(
+                f"step.wait_for_event has no option {quote(min(unknown))}. It takes (name, source, match=, timeout=, "
+                "since=). Give an event's fields as match={...}."
+            )
         millis = None if timeout is None else _millis_to_wait(timeout)
         consumers = self._bus.consumers
         return self._take(lambda branch: plan_wait(branch, name, WaitSources(consumers, source, match), since, millis))
