@@ -1,8 +1,10 @@
 """The results of the operations on events."""
 
-from typing import Literal, NotRequired
+from typing import NotRequired
 
 from typing_extensions import TypedDict
+
+from crux_cloud._types import Guarantee
 
 from .common import CauseLink, EventSummary, FailureReport, FullEvent, Json, Timestamp
 from .runs import RunRow
@@ -62,7 +64,7 @@ class _ReceiptFields(TypedDict):
     deferred: int
     triggered: int
     run_ids: list[str]
-    guarantee: Literal["durable", "process-local"]
+    guarantee: Guarantee
     duplicate: bool
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from crux_cloud._types import Status
+from crux_cloud._types import OmittedField, Status, StepKind, StepStatus, WaitKind
 
 from .common import CauseLink, EventSource, EventSummary, FailureReport, Json, Timestamp
 
@@ -65,8 +65,8 @@ class StepDetails(TypedDict):
     """The fields of a `StepInfo`, and three more."""
 
     name: str
-    kind: str
-    status: str
+    kind: StepKind
+    status: StepStatus
     attempts: int
     result: Any
     error: FailureReport | None
@@ -104,7 +104,7 @@ class WaitDetails(TypedDict):
     """The fields of a `Wait`. A run's first waits for events also have `recent_events` and `similar_names`."""
 
     step: str
-    kind: str
+    kind: WaitKind
     source: str | None
     match: Json | None
     since: Timestamp
@@ -158,7 +158,7 @@ class RunDetails(TypedDict):
     finished_at: Timestamp | None
     version: int
     parent_id: str | None
-    omitted: list[str]
+    omitted: list[OmittedField]
     continued_as: str | None
     progress: Any
     tags: dict[str, str]
