@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from itertools import takewhile
 
 MAIN = ""
@@ -78,6 +79,7 @@ def position_at(branch: str, number: int) -> str:
     return f"{branch}{number:0{_DIGITS}x}"
 
 
+@lru_cache(maxsize=2**14)  # Each replay asks for every step.
 def position_after(position: str) -> str:
     return f"{position[:-_DIGITS]}{int(position[-_DIGITS:], 16) + 1:04x}"
 
