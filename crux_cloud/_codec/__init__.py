@@ -7,7 +7,7 @@ from .annotations import annotation_of, match_validator_for, needs_schema, schem
 from .exact import TypeSource, decode_result, encode_result
 from .fingerprints import Fingerprints, fingerprint
 from .inputs import decode_input, encode_input, event_as_input, input_digest, is_exact, parse_input
-from .json_text import canonical, checked_text, compact_json, digest, parse_json
+from .json_text import canonical, checked_text, compact_json, digest, parse_json, read_stored_json
 from .limits import MAX_BYTES, too_large
 from .matching import MISSING, FieldPath, Match, Paths, channel_of, log_channel, value_at
 from .models import is_container
@@ -47,6 +47,7 @@ __all__ = [
     "normalize",
     "parse_input",
     "parse_json",
+    "read_stored_json",
     "schema_for",
     "signature_of",
     "too_large",

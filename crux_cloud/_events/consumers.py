@@ -15,7 +15,7 @@ from crux_cloud._user_code import call_back, call_user, check_function
 from crux_cloud._util import SWITCHED_OFF, Pattern, Safeguard, check_name
 
 from .payload_types import PayloadType
-from .selectors import Selector, as_seen_by, selector_of
+from .selectors import Selector, as_seen_by, selector_for, selector_of
 
 if TYPE_CHECKING:
     from crux_cloud._codec import Schema
@@ -161,7 +161,7 @@ class Consumers:
 
     def selectors(self, given: object) -> list[Selector]:
         """Return a durable consumer's selectors, from a pattern, a signal, a view or a list of them."""
-        listed = given if isinstance(given, list | tuple) else [given]
+        listed = given if isinstance(given, (list, tuple)) else [given]
         if not listed:
             raise ConfigError("The list of sources is empty. Name at least one.", code="invalid_pattern")
         selectors = list(map(selector_of, listed))
@@ -170,6 +170,11 @@ class Consumers:
         return selectors
 
     def wait_selectors(self, given: object) -> list[Selector]:
+        """Return a wait's selectors, each of which is for one event name."""
+        if type(given) is str and "*" not in given:  # The usual case, which a replay may meet thousands of times.
+            selector = selector_for(given)
+            self.require_durable(given)
+            return [selector]
         selectors = self.selectors(given)
         for selector in selectors:
             if "*" in selector.pattern.text:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import NamedTuple
 
 from crux_cloud._store import StepRecord
@@ -17,5 +18,9 @@ class EndedWait(NamedTuple):
     call: bytes | None
     """All that the rest was worked out from besides the record, or None if that can't be compared."""
     digests: CallDigests
+    as_checked: StepRecord
+    """The record to check the digests against. It has none of its own if the code has only adjusted the match."""
     sources: list[Source]
     summary: WaitSummary
+    emitted_at: datetime | None
+    """When its event was emitted, if the record has that event's whole payload."""

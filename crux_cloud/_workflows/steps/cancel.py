@@ -87,12 +87,12 @@ def _set_its_undos_aside(branch: Branch, undo_all: StepRecord) -> Plan[None]:
 
 def after_cancelling_left_open(branch: Branch, bus: Bus, plan: Plan[T]) -> Plan[T]:
     """Put before a plan the cancelling of any branches that a bug had halted, since the body has caught that."""
+    return _plan_both(branch, bus, plan) if branch.left_open else plan
 
-    def after_cancelling() -> Plan[T]:
-        yield from plan_cancel_left_open(branch, bus)
-        return (yield from plan)
 
-    return after_cancelling() if branch.left_open else plan
+def _plan_both(branch: Branch, bus: Bus, plan: Plan[T]) -> Plan[T]:
+    yield from plan_cancel_left_open(branch, bus)
+    return (yield from plan)
 
 
 def plan_cancel_left_open(branch: Branch, bus: Bus) -> Plan[None]:

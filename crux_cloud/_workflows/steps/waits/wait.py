@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from crux_cloud._codec import read_stored_json
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import as_seen_by
 from crux_cloud._store import StepRecord
@@ -39,6 +39,7 @@ def plan_wait(
     """Give the oldest event in the window, or None at the timeout. The wait of a `cancel_on` has another `method`."""
     asked_for = None if since is None else branch.replay.moments.stamp_of(since)
     record = reach(branch, name, method)
+    ended = None
     if record.finished:
         ended = _pass_ended_wait(branch, name, sources, record)
         run = branch.lease.run
@@ -55,7 +56,12 @@ def plan_wait(
     branch.woke(record.event)
     observe_id(record.event)  # What the run does next comes after it, even if this clock is behind.
     try:
-        event = _event_in(branch, record) or (yield StoreWork(partial(_read_event, branch, record)))
+        if ended and ended.emitted_at:
+            event = Event(
+                record.event, record.event_name or "", read_stored_json(record.result or "null"), ended.emitted_at
+            )
+        else:
+            event = yield StoreWork(partial(_read_event, branch, record))
         return as_seen_by(sources.unnarrowed, event)
     except (SignalError, ConfigError) as error:
         branch.abort_for(error, record.name)
@@ -66,17 +72,32 @@ def _pass_ended_wait(branch: Branch, name: str, sources: WaitSources, record: St
     known = branch.lease.journal.ended_waits
     call = sources.as_bytes(name, branch.steps_reached)
     ended = known.get(record.position)
-    if not (ended and call and ended.call == call and ended.record is record):
-        summary = WaitSummary.of(name, branch.steps_reached, has_predicate=sources.has_predicate).ended_as(record)
-        ended = EndedWait(record, call, sources.digests(), record.read_sources(), summary)
+    if not (ended and ended.call == call and ended.record is record):
+        ended = _work_out_ended_wait(branch, name, sources, record, call)
         if call:
             known[record.position] = ended
     if record.method == "wait_for_event":
-        has_changed = record.given not in (None, ended.digests.write())
-        was_only_adjusted = has_changed and sources.overlap(record)
-        check_digests(branch, name, replace(record, given=None) if was_only_adjusted else record, ended.digests)
+        check_digests(branch, name, ended.as_checked, ended.digests)
     branch.inbox.earlier_waits.note(ended.summary, ended.sources)
     return ended
+
+
+def _work_out_ended_wait(
+    branch: Branch, name: str, sources: WaitSources, record: StepRecord, call: bytes | None
+) -> EndedWait:
+    digests = sources.digests()
+    has_changed = record.given not in (None, digests.write())
+    was_only_adjusted = has_changed and sources.overlap(record)
+    has_payload = record.result is not None and not branch.store.values.in_s3(record.result)
+    return EndedWait(
+        record=record,
+        call=call,
+        digests=digests,
+        as_checked=replace(record, given=None) if was_only_adjusted else record,
+        sources=record.read_sources(),
+        summary=WaitSummary.of(name, branch.steps_reached, has_predicate=sources.has_predicate).ended_as(record),
+        emitted_at=to_datetime(time_of(record.event)) if record.event and has_payload else None,
+    )
 
 
 def _go_on(
@@ -114,16 +135,8 @@ def _go_on(
     return record
 
 
-def _event_in(branch: Branch, record: StepRecord) -> Event[Any] | None:
-    """Make the event that a wait has received, if its payload is in the record itself."""
-    payload, event_id = record.result, record.event or ""
-    if payload is None or branch.store.values.in_s3(payload):
-        return None
-    return Event(event_id, record.event_name or "", json.loads(payload or "null"), to_datetime(time_of(event_id)))
-
-
 def _read_event(branch: Branch, record: StepRecord) -> Event[Any]:
-    """Read the event that a wait has received, where its payload isn't in the record itself."""
+    """Read the event that a wait has received, from its record, from S3 or from the event's own item."""
     events = branch.store.events
     if record.result is not None:
         return events.open(record.inline_event())
