@@ -133,7 +133,7 @@ def _stop_waiting_for_runs(store: Store, state: RetentionRound) -> bool:
 
     If a batch is given up on, the round removes no events.
     """
-    if store.retained.are_all_in(state.number):
+    if store.retained.have_all_reported(state.number):
         return True
     if now_millis() < state.awaits_until:
         return False

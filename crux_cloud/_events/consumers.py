@@ -112,7 +112,7 @@ class Consumers:
         self.signals: dict[str, Selector] = {}
         self.process_local: set[str] = set()
         self.triggers: list[Trigger] = []
-        self.taking_turns: dict[str, Sequence[Selector]] = {}
+        self.keyed_triggers: dict[str, Sequence[Selector]] = {}
         """The triggers of each workflow whose runs wait for the holder of their `key=`, or are skipped for it."""
         self.subscribers: dict[str, Listener] = {}
         self.callbacks: dict[Listener, None] = {}

@@ -22,6 +22,7 @@ from crux_cloud._store import (
     Shapes,
     Store,
     Write,
+    copy_with,
     owner_for_name,
 )
 from crux_cloud._types import Receipt
@@ -171,7 +172,7 @@ class Emission:
         event = self._new_event(stored_payload, shapes)
         responses = self.consumers.responses(store, event, lambda: draft.payload, defers_tags=self._defers_tags)
         if bundled := frozenset(each.workflow for each in responses if isinstance(each, Bundled)):
-            event = replace(event, bundled=bundled)
+            event = copy_with(event, bundled=bundled)
         required = self._required_writes(event, shapes, channels, responses)
         receipt = _receipt_for(event, responses)
 
@@ -226,7 +227,7 @@ class Emission:
         if wakeups.woken or wakeups.delivered:
             receipt = replace(receipt, woken=wakeups.woken, deferred=wakeups.woken - wakeups.delivered)
         answer = events.write_receipt(receipt)
-        event = replace(event, receipt=answer, woke=frozenset(wakeups.run_of.values()))
+        event = copy_with(event, receipt=answer, woke=frozenset(wakeups.run_of.values()))
         put_event = telling(EventStored(event), events.add(event))
         writes = [put_event]
         put_key = None

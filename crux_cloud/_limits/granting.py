@@ -116,7 +116,7 @@ def _tickets_to_grant(store: Store, limits: Limits, read: QueueRead, by: str) ->
     free_slots = limits.capacity(store, read.queue, read.header) - len(read.holders)
     for ticket in read.waiting():
         if holder := read.holders.get(ticket.order):
-            if _was_granted_by(holder, by) or holder.called_at < now_millis() - _LONGEST_GRANT:
+            if _was_granted_by(holder, by) or holder.granted_at < now_millis() - _LONGEST_GRANT:
                 tickets.append(ticket)
         elif free_slots > 0:
             tickets.append(ticket)
@@ -139,7 +139,7 @@ def _own_unfinished_grants(store: Store, read: QueueRead, by: str, behind: Ticke
 
 
 def _was_granted_by(holder: Ticket, by: str) -> bool:
-    return holder.called_by == token_of(by)
+    return holder.granted_by == token_of(by)
 
 
 def _schedule_audit(store: Store, read: QueueRead) -> None:
@@ -160,7 +160,7 @@ def _grant(store: Store, limits: Limits, read: QueueRead, by: str, ticket: Ticke
     The ticket keeps waiting until its run is woken, so the next granter finishes a grant that is cut short.
     """
     if ticket.order not in read.holders:
-        holder = ticket._replace(called_by=token_of(by), called_at=now_millis())
+        holder = ticket._replace(granted_by=token_of(by), granted_at=now_millis())
         if not store.wait_queues.grant(holder):
             return _Grant.MADE_BY_ANOTHER
     is_live = ticket.order == by or _wake(store, limits, read, ticket)

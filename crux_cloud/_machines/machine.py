@@ -6,7 +6,6 @@ import builtins
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -24,7 +23,15 @@ from crux_cloud._events import (
     hash_idempotency_key,
     refuse_in_body,
 )
-from crux_cloud._store import INLINE_BYTES, MachineRecord, RefusedError, TransitionRecord, Write, check_user_writes
+from crux_cloud._store import (
+    INLINE_BYTES,
+    MachineRecord,
+    RefusedError,
+    TransitionRecord,
+    Write,
+    check_user_writes,
+    copy_with,
+)
 from crux_cloud._types import Instance, Receipt, Run, Transition
 from crux_cloud._util import check_label, check_name, new_id, new_token, observe_id, time_of, to_datetime
 
@@ -101,7 +108,7 @@ class Machine:
         try:
             store.calibrate()  # The instance's timers count from this host's clock.
             link = origin.link_to(store, record.full_id) if text else []
-            record = replace(record, born=new_id(), linked_from=data_from if link else None)
+            record = copy_with(record, born=new_id(), linked_from=data_from if link else None)
             create = store.machines.create(record)
             store.commit(create, *self._start_next_timer(record), *link, *own_writes)
         except RefusedError as refusal:
@@ -263,9 +270,9 @@ class Machine:
 
         def writes(receipt: Receipt) -> Sequence[Write]:
             stayed = f"{version} {record.since}" if elapsed else None
-            moved = replace(record, state=target, version=version, last_event=receipt.id, stayed=stayed)
+            moved = copy_with(record, state=target, version=version, last_event=receipt.id, stayed=stayed)
             if move.data:
-                moved = replace(moved, data=move.data, data_from=receipt.id)
+                moved = copy_with(moved, data=move.data, data_from=receipt.id)
             timer = self._start_next_timer(moved, elapsed)
             entry = history_entry(receipt.id)
             return [*machines.move(moved, entry), *timer, *move.along(_transition(entry))]

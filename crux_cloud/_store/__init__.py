@@ -5,7 +5,17 @@ The rules ask a `Store` for records and for `Write`s, and commit the writes that
 
 from .api_keys import ApiKeyRecord
 from .dead_letters import DeadLetters
-from .dynamodb import MAX_WRITES, Record, RefusedError, Write, check_user_writes, from_stored, stored_as, to_stored
+from .dynamodb import (
+    MAX_WRITES,
+    Record,
+    RefusedError,
+    Write,
+    check_user_writes,
+    copy_with,
+    from_stored,
+    stored_as,
+    to_stored,
+)
 from .events import (
     LOG_SHARDS,
     ChannelRead,
@@ -133,6 +143,7 @@ __all__ = [
     "check_user_writes",
     "connect",
     "contend",
+    "copy_with",
     "disconnect",
     "due_key",
     "erase_event",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from crux_cloud._codec import checked_text, digest, normalize, schema_for
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import Bus, current_origin, refuse_in_body
 from crux_cloud._services import deadline
-from crux_cloud._store import QuestionRecord, RefusedError, RunRecord, Store
+from crux_cloud._store import QuestionRecord, RefusedError, RunRecord, Store, copy_with
 from crux_cloud._types import AnswerReceipt
 from crux_cloud._util import new_id, now_millis, time_of, to_datetime, well_formed
 
@@ -44,7 +43,7 @@ def answer_question(workflows: Workflows, token: str, value: Any = None, error: 
             stamp = new_id(after=run.id)
             stored = store.values.keep(text, run.id) if text else None
             cause = current_origin().cause
-            mine = replace(question, answered=stamp, value=stored, error=error, digests=digests, answered_by=cause)
+            mine = copy_with(question, answered=stamp, value=stored, error=error, digests=digests, answered_by=cause)
             question = _commit(store, mine)
             if question.answered == stamp:
                 return AnswerReceipt(to_datetime(time_of(stamp)))

@@ -12,7 +12,7 @@ from crux_cloud._util import this_build
 
 from .declaring import Definition, Schedule
 from .journal import Journal
-from .lifecycle import give_back
+from .lifecycle import clean_up
 from .starting import respond_to
 
 
@@ -41,8 +41,8 @@ class Workflows:
             self.bus.consumers.triggers.append(trigger)
             holder_keeps_its_key = definition.key and definition.on_conflict != "replace"
             if holder_keeps_its_key and not definition.bundling:  # See `keys/shared_events.py`.
-                self.bus.consumers.taking_turns[definition.name] = definition.selectors
+                self.bus.consumers.keyed_triggers[definition.name] = definition.selectors
 
-    def give_back(self, run: RunRecord, journal: Journal) -> None:
+    def clean_up(self, run: RunRecord, journal: Journal) -> None:
         """Clean up after a run that has ended, with this app's limits and its workflow."""
-        give_back(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)
+        clean_up(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)

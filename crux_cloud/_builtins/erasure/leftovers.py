@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from crux_cloud._store import Judgement, MachineRecord, Note, Store, leftovers_of
+from crux_cloud._store import Judgement, MachineRecord, Note, Store, copy_with, leftovers_of
 from crux_cloud._util import Pattern
 
 from .worklist import Worklist
@@ -29,12 +28,12 @@ class Leftovers:
         known = self._worklist.judgements(each.id for each in leftovers)
         for each in leftovers:
             if each.id not in known and _are_related(each.pattern, self._pattern):
-                self._worklist.add_judgement(replace(each, job=self._worklist.job, pattern=None))
+                self._worklist.add_judgement(copy_with(each, job=self._worklist.job, pattern=None))
 
     def save(self, judgements: Iterable[Judgement]) -> None:
         """Copy judgements to the leftovers, but neither strings nor instances, whose ids may name the person."""
         copies = (
-            replace(each, job=self.id, pattern=self._pattern, strings=None, round=0, edges="", was_open=False)
+            copy_with(each, job=self.id, pattern=self._pattern, strings=None, round=0, edges="", was_open=False)
             for each in judgements
             if each.subject != MachineRecord.kind
         )
@@ -42,7 +41,7 @@ class Leftovers:
 
     def remove(self, records: Iterable[Judgement] | Iterable[Note]) -> None:
         """Delete the copies that these records have among the leftovers."""
-        self._worklist.add_writes(self._worklists.forget(replace(each, job=self.id)) for each in records)
+        self._worklist.add_writes(self._worklists.forget(copy_with(each, job=self.id)) for each in records)
 
 
 def _are_related(one: str | None, other: str | None) -> bool:

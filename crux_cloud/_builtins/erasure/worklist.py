@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from crux_cloud._store import Judgement, Lead, Note, RunRecord, Store, Write
+from crux_cloud._store import Judgement, Lead, Note, RunRecord, Store, Write, copy_with
 from crux_cloud._util import RESERVED
 
 _MOST_READ_AT_ONCE = 100
@@ -106,7 +105,7 @@ class Worklist:
         self._judgement_writes.append(self._worklists.add(judgement))
 
     def add_leads(self, wave: int, leads: Iterable[Lead]) -> None:
-        self.add_writes(self._worklists.add(replace(lead, job=self.job, wave=wave)) for lead in leads)
+        self.add_writes(self._worklists.add(copy_with(lead, job=self.job, wave=wave)) for lead in leads)
 
     def add_note(self, topic: str, id_: str = "", text: str | None = None) -> None:
         self._other_writes.append(self._worklists.add(Note(self.job, topic, id_, text)))

@@ -65,7 +65,7 @@ class Retained:
         """Note that a batch of runs has reported."""
         self._table.commit(delete(_batch_key(round_, batch)))
 
-    def are_all_in(self, round_: int) -> bool:
+    def have_all_reported(self, round_: int) -> bool:
         """Say whether every batch of the round has reported."""
         condition = "#pk = :partition AND begins_with(#sk, :prefix)"
         return not self._table.has_any(condition, partition=_partition(round_), prefix="b#")

@@ -74,7 +74,7 @@ class BundleWrites:
     def remove_entries(self, queue: WaitQueue, event_ids: Iterable[str]) -> None:
         self._table.write_many(delete(_entry_key(queue.id, event_id)) for event_id in event_ids)
 
-    def tell_of(self, header: QueueHeader, entries: Sequence[BundleEntry]) -> QueueHeader | None:
+    def count_entries(self, header: QueueHeader, entries: Sequence[BundleEntry]) -> QueueHeader | None:
         """Add the entries to the batch's count if a run is collecting, and return the header as it then stands."""
         change = "ADD #told_events :events, #told_bytes :size"
         is_being_collected = "attribute_exists(#run)"
@@ -82,7 +82,7 @@ class BundleWrites:
         write = update(header.item_key, change, is_being_collected, events=len(entries), size=size)
         return self._table.apply_and_read(write, QueueHeader, "ALL_NEW")
 
-    def correct_tally(self, header: QueueHeader, entries: Sequence[BundleEntry]) -> Write:
+    def correct_count(self, header: QueueHeader, entries: Sequence[BundleEntry]) -> Write:
         """Note how far the batch's count is off, given all the `entries` that were read after `header`."""
         size = sum(entry.size for entry in entries)
         surplus = {"surplus_events": header.told_events - len(entries), "surplus_bytes": header.told_bytes - size}

@@ -34,9 +34,9 @@ class Ticket(NamedTuple):
     """This sorts by age, and ends in a token, so no two tickets ever have the same order."""
     run: str
     position: str = ""
-    called_by: str = ""
-    """If someone else granted the ticket its slot, this says who, and `called_at` says when."""
-    called_at: int = 0
+    granted_by: str = ""
+    """If someone else granted the ticket its slot, this says who, and `granted_at` says when."""
+    granted_at: int = 0
 
 
 def ticket_from(item: Item) -> Ticket:
@@ -45,8 +45,8 @@ def ticket_from(item: Item) -> Ticket:
         order=item["sk"]["S"][len(HOLDER_PREFIX) :],
         run=item.get("run", {}).get("S", ""),
         position=item.get("position", {}).get("S", ""),
-        called_by=item.get("by", {}).get("S", ""),
-        called_at=int(item.get("at", {}).get("N", 0)),
+        granted_by=item.get("by", {}).get("S", ""),
+        granted_at=int(item.get("at", {}).get("N", 0)),
     )
 
 
@@ -59,7 +59,7 @@ def _waiting_key(ticket: Ticket) -> ItemKey:
 
 
 def _item(key: ItemKey, ticket: Ticket) -> Item:
-    fields = {"run": ticket.run, "position": ticket.position, "by": ticket.called_by, "at": ticket.called_at}
+    fields = {"run": ticket.run, "position": ticket.position, "by": ticket.granted_by, "at": ticket.granted_at}
     return new_item("ticket", key, **{name: value for name, value in fields.items() if value})
 
 
@@ -101,7 +101,7 @@ class TicketItems:
             self._table.commit(write)
         except RefusedError as refusal:
             stored = refusal.failed[write]
-            return not stored or ticket_from(stored).called_by == ticket.called_by
+            return not stored or ticket_from(stored).granted_by == ticket.granted_by
         return True
 
     def free(self, ticket: Ticket) -> Write:

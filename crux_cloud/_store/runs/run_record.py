@@ -229,7 +229,7 @@ class RunRecord(Record):
     stalls: int = stored_as("stalls", absent=0)
     """The run has been stalled this many times without making progress."""
     stalled_since: int | None = stored_as("stalled_since", absent=None)
-    stall_mark: int = stored_as("stall_mark", absent=0)
+    progress_at_stall: int = stored_as("stall_mark", absent=0)
     """The run had made this much progress when those stalls began."""
     stall_reason: str | None = stored_as("stall_reason", absent=None)
     deaths: int = stored_as("deaths", absent=0)

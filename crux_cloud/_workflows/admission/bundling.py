@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any
 
@@ -28,6 +27,7 @@ from crux_cloud._store import (
     RunRecord,
     Store,
     WaitQueue,
+    copy_with,
 )
 from crux_cloud._types import Event, Failure
 from crux_cloud._util import DAY, SWITCHED_OFF, Safeguard, new_id, new_token, now_millis, time_of
@@ -144,7 +144,7 @@ def _wake_collector_if_full(store: Store, option: Batch, read: QueueHeader, news
     That count may be too high. The entries are read only when it says that the batch may be full, so an event costs
     the same in a batch of any size.
     """
-    header = store.wait_queues.tell_of(read, news)
+    header = store.wait_queues.count_entries(read, news)
     if header is None or header.run is None:
         return False
     if not option.may_be_full(header):
@@ -156,7 +156,7 @@ def _wake_collector_if_full(store: Store, option: Batch, read: QueueHeader, news
     if is_full:
         store.commit_if(store.runs.wake(header.run, [""]))
     else:
-        store.commit_if(store.wait_queues.correct_tally(header, entries))
+        store.commit_if(store.wait_queues.correct_count(header, entries))
     return True
 
 
@@ -211,7 +211,7 @@ def let_next_run_collect(store: Store, definition: Definition | None, run: RunRe
     if header and header.run == run.id:  # Otherwise any entry of those events is an event replay's.
         store.wait_queues.remove_entries(queue, event_ids)
         newest = max([header.newest, *event_ids]) if queue.kind == QueueKind.DEBOUNCE else ""
-        without_collector = replace(header, run=None, newest=newest, revision=new_token()[:8])
+        without_collector = copy_with(header, run=None, newest=newest, revision=new_token()[:8])
         store.commit_if(store.wait_queues.replace(header, without_collector))
     if definition:  # Otherwise the header is due, and the sweeper waits for the workflow to come back.
         ensure_collector(store, definition, queue)

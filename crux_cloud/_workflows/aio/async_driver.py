@@ -15,13 +15,12 @@ import heapq
 import inspect
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn, cast
 
 from crux_cloud._events import Bus
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._user_code import Interruption
 from crux_cloud._util import side_by_side
 from crux_cloud._workflows.journal import depth_of, raised_too_soon, task_below
@@ -379,7 +378,7 @@ class AsyncDriver:
         yield from plan_cancel(self._root, self._bus, record.position, self._replay.next_order)
         if self._stored(step) is None:
             yield Begin()
-            yield Save(replace(record.cancelled(), order=self._replay.next_order()))
+            yield Save(copy_with(record.cancelled(), order=self._replay.next_order()))
 
     def _drive_for_all(self, plan: Plan[None]) -> None:
         """Carry out a plan of the driver's own, which belongs to no task's step."""

@@ -1,6 +1,6 @@
 """A workflow's `key=`: which run has a key, and which run handles each event of that key."""
 
-from .handover import hand_over, mark_received
+from .handover import hand_over, note_received_as_taken
 from .lending import loan_from, with_what_its_child_took
 from .locks import Replace, ancestors, take_key, withdraw_arrival
 from .retaking import not_retryable, retake_key
@@ -14,9 +14,9 @@ __all__ = [
     "hand_over",
     "lenders_of",
     "loan_from",
-    "mark_received",
     "newly_awaited",
     "not_retryable",
+    "note_received_as_taken",
     "retake_key",
     "shared_with_trigger",
     "skipped_if_taken",

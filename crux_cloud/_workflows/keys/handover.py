@@ -12,12 +12,11 @@ All of this is safe to repeat, and whoever wants the key finishes it first.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from crux_cloud._events import COMMIT_WINDOW, Channel, Origin, scan, wanted
 from crux_cloud._services import batches
-from crux_cloud._store import EventRecord, LockRecord, RunRecord, Store, Write
+from crux_cloud._store import EventRecord, LockRecord, RunRecord, Store, Write, copy_with
 from crux_cloud._user_code import decisive
 from crux_cloud._util import END_OF_TIME, id_bound, in_parallel, time_of
 from crux_cloud._workflows.declaring import Definition
@@ -54,7 +53,7 @@ def hand_over(store: Store, definition: Definition, ended: RunRecord, asking: Ru
             return
         event, own_run = left
         next_run, writes = _next_run(store, definition, holder, event, own_run, asking)
-        give_key = store.locks.take(replace(lock, awaited=holder.awaited), next_run.id)
+        give_key = store.locks.take(copy_with(lock, awaited=holder.awaited), next_run.id)
         take_event = store.events.note_taken(event.id, taker_name(lock.name, next_run))
         if store.commit_if(store.runs.still_ended(holder), give_key, take_event, *writes):
             if next_run.status == "waiting":  # It has a timer, in case this is cut short.
@@ -66,7 +65,7 @@ def hand_over(store: Store, definition: Definition, ended: RunRecord, asking: Ru
 # Noting the events that a holder has taken.
 
 
-def mark_received(lease: Lease, definition: Definition, received: Iterable[str]) -> None:
+def note_received_as_taken(lease: Lease, definition: Definition, received: Iterable[str]) -> None:
     """After a replay, note as taken the shared events that the body has `received`, which come oldest first."""
     store = lease.store
     run = lease.run

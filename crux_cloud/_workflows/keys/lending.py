@@ -8,13 +8,12 @@ a child took is stored with the step that invoked it, and from then on counts as
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 from crux_cloud._events import Consumers
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import RunRecord, StepRecord, Store, copy_with
 from crux_cloud._util import id_bound, in_parallel, time_of
 from crux_cloud._workflows.journal import MAIN, Inbox, Journal, body_of, branch_below, branch_of, children_to_cancel
 from crux_cloud._workflows.lease import Lease
@@ -71,8 +70,8 @@ def with_what_its_child_took(consumers: Consumers, lease: Lease, record: StepRec
     ]
     in_parallel(store.commit_if, notes)
     if run.key_lock:  # The child may have noted its channels since this run was claimed.
-        lease.run = replace(lease.run, awaited=store.runs.require(run.id).awaited)
-    return replace(record, child_kept=taken.kept - unlisted, child_passed_up=taken.pending - unlisted)
+        lease.run = copy_with(lease.run, awaited=store.runs.require(run.id).awaited)
+    return copy_with(record, child_kept=taken.kept - unlisted, child_passed_up=taken.pending - unlisted)
 
 
 def taken_by_holder(store: Store, ended: RunRecord, is_shared: IsShared) -> frozenset[str]:
@@ -90,11 +89,11 @@ def _lenders_to_children(consumers: Consumers, run: RunRecord) -> list[Lender]:
     lenders = lenders_of(run)
     if run.key_lock:
         lenders.append(Lender(run.id, run.workflow, run.key_lock))
-    return [lender for lender in lenders if lender.workflow in consumers.taking_turns]
+    return [lender for lender in lenders if lender.workflow in consumers.keyed_triggers]
 
 
 def _shared_with_any(consumers: Consumers, lenders: list[Lender]) -> IsShared:
-    selectors = [selector for lender in lenders for selector in consumers.taking_turns[lender.workflow]]
+    selectors = [selector for lender in lenders for selector in consumers.keyed_triggers[lender.workflow]]
     return cache(lambda name: any(selector.pattern.matches(name) for selector in selectors))
 
 

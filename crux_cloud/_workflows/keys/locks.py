@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from crux_cloud._limits import Blocked
-from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, shown_key
+from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, copy_with, shown_key
 from crux_cloud._types import Failure
 from crux_cloud._util import SECOND, now_millis
 from crux_cloud._workflows.journal import Cancelled, Skipped
@@ -42,10 +41,10 @@ def take_key(
 
         # First, whatever follows from a holder having waited for events that trigger this workflow.
         if holder and holder.awaited:
-            lock = replace(lock, awaited=holder.awaited)
+            lock = copy_with(lock, awaited=holder.awaited)
         if lock.awaited:
             if has_key_already:
-                run = replace(run, awaited=store.runs.require(run.id).awaited)
+                run = copy_with(run, awaited=store.runs.require(run.id).awaited)
             elif skipped := skipped_if_taken(store, run, lock_name):
                 return skipped
         if holder and holder.awaited and holder.closing and holder.ended != end_handed_over:
@@ -68,7 +67,7 @@ def take_key(
             continue  # The holder has just ended.
 
         if _try_to_lock(store, lock, run, key):
-            lease.run = replace(run, key_lock=lock_name, key_shown=shown_key(key), arrival=None)
+            lease.run = copy_with(run, key_lock=lock_name, key_shown=shown_key(key), arrival=None)
             return None
         budget.wait("other runs kept taking the key")
 

@@ -44,7 +44,7 @@ def lenders_of(run: RunRecord) -> list[Lender]:
 
 def shared_with_trigger(consumers: Consumers, workflow: str, sources: Iterable[tuple[str, Match]]) -> list[Channel]:
     """Return those of a wait's channels whose events may also trigger a run that wants a key of this workflow."""
-    selectors = consumers.taking_turns.get(workflow, ())
+    selectors = consumers.keyed_triggers.get(workflow, ())
     return [
         Channel.of(name, match)
         for name, match in sources

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from crux_cloud._events import Origin
 from crux_cloud._limits import Limits, Place
-from crux_cloud._store import EVERY_STEP, RefusedError, RunRecord, Store
+from crux_cloud._store import EVERY_STEP, RefusedError, RunRecord, Store, copy_with
 from crux_cloud._util import new_token, now_millis
 from crux_cloud._workflows.journal import Cancelled, Failed, Journal, write_stop
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -61,7 +60,7 @@ class Lease:
         """Catch up with the run after a claim under `token`. `before` is the run as that claim found it."""
         journal = self.journal
         previous_lease = before.released_by or before.lease
-        self.run = replace(before, lease=token, status="running")
+        self.run = copy_with(before, lease=token, status="running")
         self.wakeups.claimed = before.touched if previous_lease else frozenset([EVERY_STEP])
         self.was_overtaken = False
         self._has_acted_in_this_replay = False
@@ -147,7 +146,7 @@ class Lease:
 
     def note(self, **fields: Any) -> None:
         """Change these fields of the run, here and in the table."""
-        run = replace(self.run, **fields)
+        run = copy_with(self.run, **fields)
         if not self.store.commit_if(self.store.runs.note(run, *fields, queue_state_before=self.run.queue_state)):
             raise LeaseLost
         self.run = run
@@ -172,7 +171,7 @@ class Lease:
             stored = self.store.runs.stop_under_lease(self.run, write_stop(outcome))
         except RefusedError:
             raise LeaseLost from None
-        self.run = replace(self.run, stopping=stored.stopping, replaced_by=stored.replaced_by)
+        self.run = copy_with(self.run, stopping=stored.stopping, replaced_by=stored.replaced_by)
 
 
 def new_lease_token() -> str:

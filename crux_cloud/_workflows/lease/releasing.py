@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from crux_cloud._limits import leave_queues_of_steps
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._util import now_millis
 from crux_cloud._workflows.journal import Suspended, save_step
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -46,5 +44,5 @@ def _requeue(lease: Lease, unhandled: frozenset[int]) -> bool:
     journal = lease.journal
     has_attempt_under_way = any(journal.records[position].begun for position in journal.open.copy())
     is_past_its_deaths = lease.has_acted and not has_attempt_under_way
-    run = replace(lease.run, deaths=0) if is_past_its_deaths else lease.run
+    run = copy_with(lease.run, deaths=0) if is_past_its_deaths else lease.run
     return lease.store.commit_if(lease.store.runs.requeue(run, unhandled))

@@ -1,7 +1,7 @@
 """Ending, cancelling and retrying a run. None of it calls the workflow's body."""
 
 from .cancelling import cancel_child, cancel_children, cancel_run, finish_closing, what_a_child_left
-from .cleanup import give_back
+from .cleanup import clean_up
 from .ending import end_run
 from .marking import mark_children, mark_for_cancel, marked_until
 from .reopening import has_halted_stopping
@@ -12,9 +12,9 @@ __all__ = [
     "cancel_child",
     "cancel_children",
     "cancel_run",
+    "clean_up",
     "end_run",
     "finish_closing",
-    "give_back",
     "has_halted_stopping",
     "mark_children",
     "mark_for_cancel",

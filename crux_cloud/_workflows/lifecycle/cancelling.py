@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from crux_cloud._events import Bus
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import RunRecord, StepRecord, Store, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import in_parallel, now_millis
 from crux_cloud._workflows.journal import (
@@ -56,7 +55,7 @@ def cancel_run(
         return Cancellation(runs=0, has_ended=True, obstacle=obstacle)
 
     if marked_until(before) and store.commit_if(store.runs.unmark(before, stopping)):
-        before = replace(before, stopping=stopping)
+        before = copy_with(before, stopping=stopping)
     # An unanswered try of this very call may have stored `stopping` already.
     was_stopped_by_another = before.stopping not in (None, stopping)
     if was_stopped_by_another:
@@ -66,7 +65,7 @@ def cancel_run(
     children = cancel_children(bus, before, journal, Cancelled(reason))
     can_end = not (_needs_a_worker(journal, children) or before.leased(now_millis()))
     if can_end:
-        end_run(bus, replace(before, stopping=stopping), Cancelled(reason), journal, give_back=None)
+        end_run(bus, copy_with(before, stopping=stopping), Cancelled(reason), journal, clean_up=None)
     return Cancellation(runs=1 + sum(child.runs for child in children.values()), has_ended=can_end)
 
 
@@ -84,7 +83,7 @@ def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str 
             continue
         before = store.runs.stop(run.id, stopping, replaced_by)
         if before is None:  # It has ended, and retention has removed it.
-            return replace(run, status="cancelled")
+            return copy_with(run, status="cancelled")
         if before.live:
             return before
         run = before  # It has just ended, and may have continued.
@@ -143,11 +142,11 @@ def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
     return child is not None and record.result is None and (record.can_undo or child.had_undos)
 
 
-def finish_closing(bus: Bus, run: RunRecord, give_back: CleanUp) -> None:
+def finish_closing(bus: Bus, run: RunRecord, clean_up: CleanUp) -> None:
     """Close a run that has ended, and that is still due because its closing may have been cut short."""
     journal = Journal.read(bus.store, run.id)
     reason = reason_of(run) if run.status == "cancelled" else None
     if reason:  # Release 0.1 ended a run before its children.
         cancel_children(bus, run, journal, Cancelled(reason))
-    give_back(run, journal)
+    clean_up(run, journal)
     close_run(bus.store, run, journal.waiters())

@@ -15,7 +15,7 @@ def needs_cleanup(run: RunRecord, journal: Journal) -> bool:
     return bool(_may_have_awaited(run, journal) or run.bundle or run.has_worklist or is_in_wait_queues)
 
 
-def give_back(store: Store, limits: Limits, definition: Definition | None, run: RunRecord, journal: Journal) -> None:
+def clean_up(store: Store, limits: Limits, definition: Definition | None, run: RunRecord, journal: Journal) -> None:
     """Give up all that an ended run still has. It is safe to repeat."""
     has_successor = bool(run.continued_as)  # That has the run's key and slots.
     if definition and not has_successor and _may_have_awaited(run, journal):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from crux_cloud._codec import compact_json
 from crux_cloud._errors import StoreError
 from crux_cloud._events import Bus, Draft, JointWrites, Origin, chain_of_causes
 from crux_cloud._observer import RunEnded, tell
 from crux_cloud._services import batches
-from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Store, Waiter, Write
+from crux_cloud._store import MAX_WRITES, Closing, RefusedError, RunRecord, Store, Waiter, Write, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import RESERVED, VERIFY, new_id, well_formed
 from crux_cloud._workflows.journal import (
@@ -41,14 +40,14 @@ _HANDLER_GENERATIONS = 3
 CleanUp = Callable[[RunRecord, Journal], None]
 
 
-def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_back: CleanUp | None) -> RunRecord | None:
+def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, clean_up: CleanUp | None) -> RunRecord | None:
     """Store the run's outcome, close the run if this caller can, and return the run as it then stands.
 
     It is still live if it has been told to stop meanwhile, or another worker has taken it. Only the run's worker passes
-    `give_back`, since giving up places in wait queues takes the app's code.
+    `clean_up`, since giving up places in wait queues takes the app's code.
     """
     store = bus.store
-    by_worker = give_back is not None
+    by_worker = clean_up is not None
     must_clean_up = needs_cleanup(run, journal)
     waiters = journal.waiters()
     if len(waiters) > _MAX_WAITERS_IN_THE_END:
@@ -67,8 +66,8 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, give_bac
 
     can_close = by_worker or not must_clean_up
     if closing and can_close and found and not found.live:
-        if give_back:
-            give_back(found, journal)
+        if clean_up:
+            clean_up(found, journal)
         close_run(store, found, waiters_left)
     return found
 
@@ -93,12 +92,12 @@ def _as_ended(
     """Return the run's record with this outcome, and the writes that create its successor, if it has one."""
     reason = _reason_in(outcome)
     if reason is None and live.parent and (journal.undoable() or kept_children(journal)):
-        live = replace(live, had_undos=True)
+        live = copy_with(live, had_undos=True)
     successor = successor_of(store, live, outcome) if isinstance(outcome, Continued) else None
     output = store.values.keep(outcome.output, live.id) if isinstance(outcome, Completed) else None
     ended_at = new_id(after=live.id)
     is_left_by_a_bug = reason is not None and _is_left_by_a_bug(live, reason, journal)
-    ended = replace(
+    ended = copy_with(
         live,
         status=STATUS_OF[type(outcome)],
         output=output,
@@ -126,7 +125,7 @@ def _commit_end(
     store = bus.store
     end = store.runs.end(ended, by_worker=by_worker)
     wake_next_holder = [store.runs.wake(ended.replaced_by, [""])] if ended.replaced_by else []
-    run = replace(ended, stopping=None)
+    run = copy_with(ended, stopping=None)
     while True:
         writes = [end, *other_writes, *wake_next_holder]
         try:

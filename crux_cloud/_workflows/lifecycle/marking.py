@@ -10,9 +10,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import RunRecord, StepRecord, Store, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import MINUTE, SECOND, in_parallel, now_millis
 from crux_cloud._workflows.journal import Cancelled, Journal, children_to_cancel, parent_stopped, request_by, write_stop
@@ -76,8 +75,8 @@ def _mark(store: Store, run: RunRecord, mark: str) -> RunRecord:
             continue
         before = store.runs.stop(run.id, mark)
         if before is None:  # It has ended, and retention has removed it.
-            run = replace(run, status="cancelled")
+            run = copy_with(run, status="cancelled")
         elif before.live:
-            run = replace(before, stopping=before.stopping or mark)
+            run = copy_with(before, stopping=before.stopping or mark)
         else:  # It has just ended, and may have continued.
             run = before

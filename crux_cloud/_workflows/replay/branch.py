@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from crux_cloud._errors import CruxError
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._user_code import decisive
 from crux_cloud._workflows.journal import (
@@ -250,7 +249,7 @@ class Branch:
             return record
         if not self.order:
             self.order = self.replay.next_order()
-        return replace(record, order=self.order)
+        return copy_with(record, order=self.order)
 
     def adopt(self, mine: StepRecord, stored: StepRecord | None) -> StepRecord:
         """Go on with the record that is stored in the place of `mine`, whoever wrote it."""

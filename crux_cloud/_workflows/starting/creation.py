@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +10,17 @@ from crux_cloud._codec import decode_input, is_exact
 from crux_cloud._events import NewRun, Origin, wanted
 from crux_cloud._limits import Place, QueueState, order_key, queue_age
 from crux_cloud._observer import RunCreated, current_trace, telling
-from crux_cloud._store import UNCAUSED_INPUTS, QueueKind, RunRecord, StepRecord, Store, WaitQueue, Write, shown_key
+from crux_cloud._store import (
+    UNCAUSED_INPUTS,
+    QueueKind,
+    RunRecord,
+    StepRecord,
+    Store,
+    WaitQueue,
+    Write,
+    copy_with,
+    shown_key,
+)
 from crux_cloud._types import Event
 from crux_cloud._user_code import try_briefly
 from crux_cloud._util import RESERVED, new_id, now_millis, time_of, to_datetime
@@ -103,17 +112,17 @@ def new_run(
         window_from=window_from,
     )
     if definition.timeout and not bundle:  # A collector's timeout starts once it has its events.
-        run = replace(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
+        run = copy_with(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
 
     # What it gets from another run.
     if loan:
-        run = replace(run, lenders=loan.lenders, heard_until=loan.heard_until)
+        run = copy_with(run, lenders=loan.lenders, heard_until=loan.heard_until)
     if predecessor:
         run = _as_successor(run, predecessor)
     if inheritance:
         inheritance = store.values.keep(inheritance, values_owner)
     if heir_of:  # Its id is as old as its event, but it wasn't due to start until now.
-        run = replace(_with_key_of(run, heir_of), deadline=deadline_from(definition, now_millis()))
+        run = copy_with(_with_key_of(run, heir_of), deadline=deadline_from(definition, now_millis()))
 
     # What admission needs of it.
     if inherited_tags or given_tags:
@@ -166,7 +175,7 @@ def _input_reader(input_text: str | None, tick: int | None) -> Callable[[], Any]
 
 
 def _with_key_of(run: RunRecord, holder: RunRecord) -> RunRecord:
-    return replace(run, key_lock=holder.key_lock, key_shown=holder.key_shown, awaited=holder.awaited)
+    return copy_with(run, key_lock=holder.key_lock, key_shown=holder.key_shown, awaited=holder.awaited)
 
 
 def _as_successor(run: RunRecord, predecessor: RunRecord) -> RunRecord:
@@ -174,7 +183,7 @@ def _as_successor(run: RunRecord, predecessor: RunRecord) -> RunRecord:
     if predecessor.queue_state:
         places = QueueState.places_in(predecessor.queue_state)
         queue_state = QueueState(queue_age(run, since=run.id), places, has_started=True).write()
-    return replace(
+    return copy_with(
         _with_key_of(run, predecessor),
         first=predecessor.first or predecessor.id,
         window_from=predecessor.window_start,
@@ -202,8 +211,8 @@ def _delayed(run: RunRecord, definition: Definition, delay: int) -> RunRecord:
     # These options apply from the run's creation.
     needs_worker_now = definition.key or definition.cancel_on or lacks_own_tags(run, definition)
     if needs_worker_now:
-        return replace(run, not_before=not_before)
-    return replace(run, not_before=not_before, status="waiting", wake_at=not_before)
+        return copy_with(run, not_before=not_before)
+    return copy_with(run, not_before=not_before, status="waiting", wake_at=not_before)
 
 
 def _with_place_for_key(
@@ -219,20 +228,20 @@ def _with_place_for_key(
     key = _try_key(definition, run, read_input)
     if key is None:
         return run, []
-    run = replace(run, key_shown=shown_key(key))
+    run = copy_with(run, key_shown=shown_key(key))
 
     if definition.on_conflict == "skip":
         if run.is_replay:  # Its id doesn't say which of two runs came first.
             return run, []
         lock = lock_of(definition.name, key)
-        return replace(run, arrival=lock), [store.locks.announce(lock, run.id)]
+        return copy_with(run, arrival=lock), [store.locks.announce(lock, run.id)]
 
     if run.parent:  # Its place depends on whether an ancestor has the key.
         return run, []
     queue = WaitQueue.of(QueueKind.KEY, definition.name, key)
     place = Place(queue, order_key(age=run.arrived))  # In order of arrival, even for an event replay's run.
     queue_state = QueueState(queue_age(run, since=run.arrived), places=(place,), waits_at=queue)
-    return replace(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
+    return copy_with(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
 
 
 def _try_key(definition: Definition, run: RunRecord, read_input: Callable[[], Any]) -> str | None:

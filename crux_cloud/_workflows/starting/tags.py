@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-from crux_cloud._store import RunRecord
+from crux_cloud._store import RunRecord, copy_with
 from crux_cloud._types import Event
 from crux_cloud._user_code import call_user
 from crux_cloud._util import check_tags
@@ -14,7 +13,7 @@ from crux_cloud._workflows.declaring import Definition
 
 
 def with_given_tags(run: RunRecord, inherited: Mapping[str, str], given: Mapping[str, str]) -> RunRecord:
-    return replace(run.with_tags({**inherited, **given}), given_tags=frozenset(given))
+    return copy_with(run.with_tags({**inherited, **given}), given_tags=frozenset(given))
 
 
 def lacks_own_tags(run: RunRecord, definition: Definition) -> bool:
@@ -27,7 +26,7 @@ def with_own_tags(run: RunRecord, definition: Definition, read_input: Callable[[
     own = check_tags(_call_tags_function(run, definition, read_input()), whose)
     not_overridden = {name: value for name, value in own.items() if name not in run.given_tags}
     tags = check_tags(run.tags | not_overridden, whose)
-    return replace(run.with_tags(tags), given_tags=run.given_tags.union(own), has_own_tags=True)
+    return copy_with(run.with_tags(tags), given_tags=run.given_tags.union(own), has_own_tags=True)
 
 
 def _call_tags_function(run: RunRecord, definition: Definition, given: Any) -> object:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from crux_cloud._events import Bus
 from crux_cloud._limits import leave_queues_of_steps
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._workflows.journal import MAIN, UNDO_ALL, request_by
 from crux_cloud._workflows.keys import with_what_its_child_took
@@ -51,7 +50,7 @@ def plan_cancel(branch: Branch, bus: Bus, prefix: str, next_order: Callable[[], 
     for record in branch.lease.journal.under(prefix):
         while not record.finished:
             yield Begin()
-            cancelled = replace(record.cancelled(), order=next_order() if next_order else 0)
+            cancelled = copy_with(record.cancelled(), order=next_order() if next_order else 0)
             yield StoreWork(partial(leave_queues_of_steps, store, branch.lease.limits, [record]))
             if record.method == UNDO_ALL:
                 yield from _set_its_undos_aside(branch, record)
@@ -66,7 +65,7 @@ def _cancel_its_child(branch: Branch, bus: Bus, record: StepRecord, cancelled: S
     reason = _no_longer_awaited(lease.run.id)
     child = yield StoreWork(partial(cancel_child, bus, reason, request_by(lease.run), record.child or ""))
     left = yield StoreWork(partial(what_a_child_left, branch.store, record, child))
-    cancelled = replace(cancelled, child_was_stopping=not child.has_ended, **left)
+    cancelled = copy_with(cancelled, child_was_stopping=not child.has_ended, **left)
     if record.lends_key:
         cancelled = yield StoreWork(partial(with_what_its_child_took, bus.consumers, lease, cancelled))
     if cancelled.child_was_stopping and (cancelled.child_kept or cancelled.child_passed_up):

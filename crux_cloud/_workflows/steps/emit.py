@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from crux_cloud._errors import SignalError, TransitionError, WriteError
 from crux_cloud._events import Bus, JointWrites, Writes
 from crux_cloud._machines import Machine, Sending, send_along
-from crux_cloud._store import RefusedError, StepRecord, Write
+from crux_cloud._store import RefusedError, StepRecord, Write, copy_with
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
 from crux_cloud._workflows.journal import CallDigests, error_of, refused, save_step
@@ -66,7 +65,7 @@ def _once(
 
     while not record.finished:
         yield Begin(has_effects=True)
-        record = replace(record, given=digests.write())
+        record = copy_with(record, given=digests.write())
         try:
             result = yield StoreWork(partial(commit, lambda result: [save_step(branch.store, completed(result))]))
         except RefusedError as refusal:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextvars import copy_context
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from crux_cloud._errors import SignalError
 from crux_cloud._events import Bus, NewRun, check_depth
-from crux_cloud._store import RunRecord, StepRecord
+from crux_cloud._store import RunRecord, StepRecord, copy_with
 from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
 from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
@@ -96,4 +95,4 @@ def _look_at_child(branch: Branch, bus: Bus, record: StepRecord, child_id: str) 
         reason = read_failure(child.error or "{}")
         # One person's erasure must not have this run cancel and undo what it does for others.
         ended = refused(record, error_for(child), is_bug=reason.is_bug or reason.code == CANCELLED_BY_ERASURE)
-    return cast(StepRecord, (yield Save(replace(ended, after=child.ended or ""))))
+    return cast(StepRecord, (yield Save(copy_with(ended, after=child.ended or ""))))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from crux_cloud._codec import schema_for
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import QuestionRecord, StepRecord
+from crux_cloud._store import QuestionRecord, StepRecord, copy_with
 from crux_cloud._types import Answer, Failure
 from crux_cloud._util import id_bound, new_token, now_millis, observe_id, time_of, to_datetime
 from crux_cloud._workflows.declaring import described
@@ -78,7 +77,7 @@ def plan_answer(
         branch.code_changed(record.name, f"step {record.name!r} was recorded as waiting for another question")
     if not record.is_stored:
         deadline = None if timeout is None else record.started_at + timeout
-        record = replace(record, question=asked.position, deadline=deadline)
+        record = copy_with(record, question=asked.position, deadline=deadline)
     while not record.finished:
         if record.is_stored and not record.is_due(now_millis()) and record.position not in lease.wakeups:
             yield Pause(record, until_woken=True)

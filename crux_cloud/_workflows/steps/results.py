@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from crux_cloud._codec import TypeSource, decode_result
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._workflows.journal import CallDigests, Undo, error_of
 from crux_cloud._workflows.replay import Branch, Plan, StoreWork
 
 
 def with_its_call(branch: Branch, record: StepRecord, digests: CallDigests | None, undo: Undo | None) -> StepRecord:
     """Note in a record that is about to take effect what the present code gives the step and its undo."""
-    return replace(
+    return copy_with(
         record,
         given=digests.write(branch.lease.build) if digests else None,
         can_undo=undo is not None,

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from crux_cloud._store import copy_with
 from crux_cloud._util import id_bound, now_millis
 from crux_cloud._workflows.journal import CallDigests
 from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, check_digests, reach
@@ -15,7 +14,7 @@ def plan_sleep(branch: Branch, name: str, wake_at: int, asked_for: object) -> Pl
         digests = CallDigests.of(asked_for=asked_for)
         check_digests(branch, name, record, digests)
         if not record.is_stored:
-            record = replace(record, given=digests.write())
+            record = copy_with(record, given=digests.write())
     while not record.finished:
         if record.is_stored and not record.is_due(now_millis()):
             yield Pause(record)

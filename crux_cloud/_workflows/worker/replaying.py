@@ -30,7 +30,7 @@ from crux_cloud._workflows.journal import (
     timed_out,
     trace_back,
 )
-from crux_cloud._workflows.keys import mark_received
+from crux_cloud._workflows.keys import note_received_as_taken
 from crux_cloud._workflows.lease import store_deferred
 from crux_cloud._workflows.lifecycle import cancel_run
 from crux_cloud._workflows.replay import Branch, Mode, Raised, Replay, Returned, drive
@@ -77,7 +77,7 @@ def replay_body(bus: Bus, replay: Replay, definition: Definition) -> Outcome:
         with acting_as(lease.body_origin):
             ending = branch.follow_body(partial(body, branch), failed)
         if is_live and not isinstance(ending, Restart | LeaseLost | EngineFault):
-            mark_received(lease, definition, branch.inbox.events)
+            note_received_as_taken(lease, definition, branch.inbox.events)
         is_late = is_live and lease.run.is_past_deadline(now_millis())
         match ending:
             case Returned(Completed()) | Continue() if is_late:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from crux_cloud._store import RunRecord
+from crux_cloud._store import RunRecord, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import HOUR, MINUTE, RESERVED, SECOND, Backoff
 from crux_cloud._workflows.journal import Cancelled, Failed, Journal, children_to_cancel, read_stop
@@ -19,9 +17,9 @@ _MAX_STALLED = 6 * HOUR
 def with_one_more_stall(run: RunRecord, journal: Journal, reason: str, now: int) -> RunRecord:
     """Count a stall. The count starts again if the run has made progress since the last."""
     progress = journal.progress
-    if not run.stalls or progress > run.stall_mark:
-        run = replace(run, stalls=0, stalled_since=now, stall_mark=progress)
-    return replace(run, stalls=run.stalls + 1, stall_reason=reason[:300])
+    if not run.stalls or progress > run.progress_at_stall:
+        run = copy_with(run, stalls=0, stalled_since=now, progress_at_stall=progress)
+    return copy_with(run, stalls=run.stalls + 1, stall_reason=reason[:300])
 
 
 def is_hopeless(run: RunRecord, now: int) -> bool:

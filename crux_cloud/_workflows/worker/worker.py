@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from crux_cloud._errors import SignalError, StoreError
 from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, Working, during, tell
-from crux_cloud._store import LEASE_GRACE, RunRecord, connect
+from crux_cloud._store import LEASE_GRACE, RunRecord, connect, copy_with
 from crux_cloud._util import SECOND, Cache, current_clock, now_millis
 from crux_cloud._workflows.journal import Ended, Journal, Outcome, Suspended
 from crux_cloud._workflows.lease import WORKER_DIED, Lease, new_lease_token, release
@@ -103,14 +102,14 @@ class Worker:
         run, store = lease.run, lease.store
         now = now_millis()
         if run.closing:
-            finish_closing(self._bus, run, self._workflows.give_back)
+            finish_closing(self._bus, run, self._workflows.clean_up)
         elif run.lease is None:
             pass  # The message is stale.
         elif run.lease == message.abandoned:
-            store.commit_if(store.runs.stall(replace(run, stall_reason=_ABANDONED), now, run.unhandled))
+            store.commit_if(store.runs.stall(copy_with(run, stall_reason=_ABANDONED), now, run.unhandled))
         elif not run.leased(now):
             lease.journal.read_tail(store)
-            lease.run = replace(run, deaths=run.deaths + 1)
+            lease.run = copy_with(run, deaths=run.deaths + 1)
             self._stall(lease, WORKER_DIED, run.unhandled)
         elif message.deliveries > 1 or message.abandoned:  # Its worker may be gone, and this may be its last message.
             lease_runs_out = (run.lease_until or now) + LEASE_GRACE
@@ -150,11 +149,11 @@ class Worker:
     def _end(self, lease: Lease, outcome: Ended) -> bool:
         """End the run. Returns False if it was cancelled at the last moment, and is still this worker's to stop."""
         while True:
-            found = end_run(self._bus, lease.run, outcome, lease.journal, self._workflows.give_back)
+            found = end_run(self._bus, lease.run, outcome, lease.journal, self._workflows.clean_up)
             if found is None or found.lease != lease.run.lease or not found.live:
                 return True
             has_been_stopped = found.stopping != lease.run.stopping  # Otherwise another run now waits for its key.
-            lease.run = replace(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
+            lease.run = copy_with(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
             if has_been_stopped:
                 return False
 

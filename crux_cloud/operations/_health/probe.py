@@ -92,5 +92,5 @@ class ProbeRun:
         child_ids = [step.child for step in Journal.read(store, run_id).records.values() if step.child]
         descendants = [run for child_id in child_ids for run in self._stop(child_id)]
         run = self.wait_until(ended_run, lambda: f"Run {run_id} hasn't stopped, and is left. It ends within an hour.")
-        finish_closing(bus, run, self._runtime.workflows.give_back)
+        finish_closing(bus, run, self._runtime.workflows.clean_up)
         return [*descendants, run]

@@ -579,7 +579,7 @@ def test_the_child_of_a_run_without_a_key_pays_nothing(on_conflict):
         Chat(app := App("test"), on_conflict)
         parent = app.workflow("parent")(lambda step, _: in_a_grandchild(step, MINE))
         if as_if_it_could_not:
-            runtime_of(app).bus.consumers.taking_turns.clear()
+            runtime_of(app).bus.consumers.keyed_triggers.clear()
         with LocalCloud(app) as cloud, cloud.record() as recorded:
             run = parent.trigger()
             cloud.advance("61m")
@@ -591,7 +591,7 @@ def test_the_child_of_a_run_without_a_key_pays_nothing(on_conflict):
 
 def test_a_holder_from_a_release_that_left_no_marks_repeats_nothing(app, cloud):
     chat = Chat(app, "skip")
-    with patch.dict(runtime_of(app).bus.consumers.taking_turns, clear=True):
+    with patch.dict(runtime_of(app).bus.consumers.keyed_triggers, clear=True):
         for text in ("a", "b", "more", "c"):
             chat.say(text)
             cloud.advance("5m")
@@ -611,7 +611,7 @@ def test_a_workflow_that_never_waits_for_its_trigger_pays_nothing(on_conflict, w
                 step.wait_for_event("wait", waits_for, match={"kind": "done"}, timeout="1m")
 
         if as_if_it_could_not:
-            runtime_of(app).bus.consumers.taking_turns.clear()
+            runtime_of(app).bus.consumers.keyed_triggers.clear()
         with LocalCloud(app) as cloud, cloud.record() as recorded:
             ids = [app.emit("message", {"kind": "new"}).run_ids[0] for _ in range(3)]
             cloud.advance("5m")

@@ -7,11 +7,10 @@ to owned. So the order in which leads are judged doesn't matter.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from crux_cloud._builtins.erasure.data import Strings
-from crux_cloud._store import Judgement, Lead
+from crux_cloud._store import Judgement, Lead, copy_with
 
 
 class Judged(NamedTuple):
@@ -25,10 +24,10 @@ def merge_judgements(old: Judgement | None, new: Judgement | None) -> Judgement 
     if old is None or new is None:
         return old or new
     strings = Strings.read_all([old, new]).write()
-    merged = replace(old, strings=strings, data_from=new.data_from, is_shared=old.is_shared and new.is_shared)
+    merged = copy_with(old, strings=strings, data_from=new.data_from, is_shared=old.is_shared and new.is_shared)
     if merged.is_shared:
-        return replace(merged, since=min(old.since, new.since), received=old.received | new.received)
-    return replace(merged, since="", received=frozenset(), is_unreadable=False)
+        return copy_with(merged, since=min(old.since, new.since), received=old.received | new.received)
+    return copy_with(merged, since="", received=frozenset(), is_unreadable=False)
 
 
 def is_owned(judgement: Judgement | None) -> bool:

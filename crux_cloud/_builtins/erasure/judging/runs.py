@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from crux_cloud._builtins.erasure.data import Person, RunData, Strings, Verdict
 from crux_cloud._builtins.erasure.worklist import Reason, Topic, Worklist
-from crux_cloud._store import Judgement, Lead, RunRecord, Store
+from crux_cloud._store import Judgement, Lead, RunRecord, Store, copy_with
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows
 
@@ -55,7 +54,7 @@ class RunJudge:
             exposures.append(Exposure(old.since))
         if not exposures:
             return Judged(None)
-        shared = replace(
+        shared = copy_with(
             owned,
             is_shared=True,
             since=min(exposure.since for exposure in exposures),
@@ -105,7 +104,7 @@ class RunJudge:
         definition = self._definitions.get(run.workflow)
         may_be_of_a_bundle = definition is None or definition.bundling is not None
         if cause and may_be_of_a_bundle:
-            sources = [replace(cause, is_shared=True)]  # The cause may be only the first of the bundle's events.
+            sources = [copy_with(cause, is_shared=True)]  # The cause may be only the first of the bundle's events.
         predecessors = self._worklist.judgements(lead.source for lead in leads)
         return [*sources, *predecessors.values()]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from crux_cloud._store import (
     RunRecord,
     Store,
     WaitQueue,
+    copy_with,
     erase_event,
     erase_input,
     erase_run,
@@ -106,7 +106,7 @@ class Remover:
         why = self._why_it_is_left(run, judgement)
         if why is None:
             if run.closing and not self._dry_run:
-                finish_closing(self._workflows.bus, run, self._workflows.give_back)
+                finish_closing(self._workflows.bus, run, self._workflows.clean_up)
             kept = _parts_kept_by(judgement)
             has_more_to_erase = run.erased_by is None or would_change(run, data.parts, kept)
             if not has_more_to_erase:
@@ -145,7 +145,7 @@ class Remover:
             self._worklist.add_note(self._needed_topic, event_id)
         if judgement.is_shared and not self._dry_run:
             spans = Strings.read(judgement.strings).spans_in(data.texts())
-            self._leftovers.save([replace(judgement, spans=spans)])
+            self._leftovers.save([copy_with(judgement, spans=spans)])
 
     # Events
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from crux_cloud._builtins.erasure.data import Person, RunData, Subject, is_an_instances_id, read_subjects
 from crux_cloud._builtins.erasure.judging import Judge, merge_judgements
 from crux_cloud._builtins.erasure.worklist import Topic, Worklist
-from crux_cloud._store import EventRecord, Judgement, Lead, Store
+from crux_cloud._store import EventRecord, Judgement, Lead, Store, copy_with
 from crux_cloud._util import in_parallel
 from crux_cloud._workflows import Workflows
 
@@ -90,7 +89,7 @@ class Search:
         is_open = isinstance(subject, RunData) and subject.run.may_go_on
         edges = self.follower.digest_of_edges(id_)
         self._worklist.add_judgement(
-            replace(judgement, round=self._round, was_open=judgement.was_open or is_open, edges=edges)
+            copy_with(judgement, round=self._round, was_open=judgement.was_open or is_open, edges=edges)
         )
 
 

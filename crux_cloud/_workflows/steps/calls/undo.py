@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from crux_cloud._codec import decode_result
-from crux_cloud._store import StepRecord, Store
+from crux_cloud._store import StepRecord, Store, copy_with
 from crux_cloud._util import MAX_NAME, new_id, observe_id
 from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
 from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, undo_branch
@@ -37,7 +36,7 @@ def plan_undo_all(branch: Branch, name: str, scope: str, default: Retry) -> Plan
         # An undo's stamp lacks the random half of an id, and may be the one that this step began with.
         failed = [each for each in journal.failed_undos(scope) if each.after >= record.after[:16]]
         ended = record.revised(status="failed" if failed else "completed", after=new_id())
-        record = yield Save(replace(ended, error=failed[0].error) if failed else ended)
+        record = yield Save(copy_with(ended, error=failed[0].error) if failed else ended)
     observe_id(record.after)
     if record.status == "failed":
         raise error_of(record)

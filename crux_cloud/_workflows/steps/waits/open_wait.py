@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
 from crux_cloud._codec import Match
 from crux_cloud._events import COMMIT_WINDOW, Scan
-from crux_cloud._store import EventRecord, Role, StepRecord, Waiter
+from crux_cloud._store import EventRecord, Role, StepRecord, Waiter, copy_with
 from crux_cloud._util import HOUR, SWITCHED_OFF, Safeguard, id_bound, new_id, now_millis, time_of
 from crux_cloud._workflows.journal import Source
 from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreValue, StoreWork
@@ -79,7 +78,7 @@ class OpenWait:
         # Retention may not know in time that the run needs an older event, so that is copied.
         payload = yield StoreWork(partial(self._store.values.read, event.payload))
         copy = yield StoreValue(payload)
-        return replace(ended, result=copy)
+        return copy_with(ended, result=copy)
 
     def _save_end(self, record: StepRecord, ended: StepRecord) -> Plan[StepRecord]:
         disarm = [self._store.channels.disarm(waiter) for waiter in record.waiters()]

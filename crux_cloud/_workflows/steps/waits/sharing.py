@@ -5,11 +5,10 @@ Only one run may handle each such event. `keys/` has the protocol, and this is t
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from crux_cloud._events import Channel, Consumers
-from crux_cloud._store import EventRecord, RefusedError, RunRecord, StepRecord, Write
+from crux_cloud._store import EventRecord, RefusedError, RunRecord, StepRecord, Write, copy_with
 from crux_cloud._workflows.journal import Source, save_step
 from crux_cloud._workflows.keys import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
 from crux_cloud._workflows.replay import Branch, Plan, StoreWork
@@ -48,7 +47,7 @@ class Sharing:
             is_noted = yield StoreWork(partial(self._store.commit_if, self._store.runs.note_awaited(lease.run, new)))
             if not is_noted:
                 raise LeaseLost
-            lease.run = replace(lease.run, awaited=lease.run.awaited | new)
+            lease.run = copy_with(lease.run, awaited=lease.run.awaited | new)
 
     def note_awaited_on_ancestors(self) -> None:
         """Note the channels on the ancestors' items too, and find out which of those runs are live."""

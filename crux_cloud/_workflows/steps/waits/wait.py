@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from crux_cloud._codec import read_stored_json
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._events import as_seen_by
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Event
 from crux_cloud._util import id_bound, observe_id, time_of, to_datetime
 from crux_cloud._workflows.journal import Ambiguous, EndedWait, WaitSummary
@@ -93,7 +92,7 @@ def _work_out_ended_wait(
         record=record,
         call=call,
         digests=digests,
-        as_checked=replace(record, given=None) if was_only_adjusted else record,
+        as_checked=copy_with(record, given=None) if was_only_adjusted else record,
         sources=record.read_sources(),
         summary=WaitSummary.of(name, branch.steps_reached, has_predicate=sources.has_predicate).ended_as(record),
         emitted_at=to_datetime(time_of(record.event)) if record.event and has_payload else None,
@@ -107,7 +106,7 @@ def _go_on(
     run, earlier_waits = branch.lease.run, branch.inbox.earlier_waits
     if record.method == "wait_for_event":
         digests = sources.digests()
-        record = replace(record, given=digests.write())
+        record = copy_with(record, given=digests.write())
         check_digests(branch, name, record, digests)
     channels = sources.channels()
     sharing = Sharing(branch, sources.consumers, record.method, channels)
@@ -122,7 +121,7 @@ def _go_on(
         if isinstance(after, Ambiguous):
             branch.abort("ambiguous_wait", _AMBIGUOUS.format(first=after.earlier_wait, second=name), record.name)
         deadline = None if timeout is None else record.started_at + timeout
-        record = replace(record, after=after, wake_at=deadline, has_predicate=sources.has_predicate)
+        record = copy_with(record, after=after, wake_at=deadline, has_predicate=sources.has_predicate)
 
     try:
         yield from sharing.note_awaited()
