@@ -1,52 +1,56 @@
-"""Durable events and workflows on your own AWS account."""
+"""Durable events and workflows on your own AWS account.
 
+Each name is imported at its first use. So a handler can pause the garbage collector before boto3 is loaded, and a
+worker never loads the clients.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._app import App
-from ._errors import (
-    ConfigError,
-    CruxError,
-    Issue,
-    RunError,
-    SignalError,
-    StepError,
-    StoreError,
-    TransitionError,
-    WriteError,
-)
-from ._events import Signal, View, to_eventbridge
-from ._limits import Limit
-from ._machines import Machine
-from ._types import (
-    Answer,
-    AnswerReceipt,
-    Attempt,
-    Event,
-    Failure,
-    InboundEvent,
-    Instance,
-    Receipt,
-    Run,
-    StepInfo,
-    Transition,
-    Wait,
-)
-from ._user_code import NonRetryableError, RetryAfterError, current_attempt
-from ._workflows import Batch, Debounce, Question, Retry, Step, Workflow
-
 if TYPE_CHECKING:
+    from ._app import App
     from ._client import AsyncClient, Client
+    from ._errors import (
+        ConfigError,
+        CruxError,
+        Issue,
+        RunError,
+        SignalError,
+        StepError,
+        StoreError,
+        TransitionError,
+        WriteError,
+    )
+    from ._events import Signal, View, to_eventbridge
+    from ._limits import Limit
+    from ._machines import Machine
+    from ._types import (
+        Answer,
+        AnswerReceipt,
+        Attempt,
+        Event,
+        Failure,
+        InboundEvent,
+        Instance,
+        Receipt,
+        Run,
+        StepInfo,
+        Transition,
+        Wait,
+    )
+    from ._user_code import NonRetryableError, RetryAfterError, current_attempt
+    from ._workflows import Batch, Debounce, Question, Retry, Step, Workflow
     from ._workflows import TypedAsyncStep as AsyncStep
 else:
-    from ._workflows import AsyncStep
+    # From the lowest layer up, so that looking for a name loads no layer above it.
+    _MODULES = ("_errors", "_types", "_user_code", "_events", "_limits", "_machines", "_workflows", "_app", "_client")
 
     def __getattr__(name: str) -> object:
-        """Import the clients on first use, so that they add nothing to a worker's cold start."""
-        if name not in ("AsyncClient", "Client"):
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._client import AsyncClient, Client
-
-        return Client if name == "Client" else AsyncClient
+        modules = (import_module(f".{module}", __name__) for module in _MODULES)
+        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

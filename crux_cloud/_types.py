@@ -16,9 +16,9 @@ else:
 
     Payload_co = TypeVar("Payload_co", covariant=True)
 
-Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "skipped"]
-LIVE: tuple[Status, ...] = ("queued", "running", "waiting")
-STATUSES: tuple[Status, ...] = get_args(Status)
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "skipped"]
+LIVE: tuple[RunStatus, ...] = ("queued", "running", "waiting")
+STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
 
 StepStatus = Literal["running", "waiting", "retrying", "completed", "failed", "cancelled", "uncertain"]
 StepKind = Literal[
@@ -224,7 +224,7 @@ class Run:
     """The run's own id, which the methods of `app.runs` take."""
     workflow: str
     """The name of its workflow."""
-    status: Status
+    status: RunStatus
     """`queued`, `running`, `waiting`, `completed`, `failed`, `cancelled` or `skipped`."""
     input: Any
     """What it was started with. For a workflow with `on=`, that is the event."""

@@ -4,10 +4,9 @@ from crux_cloud._app import Events, Runs
 from crux_cloud._client import AsyncRemoteRuns, RemoteRuns
 from crux_cloud._events import Callback, On, Rewrite, Writes
 from crux_cloud._http import WebhookScheme
-from crux_cloud._limits import Key as LimitKey
+from crux_cloud._limits import LimitKey
 from crux_cloud._machines import States
-from crux_cloud._types import Guarantee, OmittedField, StepKind, StepStatus, WaitKind
-from crux_cloud._types import Status as RunStatus
+from crux_cloud._types import Guarantee, OmittedField, RunStatus, StepKind, StepStatus, WaitKind
 from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     DeclaresBatchedWorkflow,

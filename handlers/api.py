@@ -1,11 +1,3 @@
-import gc
+from crux_cloud.lambdas import make_handler
 
-gc.disable()  # Starting makes little garbage, and looking for it would take an eighth of the time.
-
-from crux_cloud.lambdas import load_app
-from crux_cloud.lambdas.api import ApiHandler
-
-handler = ApiHandler(load_app())
-
-gc.freeze()
-gc.enable()
+handler = make_handler("api")

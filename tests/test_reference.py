@@ -26,8 +26,8 @@ TABLED = {
 }
 # Only the engine uses these. With no docstring, they stay out of the reference.
 INTERNAL = {"Batch.bundle", "Batch.kind", "Batch.may_be_full", "Debounce.bundle", "Debounce.kind", "Retry.backoff"}
-# In signatures of `crux_cloud.testing` and `crux_cloud.pydantic_ai`, which have yet to export them.
-NOT_EXPORTED = {"Ask", "Headers", "Interceptor", "Json", "Options", "Response"}
+# These only abbreviate mappings with text for keys, which users can spell without an import.
+PLAIN_MAPPINGS = {"Headers", "Json", "Options"}
 
 
 def exported(module):
@@ -126,7 +126,7 @@ def test_every_type_in_a_public_signature_can_be_imported():
                 is_foreign = inspect.isclass(kind) and not own_classes(kind)
                 if not (kind in public or is_foreign or kind is None or isinstance(kind, TypeVar | TypeVarTuple)):
                     missing.add(name)
-    assert sorted(missing - NOT_EXPORTED) == []
+    assert sorted(missing - PLAIN_MAPPINGS) == []
 
 
 def test_a_worker_imports_neither_the_clients_nor_the_names_for_annotations():

@@ -220,10 +220,6 @@ class App:
         if callable(name):
             raise ConfigError("app.workflow needs the workflow's name. Write @app.workflow('name') above the function.")
         check_name(name, "Workflow name")
-        if cron is None and timezone not in ("UTC", None):
-            raise ConfigError(
-                f"Workflow {name!r} has a timezone= but no cron=. Give it a cron=, or leave the zone out."
-            )
         selectors = () if on is None else self._bus.consumers.selectors(on)
         schedule = None if cron is None else Schedule(cron, timezone)
         timeout_millis = None if timeout is None else to_millis(timeout)

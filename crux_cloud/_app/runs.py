@@ -10,7 +10,7 @@ from crux_cloud._builtins import Jobs
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import refuse_in_body
 from crux_cloud._store import RunRecord, export_run
-from crux_cloud._types import Failure, Run, Status
+from crux_cloud._types import Failure, Run, RunStatus
 from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     RunFilter,
@@ -48,7 +48,7 @@ class Runs:
         return report(self._bus.store, run, self._workflows.definitions.get(run.workflow))
 
     def list(
-        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: RunStatus | None = None, *, tags: Tags | None = None
     ) -> Iterator[Run]:
         """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`.
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, ParamSpec, TypeVar
 
 from crux_cloud._errors import RunError
-from crux_cloud._types import AnswerReceipt, Receipt, Run, Status, Transition
+from crux_cloud._types import AnswerReceipt, Receipt, Run, RunStatus, Transition
 from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import seconds_to_next_poll, time_to_give_up
 
@@ -82,7 +82,7 @@ class AsyncRemoteRuns:
         return await _on_thread(self._runs.get, id, steps=steps)
 
     async def list(
-        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: RunStatus | None = None, *, tags: Tags | None = None
     ) -> AsyncIterator[Run]:
         """Iterate with `async for` over the runs, newest first: all, or those with this workflow, status and `tags`."""
         runs = self._runs.list(workflow, status, tags=tags)

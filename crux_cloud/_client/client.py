@@ -12,7 +12,7 @@ from typing import Any
 from crux_cloud._codec import checked_text, encode_input, normalize
 from crux_cloud._errors import ConfigError, RunError, SignalError, StoreError, TransitionError, unconfirmed
 from crux_cloud._services import stack_output
-from crux_cloud._types import AnswerReceipt, Receipt, Run, Status, Transition
+from crux_cloud._types import AnswerReceipt, Receipt, Run, RunStatus, Transition
 from crux_cloud._util import (
     Duration,
     Tags,
@@ -149,7 +149,7 @@ class RemoteRuns:
             raise
 
     def list(
-        self, workflow: str | None = None, status: Status | None = None, *, tags: Tags | None = None
+        self, workflow: str | None = None, status: RunStatus | None = None, *, tags: Tags | None = None
     ) -> Iterator[Run]:
         """Iterate over the runs, newest first: all of them, or those with this workflow, status and `tags`."""
         wanted = RunFilter.of(workflow, status, tags)

@@ -22,18 +22,21 @@ _DRAINING_CAPACITY = 100
 """The slots of a queue that no longer limits anything. Each holder leaves it, and grants its slot to the next."""
 _MICROSECONDS_GRANTED_AHEAD = 800_000
 
-Key = str | Callable[..., Any]
+LimitKey = str | Callable[..., Any]
 
 
 class Limit:
     """A cap on concurrency or rate, made by `app.limit`. All the workflows and steps that name it share it."""
 
-    def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: Key = "") -> None:
+    def __init__(self, name: str, concurrency: int | None, rate: str | None, burst: int, key: LimitKey = "") -> None:
         self.name = check_name(name, "Limit name", reserved=name == VERIFY)
         """The name that it was declared with."""
         self.concurrency = concurrency
+        """How many may be under way at once, or None for any number."""
         self.rate = rate
+        """How many may start in a span, such as `"10/s"`, or None for any number."""
         self.burst = burst
+        """How many may start together after a quiet time."""
         self._key = key
         if concurrency is None and rate is None:
             raise ConfigError(f"Limit {name!r} needs a concurrency=, a rate= or both.")
@@ -47,7 +50,7 @@ class Limit:
     def __repr__(self) -> str:
         return f"<Limit {self.name!r}>"
 
-    def per(self, key: Key) -> Limit:
+    def per(self, key: LimitKey) -> Limit:
         """Return this limit applied to each key separately, such as to each tenant.
 
         `key` is text, or a function of the workflow's input or of the step's arguments.

@@ -1,5 +1,5 @@
 """Lambda event in, engine call, response out. A function imports only its own module, to start quickly."""
 
-from ._setup import load_app
+from ._starting import load_app, make_handler
 
-__all__ = ["load_app"]
+__all__ = ["load_app", "make_handler"]

@@ -20,10 +20,10 @@ from crux_cloud._util import well_formed
 Json = dict[str, Any]
 
 
-def load_app(reference: str | None = None) -> App:
+def find_app(reference: str | None) -> App:
     """Return the app at `module:attribute`, or else the one that `CRUX_APP` names, as this function's stack runs it."""
     if reference is None:
-        app = load_app(setting("CRUX_APP"))
+        app = find_app(setting("CRUX_APP"))
         # A stack's stream and queues serve its own table, whatever stack= or table= says for use from outside.
         runtime_of(app).bus.location = Location()
         return app

@@ -2,8 +2,9 @@
 
 try:
     from ._durability import CruxDurability
+    from ._questions import Ask
 except ModuleNotFoundError as error:
     error.add_note("crux_cloud.pydantic_ai needs the extra: install crux-cloud[pydantic-ai].")
     raise
 
-__all__ = ["CruxDurability"]
+__all__ = ["Ask", "CruxDurability"]

@@ -17,6 +17,7 @@ from ._body import agent_step, apart, current_body
 from ._steps import run_as_step
 
 Ask = Callable[[ToolCallPart, Question[bool]], object]
+"""The type of `ask=`: it gets a tool call that needs approval and its question, and tells somebody."""
 
 
 async def approval_of(call: ToolCallPart, ask: Ask | None, timeout: Duration | None) -> bool | ToolDenied:

@@ -11,14 +11,21 @@ from ._faults import Faults
 from ._replay import replay
 
 if TYPE_CHECKING:
-    from ._account import Request
+    from ._account import Interceptor, Request
     from ._cloud import LocalCloud
+    from ._gateway import Response
     from ._live import LiveCloud
 
-__all__ = ["Cost", "Faults", "LiveCloud", "LocalCloud", "Request", "replay"]
+__all__ = ["Cost", "Faults", "Interceptor", "LiveCloud", "LocalCloud", "Request", "Response", "replay"]
 
 # pytest imports this package for its plugin, also where the extra is missing or no test wants it.
-_ON_FIRST_USE = {"LiveCloud": "._live", "LocalCloud": "._cloud", "Request": "._account.requests"}
+_ON_FIRST_USE = {
+    "Interceptor": "._account",
+    "LiveCloud": "._live",
+    "LocalCloud": "._cloud",
+    "Request": "._account",
+    "Response": "._gateway",
+}
 
 
 def __getattr__(name: str) -> object:

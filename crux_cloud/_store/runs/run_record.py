@@ -10,7 +10,7 @@ from typing import ClassVar
 from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
 from crux_cloud._store.dynamodb import Item, ItemKey, Record, copy_with, stored_as
-from crux_cloud._types import LIVE, Status
+from crux_cloud._types import LIVE, RunStatus
 from crux_cloud._util import SECOND, time_of
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
@@ -39,7 +39,7 @@ class RunRecord(Record):
 
     id: str = stored_as("id")
     workflow: str = stored_as("workflow")
-    status: Status = stored_as("status")
+    status: RunStatus = stored_as("status")
     version: int = stored_as("version", absent=1)
     """This is the version that its workflow declared when the run was created."""
     input: str | None = stored_as("input", absent=None)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from crux_cloud._user_code import call_body
 from crux_cloud._workflows.replay import Branch, Plan
-from crux_cloud._workflows.steps import plan_progress, refuse_progress
+from crux_cloud._workflows.steps import after_cancelling_left_open, plan_progress, refuse_progress
 
 from .step import Step, with_step
 
@@ -24,9 +24,9 @@ class AsyncStep(Step):
 
     _driver: AsyncDriver
 
-    def _drive(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        method = sys._getframe(2)  # noqa: SLF001  # The public method, which has called `_take`.
-        return self._driver.take(plan_for, _describe_call(method))
+    def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
+        call = _describe_call(sys._getframe(1))  # noqa: SLF001
+        return self._driver.take(lambda branch: after_cancelling_left_open(branch, self._bus, plan_for(branch)), call)
 
     def progress(self, value: Any) -> Any:
         if self._driver.current_branch() is None:

@@ -136,12 +136,9 @@ class Step(BaseStep):
     """
 
     def _take(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        """Take one step, by the plan that `plan_for` makes for the running branch, and return its result."""
-        return self._drive(lambda branch: after_cancelling_left_open(branch, self._bus, plan_for(branch)))
-
-    def _drive(self, plan_for: Callable[[Branch], Plan[Any]]) -> Any:
-        """Carry out the plan now. `AsyncStep` returns a coroutine that does so."""
-        return drive(self._branch, plan_for(self._branch))
+        """Take one step, by the plan that `plan_for` makes, and return its result. `AsyncStep` returns a coroutine."""
+        branch = self._branch
+        return drive(branch, after_cancelling_left_open(branch, self._bus, plan_for(branch)))
 
     @overload
     def run(

@@ -2,7 +2,7 @@
 
 from .bundle_options import Batch, Bundle, Debounce, KeyOfEvent, check_bundling
 from .definition import Definition, OnConflict
-from .forms import described, how_it_starts
+from .forms import how_it_starts, schema_as_text
 from .option_checks import (
     check_flag,
     check_limit_option,
@@ -32,8 +32,8 @@ __all__ = [
     "check_retries",
     "check_step_options",
     "declared_options",
-    "described",
     "explains_wrong_arguments",
     "how_it_starts",
     "may_take_one_argument",
+    "schema_as_text",
 ]

@@ -74,11 +74,6 @@ class Definition:
             raise ConfigError(
                 f"Workflow {self.name!r} needs a key= to queue by. For one queue, use key=lambda _: 'all'."
             )
-        if self.on_conflict == "replace" and self.key is None:
-            raise ConfigError(
-                f"Workflow {self.name!r} needs a key= to replace by. To have each run replace the last, use "
-                "key=lambda _: 'all'."
-            )
         if self.bundling and (self.schedule or not self.selectors):
             raise ConfigError(
                 f"The {self.bundling.kind}= of workflow {self.name!r} needs an on=, and can't have a cron=."

@@ -25,10 +25,14 @@ def how_it_starts(definition: Definition) -> dict[str, Any]:
     if not sources:
         with contextlib.suppress(ConfigError):
             schema = definition.input_schema
-    return {"on": sources, "cron": definition.schedule is not None, "input": json.loads(described(schema) or "null")}
+    return {
+        "on": sources,
+        "cron": definition.schedule is not None,
+        "input": json.loads(schema_as_text(schema) or "null"),
+    }
 
 
-def described(schema: Schema | None) -> str | None:
+def schema_as_text(schema: Schema | None) -> str | None:
     """Return the JSON Schema as text, or None if there is none or it can't be made."""
     if schema is None:
         return None

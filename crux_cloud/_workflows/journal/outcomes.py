@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from crux_cloud._store import RunRecord
-from crux_cloud._types import Failure, Status
+from crux_cloud._types import Failure, RunStatus
 from crux_cloud._workflows.declaring import Definition
 
 
@@ -47,7 +47,7 @@ class Suspended(NamedTuple):
 Ended = Completed | Continued | Failed | Cancelled | Skipped
 Outcome = Ended | Suspended
 
-STATUS_OF: dict[type, Status] = {
+STATUS_OF: dict[type, RunStatus] = {
     Completed: "completed",
     Continued: "completed",
     Failed: "failed",

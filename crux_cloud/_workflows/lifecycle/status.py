@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from crux_cloud._store import RunRecord
-from crux_cloud._types import Failure, Status
+from crux_cloud._types import Failure, RunStatus
 from crux_cloud._util import now_millis
 from crux_cloud._workflows.journal import Cancelled, read_failure, read_stop
 
 
-def status_of(run: RunRecord) -> Status:
+def status_of(run: RunRecord) -> RunStatus:
     """Return the status that users see, which isn't always the stored one."""
     if run.stopping and reason_of(run):
         return "cancelled"

@@ -12,7 +12,7 @@ from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import QuestionRecord, StepRecord, copy_with
 from crux_cloud._types import Answer, Failure
 from crux_cloud._util import id_bound, new_token, now_millis, observe_id, time_of, to_datetime
-from crux_cloud._workflows.declaring import described
+from crux_cloud._workflows.declaring import schema_as_text
 from crux_cloud._workflows.journal import error_of, write_failure
 from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreValue, StoreWork, reach
 
@@ -58,7 +58,7 @@ def plan_question(branch: Branch, name: str, returns: Any) -> Plan[Question[Any]
         yield Begin()
         secret = new_token()
         ask = branch.store.questions.ask(
-            record.run, secret, record.position, is_typed=schema is not None, schema=described(schema)
+            record.run, secret, record.position, is_typed=schema is not None, schema=schema_as_text(schema)
         )
         record = yield Save(record.revised(status="completed", secret=secret), [ask])
     without_an_api = None if branch.is_live else ""  # A check may run anywhere, and the body's use of `url` must pass.

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from crux_cloud._errors import RunError
 from crux_cloud._store import RunRecord, open_export
-from crux_cloud._types import Failure, Status
+from crux_cloud._types import Failure, RunStatus
 from crux_cloud._workflows.journal import STATUS_OF, Failed, Journal, Outcome, Suspended
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.registry import Workflows
@@ -18,7 +18,7 @@ from .replaying import replay_run
 from .stopping import obstacle_to_undoing
 
 
-def replay_export(workflows: Workflows, export: dict[str, Any]) -> Status:
+def replay_export(workflows: Workflows, export: dict[str, Any]) -> RunStatus:
     """Return the status that the run would have under this code. Raises `RunError` if the code doesn't fit it."""
     store, run, steps = open_export(export)
     if run.erased_by:

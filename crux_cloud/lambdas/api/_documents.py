@@ -14,7 +14,7 @@ from aws_lambda_powertools.event_handler import Response
 from crux_cloud._codec import encode_result
 from crux_cloud._errors import CruxError, SignalError
 from crux_cloud._http import EXACT, as_json, to_problem
-from crux_cloud._types import Run
+from crux_cloud._types import OmittedField, Run
 from crux_cloud._user_code import loggable
 from crux_cloud.lambdas._setup import Json
 
@@ -47,7 +47,7 @@ def document(request: Request, status: int, value: Any, headers: dict[str, str] 
 def _ever_smaller(run: Run) -> Iterator[Run]:
     """Yield the run, and then again with one more of its fields omitted each time."""
     yield run
-    empty_values: dict[str, Any] = {"steps": [], "input": None, "waiting_on": [], "output": None}
+    empty_values: dict[OmittedField, Any] = {"steps": [], "input": None, "waiting_on": [], "output": None}
     for name, empty in empty_values.items():
         if name not in run.omitted:
             run = dataclasses.replace(run, omitted=(*run.omitted, name), **{name: empty})

@@ -12,7 +12,7 @@ from crux_cloud._codec import normalize, parse_input
 from crux_cloud._errors import RunError, SignalError, quote
 from crux_cloud._http import EXACT
 from crux_cloud._store import RunRecord
-from crux_cloud._types import Run
+from crux_cloud._types import OmittedField, Run
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import (
     Definition,
@@ -53,7 +53,7 @@ def trigger(request: Request, name: str) -> Response[str]:
 
 
 def _without_its_work(run: Run) -> Run:
-    hidden: dict[str, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
+    hidden: dict[OmittedField, Any] = {"steps": [], "waiting_on": [], "output": None, "error": None, "progress": None}
     if run.tags:
         hidden["tags"] = {}
     return replace(run, omitted=tuple(hidden), **hidden)

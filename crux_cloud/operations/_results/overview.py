@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from crux_cloud._types import Status
+from crux_cloud._types import RunStatus
 
 from .common import EventSource, EventSummary, Json, Timestamp
 from .health import DeadLetterKind
@@ -42,7 +42,7 @@ class StackOverview(TypedDict):
 
 class SampledRun(TypedDict):
     id: str
-    status: Status
+    status: RunStatus
     created_at: Timestamp
     took: int | None
     """The milliseconds from the run's creation to its end."""

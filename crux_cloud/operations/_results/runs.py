@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from crux_cloud._types import OmittedField, Status, StepKind, StepStatus, WaitKind
+from crux_cloud._types import OmittedField, RunStatus, StepKind, StepStatus, WaitKind
 
 from .common import CauseLink, EventSource, EventSummary, FailureReport, Json, Timestamp
 
@@ -12,7 +12,7 @@ from .common import CauseLink, EventSource, EventSummary, FailureReport, Json, T
 class RunSummary(TypedDict):
     id: str
     workflow: str
-    status: Status
+    status: RunStatus
     key: str | None
     tags: dict[str, str]
     created_at: Timestamp
@@ -148,7 +148,7 @@ class RunDetails(TypedDict):
 
     id: str
     workflow: str
-    status: Status
+    status: RunStatus
     input: Any
     output: Any
     error: FailureReport | None
@@ -236,7 +236,7 @@ class JobReport(TypedDict):
 
     id: str
     workflow: str
-    status: Status
+    status: RunStatus
     counts: Json
     """The run's progress. Its keys depend on the kind of job, and on how far the job has got."""
     error: str | None

@@ -58,6 +58,7 @@ class Request:
 
 Send = Callable[[], Json]
 Interceptor = Callable[[Request, Send], Json | Exception]
+"""For `cloud.intercept`: it gets a request and a function that sends it, and returns a reply or an error."""
 
 _call_over_http = BaseClient._make_api_call
 _sign = RequestSigner.sign
