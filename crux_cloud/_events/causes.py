@@ -6,13 +6,14 @@ AWS can't see a loop that goes through a stream, so each event and run carries i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from itertools import islice
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import EventRecord, Store, Write
+from crux_cloud._util import Setting
 
 _CHAIN_SHOWN = 6
 
@@ -51,12 +52,9 @@ def current_origin() -> Origin:
     return _current.get()
 
 
-def acting_as(origin: Origin) -> ExitStack:
+def acting_as(origin: Origin) -> AbstractContextManager[None]:
     """Make `origin` the current one until the `with` block ends."""
-    # Not @contextmanager, which assigns to an exception that passes through it: a user's may be frozen.
-    stack = ExitStack()
-    stack.callback(_current.reset, _current.set(origin))
-    return stack
+    return Setting(_current, origin)
 
 
 def refuse_in_body(call: str, remedy: str) -> None:

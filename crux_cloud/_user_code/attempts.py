@@ -9,25 +9,14 @@ from contextvars import ContextVar
 
 from crux_cloud._errors import ConfigError
 from crux_cloud._types import Attempt
-from crux_cloud._util import new_token
+from crux_cloud._util import Setting, new_token
 
 
 class _AttemptScope:
-    """Makes an attempt the current one, within a `with`.
-
-    It isn't a `@contextmanager`, which assigns to an exception that passes through: a user's may be frozen.
-    """
-
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self.calls: dict[str, int] = {}
         """How often each step function has been called within the attempt."""
-
-    def __enter__(self) -> None:
-        self._token = _current.set(self)
-
-    def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
 
 
 _current: ContextVar[_AttemptScope | None] = ContextVar("attempt", default=None)
@@ -46,7 +35,7 @@ def current_attempt() -> Attempt:
 
 def attempting(attempt: Attempt) -> AbstractContextManager[None]:
     """Return a context within which `current_attempt` gives this attempt."""
-    return _AttemptScope(attempt)
+    return Setting(_current, _AttemptScope(attempt))
 
 
 def attempt_for_plain_call(name: str) -> Attempt:

@@ -23,6 +23,7 @@ from .clock import (
     to_datetime,
     use_clock,
 )
+from .context import Setting
 from .durations import Duration, to_millis
 from .event_loop import await_before_call_ends, await_on_event_loop, is_on_event_loop
 from .merging import merged
@@ -40,15 +41,8 @@ from .names import (
 from .safeguards import SWITCHED_OFF, Safeguard
 from .tags import MAX_TAGS, Tags, check_tags, digits_or_same, parse_tags
 from .text import well_formed
-from .threads import (
-    call_later,
-    call_within,
-    has_left_threads_behind,
-    in_parallel,
-    keep_requests_in_order,
-    side_by_side,
-    use_runner,
-)
+from .threads import call_within, has_left_threads_behind, in_parallel, keep_requests_in_order, side_by_side, use_runner
+from .timers import call_later
 
 __all__ = [
     "DAY",
@@ -68,6 +62,7 @@ __all__ = [
     "Pattern",
     "ProcessClock",
     "Safeguard",
+    "Setting",
     "Tags",
     "as_segments",
     "await_before_call_ends",

@@ -63,7 +63,7 @@ def use_runner(runner: Runner = _on_threads) -> None:
     _runner = runner
 
 
-def _is_simulated() -> bool:
+def is_simulated() -> bool:
     return _runner is not _on_threads
 
 
@@ -78,7 +78,7 @@ def keep_requests_in_order(*, in_order: bool) -> None:
 
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item], limit: int = 16) -> list[Result]:
     """Make the engine's own requests `side_by_side`. No request may depend on another being under way."""
-    if _requests_go_in_order and not _is_simulated():
+    if _requests_go_in_order and not is_simulated():
         limit = 1
     return side_by_side(fn, items, limit)
 
@@ -99,7 +99,7 @@ def call_within(seconds: float, fn: Callable[[], Result]) -> list[Result]:
 
     If `fn` takes too long the list is empty. Its thread can't be killed, and is left behind.
     """
-    if _is_simulated():  # A simulator's time passes only at its own requests.
+    if is_simulated():  # A simulator's time passes only at its own requests.
         return [fn()]
     results: list[Result] = []
     errors: list[BaseException] = []
@@ -125,13 +125,3 @@ def has_left_threads_behind() -> bool:
     if not _left_behind:  # Copying a weak set is slow, and a worker asks at every invocation.
         return False
     return any(thread.is_alive() for thread in _left_behind.copy())
-
-
-def call_later(seconds: float, fn: Callable[[], object]) -> Callable[[], None]:
-    """Call `fn` on a thread of its own after that much real time. Return a function that cancels the call."""
-    if _is_simulated():
-        return lambda: None
-    timer = threading.Timer(seconds, contextvars.copy_context().run, [fn])
-    timer.daemon = True
-    timer.start()
-    return timer.cancel

@@ -32,9 +32,9 @@ def to_attribute(value: Any) -> dict[str, Any]:
 
 
 def from_attribute(attribute: dict[str, Any]) -> Any:
+    if "S" in attribute:
+        return well_formed(attribute["S"])  # Release 0.2 stored an answer's error as it came.
     ((kind, value),) = attribute.items()
-    if kind == "S":
-        return well_formed(value)  # Release 0.2 stored an answer's error as it came.
     if kind == "N":
         return int(value)
     if kind == "SS":

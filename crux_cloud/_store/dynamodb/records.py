@@ -118,12 +118,23 @@ class Record:
         check_format(item)
         layout = layout_of(cls)
         values = {layout[name].python_name: from_attribute(value) for name, value in item.items() if name in layout}
-        return cls(**values)
+        if not cls._required <= values.keys():
+            raise TypeError(f"The item lacks a field of {cls.__name__}.")
+        return _with_values(cls, values)
+
+
+def _with_values(kind: type[T], values: dict[str, Any]) -> T:
+    """Build a record from fields that are known to be its own, without the checks of `__init__`."""
+    record = object.__new__(kind)
+    object.__setattr__(record, "__dict__", values)
+    return record
 
 
 def _copy_with(record: Record, /, **changes: Any) -> Record:
     """Return a copy of a record with these fields changed."""
-    return type(record)(**vars(record) | changes)
+    if not changes.keys() <= record._fields.keys():
+        raise TypeError(f"{type(record).__name__} was given the wrong fields: {', '.join(changes)}")
+    return _with_values(type(record), vars(record) | changes)
 
 
 # `dataclasses.replace` gives the same result, but goes through every field of the class. mypy checks the names and

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from crux_cloud._codec import Paths, channel_of
@@ -64,6 +65,11 @@ def shapes_key(name: str) -> ItemKey:
     return (f"shapes#{name}", "shapes")
 
 
+@lru_cache(maxsize=256)  # Every emit reads its name's shapes, which seldom change.
+def _parse_shapes(text: str) -> tuple[Shape, ...]:
+    return tuple(map(_shape_from, json.loads(text)))
+
+
 def _shape_from(stored: dict[str, Any]) -> Shape:
     paths = tuple(tuple(path) for path in stored["paths"])
     return from_stored(Shape, stored | {"paths": paths})
@@ -90,8 +96,7 @@ class ShapeItems:
         if item is None:
             return Shapes(name)
         check_format(item)
-        shapes = tuple(map(_shape_from, json.loads(item["shapes"]["S"])))
-        return Shapes(name, shapes, int(item["revision"]["N"]))
+        return Shapes(name, _parse_shapes(item["shapes"]["S"]), int(item["revision"]["N"]))
 
     def replace_shapes(self, old: Shapes, shapes: Iterable[Shape]) -> Shapes | None:
         """Store `shapes` instead of `old`, and return them. Return None if they have changed since `old` was read."""

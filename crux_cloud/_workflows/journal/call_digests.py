@@ -7,6 +7,7 @@ import inspect
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from crux_cloud._codec import fingerprint, is_container
@@ -154,16 +155,18 @@ def _positional_parameters(fn: Callable[..., Any]) -> tuple[str, ...]:
 
 def _closed_over_by(fn: Callable[..., Any]) -> Iterator[tuple[str, object]]:
     """List what a function knows besides its arguments: its object, its defaults and its closure's variables."""
-    if not inspect.isfunction(fn):
+    if not isinstance(fn, FunctionType):
         yield "self", getattr(fn, "__self__", fn)
     if hasattr(fn, "__wrapped__"):
         fn = inspect.unwrap(fn)
-    if not inspect.isfunction(fn):
+    if not isinstance(fn, FunctionType):
         return
     code = fn.__code__
-    parameters = code.co_varnames[: code.co_argcount]
-    yield from zip(reversed(parameters), reversed(fn.__defaults__ or ()), strict=False)
-    yield from (fn.__kwdefaults__ or {}).items()
+    if fn.__defaults__:
+        parameters = code.co_varnames[: code.co_argcount]
+        yield from zip(reversed(parameters), reversed(fn.__defaults__), strict=False)
+    if fn.__kwdefaults__:
+        yield from fn.__kwdefaults__.items()
     for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             yield name, cell.cell_contents

@@ -28,7 +28,7 @@ class Overrun:
     def __init__(self, end_process: Callable[[], None]) -> None:
         self._end_process = end_process
         self._running: list[Callable[[], StepRecord]] = []
-        self._cancel_timer: Callable[[], None] | None = None
+        self._cancel_timer: Callable[[], object] | None = None
         self._lock = threading.Lock()
 
     @contextmanager
