@@ -110,7 +110,7 @@ class SlotAcquirer:
             lateness = now_millis() - start_at
             if lateness <= _MAY_BE_LATE or Safeguard.START_ON_TIME in SWITCHED_OFF:
                 return None
-            if not self._pacers:  # The start was reserved in an earlier replay, and another takes entering again.
+            if not self._pacers:  # An earlier replay reserved this start. To reserve another, `enter` must run again.
                 break
             start_at = 0
             margin = min(2 * lateness, LONGEST_PAUSE // 2)

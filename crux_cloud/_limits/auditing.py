@@ -58,7 +58,8 @@ def _check_holder(store: Store, limits: Limits, has_started: HasStarted, holder:
 def _is_asleep(owner: Owner) -> bool:
     """Return whether no worker has the owner's run, and none is about to."""
     run = owner.run
-    timer = run.wake_at if run.touched else owner.record.wake_at  # Whoever granted the slot may have set the run's.
+    # Whoever granted the slot may have set the run's timer instead of waking it.
+    timer = run.wake_at if run.touched else owner.record.wake_at
     is_timer_near = timer is not None and abs(timer - now_millis()) < MINUTE
     is_suspended = run.status == "waiting" and not run.stalls
     return is_suspended and not is_timer_near and Safeguard.ROUSE_HOLDERS not in SWITCHED_OFF

@@ -169,7 +169,7 @@ def _read_batch(store: Store, queue: WaitQueue, option: Batch) -> list[BundleEnt
 def _outdated_events(read: QueueRead) -> list[str]:
     """Return the events at the front of a debounce's queue that are no newer than one which has had a run.
 
-    An event that a replay gives again counts as being as new as that replay's start.
+    An event that an event replay gives again counts as being as new as that replay's start.
     """
 
     def is_outdated(entry: BundleEntry) -> bool:
@@ -243,7 +243,7 @@ def _store_input(lease: Lease, definition: Definition, bundle: Bundle) -> None:
 
 
 def _link_events(store: Store, ids: Sequence[str], run: RunRecord) -> bool:
-    """Link those of the events that keep links to their run, and return whether there are any.
+    """Link the run to each of the events that keeps links, and return whether there are any.
 
     They are read anew, since one that this worker remembers may have been erased. The replay then gets these.
     """

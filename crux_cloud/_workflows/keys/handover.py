@@ -43,7 +43,9 @@ def hand_over(store: Store, definition: Definition, ended: RunRecord, asking: Ru
             return
         holder = store.runs.require(ended.id)
         was_retried = holder.ended != ended.ended
-        if was_retried or not holder.awaited:  # The caller couldn't know whether a child had waited.
+        if was_retried:
+            return
+        if not holder.awaited:  # The caller came in case a child had waited for shared events, and none has.
             return
         _note_recorded_as_taken(store, definition, holder)
         if definition.on_conflict != "skip":
@@ -209,6 +211,6 @@ def _next_run(
         event=partial(store.events.open, event),
         event_id=event.id,
         trace=event.trace,
-        heir_of=holder,
+        handed_over_by=holder,
     )
     return created.record, [*created.writes, *origin.link_to(store, created.record.id)]

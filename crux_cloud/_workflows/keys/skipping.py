@@ -80,7 +80,10 @@ def _was_started_by(store: Store, holder: RunRecord, run: RunRecord) -> bool:
 
 
 def _would_lose_its_event(store: Store, run: RunRecord, lock: LockRecord, rival: RunRecord) -> bool:
-    """Return whether the run's event is of those that get a run after the rival, and yet no hand-over will find it."""
+    """Return whether skipping the run would lose its event.
+
+    An event in an awaited channel must get a run after the rival. It is lost if the rival's hand-over won't find it.
+    """
     if not (lock.awaited and run.event):
         return False
     is_in_rivals_window = run.event > rival.window_start

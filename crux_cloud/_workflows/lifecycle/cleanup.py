@@ -17,7 +17,7 @@ def needs_cleanup(run: RunRecord, journal: Journal) -> bool:
 
 def clean_up(store: Store, limits: Limits, definition: Definition | None, run: RunRecord, journal: Journal) -> None:
     """Give up all that an ended run still has. It is safe to repeat."""
-    has_successor = bool(run.continued_as)  # That has the run's key and slots.
+    has_successor = bool(run.continued_as)  # The successor has the run's key and slots.
     if definition and not has_successor and _may_have_awaited(run, journal):
         hand_over(store, definition, run)
     leave_queues_of_steps(store, limits, journal.in_wait_queues())

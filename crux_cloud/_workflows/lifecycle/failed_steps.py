@@ -39,7 +39,7 @@ def groups_around(journal: Journal, position: str) -> list[StepRecord]:
 
 def _with_groups_around(journal: Journal, position: str) -> list[str]:
     """Return the position of the step, and then that of each group around it."""
-    parts = position.split(".")  # Steps' and branches' numbers by turns.
+    parts = position.split(".")  # A step's number alternates with a branch's.
     prefixes = [".".join(parts[:length]) for length in range(len(parts), 0, -2)]
     return [prefix for prefix in prefixes if prefix in journal.records]
 

@@ -56,7 +56,7 @@ def new_run(
     delay: int = 0,
     window_from: str | None = None,
     succeeds: tuple[RunRecord, str] | None = None,
-    heir_of: RunRecord | None = None,
+    handed_over_by: RunRecord | None = None,
     bundle: str | None = None,
     replayed_at: str | None = None,
     has_worklist: bool = False,
@@ -76,7 +76,7 @@ def new_run(
     These say what kind of run it is:
     - `parent` is the step that invokes it, which may make it a `loan` of keys.
     - `succeeds` is the run that continues as this one, with the inheritance that it leaves.
-    - `heir_of` is a run that has ended, and has left this one its key and the event.
+    - `handed_over_by` is a run that has ended, and has left this one its key and the event.
     - `bundle` is the wait queue, as JSON, whose events it is to collect.
     - `replayed_at` is the present, as a stamp, if an event replay starts it.
     - `has_worklist` says that it is one of the library's jobs.
@@ -121,8 +121,8 @@ def new_run(
         run = _as_successor(run, predecessor)
     if inheritance:
         inheritance = store.values.keep(inheritance, values_owner)
-    if heir_of:  # Its id is as old as its event, but it wasn't due to start until now.
-        run = copy_with(_with_key_of(run, heir_of), deadline=deadline_from(definition, now_millis()))
+    if handed_over_by:  # Its id is as old as its event, but it wasn't due to start until now.
+        run = copy_with(_with_key_of(run, handed_over_by), deadline=deadline_from(definition, now_millis()))
 
     # What admission needs of it.
     if inherited_tags or given_tags:
@@ -132,7 +132,8 @@ def new_run(
     if delay:
         run = _delayed(run, definition, delay)
     key_writes: list[Write] = []
-    if not (predecessor or heir_of or bundle):  # The first two have their key, and a collector has no input yet.
+    has_its_key = predecessor or handed_over_by
+    if not (has_its_key or bundle):  # A collector has no input yet to get a key from.
         run, key_writes = _with_place_for_key(store, definition, run, read_input)
 
     put_run, *other_writes = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)
