@@ -11,7 +11,6 @@ Each kind of item in the `due` index has its check in a module of its own:
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from crux_cloud._services import Queue
 from crux_cloud._store import due_key, is_run
@@ -33,6 +32,7 @@ def check_due(workflows: Workflows, run_queue: Queue, due_ids: Sequence[str]) ->
             run_ids.append(due_id)
         else:
             queue_keys.append(due_key(due_id))
-    with ExitStack() as checks:  # They are called from last to first, each even if another has raised.
-        checks.callback(check_due_queues, workflows, queue_keys)
-        checks.callback(check_due_runs, workflows.bus.store, run_queue, run_ids)
+    try:
+        check_due_runs(workflows.bus.store, run_queue, run_ids)
+    finally:
+        check_due_queues(workflows, queue_keys)
