@@ -60,7 +60,8 @@ class MatchValidator:
             if node.get("type") == "default":
                 self._collect_definitions(node["schema"])  # The default value itself is no schema.
             else:
-                self._collect_definitions(list(node.values()))
+                for child in node.values():
+                    self._collect_definitions(child)
 
     def _alternatives(self, node: Node, config: Any) -> Iterator[tuple[Node, Any]]:
         """Yield each type that a node allows, with its config, by looking through wrappers, references and unions."""

@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 class Setting(Generic[T]):
-    """It isn't a `@contextmanager`, which assigns to an exception that passes through: a user's may be frozen."""
+    """Gives a context variable a value within a `with` block.
+
+    It isn't a `@contextmanager`, which assigns to an exception that passes through: a user's may be frozen.
+    """
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
         self._variable = variable

@@ -1,4 +1,4 @@
-"""The one place where the engine starts threads, so that a simulator can schedule them instead."""
+"""Doing work on other threads, in a way that lets a simulator schedule them instead."""
 
 from __future__ import annotations
 

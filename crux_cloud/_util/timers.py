@@ -12,6 +12,8 @@ from functools import cache, partial
 
 from .threads import is_simulated
 
+_SECONDS_BETWEEN_TRIES = 0.1
+
 
 def call_later(seconds: float, fn: Callable[[], object]) -> Callable[[], object]:
     """Call `fn` on a thread of its own after that much real time. Return a function that cancels the call."""
@@ -21,7 +23,7 @@ def call_later(seconds: float, fn: Callable[[], object]) -> Callable[[], object]
 
 
 class _Timers:
-    """One thread sleeps for all the timers, since starting a thread for each took a tenth of a short run's CPU time."""
+    """One thread sleeps for all the timers, since a thread for each would take a tenth of a short run's CPU time."""
 
     def __init__(self) -> None:
         self._due: dict[Callable[[], object], float] = {}
@@ -46,7 +48,13 @@ class _Timers:
     def _start_due_calls(self) -> None:
         for call, due in self._due.copy().items():
             if due <= time.monotonic() and self._due.pop(call, None) is not None:  # It may just have been cancelled.
-                threading.Thread(target=call, daemon=True).start()
+                self._start(call)
+
+    def _start(self, call: Callable[[], object]) -> None:
+        try:
+            threading.Thread(target=call, daemon=True).start()
+        except RuntimeError:  # The process has no thread to spare. If this one ended, no timer would ever fire again.
+            self._due[call] = time.monotonic() + _SECONDS_BETWEEN_TRIES
 
 
 @cache

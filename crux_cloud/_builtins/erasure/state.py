@@ -11,7 +11,7 @@ from .removing import Counts
 
 
 class Phase:
-    """The values are stored, and are shown in the job's progress."""
+    """The phases of an erasure. The values are stored, and are shown in the job's progress."""
 
     TAKE_OVER_LEFTOVERS = "leftovers"
     TAKE_OVER_LEFTOVERS_OF_0_2 = "leftovers_of_0_2"
@@ -37,7 +37,7 @@ class Phase:
 
 @dataclass
 class ErasureState:
-    """The fields are stored under these names."""
+    """How far an erasure has got. The fields are stored under these names."""
 
     phase: str = Phase.TAKE_OVER_LEFTOVERS
     after: str = ""
