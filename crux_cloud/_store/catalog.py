@@ -15,6 +15,7 @@ _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
 Topic = Literal["workflows", "events", "lines", "states"]
+"""These are stored names. "lines" lists wait queues, and "states" lists machines' states."""
 
 
 class Catalog:

@@ -53,7 +53,7 @@ class Record:
 
     An item has no attribute for a field that has its `absent` value, and few of a record's fields have any other. So an
     instance holds only the fields that it was given, and the class supplies the rest. Building, copying and converting
-    a record then cost nothing for the fields that it doesn't use.
+    a record then cost nothing for the fields that it doesn't use. `vars(record)` lacks those; `to_stored` has them all.
     """
 
     kind: ClassVar[str]

@@ -103,6 +103,7 @@ class QueueHeader(Record):
 
 
 def queue_partition(queue_id: str) -> str:
+    """Return a wait queue's partition key. In everything that is stored, a wait queue is called a "line"."""
     return f"line#{queue_id}"
 
 

@@ -42,7 +42,7 @@ class Ticket(NamedTuple):
 def ticket_from(item: Item) -> Ticket:
     return Ticket(
         queue=item["pk"]["S"].removeprefix("line#"),
-        order=item["sk"]["S"][len(HOLDER_PREFIX) :],
+        order=item["sk"]["S"][len(HOLDER_PREFIX) :],  # A waiting ticket's prefix has the same length.
         run=item.get("run", {}).get("S", ""),
         position=item.get("position", {}).get("S", ""),
         granted_by=item.get("by", {}).get("S", ""),

@@ -16,6 +16,7 @@ _NO_PARTICULAR_STEP = ("",)
 
 
 def _wake(run_id: str, positions: Iterable[str], *also_set: str, when: str = EXISTS, **values: Any) -> Write:
+    """Return the update that queues a run that has not ended, and adds these positions' hashes to its `touched`."""
     keep_first_wake_time = "#woken_at = if_not_exists(#woken_at, :now)"
     to_set = ", ".join(["#status = :queued", MAKE_DUE_SOON, keep_first_wake_time, *also_set])
     return update(
