@@ -102,7 +102,8 @@ class App:
     def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]: ...
     def signal(self, id: str, schema: Any = None, *, durable: bool = True) -> Signal[Any]:
         """Declare an event name with the type of its payload: anything that pydantic validates."""
-        return Signal(self._bus, id, schema, durable=check_flag(durable, "durable="))
+        durable = check_flag(durable, "durable=", tolerated=(0, 1))  # None would be false, which isn't the default.
+        return Signal(self._bus, id, schema, durable=durable)
 
     @overload
     def subscriber(
@@ -276,8 +277,8 @@ class App:
         """
         if match is None:
             raise ConfigError("An erasure needs a match=. To erase every event of those names, give {}.")
-        check_flag(cancel, "cancel=")
-        check_flag(dry_run, "dry_run=")
+        check_flag(cancel, "cancel=", tolerated=())
+        check_flag(dry_run, "dry_run=", tolerated=())
         wanted = stored_match(self._bus, pattern, match)
         return self._runtime.jobs.erase_events(pattern, wanted, cancel=cancel, dry_run=dry_run)
 

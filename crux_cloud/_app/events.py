@@ -30,7 +30,7 @@ class Events(EventLog):
         match: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> Run:
-        """Give those events to one workflow or subscriber again, each once and under its limits.
+        """Give the stored events that match to one workflow or subscriber again, each once and under its limits.
 
         The run that it returns has the counts in its `progress` and `output`.
         """

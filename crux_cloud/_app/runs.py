@@ -93,8 +93,8 @@ class Runs:
         """Erase one run, or the runs that have all these `tags`, and all that came of them, as `app.erase` does."""
         if (id is None) == (tags is None):
             raise ConfigError("Give either the id of a run to erase, or tags=.")
-        check_flag(cancel, "cancel=")
-        check_flag(dry_run, "dry_run=")
+        check_flag(cancel, "cancel=", tolerated=())
+        check_flag(dry_run, "dry_run=", tolerated=())
         if id is None:
             return self._jobs.erase_tagged(tags, cancel=cancel, dry_run=dry_run)
         return self._jobs.erase_run(id, cancel=cancel, dry_run=dry_run)

@@ -34,6 +34,7 @@ AT_DECLARATION = [
     (lambda app: app.runs.list(status="done"), "not a status. Use one of"),
     (lambda app: app.signal("s", durable="no"), "durable= must be True or False, not 'no'"),
     (lambda app: app.erase("e", {}, dry_run=None), "dry_run= must be True or False"),
+    (lambda app: app.signal("s", durable=None), "durable= must be True or False, not None"),
     (lambda app: app.runs.erase("id", cancel="no"), "cancel= must be True or False"),
     (lambda app: app.events.replay("e", to="w", since=NOON, dry_run=[]), "dry_run= must be True or False"),
     (lambda app: app.workflow(nothing), r"Write @app.workflow\('name'\)"),
@@ -103,7 +104,7 @@ IN_A_BODY = [
     (lambda step, limit, child: step.run("s", int, limit=5), "not 5. Declare one"),
     (lambda step, limit, child: step.run("s", int, retries="3"), "or a Retry, not '3'"),
     (lambda step, limit, child: step.run("s", int, undo=child), "undo= must be a function, not Workflow. Give one"),
-    (lambda step, limit, child: step.run("s", int, returns="Order"), "returns= takes a type"),
+    (lambda step, limit, child: step.run("s", int, returns={"id": 1}), "returns= takes a type"),
     (lambda step, limit, child: step.invoke("s", nothing), "not function. To call a function, use step.run"),
     (lambda step, limit, child: step.invoke("s", child, timeout="1h"), "to the child's @app.workflow"),
     (lambda step, limit, child: step.invoke("s", child, tags="vip"), "of type str. Give a dict"),
@@ -152,3 +153,15 @@ def test_any_callable_that_takes_one_argument_is_accepted(app):
     injecting = wraps(of_two)(lambda *args: of_two("t", *args))
     for number, key in enumerate([str, partial(of_two, "t"), injecting, lambda given, extra=1: "", lambda given=1: ""]):
         app.workflow(f"w{number}", key=key)(nothing)
+
+
+def test_options_that_cannot_be_misread_are_accepted(app, cloud):
+    def branch(step):
+        return step.run("inner", lambda: [1], returns="list[int]", at_most_once=1)
+
+    def body(step, _):
+        return step.all("s", {branch: "label"}, fail_fast=None, return_exceptions=0)
+
+    run = app.workflow("w")(body).trigger()
+    cloud.drain()
+    assert app.runs.get(run.id).output == [[1]]

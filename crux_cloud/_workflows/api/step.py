@@ -482,9 +482,11 @@ def _check_branch_count(given: object, option: str) -> None:
 
 
 def _is_list_like(branches: object) -> bool:
-    """Return whether `branches` can be a list of them. A dict can't, since it would give only its keys."""
+    """Return whether `branches` can be a list of them. A dict gives only its keys, so those must be the branches."""
+    if isinstance(branches, Mapping):
+        return all(callable(key) for key in branches)
     has_items = isinstance(branches, Iterable) or hasattr(branches, "__getitem__")
-    return has_items and not isinstance(branches, Mapping | str)
+    return has_items and not isinstance(branches, str)
 
 
 def _check_branch(body: object, method: str) -> None:

@@ -50,11 +50,11 @@ def _wrong_arguments(
     return ConfigError(f"{what} was given the wrong arguments: {error}. {usage}")
 
 
-def check_flag(given: object, what: str) -> bool:
-    """Refuse anything but True and False, since text such as "no" would count as true."""
-    if not isinstance(given, bool):
+def check_flag(given: object, what: str, *, tolerated: tuple[object, ...] = (None, 0, 1)) -> bool:
+    """Refuse anything but True, False and the `tolerated` values, since text such as "no" would count as true."""
+    if not isinstance(given, bool) and given not in tolerated:
         raise ConfigError(f"{what} must be True or False, not {quote(given)}.")
-    return given
+    return bool(given)
 
 
 def check_optional_text(given: object, what: str, remedy: str) -> None:

@@ -119,8 +119,11 @@ def declared_options(fn: object) -> StepOptions:
 
 
 def _check_returns(given: object) -> None:
-    """Refuse a value in a type's place, which would otherwise be noticed only after the step's function has run."""
-    is_plain_value = isinstance(given, (str, int, float, list, tuple, dict, set))
+    """Refuse a value in a type's place, which would otherwise be noticed only after the step's function has run.
+
+    Text passes, since it may be a type in quotes.
+    """
+    is_plain_value = isinstance(given, (int, float, list, tuple, dict, set))
     is_model_instance = hasattr(type(given), "__pydantic_serializer__")
     if is_plain_value or is_model_instance:
         raise ConfigError(f"returns= takes a type, such as Order or list[Order], not the value {quote(given)}.")
