@@ -8,17 +8,12 @@ This is apart from `aio/`, whose asyncio is slow to import.
 
 from contextvars import ContextVar
 
-_packages = {"anyio"}  # Its task groups and locks are in a body without any integration.
+# This mustn't depend on whether an integration has been imported, or the positions of tasks would.
+_LIBRARIES = ("anyio.", "pydantic_ai.", "pydantic_ai_harness.", "pydantic_graph.")
 
 loop_stand_ins: ContextVar[object] = ContextVar("loop_stand_ins", default=None)
 """An object with durable versions of methods that the body's loop would refuse. Users' own calls don't get them."""
 
 
-def register_library(*packages: str) -> None:
-    """Declare top-level packages whose code is a library's. An integration calls this as it is imported."""
-    _packages.update(packages)
-
-
 def is_library_module(name: str) -> bool:
-    package, _, module = name.partition(".")
-    return bool(module) and package in _packages
+    return name.startswith(_LIBRARIES)

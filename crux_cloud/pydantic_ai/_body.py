@@ -15,11 +15,9 @@ from weakref import WeakKeyDictionary
 from pydantic_ai import UserError
 
 from crux_cloud import AsyncStep
-from crux_cloud._workflows import current_step, loop_stand_ins, register_library
+from crux_cloud._workflows import current_step, loop_stand_ins
 
 T = TypeVar("T")
-
-register_library("pydantic_ai", "pydantic_ai_harness", "pydantic_graph")
 
 THREADS = ThreadPoolExecutor(64, "crux-agent")
 """For the plain functions among an agent's tools and hooks."""

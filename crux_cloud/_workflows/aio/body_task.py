@@ -27,7 +27,7 @@ class BodyTask(asyncio.Task[Any]):
     ) -> None:
         self.number = number  # Before asyncio's `__init__`, which hashes it.
         self.is_a_librarys = is_a_librarys
-        """Whether a registered library created it. Their number differs between replays, and between versions."""
+        """Whether a library created it. The number of such tasks differs between replays, and between versions."""
         self.dropped_generator = dropped_generator
         """The name of the async generator that it cleans up after, if the code left that unfinished."""
         self.context = context

@@ -12,7 +12,7 @@ from .earlier_waits import Source, WaitSummary
 
 
 class EndedWait(NamedTuple):
-    """It holds for as long as the code reaches the same `record` by the same `call`."""
+    """What was worked out about an ended wait. It is valid while the code reaches this `record` by this `call`."""
 
     record: StepRecord
     call: bytes | None

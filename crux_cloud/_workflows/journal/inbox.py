@@ -17,7 +17,7 @@ Window = tuple[str | None, str]
 
 
 class Inbox:
-    """Each of its maps has a layer of the branch's own, over those of the branches around it."""
+    """What one branch has received. Each map has a layer of the branch's own, over those of the branches around it."""
 
     def __init__(self) -> None:
         self.events: ChainMap[str, str] = ChainMap()

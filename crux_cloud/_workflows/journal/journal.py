@@ -23,9 +23,9 @@ def in_order_shown(records: Collection[StepRecord]) -> list[StepRecord]:
     """Sort the steps by position, and the undos as they run: after their `step.undo`, or else at the end."""
     undo_alls = [record for record in records if record.method == UNDO_ALL]
     sort_keys = {}
-    for turn, record in enumerate(_last_first(each for each in records if each.can_undo), 1):
+    for rank, record in enumerate(_last_first(each for each in records if each.can_undo), 1):
         asked_by = undo_all_for(record, undo_alls)
-        sort_keys[undo_branch(record.position)] = (asked_by.position if asked_by else UNDOS, turn)
+        sort_keys[undo_branch(record.position)] = (asked_by.position if asked_by else UNDOS, rank)
     return sorted(records, key=lambda record: sort_keys.get(branch_of(record.position), (record.position, 0)))
 
 

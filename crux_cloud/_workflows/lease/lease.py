@@ -30,7 +30,7 @@ class Lease:
         store: Store,
         run: RunRecord,
         journal: Journal,
-        time_left: Callable[[], int] = int,
+        time_left: Callable[[], int] = lambda: 0,
         limits: Limits | None = None,
         end_process: Callable[[], None] = lambda: None,
         build: str = "",
@@ -127,7 +127,7 @@ class Lease:
         """Tell whether more work may start. Before any effect outside the journal, the run is read again."""
         if not self.time.has_room_for(may_take):
             return False
-        read_at, self._last_read_at = self._last_read_at, None
+        read_at, self._last_read_at = self._last_read_at, None  # A read serves only the next piece of work.
         if has_effects:
             is_fresh = read_at is not None and now_millis() <= read_at + _READ_STAYS_FRESH
             run = self._last_read if is_fresh else self.store.runs.get(self.run.id)

@@ -10,7 +10,7 @@ _TIME_TO_RECORD = 5 * SECOND
 
 
 class TimeBudget:
-    """Half of the invocation is kept for the last step to finish in. All times are in milliseconds."""
+    """The invocation's time, in milliseconds. Half of it is kept for the last step to finish in."""
 
     def __init__(self, time_left: Callable[[], int]) -> None:
         self.left = time_left

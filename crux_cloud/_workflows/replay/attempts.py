@@ -41,7 +41,7 @@ def _on_its_own_thread(branch: Branch, call: Call) -> Returned | Raised | None:
     began = time.monotonic()
     began_on_the_clock = now_millis()
     endings = call_within(seconds + _SECONDS_TO_CLEAN_UP, partial(_call, branch, call))
-    # A local cloud's clock moves apart from real time, and a timeout holds by either.
+    # A local cloud's clock moves apart from real time, and a timeout applies by either.
     was_in_time = time.monotonic() - began < seconds and now_millis() - began_on_the_clock <= call.limit
     return endings[0] if endings and was_in_time else None
 

@@ -74,7 +74,7 @@ class Branch:
         self.is_ordered = False
         """Whether other tasks are in steps too, so that this step's record must say in which order they ended."""
         self.order = 0
-        """The present step's place in that order, once it has one."""
+        """The present step's number in that order, once it has one."""
         self.left_open: list[str] = []
         """The branches that a bug in a sibling has halted. They are cancelled only if this one goes on."""
         self._unwinding: Unwind | None = None

@@ -65,7 +65,10 @@ class RepeatedNames:
         self._build = build
         self._uses: dict[str, _Uses] = defaultdict(_Uses)
         self._uncounted: list[tuple[str, CallDigests]] | None = []
-        """The uses so far, while all agree with their records. Most replays never need them counted."""
+        """The waits so far, while all steps agree with their records. Most replays never need them counted.
+
+        Other steps are counted at once, since to list them would keep all their arguments in memory.
+        """
         self._altered: dict[Hashable, object] = {}
         """By identity, the values that some step is known to have altered."""
         self._by_old_arguments: dict[tuple[str, str], StepRecord] = {}
@@ -79,9 +82,11 @@ class RepeatedNames:
         agrees = record.given is None or record.given == digests.write(self._build)
         with self._lock:
             if self._uncounted is not None:
-                if agrees:
+                if agrees and record.method == "wait_for_event":
                     self._uncounted.append((name, digests))
                     return []
+                if agrees:
+                    return self._uses[name].add(digests)
                 for earlier_name, earlier_digests in self._uncounted:
                     self._uses[earlier_name].add(earlier_digests)
                 self._uncounted = None
@@ -104,7 +109,7 @@ class RepeatedNames:
         return [*found, *self._exchanged_with(record, digests)]
 
     def _compare(self, record: StepRecord, digests: CallDigests) -> _Difference | None:
-        """Work out how a call differs from its record's digests. None if a step's altering a value explains it all."""
+        """Work out how a call differs from its record's digests. Return None if altered values explain it all."""
         then = RecordedDigests.read(record.given or "")
         is_same_code = then.build == self._build
         altered = then.altered

@@ -26,7 +26,7 @@ _ABANDONED = "Its worker could not reach the table."
 
 
 class RunMessage(NamedTuple):
-    """A message of the run queue. It is only a hint that a run may have work."""
+    """A message of the run queue. It says only that a run may have work."""
 
     run: str
     timer: int = 0

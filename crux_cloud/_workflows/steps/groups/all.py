@@ -44,8 +44,9 @@ def plan_all(
 
 
 class _Scheduler:
-    """Every branch is checked against the journal before any does work, so that changed code is noticed first.
+    """Decides which branches of a `step.all` are followed, and when.
 
+    Every branch is checked against the journal before any does work, so that changed code is noticed first.
     No branch's code may run twice in one call of the body, since it may change what it shares with the body. So if
     the check finds work, the body is restarted, and then the branches that can move get a thread each.
     """

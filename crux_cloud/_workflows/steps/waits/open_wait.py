@@ -66,7 +66,7 @@ class OpenWait:
         return max(record.after, id_bound(waited_until - COMMIT_WINDOW), own_cursor)
 
     def _backlog(self, record: StepRecord) -> deque[str]:
-        """Return the events that earlier scans have left. A predicate's rejections hold for its own wait alone."""
+        """Return the events that earlier scans have left. A predicate's rejections apply to its own wait alone."""
         if self._sources.has_predicate:
             return deque()
         return self._branch.inbox.backlogs.setdefault((self._as_stored, record.after), deque())

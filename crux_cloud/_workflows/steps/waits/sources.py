@@ -16,7 +16,7 @@ _WITHOUT_REFERENCES = 2  # In later versions of marshal's format, equal values m
 
 
 class WaitSources:
-    """The `match=` is checked and applied only on demand, since a replay may pass thousands of ended waits."""
+    """A wait's sources. Its `match=` is applied only on demand, since a replay may pass thousands of ended waits."""
 
     def __init__(self, consumers: Consumers, sources: object, match: object) -> None:
         self.consumers = consumers
