@@ -87,7 +87,7 @@ Mappings:
       Ingest: 50
       Visits: 20
       Removals: 5
-    # For steps and subscribers, up to 1,800. A step must finish in half of it. A run whose worker was killed goes on
+    # For steps and subscribers, up to 1,800. A step is sure of only half of it. A run whose worker was killed goes on
     # when this is over.
     Timeout:
       Seconds: 300

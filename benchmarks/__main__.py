@@ -48,6 +48,7 @@ table(
             f"{durable:.0f} ms: durable functions' local runner ({durable_tuned:.1f} ms tuned)",
             f"{local / durable:.2f}",
         ],
+        ["Replaying one recorded wait, in a warm worker", f"{speed.recorded_wait_us():.0f} µs", "", ""],
         ["Worker's cold start", f"{cold:.0f} ms", f"{bare:.0f} ms: boto3 and one client", f"{cold / bare:.2f}"],
         [
             "An emit with 10,000 other waiters",

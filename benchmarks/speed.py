@@ -16,8 +16,10 @@ from botocore.client import BaseClient
 
 from benchmarks.job import warm_cloud
 from benchmarks.load.network import objects_in
+from crux_cloud import App
 from crux_cloud._services.aws import aws_client
 from crux_cloud._store.store import disconnect
+from crux_cloud.testing import LocalCloud
 from crux_cloud.testing._environment import dummy_account, environment
 from crux_cloud.testing._lambda.functions import Function
 
@@ -37,6 +39,27 @@ def median_ms(fn, times=JOBS, clock=time.perf_counter):
 def local_job_ms():
     with warm_cloud() as (_, _, job):
         return median_ms(job)
+
+
+def recorded_wait_us(waits=500):
+    """Microseconds of CPU for a warm worker to replay one wait that has ended, in a loop of them."""
+    app, times = App("replay"), []
+
+    @app.workflow("loop")
+    def loop(step, _):
+        began = time.thread_time()
+        for n in range(waits):
+            step.wait_for_event(f"wait-{n}", "reply", match={"n": n})
+        times.append(time.thread_time() - began)
+        while True:
+            step.sleep("nap", "1m")
+
+    with LocalCloud(app) as cloud:
+        loop.trigger()
+        for n in range(waits):
+            app.emit("reply", {"n": n})
+        cloud.advance("30m")
+    return statistics.median(times) / waits * 1e6
 
 
 def emit_with_others_waiting(others):

@@ -75,6 +75,6 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
 def test_the_files_that_guide_a_newcomer_exist(page):
     paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?|_\w+\.py)`", (ROOT / page).read_text(encoding="utf-8"))
-    places = [ROOT, ROOT / "crux_cloud", ROOT / "crux_cloud/_workflows"]
+    places = [ROOT, ROOT / "crux_cloud", ROOT / "crux_cloud/_workflows", ROOT / "crux_cloud/_store"]
     assert len(paths) > 10
     assert [path for path in paths if not any((place / path).exists() for place in places)] == []
