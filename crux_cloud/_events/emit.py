@@ -30,7 +30,7 @@ from crux_cloud._util import MAX_KEY, SWITCHED_OFF, Safeguard, new_id, time_of, 
 
 from .causes import Origin
 from .consumers import Bundled, Consumers, NewRun
-from .waiters import ChannelWaiters, Wakeups, read_channels
+from .waiters import ChannelWaiters, WaiterWrites, read_channels
 
 # After losing this many races over waiters and their runs, an emit leaves them all to a fan-out.
 _MAX_LOST_RACES = 3
@@ -99,7 +99,7 @@ class _Transaction(NamedTuple):
     put_event: Write
     put_key: Write | None
     joint: Sequence[Write]
-    wakeups: Wakeups
+    wakeups: WaiterWrites
     writes: list[Write]
 
 
@@ -179,7 +179,7 @@ class Emission:
         event_and_key = 2 if draft.idempotency_hash else 1
         room = MAX_WRITES - event_and_key - len(required) - len(self.joint.writes(receipt))
         leaves_all_to_fan_outs = self._lost_races >= _MAX_LOST_RACES
-        wakeups = Wakeups(store, event, 0 if leaves_all_to_fan_outs else room, self._ended_runs, self.joint.runs)
+        wakeups = WaiterWrites(store, event, 0 if leaves_all_to_fan_outs else room, self._ended_runs, self.joint.runs)
         wakeups.choose(shapes, channels, self.consumers)
         if len(wakeups.writes) <= room:
             return self._assemble(event, receipt, required, wakeups)
@@ -221,7 +221,9 @@ class Emission:
             *self.draft.writes,
         ]
 
-    def _assemble(self, event: EventRecord, receipt: Receipt, required: list[Write], wakeups: Wakeups) -> _Transaction:
+    def _assemble(
+        self, event: EventRecord, receipt: Receipt, required: list[Write], wakeups: WaiterWrites
+    ) -> _Transaction:
         """Note the wake-ups in the receipt and the event, and put all the writes together."""
         events = self.store.events
         if wakeups.woken or wakeups.delivered:

@@ -63,7 +63,7 @@ def _in_window(waiter: Waiter, event_id: str) -> bool:
     return event_id > waiter.cursor and (waiter.deadline is None or time_of(event_id) <= waiter.deadline)
 
 
-class Wakeups:
+class WaiterWrites:
     """What one try of an emit does about the waiters.
 
     `room` is how many writes the transaction has left. `writes` exceed it only if the fan-outs alone do. Waiters of

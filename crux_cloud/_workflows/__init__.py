@@ -55,7 +55,7 @@ from .journal import (
     undos_failed_by_bugs,
     write_failure,
 )
-from .libraries import loop_stand_ins
+from .libraries import loop_stand_ins, register_library
 from .lifecycle import (
     cancel_run,
     finish_closing,
@@ -160,6 +160,7 @@ __all__ = [
     "queue_of_bundle",
     "read_failure",
     "read_transition",
+    "register_library",
     "replay_export",
     "report_run",
     "report_without_steps",

@@ -8,12 +8,18 @@ This is apart from `aio/`, whose asyncio is slow to import.
 
 from contextvars import ContextVar
 
-# This mustn't depend on whether an integration has been imported, or the positions of tasks would.
-_LIBRARIES = ("anyio.", "pydantic_ai.", "pydantic_ai_harness.", "pydantic_graph.")
+# anyio needs no integration. Graphs of pydantic_graph start their tasks through it, so they need none either.
+_packages = {"anyio"}
 
 loop_stand_ins: ContextVar[object] = ContextVar("loop_stand_ins", default=None)
 """An object with durable versions of methods that the body's loop would refuse. Users' own calls don't get them."""
 
 
+def register_library(*packages: str) -> None:
+    """Declare top-level packages whose code is a library's. An integration calls this as it is imported."""
+    _packages.update(packages)
+
+
 def is_library_module(name: str) -> bool:
-    return name.startswith(_LIBRARIES)
+    package, _, module = name.partition(".")
+    return bool(module) and package in _packages

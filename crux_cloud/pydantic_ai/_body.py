@@ -15,9 +15,11 @@ from weakref import WeakKeyDictionary
 from pydantic_ai import UserError
 
 from crux_cloud import AsyncStep
-from crux_cloud._workflows import current_step, loop_stand_ins
+from crux_cloud._workflows import current_step, loop_stand_ins, register_library
 
 T = TypeVar("T")
+
+register_library("pydantic_ai", "pydantic_ai_harness", "pydantic_graph")
 
 THREADS = ThreadPoolExecutor(64, "crux-agent")
 """For the plain functions among an agent's tools and hooks."""

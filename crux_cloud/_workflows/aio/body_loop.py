@@ -191,7 +191,7 @@ def _is_called_by_as_completed() -> bool:
 
 
 def _is_called_by_a_library() -> bool:
-    """Tell whether a known library has called the loop's method. asyncio passes on nothing else to tell by."""
+    """Tell whether a registered library has called the loop's method. asyncio passes on nothing else to tell by."""
     frame = sys._getframe(2)  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("asyncio."):
         frame = frame.f_back
