@@ -47,6 +47,7 @@ class Worker:
     def __init__(self, workflows: Workflows, end_process: Callable[[], None]) -> None:
         self._workflows = workflows
         self._bus = workflows.bus
+        self._build = workflows.build  # A local deploy gives the app a new one, while workers from before go on.
         self._end_process = end_process
         self._journals: Cache[Journal] = Cache(_BYTES_OF_JOURNALS)
 
@@ -67,7 +68,7 @@ class Worker:
         if run is None:
             return None
         journal = self._journal_of(run) if is_claimed else Journal(run.id)
-        lease = Lease(store, run, journal, time_left, self._workflows.limits, self._end_process, self._workflows.build)
+        lease = Lease(store, run, journal, time_left, self._workflows.limits, self._end_process, self._build)
         try:
             return self._work_on(message, lease, token) if is_claimed else self._look_after(message, lease)
         except StoreError as error:
