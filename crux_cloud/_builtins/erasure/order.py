@@ -82,7 +82,7 @@ class PhaseOrder:
         is_confirming = state.erasings > 0
         if is_confirming:
             has_waited_for_workers = state.outlasted >= state.round
-            if not has_waited_for_workers and self._worklist.has_note(Topic.ERASED_FOR_WAITS):
+            if not has_waited_for_workers and self._worklist.has_note(Topic.WORKERS_MAY_HAVE_READ):
                 return Phase.WAIT_FOR_WORKERS
             if not self._worklist.has_note(Topic.FOUND_NEW, str(state.round)):
                 return self._first_needed(Phase.REMOVE_HISTORY)

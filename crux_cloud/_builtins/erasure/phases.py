@@ -223,7 +223,8 @@ class _Phases:
     def _wait_for_workers(self) -> bool:
         """Wait for the leases that this round has seen to end, and then make leads of their runs.
 
-        A worker may have read an event before it was erased, and gives it to a wait only under that same lease.
+        A worker may have read an event before it was erased, and gives it to a wait only under that same lease. The
+        same goes for an entry that it has read, and gives to a bundle's run.
         """
 
         def wait_for(notes: list[Note]) -> None:

@@ -42,8 +42,10 @@ class Topic:
     """The round has found something new. This is noted, since a page that is repeated after a crash finds nothing."""
     LEASED = "busy"
     """In this round, a worker had the run under the lease in the note's text."""
-    ERASED_FOR_WAITS = "awaited"
-    """An event has been erased under a name that waits listen to."""
+    WORKERS_MAY_HAVE_READ = "awaited"
+    """An event has been erased under a name that waits listen to, or taken from a bundle under a worker."""
+    BUNDLED_BEFORE = "bundled"
+    """The round before had judged the event, which had joined so many bundles by then."""
     UNLINKED = "unlinked"
     """Something may have consequences that only reading the table can find."""
 

@@ -158,6 +158,8 @@ class Remover:
                     self._take_out_of_queues(event_id, queues)
                     needed.add(event_id)
         events = [event for event in self._store.events.get_all(ids) if not event.expiring]
+        if follower.has_edges and not self._dry_run:
+            needed |= self._put_off_bundled(events, needed)
         to_erase = [event for event in events if event.is_erased or event.id not in needed]
         self._counts.events += sum(event.erased_by in (None, self._job) for event in to_erase)
         self._counts.events_left += len(events) - len(to_erase)
@@ -181,13 +183,36 @@ class Remover:
             header = self._store.wait_queues.read(queue, 1).header
             if header and header.run:  # The bundle's run ends if no event is left.
                 self._store.commit_if(self._store.runs.wake(header.run, [""]))
+                self._note_if_collecting(header.run)
             self._worklist.add_note(Topic.FOUND_NEW, str(self._round + 1))
+
+    def _note_if_collecting(self, run_id: str) -> None:
+        """Have the next round wait for the run's worker, which may have read an entry before it was removed."""
+        run = self._store.runs.get(run_id)
+        if run and run.lease:
+            self._worklist.note_if_leased(self._round + 1, run)
+            self._worklist.add_note(Topic.WORKERS_MAY_HAVE_READ)
+
+    def _put_off_bundled(self, events: Sequence[EventRecord], needed: set[str]) -> set[str]:
+        """Return the ids of the bundled events that must stay until the table has been read once more.
+
+        A reading can pass a run before it has collected the event, and the wait queue after the entry has gone. It
+        then has no edge to either, but the next reading finds the run's input.
+        """
+        bundled = {f"{event.id} {len(event.bundled)}": event.id for event in events if event.bundled and not event.gone}
+        known_before = self._worklist.noted(topic_of_round(Topic.BUNDLED_BEFORE, self._round), bundled)
+        for key in bundled:
+            self._worklist.add_note(topic_of_round(Topic.BUNDLED_BEFORE, self._round + 1), key)
+        put_off = {event_id for key, event_id in bundled.items() if key not in known_before} - needed
+        if put_off:
+            self._worklist.add_note(Topic.FOUND_NEW, str(self._round + 1))
+        return put_off
 
     def _erase_payloads(self, events: Sequence[EventRecord]) -> None:
         store = self._store
         shapes = cache(store.channels.shapes)
         if any(shapes(event.name).revision for event in events):
-            self._worklist.add_note(Topic.ERASED_FOR_WAITS)
+            self._worklist.add_note(Topic.WORKERS_MAY_HAVE_READ)
         unfinished = [event for event in events if not (event.is_erased and event.payload == "null")]
         has_large = any(store.values.in_s3(event.payload) for event in unfinished)
         at_once = 2 if has_large else 16

@@ -46,6 +46,10 @@ class Follower:
         self._worklist = worklist
         self._round_read = round_read
 
+    @property
+    def has_edges(self) -> bool:
+        return bool(self._round_read)
+
     def edges_of(self, id_: str) -> list[str]:
         """Return the targets of the subject's edges. There are none unless the table has been read."""
         if not self._round_read:

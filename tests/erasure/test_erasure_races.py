@@ -1,0 +1,168 @@
+"""An erasure beside a worker that is just taking the person's event, in the orders that are hardest for it."""
+
+import threading
+
+import boto3
+import pytest
+
+from crux_cloud import Batch, Debounce
+from crux_cloud._store import disconnect
+from tests.support import traces_of
+
+ADA, BOB = "adalovelace", "bobbytables"
+
+
+def erased(app, cloud):
+    run = app.erase("user.*", match={"who": ADA})
+    cloud.advance("1m")
+    return app.runs.wait(run.id)
+
+
+def open_a_bundle(app, cloud, option):
+    """Bob's event opens it, so that nothing but its entry or the run's input leads from hers to the run."""
+
+    @app.workflow("mail", on="user.joined", **option)
+    def mail(step, given):
+        events = given if isinstance(given, list) else [given]
+        names = [step.run("mail", str, event.payload["who"]) for event in events]
+        step.sleep("nap", "1d")
+        return names
+
+    for who in (BOB, ADA):
+        app.emit("user.joined", {"who": who})
+    cloud.drain()
+    (run,) = app.runs.list("mail")
+    return run
+
+
+def check_that_it_was_left_whole(app, cloud, run, counts, names):
+    disconnect()  # The next worker remembers no event.
+    cloud.deploy(app)
+    cloud.advance("2d")
+    ended = app.runs.get(run.id)
+    assert (ended.status, ended.error, ended.output) == ("completed", None, names)
+    assert (counts["live_runs"], counts["events_left"]) == ([run.id], 1)
+    assert (erased(app, cloud)["live"], traces_of(cloud, ADA)) == (0, [])
+
+
+BUNDLES = pytest.mark.parametrize(
+    ("option", "names"),
+    [({"batch": Batch(5, "2s")}, [BOB, ADA]), ({"debounce": Debounce("2s")}, [ADA])],
+    ids=["batch", "debounce"],
+)
+
+
+@BUNDLES
+def test_a_run_that_collects_her_event_while_the_table_is_read_keeps_its_input(app, cloud, option, names):
+    run = open_a_bundle(app, cloud, option)
+    closed, replies = [], {}
+
+    def read_the_entries_last(request, send):
+        """The first reading passes the run before it has its input, and the wait queue once the entries are gone."""
+        if request.operation != "Scan" or request.function != "worker":
+            return send()
+        if not closed:
+            closed.append(True)
+            for segment in range(request.params["TotalSegments"]):
+                replies[segment] = boto3.client("dynamodb").scan(**request.params | {"Segment": segment})
+            cloud.advance("2s")
+        early = replies.pop(request.params["Segment"], None)
+        if early is None:
+            return send()
+        return early | {"Items": [item for item in early["Items"] if item["kind"]["S"] != "entry"]}
+
+    with cloud.intercept(read_the_entries_last):
+        counts = erased(app, cloud)
+    assert closed
+    check_that_it_was_left_whole(app, cloud, run, counts, names)
+
+
+@BUNDLES
+def test_so_does_one_whose_worker_had_read_her_entry_before_that_was_removed(app, cloud, option, names):
+    run = open_a_bundle(app, cloud, option)
+    cloud.skip("2s")
+    collector = threading.Thread(target=cloud.invoke, args=("worker", {"Records": cloud.take_messages()}))
+    has_chosen, may_go_on = threading.Event(), threading.Event()
+
+    def let_it_collect():
+        may_go_on.set()
+        collector.join(30)
+
+    def store_its_input_late(request, send):
+        """The worker is slow, though within its lease. It goes on just before her event would be erased."""
+        if threading.current_thread() is collector:
+            if request.operation == "TransactWriteItems" and "'sk': {'S': 'input'}" in str(request.params):
+                has_chosen.set()
+                may_go_on.wait(30)
+        elif "#gone" in request.params.get("UpdateExpression", ""):
+            let_it_collect()
+        return send()
+
+    with cloud.intercept(store_its_input_late):
+        collector.start()
+        assert has_chosen.wait(30)
+        job = app.erase("user.*", match={"who": ADA})
+        cloud.drain()
+        let_it_collect()
+    cloud.advance("1m")
+    check_that_it_was_left_whole(app, cloud, run, app.runs.wait(job.id), names)
+
+
+def test_an_event_whose_batch_has_ended_is_erased_and_counted_once(app, cloud):
+    open_a_bundle(app, cloud, {"batch": Batch(5, "2s")})
+    cloud.advance("2d")
+    counts = erased(app, cloud)
+    assert (counts["events"], counts["events_left"], counts["shared_runs"], traces_of(cloud, ADA)) == (1, 0, 1, [])
+
+
+NOT_FENCED = pytest.mark.xfail(strict=True, reason="A step's record is stored without a check of the lease.")
+
+
+def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile):
+    """Hold up the write by which a wait receives her event until the erasure has ended. Return its counts."""
+    waiter = app.workflow("waiter")(lambda step, _: bool(step.wait_for_event("w", "user.joined", since=began)))
+    began, jobs, counts = cloud.now, [], {}
+    app.emit("user.joined", {"who": ADA})
+    cloud.drain()
+    run = waiter.trigger()
+
+    def work_on_all_but_the_waiter():
+        cloud.invoke("relay", {"Records": cloud.take_records()})
+        for message in cloud.take_messages():
+            if run.id not in message["body"]:
+                cloud.invoke("worker", {"Records": [message]})
+
+    def freeze(request, send):
+        if not jobs and "event_name" in request.params.get("Item", {}):
+            jobs.append(app.erase("user.*", match={"who": ADA}))
+            cloud.drain()
+            if meanwhile == "cancelled":
+                app.runs.cancel(run.id)
+            if meanwhile == "still queued":
+                for _ in range(30):
+                    cloud.skip("1m")
+                    work_on_all_but_the_waiter()
+            else:
+                cloud.advance("30m")
+            counts.update(app.runs.get(jobs[0].id).output)
+        return send()
+
+    with cloud.intercept(freeze):
+        cloud.drain()
+    return counts
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    ["taken over", pytest.param("still queued", marks=NOT_FENCED), pytest.param("cancelled", marks=NOT_FENCED)],
+)
+def test_a_worker_that_is_frozen_past_its_lease_records_no_copy(app, cloud, meanwhile):
+    counts = freeze_a_waiter_through_her_erasure(app, cloud, meanwhile)
+    assert (counts["live"], traces_of(cloud, ADA)) == (0, [])
+
+
+@pytest.mark.parametrize("meanwhile", ["still queued", "cancelled"])
+def test_the_next_erasure_finds_any_copy_that_a_frozen_worker_has_recorded(app, cloud, meanwhile):
+    assert freeze_a_waiter_through_her_erasure(app, cloud, meanwhile)["live"] == 0
+    cloud.advance("1h")
+    assert (erased(app, cloud)["live"], traces_of(cloud, ADA)) == (0, [])
