@@ -149,7 +149,7 @@ def test_what_was_uploaded_is_compiled_and_has_no_local_tools(stack, ministack):
     archive = zipfile.ZipFile(io.BytesIO(ministack.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()))
     names = archive.namelist()
 
-    assert {"app.py", "audit/label.txt", "handlers/worker.py", "idna/core.py", "crux_cloud/_app.py"} <= set(names)
+    assert {"app.py", "audit/label.txt", "handlers/worker.py", "idna/core.py", "crux_cloud/_app/app.py"} <= set(names)
     for source in (name for name in names if name.endswith(".py")):
         assert archive.read(cache_from_source(source))[:8] == MAGIC_NUMBER + UNCHECKED_HASH
     local = [f"crux_cloud/{name}/" for name in ("testing", "cli", "dashboard", "_stack")]
