@@ -75,9 +75,10 @@ def with_what_its_child_took(consumers: Consumers, lease: Lease, record: StepRec
 
 
 def taken_by_holder(store: Store, ended: RunRecord, is_shared: IsShared) -> frozenset[str]:
-    """Return the events that an ended run, or a descendant, acted on or would be given on a retry."""
+    """Return the events that an ended run, or a descendant, may have acted on or would be given on a retry."""
     taken = _taken_in_journal(store, ended, is_shared)
-    return taken.all if _may_be_retried(ended) else taken.kept
+    may_have_acted_unrecorded = ended.deaths > 0
+    return taken.all if may_have_acted_unrecorded or _may_be_retried(ended) else taken.kept
 
 
 def _too_old_to_list(event_ids: frozenset[str]) -> list[str]:

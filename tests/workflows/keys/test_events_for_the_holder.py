@@ -11,7 +11,7 @@ import pytest
 from crux_cloud import App, CruxError, RunError, current_attempt
 from crux_cloud._app import runtime_of
 from crux_cloud.testing import Faults, LocalCloud
-from tests.support import items, relay, work
+from tests.support import Crash, items, kill_worker, relay, work
 
 MINE = {"chat": "k"}
 WORKFLOWS = {}  # The children that the latest chat has declared.
@@ -189,6 +189,30 @@ def test_a_cancelled_holder_leaves_what_its_body_never_got(app, cloud, on_confli
     app.runs.cancel(holder)
     cloud.advance("2h")
     assert (chat.by_run, app.runs.get(own_run).status) == (["a b", "c"], "completed")
+
+
+@pytest.mark.parametrize("wait", [plainly, in_a_race, in_a_grandchild])
+@pytest.mark.parametrize("cancelled_after", ["1s", "1h"], ids=["under its lease", "past its lease"])
+def test_a_cancelled_holder_keeps_what_its_dead_worker_may_have_answered(
+    app, cloud, on_conflict, wait, cancelled_after
+):
+    chat = Chat(app, on_conflict, wait)
+    (holder,) = chat.say("a")
+    cloud.drain()
+    reply = chat.reply
+
+    def reply_and_die(run_id, text):
+        reply(run_id, text)
+        kill_worker()
+
+    with patch.object(chat, "reply", reply_and_die), pytest.raises(Crash):
+        chat.say("b")
+        cloud.drain()
+    chat.say("c")
+    cloud.skip(cancelled_after)
+    app.runs.cancel(holder)
+    cloud.advance("3h")
+    assert chat.by_run == ["a b", "c"]
 
 
 def test_cancelling_the_next_run_before_it_starts_loses_no_later_message(app, cloud, on_conflict):
