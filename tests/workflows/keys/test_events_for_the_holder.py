@@ -215,6 +215,24 @@ def test_a_cancelled_holder_keeps_what_its_dead_worker_may_have_answered(
     assert chat.by_run == ["a b", "c"]
 
 
+def test_a_cancelled_holder_leaves_what_its_dead_worker_had_yet_to_collect_from_a_child(app, cloud, on_conflict):
+    chat = Chat(app, on_conflict, in_a_child)
+    (holder,) = chat.say("a")
+    cloud.drain()
+
+    def die_before_recording_it(request, send):
+        if "child_passed_up" in str(request.params):
+            kill_worker()
+        return send()
+
+    chat.say("b")
+    with cloud.intercept(die_before_recording_it), pytest.raises(Crash):
+        cloud.drain()
+    app.runs.cancel(holder)
+    cloud.advance("3h")
+    assert chat.by_run == ["a", "b"]
+
+
 def test_cancelling_the_next_run_before_it_starts_loses_no_later_message(app, cloud, on_conflict):
     chat = Chat(app, on_conflict)
     chat.closing_takes = 60
