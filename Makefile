@@ -19,7 +19,8 @@ test-3.%: .tools/venv3.%/bin/python
 test-slow: $(VENV)/dev.stamp
 	@$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
-test-deploy: $(VENV)/dev.stamp .tools/sam/bin/sam .tools/ministack/bin/ministack
+test-deploy: $(VENV)/dev.stamp .tools/sam/bin/sam .tools/ministack/bin/ministack .tools/cdk/node_modules/.bin/cdk
+	@$(BIN)/pytest -q -n auto tests/building
 	@$(BIN)/pytest -q tests/deploy tests/emulator
 
 soak: $(VENV)/dev.stamp
@@ -88,12 +89,16 @@ $(VENV)/docs.stamp: pyproject.toml | $(BIN)/python
 	@$(PYTHON) -m venv .tools/ministack
 	@.tools/ministack/bin/python -m $(PIP) 'ministack~=1.5.33' aws-sam-translator boto3
 
+.tools/cdk/node_modules/.bin/cdk:
+	@echo "Installing the CDK CLI into .tools ..." >&2
+	@npm install --silent --no-audit --no-fund --prefix .tools/cdk aws-cdk@2
+
 .tools/peers/stamp: benchmarks/peers/requirements.txt
 	@echo "Installing the peers into .tools ..." >&2
 	@$(PYTHON) -m venv .tools/peers
 	@.tools/peers/bin/python -m $(PIP) -r $<
 	@touch $@
 
-# For `sam build`, which may run this file from a scratch copy of the folder.
+# The template sends `sam build` here, since SAM's own builder would report success for functions that can't start.
 build-%:
-	@cd "$$(dirname "$(strip $(MAKEFILE_LIST))")" && $(PYTHON) infra/build_function.py "$(ARTIFACTS_DIR)" .
+	@echo "Run .venv/bin/crux build in place of sam build." >&2; exit 1

@@ -2,8 +2,8 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: Durable events and workflows (crux-cloud)
 
-# LocalCloud builds its resources, routes, filters and environment from this file too.
-# `crux upgrade` updates it, and keeps your settings and whatever you add of your own.
+# A project's crux.yaml is merged over this file, for `crux build`, CDK and LocalCloud alike.
+# Never rename a resource: CloudFormation would replace it.
 
 Conditions:
   UsesApiKeys: !Equals [!Ref Auth, ApiKey]
@@ -12,6 +12,7 @@ Conditions:
   HasWarmReads: !Not [!Equals [!Ref WarmReadUnits, "12000"]]
   HasWarmIndex: !Not [!Equals [!Ref WarmIndexWriteUnits, "4000"]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasKmsKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 Parameters:
@@ -19,6 +20,7 @@ Parameters:
     Type: String
     Default: examples.shop:app
     AllowedPattern: '[\w.]+:\w+'
+    ConstraintDescription: Write module:attribute, such as acme.flows:app.
     Description: Where the functions find the app, as module:attribute
   Auth:
     Type: String
@@ -34,6 +36,12 @@ Parameters:
     Type: String
     Default: ""
     Description: An SNS topic for the alarms to notify
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+)?'
+    ConstraintDescription: Give a key's ARN, and not its id or an alias.
+    Description: A KMS key of your own, for the table, the buckets, the queues and the logs
   RetentionDays:
     Type: Number
     Default: 0
@@ -65,9 +73,6 @@ Parameters:
   ApiBurstLimit:
     Type: Number
     Default: 1000
-
-  # ==== YOUR CODE'S SETTINGS: VPC, memory, timeout, environment and IAM. Nothing else here needs an edit. ====
-
   # For steps and subscribers. The subnets need a way to DynamoDB, S3, SQS and whatever your code calls.
   SubnetIds:
     Type: CommaDelimitedList
@@ -102,7 +107,6 @@ Globals:
     Timeout: !FindInMap [CruxSettings, Timeout, Seconds]
     Environment:
       Variables:
-        # Add your own.
         CRUX_APP: !Ref App
         CRUX_TABLE: !Ref Table
         CRUX_BUCKET: !Ref Bucket
@@ -113,19 +117,17 @@ Globals:
     Architectures: [arm64]
 
 Resources:
-  # What your code may do. Every function has it, since every function imports your app.
+  # What the app's code may do. Every function has it, since every function imports the app.
   AppAccess:
     Type: AWS::IAM::ManagedPolicy
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          # Add your own. This one lets them call app.runs.list().
+          # This one lets them call app.runs.list().
           - Effect: Allow
             Action: dynamodb:Query
             Resource: !Sub ${Table.Arn}/index/*
-
-  # ==== END OF YOUR CODE'S SETTINGS ====
 
   # ---- Data: it outlives the stack.
 
@@ -167,6 +169,7 @@ Resources:
         StreamViewType: NEW_AND_OLD_IMAGES
       PointInTimeRecoverySpecification:
         PointInTimeRecoveryEnabled: true
+      SSESpecification: !If [HasKmsKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
 
   # Values too large for an item, under values/.
   Bucket:
@@ -176,7 +179,11 @@ Resources:
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - !If
+            - HasKmsKey
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+              BucketKeyEnabled: true
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
@@ -192,7 +199,11 @@ Resources:
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - !If
+            - HasKmsKey
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+              BucketKeyEnabled: true
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
@@ -249,6 +260,61 @@ Resources:
           - Effect: Allow
             Action: s3:ListBucket
             Resource: !GetAtt Bucket.Arn
+
+  # It names this stack's data, and not the key. So the roles have it before a deploy sets KmsKeyArn, and can still read
+  # the objects and messages that are under an earlier key after one changes it.
+  KeyAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: kms:Decrypt
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: dynamodb.*
+                kms:EncryptionContext:aws:dynamodb:tableName: !Ref Table
+          - Effect: Allow
+            Action: ["kms:Decrypt", "kms:GenerateDataKey"]
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: s3.*
+                kms:EncryptionContext:aws:s3:arn:
+                  - !GetAtt Bucket.Arn
+                  - !Sub ${Bucket.Arn}/*
+                  - !GetAtt FailureBucket.Arn
+                  - !Sub ${FailureBucket.Arn}/*
+          - Effect: Allow
+            Action: ["kms:Decrypt", "kms:GenerateDataKey"]
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: sqs.*
+                kms:EncryptionContext:aws:sqs:arn:
+                  - !GetAtt IngestQueue.Arn
+                  - !GetAtt IngestDeadLetters.Arn
+                  - !GetAtt RunQueue.Arn
+                  - !GetAtt RunDeadLetters.Arn
+                  - !GetAtt SubscriberQueue.Arn
+                  - !GetAtt SubscriberDeadLetters.Arn
+                  - !GetAtt VisitQueue.Arn
+                  - !GetAtt RemovalQueue.Arn
+          - Effect: Allow
+            Action: ["kms:Decrypt", "kms:GenerateDataKey"]
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: logs.*
+                kms:EncryptionContext:aws:logs:arn:
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${ApiLogs}
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${IngestLogs}
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${RelayLogs}
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${WorkerLogs}
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${SubscribersLogs}
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${SweeperLogs}
 
   # ---- API: HTTPS requests in, one transaction each.
 
@@ -416,7 +482,7 @@ Resources:
           # Client(stack=...) reads the API's URL from the outputs.
           - Effect: Allow
             Action: cloudformation:DescribeStacks
-            Resource: !Ref AWS::StackId
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
 
   ApiPermission:
     Type: AWS::Lambda::Permission
@@ -441,6 +507,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   ApiRole:
     Type: AWS::IAM::Role
@@ -449,7 +516,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref DataAccess, !Ref AppAccess]
+      ManagedPolicyArns: [!Ref DataAccess, !Ref AppAccess, !Ref KeyAccess]
       Policies:
         - PolicyName: api
           PolicyDocument:
@@ -480,7 +547,8 @@ Resources:
     Properties:
       VisibilityTimeout: 360
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt IngestDeadLetters.Arn
         maxReceiveCount: 5
@@ -491,7 +559,8 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   IngestFunction:
     Type: AWS::Serverless::Function
@@ -524,6 +593,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   IngestRole:
     Type: AWS::IAM::Role
@@ -532,7 +602,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref DataAccess, !Ref AppAccess]
+      ManagedPolicyArns: [!Ref DataAccess, !Ref AppAccess, !Ref KeyAccess]
       Policies:
         - PolicyName: ingest
           PolicyDocument:
@@ -590,6 +660,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   RelayRole:
     Type: AWS::IAM::Role
@@ -598,7 +669,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess]
+      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess, !Ref KeyAccess]
       Policies:
         - PolicyName: relay
           PolicyDocument:
@@ -632,7 +703,8 @@ Resources:
     Properties:
       # The least that Lambda allows, since a dead worker's message is what brings the next. A duplicate fails the claim.
       VisibilityTimeout: !FindInMap [CruxSettings, Timeout, Seconds]
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt RunDeadLetters.Arn
         maxReceiveCount: 200 # In an outage a message is handed back about twice a minute.
@@ -641,7 +713,8 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   WorkerFunction:
     Type: AWS::Serverless::Function
@@ -674,6 +747,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   WorkerRole:
     Type: AWS::IAM::Role
@@ -685,6 +759,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref DataAccess
         - !Ref AppAccess
+        - !Ref KeyAccess
         - !If [InVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole", !Ref AWS::NoValue]
       Policies:
         - PolicyName: worker
@@ -716,7 +791,8 @@ Resources:
     Properties:
       VisibilityTimeout: !FindInMap [CruxSettings, Timeout, Seconds]
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt SubscriberDeadLetters.Arn
         maxReceiveCount: 8
@@ -727,7 +803,8 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   SubscribersFunction:
     Type: AWS::Serverless::Function
@@ -764,6 +841,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   SubscribersRole:
     Type: AWS::IAM::Role
@@ -775,6 +853,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref DataAccess
         - !Ref AppAccess
+        - !Ref KeyAccess
         - !If [InVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole", !Ref AWS::NoValue]
       Policies:
         - PolicyName: subscribers
@@ -799,14 +878,16 @@ Resources:
     Properties:
       VisibilityTimeout: 60
       MessageRetentionPeriod: 1800
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   RemovalQueue:
     Type: AWS::SQS::Queue
     Properties:
       VisibilityTimeout: 330
       MessageRetentionPeriod: 3600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   SweeperFunction:
     Type: AWS::Serverless::Function
@@ -851,6 +932,7 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   SweeperRole:
     Type: AWS::IAM::Role
@@ -859,7 +941,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess]
+      ManagedPolicyArns: [!Ref SettlingAccess, !Ref AppAccess, !Ref KeyAccess]
       Policies:
         - PolicyName: sweeper
           PolicyDocument:
@@ -1086,7 +1168,7 @@ Resources:
 
 Outputs:
   StackVersion:
-    Description: What the build and `crux doctor` compare with the version that the library needs
+    Description: What `crux doctor` compares with the version that the library needs
     Value: "3"
   MaximumConcurrency:
     Description: Of workers, subscribers, the ingest queue and visits, for `crux doctor`
@@ -1096,6 +1178,9 @@ Outputs:
         Subscribers: !FindInMap [CruxSettings, MaximumConcurrency, Subscribers]
         Ingest: !FindInMap [CruxSettings, MaximumConcurrency, Ingest]
         Visits: !FindInMap [CruxSettings, MaximumConcurrency, Visits]
+  KmsKeyArn:
+    Condition: HasKmsKey
+    Value: !Ref KmsKeyArn
   TableName:
     Value: !Ref Table
   BucketName:

@@ -1,4 +1,4 @@
-"""What this copy of the library is, and the files that it gives a project."""
+"""What this copy of the library is, and where its template and handlers are."""
 
 from __future__ import annotations
 

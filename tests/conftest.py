@@ -121,7 +121,7 @@ def _roles_allow_every_request(monkeypatch):
     def checked_leave(cloud, *error):
         with recordings.pop(cloud) as recording:
             leave(cloud, *error)
-        if cloud._template.root == Path(__file__).parents[1]:
+        if cloud._template.handlers["worker"][0].parent == Path(__file__).parents[1] / "handlers":
             assert missing(cloud, recording.requests) == set()
 
     monkeypatch.setattr(LocalCloud, "__enter__", recorded_enter)

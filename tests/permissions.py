@@ -2,12 +2,12 @@
 
 from fnmatch import fnmatchcase
 
-from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT, REGION
+from crux_cloud._project import ACCOUNT, REGION
 
 # Lambda itself uses these, to deliver to a function and to keep its logs and failures.
 PLATFORM = ("logs:*", "dynamodb:*Stream*", "dynamodb:GetRecords", "dynamodb:GetShardIterator")
 PLATFORM += ("sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes")
-PLATFORM += ("kms:Decrypt",)  # SSM uses this one, on the caller's behalf.
+PLATFORM += ("kms:Decrypt", "kms:GenerateDataKey")  # Other services use these, on the caller's behalf.
 ITEM_ACTIONS = {
     "Put": "PutItem",
     "Update": "UpdateItem",

@@ -2,6 +2,7 @@
 
 from .aws import RetryBudget, aws_client, batches, call_aws, deadline
 from .cloudformation import stack_output, stack_outputs
+from .encryption import key_of_bucket, key_of_queue, key_of_table
 from .eventbridge import check_bus, put_on_bus
 from .failed_batches import FailedBatch, FailedBatches
 from .functions import (
@@ -32,6 +33,9 @@ __all__ = [
     "disabled_sources",
     "function_name",
     "invoke_function",
+    "key_of_bucket",
+    "key_of_queue",
+    "key_of_table",
     "lambda_client",
     "put_on_bus",
     "queue_caps",

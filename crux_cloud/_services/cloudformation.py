@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._util import well_formed
@@ -19,8 +20,25 @@ def stack_output(stack: str, name: str) -> str:
 
 @functools.cache
 def stack_outputs(stack: str) -> dict[str, str]:
-    request = {"StackName": well_formed(stack)}
-    reply = call_aws("cloudformation", "describe_stacks", request, expected=("ValidationError",))
+    """`stack` is a stack's name. For one of several apps in a CDK stack, it is `STACK/APP`."""
+    name, app = re.fullmatch(r"(?s)(arn:.*|[^/]*)/?(.*)", stack).groups()  # type: ignore[union-attr]
+    reply = call_aws(
+        "cloudformation", "describe_stacks", {"StackName": well_formed(name)}, expected=("ValidationError",)
+    )
     if "Error" in reply:
-        raise ConfigError(f"There is no stack {quote(stack)} in this account and region. Check AWS_PROFILE too.")
-    return {output["OutputKey"]: output["OutputValue"] for output in reply["Stacks"][0].get("Outputs", ())}
+        raise ConfigError(f"There is no stack {quote(name)} in this account and region. Check AWS_PROFILE too.")
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in reply["Stacks"][0].get("Outputs", ())}
+    prefix = _prefix_of_outputs(name, app, outputs)
+    return {key.removeprefix(prefix): value for key, value in outputs.items() if key.startswith(prefix)}
+
+
+def _prefix_of_outputs(stack: str, app: str, outputs: dict[str, str]) -> str:
+    """In a CDK stack, each output of an app begins with the app's name."""
+    prefixes = (key.removesuffix("StackVersion") for key in outputs if key.endswith("StackVersion"))
+    apps = sorted(prefix for prefix in prefixes if f"{prefix}IngestFunctionArn" in outputs)
+    if app in apps or not (app or apps):
+        return app
+    if len(apps) == 1 and not app:
+        return apps[0]
+    names = " or ".join(f"{stack}/{each}".removesuffix("/") for each in apps) or "none"
+    raise ConfigError(f"Name one of the apps in the stack {quote(stack)}: {names}.")

@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 
 _BUILD_FILE = Path(__file__).parents[1] / "build.txt"
-"""The build script writes a digest of the project's files here."""
+"""`crux build` writes a digest of the project's files here."""
 
 
 def this_build() -> str:

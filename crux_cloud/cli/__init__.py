@@ -2,7 +2,10 @@
 
 import sys
 
-_LOCAL_EXTRA = {"click", "localstack_client", "moto", "rich", "time_machine", "watchfiles", "werkzeug", "yaml"}
+_LOCAL_EXTRA = {
+    *("click", "elftools", "localstack_client", "moto", "packaging", "rich"),
+    *("time_machine", "uv", "watchfiles", "werkzeug", "yaml"),
+}
 
 
 def main() -> None:
@@ -11,7 +14,7 @@ def main() -> None:
 
         crux(prog_name="crux")
     except ModuleNotFoundError as error:
-        if error.name not in _LOCAL_EXTRA:
+        if str(error.name).partition(".")[0] not in _LOCAL_EXTRA:
             raise
         sys.exit(
             f"Error: crux needs the [local] extra ({error.name} is missing). "

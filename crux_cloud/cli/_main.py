@@ -22,8 +22,9 @@ class _Command(NamedTuple):
 
 # A module is imported only when its command is used, and not for --help, since moto alone takes a second.
 COMMANDS = {
-    "init": _Command("project._init", "Write a new project."),
-    "upgrade": _Command("project._upgrade", "Bring a project to the installed library's version."),
+    "init": _Command("project._init", "Start a project, in a new folder or an existing repository."),
+    "build": _Command("project._build", "Build and check the package that `sam deploy` deploys."),
+    "upgrade": _Command("project._upgrade", "Convert a project of release 0.2."),
     "dev": _Command("project._dev", "Run the whole stack on this machine, and reload on save."),
     "dashboard": _Command("stack._dashboard", "Serve a deployed stack's dashboard on loopback."),
     "emit": _Command("work._emit", "Emit an event, or many."),
@@ -59,6 +60,8 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except CruxError as error:
+            for line in "\n".join(getattr(error, "__notes__", ())).splitlines():
+                click.echo(printable(line), err=True)
             click.echo(f"Error: {printable(str(error))}", err=True)
             sys.exit(exit_for(error))
         except KeyboardInterrupt:

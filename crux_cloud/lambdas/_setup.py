@@ -37,7 +37,7 @@ def find_app(reference: str | None) -> App:
 def setting(name: str) -> str:
     if value := os.environ.get(name):
         return value
-    raise ConfigError(f"{name} is not set. The stack's template sets it. If that is outdated, run `crux upgrade`.")
+    raise ConfigError(f"{name} is not set. The library's template sets it. Run `crux build`, and deploy.")
 
 
 def structured_logs() -> Logger:

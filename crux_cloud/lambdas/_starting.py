@@ -1,4 +1,4 @@
-"""What a project's handlers call. Only these functions import the engine, so the collector can be paused first."""
+"""What the handlers call. Only these functions import the engine, so the collector can be paused first."""
 
 from __future__ import annotations
 

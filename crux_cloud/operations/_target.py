@@ -88,5 +88,7 @@ def deployed(stack: str) -> Target:
 
 def _output(outputs: Mapping[str, str], name: str) -> str:
     if name not in outputs:
-        raise ConfigError(f"The stack has no output {name}. Run `crux upgrade`, and deploy it.", code="old_stack")
+        raise ConfigError(
+            f"The stack has no output {name}. Run `crux build` with this version, and deploy.", code="old_stack"
+        )
     return outputs[name]

@@ -20,7 +20,7 @@ import boto3
 from crux_cloud._app import App, runtime_of
 from crux_cloud._client import AsyncClient, Client, async_client_over, client_over
 from crux_cloud._errors import ConfigError, CruxError
-from crux_cloud._release import stack_root
+from crux_cloud._project import Json
 from crux_cloud._store import Location, disconnect
 from crux_cloud._user_code import check_function
 from crux_cloud._util import (
@@ -37,7 +37,7 @@ from crux_cloud._workflows import Schedule
 from ._account import Interceptor, Request, place_at
 from ._billing import Cost
 from ._clock import Clock
-from ._cloudformation import Json, load_template
+from ._cloudformation import load_template
 from ._environment import dummy_account, environment
 from ._faults import Faults
 from ._gateway import Response
@@ -64,7 +64,7 @@ class LocalCloud:
     Nothing runs in the background: `drain` and `advance` deliver to the real handlers. More than
     `max_invocations` of them at one instant count as an endless loop. The clock begins at `start`, or now.
 
-    `template` is a project's own template.yaml, with handlers/ beside it, and `parameters` are the stack's.
+    `template` is a project's crux.yaml, and `parameters` are the stack's.
     With `endpoint_url`, an outside emulator takes moto's place. With `faults`, a simulator runs the functions.
     """
 
@@ -95,7 +95,7 @@ class LocalCloud:
         place = None if endpoint_url is None else place_at(endpoint_url)
         self.endpoint_url = place.queue_host if place else None
         """The address of the outside emulator, or None if there is none."""
-        path = stack_root() if template is None else Path(template)
+        path = None if template is None else Path(template)
         self._template = load_template(path, tuple((parameters or {}).items()), place)
         self.outputs = dict(self._template.outputs)
         """The stack's outputs, by name."""
@@ -244,7 +244,7 @@ class LocalCloud:
         return self.http("POST", f"/webhooks/{name}", body=body, headers=headers, signed=False)
 
     def invoke(self, name: str, event: Any, context: Any = None) -> Any:
-        """Give a raw Lambda event to `handlers/<name>.py`."""
+        """Give a raw Lambda event to the handler of the function `name`, such as "worker"."""
         self._check_open()
         if name not in self._stack.functions:
             known = ", ".join(self._stack.functions)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from ._cloudformation import REGION
+from crux_cloud._project import REGION
 
 
 def dummy_account() -> dict[str, str | None]:

@@ -11,7 +11,9 @@ from threading import RLock
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from ._cloudformation import ACCOUNT, Json, Template
+from crux_cloud._project import ACCOUNT, Json
+
+from ._cloudformation import Template
 from ._lambda import Function
 
 MAX_EVENT_BYTES = 6 * 2**20

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from crux_cloud._app import App
 from crux_cloud._errors import CruxError
+from crux_cloud._project import Json
 from crux_cloud._util import Duration, ProcessClock, to_millis
 
 from ._clock import TickingClock
 from ._cloud import LocalCloud
-from ._cloudformation import Json, Resource, parameter_defaults
+from ._cloudformation import Resource
 from ._gateway import MAX_EVENT_BYTES
 from ._lambda import Stream
 
@@ -72,11 +72,6 @@ class LiveCloud(LocalCloud):
     def serve_at(self, url: str) -> None:
         """Before the cloud is opened: say where a server passes requests on to it, for the URLs of questions."""
         self._template = self._template.with_api_url(url)
-
-    @staticmethod
-    def parameter_defaults(template: Path) -> dict[str, str]:
-        """Return the default value of each parameter of a template."""
-        return parameter_defaults(template)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -4,13 +4,14 @@ import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from crux_cloud._project import ACCOUNT, REGION, Json
 from crux_cloud._util import RESERVED, to_datetime
 from crux_cloud._workflows import Schedule
 
 from ._account import Account, Backend, Change, Emulator, Requests
 from ._billing import Meter
 from ._clock import Clock
-from ._cloudformation import ACCOUNT, REGION, Json, Resource, Template
+from ._cloudformation import Resource, Template
 from ._gateway import Gateway
 from ._lambda import Function, Queue, Stream, Timers
 
@@ -34,7 +35,7 @@ class Stack:
         self.timers = Timers(clock, schedules)
         account.watchers[template.outputs["TableName"]].append(self.timers.track)
         account.watchers[template.outputs["TableName"]].append(self._count_run)
-        self.functions = {name: Function(template, each, clock, meter) for name, each in template.functions().items()}
+        self.functions = {name: Function(template, name, clock, meter) for name in template.functions()}
         self.gateway = Gateway(template, self.functions.values())
         self.streams: list[Stream] = []
         self.queues: list[Queue] = []

@@ -5,6 +5,9 @@ Parameters:
   # Outputs of the app's stack.
   IngestFunctionArn:
     Type: String
+  KmsKeyArn:
+    Type: String
+    Default: ""
 
   EventBusName:
     Type: String
@@ -20,6 +23,7 @@ Parameters:
 
 Conditions:
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasKmsKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
 
 Resources:
   Rule:
@@ -50,7 +54,8 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   UndeliveredPolicy:
     Type: AWS::SQS::QueuePolicy

@@ -59,3 +59,11 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !Ref IngestDeadLettersArn
+              # That queue may be under the app's KmsKeyArn.
+              - Effect: Allow
+                Action: ["kms:Decrypt", "kms:GenerateDataKey"]
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+                Condition:
+                  StringLike:
+                    kms:ViaService: sqs.*
+                    kms:EncryptionContext:aws:sqs:arn: !Ref IngestDeadLettersArn

@@ -3,7 +3,6 @@
 import hmac
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +11,6 @@ import pytest
 from werkzeug.test import Client
 from werkzeug.wrappers import Response
 
-from crux_cloud._release import stack_root
 from crux_cloud.cli.dev._server import DevServer
 from crux_cloud.testing._live import LiveCloud
 from tests.cli.dev_process import COMMAND, started
@@ -73,9 +71,7 @@ def write_project(folder):
     (folder / "shop.py").write_text(APP)
     (folder / "words").mkdir()
     (folder / "words/greeting.py").write_text("TEXT = 'one'")
-    template = (stack_root() / "template.yaml").read_text().replace("examples.shop:app", "shop:app")
-    (folder / "template.yaml").write_text(template)
-    shutil.copytree(stack_root() / "handlers", folder / "handlers", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "crux.yaml").write_text("Parameters: {App: {Default: 'shop:app'}}\n")
     return folder
 
 
@@ -205,10 +201,11 @@ def test_slow_steps_hold_up_neither_other_runs_nor_stopping(project, stop):
 
 @pytest.mark.slow
 def test_an_engine_fault_is_logged_and_passes(project):
-    relay = project / "handlers/relay.py"
-    relay.write_text(
-        relay.read_text()
-        + "\nreal = handler\n"
+    with (project / "crux.yaml").open("a") as file:
+        file.write("Resources: {RelayFunction: {Properties: {Handler: relay.handler}}}")
+    (project / "relay.py").write_text(
+        "from crux_cloud.lambdas import make_handler\n"
+        + "real = make_handler('relay')\n"
         + "def handler(event, context):\n"
         + "    assert 'poison' not in str(event), 'bad record'\n"
         + "    real(event, context)\n"

@@ -47,25 +47,84 @@ def test_the_project_passes_its_own_tests():
     assert init("shop").exit_code == 0
 
     assert requirement() == f"crux-cloud @ {ROOT.as_uri()}"
-    assert "Default: app:app" in Path("shop/template.yaml").read_text()
-    assert {path.name for path in Path("shop/handlers").iterdir()} == {path.name for path in ROOT.glob("handlers/*.py")}
-    assert not [path for path in Path("shop").rglob("*") if path.is_file() and "{{name}}" in path.read_text()]
+    assert "Default: app:app" in Path("shop/crux.yaml").read_text()
+    assert not [path for path in Path("shop").rglob("*") if path.is_file() and "{{" in path.read_text()]
     result = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="shop", capture_output=True, text=True)
     assert "2 passed" in result.stdout, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("name", ["", ".", "1shop", "my_shop", "my shop", "a/b", "shop\n", "\x1b[2J", "é", "s" * 65])
+@pytest.mark.parametrize("name", ["", "1shop", "my_shop", "my shop", "shop\n", "\x1b[2J", "é", "s" * 65])
 def test_a_bad_name_writes_nothing(name):
     assert_refused(init(name), "can't name a stack")
     assert list(Path().iterdir()) == []
 
 
-@pytest.mark.parametrize("existing", ["shop", "shop/.keep"])
-def test_nothing_is_overwritten(existing):
-    Path(existing).parent.mkdir(exist_ok=True)
-    Path(existing).write_text("mine")
-    assert_refused(init("shop"), "not an empty folder")
-    assert [path for path in Path().rglob("*") if path.is_file()] == [Path(existing)]
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def files():
+    return {path.as_posix(): path.read_text() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("existing", "reason"),
+    [
+        ("shop", "is a file"),
+        ("shop/crux.yaml", "has a crux-cloud project already"),
+        ("shop/template.yaml", "crux init shop/flows --app"),
+        ("shop/samconfig.toml", "belongs to another stack"),
+        ("shop/pyproject.toml", "--app acme.flows:app"),
+        ("shop/app.py", "--app acme.flows:app"),
+    ],
+)
+def test_a_folder_that_has_a_stack_or_code_that_is_not_named_is_refused(existing, reason):
+    write({existing: "mine"})
+    assert_refused(init("shop"), reason)
+    assert files() == {existing: "mine"}
+
+
+def test_a_fresh_clone_gets_a_new_project_and_keeps_its_files(monkeypatch):
+    write({"my_shop/README.md": "mine", "my_shop/.gitignore": "mine"})
+    monkeypatch.chdir("my_shop")
+    assert "Kept your .gitignore, README.md" in init(".").output
+    assert (files()["README.md"], 'stack_name = "my-shop"' in files()["samconfig.toml"]) == ("mine", True)
+
+
+@pytest.mark.parametrize(("python", "runtime"), [(">=3.11", "3.13"), ("~=3.12.0", "3.12"), (">=3.14", "3.14")])
+def test_a_repository_gets_only_a_stack_and_a_module_for_its_app(python, runtime):
+    before = {"pyproject.toml": f'[project]\nrequires-python = "{python}"', "src/acme/__init__.py": "", "Makefile": ""}
+    write(before)
+    result = init(".", "--app", "acme.flows:flows", "--name", "acme")
+    added = {name: text for name, text in files().items() if before.get(name) != text}
+
+    assert sorted(added) == [".cruxignore", "crux.yaml", "samconfig.toml", "src/acme/flows.py"]
+    assert (f"Runtime: python{runtime}" in added["crux.yaml"], "\nflows = App(" in added["src/acme/flows.py"]) == (
+        True,
+        True,
+    )
+    assert f'uv add "crux-cloud @ {ROOT.as_uri()}"' in result.output
+
+
+def test_a_stack_may_have_a_folder_of_its_own_beside_another_sam_application(installed_from):
+    installed_from(None)  # The repository names the library already.
+    before = {"requirements.txt": "crux-cloud @ https://example.com/c.whl", "acme.py": "", "template.yaml": ""}
+    write(before | {".python-version": "3.12.4"})
+    assert init("deploy/flows", "--app", "acme:app").exit_code == 0
+    assert sorted(files().keys() - before.keys() - {".python-version"}) == [
+        ".cruxignore",
+        "deploy/flows/crux.yaml",
+        "deploy/flows/samconfig.toml",
+    ]
+    assert "Runtime: python3.12" in files()["deploy/flows/crux.yaml"]
+
+
+def test_a_write_that_fails_leaves_nothing():
+    write({"shop/tests": "a file, where a folder is needed"})
+    assert_refused(init("shop"), "Couldn't write shop/tests/test_app.py")
+    assert list(files()) == ["shop/tests"]
 
 
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}

@@ -1,21 +1,29 @@
+"""`crux upgrade` converts a project of release 0.2."""
+
 import codecs
 import json
-import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from click.testing import CliRunner
 
-from crux_cloud import App
+from crux_cloud import App, ConfigError
+from crux_cloud._project import library_template, parse_yaml, read_stack
 from crux_cloud.cli._main import crux
-from crux_cloud.cli.upgrading import Baseline, _plan, library_files
 from crux_cloud.testing import LocalCloud
+from tests.cli.released_project import RECORDED, replace_in, write_released_project
 
-TEMPLATE = Path("template.yaml")
-OWN = {
+TEMPLATE, CONVERTED = Path("template.yaml"), Path("crux.yaml")
+ADDED = {
     "Parameters:\n": "  # Who pays.\n  CostCentre:\n    Type: String\n    Default: shop # For now.\n",
     "        # Add your own.\n": "        ORDERS: !Ref Orders # The app reads this.\n",
+    "This one lets them call app.runs.list().\n": """\
+          - Effect: Allow # For the outbox.
+            Action: dynamodb:PutItem
+            Resource: !GetAtt Orders.Arn
+""",
     "  # ==== END OF YOUR CODE'S SETTINGS ====\n": """
   # Ours, for the outbox.
   Orders:
@@ -24,234 +32,224 @@ OWN = {
       PrimaryKey: {Name: id, Type: String}
       # No backups yet.
 """,
-    "This one lets them call app.runs.list().\n": """\
-          - Effect: Allow # For the outbox.
-            Action: dynamodb:PutItem
-            Resource: !GetAtt Orders.Arn
-""",
-    "                Resource: !GetAtt ApiLogs.Arn\n": (
-        "              - {Effect: Allow, Action: 'xray:Put*', Resource: '*'}\n"
-    ),
-    "      Handler: handlers.api.handler\n": "      Environment:\n        Variables: {ORIGIN: shop.example}\n",
     "Outputs:\n": "  OrdersName:\n    Value: !Ref Orders\n",
 }
 SETTINGS = {
     "MemorySize: 512": "MemorySize: 1024 # Pandas.",
-    "Timeout: 300": "Timeout: 600",
+    "      Workers: 200": "      # A new account.\n      Workers: 4",
     "Runtime: python3.13": "Runtime: python3.12",
     "Default: app:app": "Default: shop.main:app",
+    "Seconds: 300": "Seconds: 300 # Agreed with the payment team.",
 }
+EXPECTED = """\
+# This app's part of its stack. `crux build` merges it over crux-cloud's own CloudFormation template.
+
+Parameters:
+  # Who pays.
+  CostCentre:
+    Type: String
+    Default: shop # For now.
+  App:
+    Default: shop.main:app
+
+Mappings:
+  CruxSettings:
+    MaximumConcurrency:
+      # A new account.
+      Workers: 4
+
+Globals:
+  Function:
+    MemorySize: 1024 # Pandas.
+    Environment:
+      Variables:
+        ORDERS: !Ref Orders # The app reads this.
+    Runtime: python3.12
+    Architectures: [arm64]
+
+Resources:
+  AppAccess:
+    Properties:
+      PolicyDocument:
+        Statement:
+          - Effect: Allow # For the outbox.
+            Action: dynamodb:PutItem
+            Resource: !GetAtt Orders.Arn
+
+  # Ours, for the outbox.
+  Orders:
+    Type: AWS::Serverless::SimpleTable
+    Properties:
+      PrimaryKey: {Name: id, Type: String}
+      # No backups yet.
+
+Outputs:
+  OrdersName:
+    Value: !Ref Orders
+
+# These comments stood beside parts of the template that are now the library's.
+# Agreed with the payment team.
+"""
 
 
 @pytest.fixture(autouse=True)
-def _in_a_project_of_the_first_release(tmp_path, monkeypatch):
+def _in_a_released_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in Baseline.of_first_release().files.items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_text(text)
+    write_released_project(tmp_path)
 
 
 def upgrade(*arguments):
     return CliRunner().invoke(crux, ["upgrade", *arguments], catch_exceptions=False)
 
 
+def converted(replacements):
+    replace_in(TEMPLATE, replacements)
+    result = upgrade()
+    assert result.exit_code == 0, result.output
+    return result.output, read_stack(CONVERTED).document
+
+
 def files():
     return {path.as_posix(): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def edited(text, replacements):
-    for old, new in replacements.items():
-        assert old in text, old
-        text = text.replace(old, new, 1)
-    return text
+def statements(document, role):
+    return document["Resources"][role]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
 
 
-def with_changes(changes):
-    """The library's template, in which the timeout is a setting of the queues too."""
-    moved = {
-        old.replace("Timeout: 300", "Seconds: 300"): new.replace("Timeout: 600", "Seconds: 600")
-        for old, new in changes.items()
-    }
-    return edited(library_files()["template.yaml"], moved)
-
-
-def edit(replacements, path=TEMPLATE):
-    path.write_text(edited(path.read_text(), replacements))
-
-
-def next_release(monkeypatch, replacements):
-    later = library_files()
-    later["template.yaml"] = edited(later["template.yaml"], replacements)
-    later["handlers/novel.py"] = later.pop("handlers/ingest.py")
-    monkeypatch.setattr(_plan, "library_files", lambda: later)
-
-
-def test_an_untouched_project_becomes_a_new_one():
-    before = files()
+def test_an_untouched_project_gets_the_librarys_stack_and_passes_its_tests():
+    before, resources = files(), parse_yaml(TEMPLATE.read_text(), "")["Resources"]
+    with pytest.raises(ConfigError, match="Run `crux upgrade`"):
+        LocalCloud(App("shop"), template=TEMPLATE)
+    assert "Run `crux upgrade`" in CliRunner().invoke(crux, ["build"]).stderr
     assert (upgrade("--check").exit_code, files()) == (5, before)
-    assert upgrade().exit_code == 0
-    upgraded = files()
-    assert (upgrade("--check").exit_code, upgrade().output, files()) == (0, "The project is up to date.\n", upgraded)
 
-    CliRunner().invoke(crux, ["init", "new"])
-    assert upgraded == {name: Path("new", name).read_bytes() for name in upgraded}
-
-
-def test_no_resource_is_renamed_or_replaced():
-    def resources():
-        document = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)
-        return {(name, each["Type"]) for name, each in document["Resources"].items()}
-
-    before = resources()
-    upgrade()
-    assert before <= resources()
+    output, document = converted({})
+    after = files()
+    assert sorted(after.keys() ^ before.keys()) == sorted([*RECORDED, ".crux-baseline.json", "crux.yaml"])
+    assert ("carried over" in output, "still mention" in output, b"infra" in after[".cruxignore"]) == (False,) * 3
+    assert document["Resources"] == parse_yaml(library_template(), "")["Resources"]
+    assert all(document["Resources"][name]["Type"] == each["Type"] for name, each in resources.items())
+    assert (upgrade("--check").exit_code, "up to date" in upgrade().output, files()) == (0, True, after)
+    result = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert "2 passed" in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(("start", "newline"), [(b"", b"\n"), (codecs.BOM_UTF8, b"\r\n")])
 def test_settings_and_additions_stay_with_their_comments(start, newline):
-    changes = SETTINGS | {anchor: anchor + addition for anchor, addition in OWN.items()}
-    edit(changes)
+    replace_in(TEMPLATE, SETTINGS | {anchor: anchor + addition for anchor, addition in ADDED.items()})
     for name, content in files().items():
         Path(name).write_bytes(start + content.replace(b"\n", newline))
-
     result = upgrade()
-    assert result.exit_code == 0, result.output
-    assert TEMPLATE.read_bytes() == with_changes(changes).encode().replace(b"\n", newline)
-    assert upgrade("--check").exit_code == 0
+    assert (result.exit_code, CONVERTED.read_text()) == (0, EXPECTED)
+    assert ("carried over" in result.output, "still mention" in result.output) == (False, False)
+    assert not Path("handlers").exists()
 
 
-@pytest.mark.parametrize("cap", [" {MaximumConcurrency: 4}", "\n              MaximumConcurrency: 4"])
-def test_a_cap_that_was_set_in_a_function_moves_to_the_settings(cap):
-    edit({" {MaximumConcurrency: 200}": f"{cap} # A new account."})
-    assert upgrade().exit_code == 0
-    assert "      # A new account.\n      Workers: 4\n" in TEMPLATE.read_text()
-    assert LocalCloud(App("shop"), template=TEMPLATE).outputs["MaximumConcurrency"] == "4,100,50,20"
+def test_another_layout_and_long_forms_are_no_edit():
+    converted({"[!Ref DataAccess, !Ref AppAccess]": "\n      - Ref: AppAccess\n      - {Ref: DataAccess}"})
+    assert "Resources" not in read_stack(CONVERTED).own
 
 
-@pytest.mark.parametrize("variables", [" {MODE: fast}", "\n          MODE: fast"])
-def test_questions_get_their_routes_and_their_url_beside_the_workers_own_variables(variables):
-    anchor = "      Handler: handlers.worker.handler\n"
-    edit({anchor: f"{anchor}      Environment:\n        Variables:{variables}\n"})
-    assert upgrade().exit_code == 0
-    resources = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Resources"]
-    assert resources["WorkerFunction"]["Properties"]["Environment"]["Variables"].keys() == {
-        "MODE",
-        "CRUX_API_URL",
-        "CRUX_RUN_QUEUE_URL",
-    }
-    assert {"AnswerRoute", "AnswerErrorRoute", "HeartbeatRoute"} <= resources.keys()
-    assert upgrade("--check").exit_code == 0
+def test_edits_of_the_librarys_parts_are_shown_and_go_with_the_librarys_own_changes():
+    logs = "                Resource: !GetAtt SubscribersLogs.Arn\n"
+    output, document = converted(
+        {
+            "Timeout: 29": "Timeout: 10 # Fail fast.",
+            logs: "                Resource: '*' # One group for all.\n",
+            "[!Ref DataAccess, !Ref AppAccess]": "[!Ref DataAccess, !Ref AppAccess, arn:aws:iam::aws:policy/Ours]",
+            "      PointInTimeRecoverySpecification:\n        PointInTimeRecoveryEnabled: true\n": "",
+            "  FailedRunsAlarm:\n": "  OurAlarm:\n",
+        }
+    )
+    shown = [line.split()[5] for line in output.splitlines() if "carried over" in line]
+    assert shown == [
+        f"Resources.{name}" for name in ("Table", "ApiFunction", "ApiRole", "SubscribersRole", "FailedRunsAlarm")
+    ]
+    resources = document["Resources"]
+    assert (resources["ApiFunction"]["Properties"]["Timeout"], "FailedRunsAlarm" in resources) == (10, False)
+    assert "PointInTimeRecoverySpecification" not in resources["Table"]["Properties"]
+    assert resources["ApiRole"]["Properties"]["ManagedPolicyArns"][-2:] == [
+        {"Ref": "KeyAccess"},
+        "arn:aws:iam::aws:policy/Ours",
+    ]
+    granted = {str(each["Action"]): each["Resource"] for each in statements(document, "SubscribersRole")}
+    assert (len(granted), granted["['logs:CreateLogStream', 'logs:PutLogEvents']"]) == (3, "*")
+    assert "sqs:SendMessage" in granted  # It is new since the release.
+    assert all(comment in CONVERTED.read_text() for comment in ("# Fail fast.", "# One group for all."))
 
 
-def test_a_list_in_brackets_gets_the_additions_of_both():
-    edit({"[!Ref DataAccess]": "[!Ref DataAccess, arn:aws:iam::aws:policy/Ours] # Tracing."})
-    assert upgrade().exit_code == 0
-    role = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Resources"]["ApiRole"]["Properties"]
-    assert sorted(role["ManagedPolicyArns"]) == ["AppAccess", "DataAccess", "arn:aws:iam::aws:policy/Ours"]
-    assert "# Tracing." in TEMPLATE.read_text()
+def test_an_edit_keeps_a_condition_that_the_library_has_dropped():
+    _, document = converted({"{WriteUnitsPerSecond: 8000}": "{WriteUnitsPerSecond: 6000}"})
+    due, _ = document["Resources"]["Table"]["Properties"]["GlobalSecondaryIndexes"]
+    assert (due["WarmThroughput"]["Fn::If"][0], "IsWarm" in document["Conditions"]) == ("IsWarm", True)
 
 
-def test_another_indentation_is_no_edit():
-    def meaning(text):
-        return yaml.load(text, yaml.BaseLoader)
-
-    TEMPLATE.write_text(yaml.serialize(yaml.compose(TEMPLATE.read_text()), indent=4, width=1000))
-    assert upgrade().exit_code == 0
-    assert meaning(TEMPLATE.read_text()) == meaning(library_files()["template.yaml"])
+def test_an_alias_of_an_anchor_in_the_librarys_part_is_written_out():
+    addition = "Outputs:\n  # Ours.\n  Days:\n    Value: *days\n"
+    _, document = converted({"    Default: 30\n": "    Default: &days 30\n", "Outputs:\n": addition})
+    assert (document["Outputs"]["Days"], "# Ours." in CONVERTED.read_text()) == ({"Value": 30}, True)
 
 
-EDITS = {
-    "Resources.ApiFunction": ("Timeout: 29", "Timeout: 10"),
-    "Resources.Table": ("      BillingMode:", "      DeletionProtectionEnabled: true\n      BillingMode:"),
-    "Resources.ApiRole": ("Action: ssm:GetParameter", "Action: ssm:Get*"),
-    "Resources.RelayErrorsAlarm": ("Threshold: 5", "Threshold: 50"),
-    "Outputs.IngestRoleName": ("  IngestRoleName:\n    Value: !Ref IngestRole\n", ""),
-    "Globals.Function": ("CRUX_TABLE: !Ref Table", "CRUX_TABLE: legacy"),
-    "Transform": ("Transform: AWS::Serverless-2016-10-31", "Transform: [Macro, AWS::Serverless-2016-10-31]"),
-}
+def test_an_edited_handler_goes_on_being_used_and_an_edited_build_script_is_shown(app):
+    replace_in(Path("handlers/api.py"), {"gc.freeze()": "handler = lambda event, context: 'mine'"})
+    replace_in(Path("infra/build_function.py"), {"import sys\n": "import sys\nprint('Building')\n"})
+    output, _ = converted({})
+    assert ("Resources.ApiFunction is carried over" in output, "+print('Building')" in output) == (True, True)
+    assert [name for name in files() if name.startswith(("handlers", "infra"))] in (
+        ["handlers/api.py", "infra/build_function.py"],
+        ["infra/build_function.py", "handlers/api.py"],
+    )
+    with LocalCloud(app, template=CONVERTED) as cloud:
+        assert cloud.invoke("api", {}) == "mine"
 
 
-@pytest.mark.parametrize("part", EDITS)
-@pytest.mark.parametrize("side", ["mine", "library"])
-def test_an_edit_of_the_librarys_part_is_shown_and_changes_nothing_until_decided(part, side):
-    old, new = EDITS[part]
-    edit({old: new} | SETTINGS)
-    before, result = files(), upgrade()
-    assert (result.exit_code, files()) == (1, before)
-    assert f"+++ {part} (mine)" in result.stdout
-    assert re.search(rf"^[-+] *{re.escape((new or old).strip().splitlines()[0])}", result.stdout, re.MULTILINE)
-    assert "--keep mine" in result.stderr
-
-    assert upgrade("--keep", side).exit_code == 0
-    librarys = with_changes(SETTINGS)
-    if side == "library":
-        assert TEMPLATE.read_text() == librarys
-    else:
-        assert (new in TEMPLATE.read_text(), TEMPLATE.read_text() != librarys) == (True, True)
-        assert all(added in TEMPLATE.read_text() for added in ("CRUX_STACK_NAME", "kms:Decrypt", "IngestErrorsAlarm"))
-    assert (upgrade().exit_code, upgrade("--check").exit_code) == (0, 0)
-
-
-def test_each_edit_can_be_decided_and_is_asked_about_again_only_if_the_difference_changes(monkeypatch):
-    edit(dict([EDITS["Resources.ApiFunction"], EDITS["Resources.Table"]]))
-    edit({"load_app())": "load_app())  # Ours."}, Path("handlers/api.py"))
-    assert upgrade("--keep", "Resources.Table=library").exit_code == 1
-    assert "not a part that you have edited" in upgrade("--keep", "Resources.Tabel=mine").stderr
-    assert upgrade("--keep", "mine", "--keep", "Resources.Table=library").exit_code == 0
-    assert "DeletionProtection" not in TEMPLATE.read_text()
-
-    edit({"Workers: 200": "Workers: 4"})
-    next_release(monkeypatch, {"Ingest: 50": "Ingest: 60", "BatchSize: 100": "BatchSize: 500"})
-    assert (upgrade("--check").exit_code, upgrade().exit_code) == (5, 0)
-    assert all(each in TEMPLATE.read_text() for each in ("Timeout: 10", "Workers: 4", "Ingest: 60", "BatchSize: 500"))
-    assert (Path("handlers/novel.py").exists(), Path("handlers/ingest.py").exists()) == (True, False)
-    assert "# Ours." in Path("handlers/api.py").read_text()
-
-    next_release(monkeypatch, {"Timeout: 29": "Timeout: 28"})
-    assert "-      Timeout: 28\n+      Timeout: 10" in upgrade().stdout
+def test_it_lists_what_no_longer_ships_and_what_still_needs_an_edit():
+    for name, text in {".gitignore": "*.bin", "model.bin": "", "deploy.sh": "sam build", "infra/names.py": ""}.items():
+        Path(name).write_text(text)
+    output, _ = converted({})
+    assert ("!PATH:\n  model.bin\n" in output, "`crux build`:\n  deploy.sh\n" in output) == (True, True)
+    assert "infra" not in Path(".cruxignore").read_text()
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"  RelayErrorsAlarm:\n": "  IngestErrorsAlarm:\n    Type: AWS::SNS::Topic\n  RelayErrorsAlarm:\n"}, "Rename"),
-        ({'Value: "1"': 'Value: "99"'}, "version 99"),
-        ({"StackVersion:": "Version:"}, "no output StackVersion"),
-        ({"Resources:\n": "Resources: [\n"}, "isn't valid YAML"),
-        ({"Outputs:\n": "Resources: {}\nOutputs:\n"}, "each section once"),
+        (lambda: replace_in(TEMPLATE, {'Value: "2"': 'Value: "1"'}), "Install crux-cloud 0.2.0 and run its"),
+        (lambda: replace_in(TEMPLATE, {'Value: "2"': 'Value: "9"'}), "isn't of this template.yaml"),
+        (lambda: replace_in(TEMPLATE, {"Outputs:": "Outputs: ["}), "isn't valid YAML"),
+        (
+            lambda: replace_in(TEMPLATE, {"Parameters:\n": "Parameters:\n  KmsKeyArn: {Type: String}\n"}),
+            "now has a Parameters.KmsKeyArn",
+        ),
+        (lambda: replace_in(TEMPLATE, {"  RunDeadLetters:\n": "  Renamed:\n"}), "RunDeadLetters is removed, but"),
+        (lambda: CONVERTED.write_text("Mine: 1"), "There is a crux.yaml here already"),
+        (lambda: Path(".crux-baseline.json").unlink(), ".crux-baseline.json is missing"),
+        (lambda: Path(".crux-baseline.json").write_text("[]"), "is damaged"),
+        (TEMPLATE.unlink, "There is no template.yaml"),
     ],
 )
-def test_a_template_that_cannot_be_upgraded_is_left_as_it_is(change, cause):
-    edit(change)
-    before, result = files(), upgrade("--keep", "library")
-    assert (result.exit_code, cause in result.stderr, files()) == (1, True, before)
-
-
-def test_long_forms_are_no_edit_and_a_statement_beside_a_changed_one_stays():
-    own = "              - {Effect: Allow, Action: 'ses:SendEmail', Resource: '*'}\n"
-    logs = "Resource: !GetAtt ApiLogs.Arn\n"
-    edit({logs: logs + own, "ssm:GetParameter": "ssm:Get*", "!GetAtt Table.Arn": "{'Fn::GetAtt': [Table, Arn]}"})
-    assert "owns: Resources.ApiRole. " in upgrade().stderr
-    upgrade("--keep", "library")
-    assert (own in TEMPLATE.read_text(), "ssm:Get*" in TEMPLATE.read_text()) == (True, False)
-
-
-def test_a_removal_cannot_be_kept_if_a_new_part_needs_what_was_removed():
-    TEMPLATE.write_text(re.sub(".*HasAlarmTopic.*\n", "", TEMPLATE.read_text()))
-    before, result = files(), upgrade("--keep", "mine")
-    assert ("needs Conditions.HasAlarmTopic" in result.stderr, files()) == (True, before)
-
-
-def test_a_write_that_fails_changes_nothing():
-    Path("template.yaml.upgrading").mkdir()
+def test_a_project_that_cannot_be_converted_is_left_as_it_is(change, cause):
+    change()
     before, result = files(), upgrade()
-    assert (result.exit_code, "Couldn't write" in result.stderr, files()) == (1, True, before)
+    assert (result.exit_code != 0, cause in result.stderr, files() == before) == (True, True, True), result.output
+
+
+@pytest.mark.parametrize("stuck", ["handlers/relay.py", "template.yaml", ".crux-baseline.json"])
+def test_a_conversion_that_is_cut_short_is_finished_by_running_it_again(monkeypatch, stuck):
+    def unlink(path, missing_ok=False, real=Path.unlink):
+        if path == Path(stuck):
+            raise PermissionError(13, "Permission denied", stuck)
+        real(path, missing_ok)
+
+    replace_in(TEMPLATE, SETTINGS)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", unlink)
+        assert f"Couldn't change {stuck}" in upgrade().stderr
+    assert (upgrade().exit_code, read_stack(CONVERTED).app, files().keys() & RECORDED) == (0, "shop.main:app", set())
 
 
 def test_the_record_can_remove_nothing_but_the_librarys_files():
-    upgrade()
-    Path("app.py").write_text("mine")
-    record = json.loads(Path(".crux-baseline.json").read_text())
-    record["files"]["app.py"] = ["mine"]
-    Path(".crux-baseline.json").write_text(json.dumps(record))
-    assert (upgrade().exit_code, Path("app.py").read_text()) == (0, "mine")
+    recorded = RECORDED | {"app.py": Path("app.py").read_text().split("\n")}
+    Path(".crux-baseline.json").write_text(json.dumps({"files": recorded}))
+    assert (upgrade().exit_code, Path("app.py").exists()) == (0, True)

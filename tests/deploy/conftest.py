@@ -1,5 +1,6 @@
 import pytest
 
+from tests.building.conftest import wheel  # noqa: F401
 from tests.deploy.ministack import running
 from tests.deploy.project import ADDITIONS, SAM, initialize
 
@@ -11,15 +12,15 @@ def ministack(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def project(tmp_path_factory, ministack):
+def project(tmp_path_factory, ministack, wheel):  # noqa: F811
     """A new project that passed its own checks as written, then was added to and built."""
-    project = initialize(tmp_path_factory.mktemp("new user"), ministack)
+    project = initialize(tmp_path_factory.mktemp("new user"), ministack, wheel)
     assert "2 passed" in project.run("make", "test").stdout
-    project.run(SAM, "validate", "--lint")
     for name, text in ADDITIONS.items():
         project.append(name, text)
     project.target()
-    project.run(SAM, "build")
+    project.run("crux", "build")
+    project.run(SAM, "validate", "--lint", "--template", ".aws-sam/build/template.yaml")
     return project
 
 

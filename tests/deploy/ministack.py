@@ -38,7 +38,11 @@ class Ministack:
     def environment(self):
         """For a child process whose AWS calls must all come here."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-        return inherited | ACCOUNT | {"AWS_ENDPOINT_URL": self.url, "SAM_CLI_TELEMETRY": "0"}
+        return (
+            inherited
+            | ACCOUNT
+            | {"AWS_ENDPOINT_URL": self.url, "SAM_CLI_TELEMETRY": "0", "CDK_DISABLE_CLI_TELEMETRY": "true"}
+        )
 
     def client(self, service):
         return boto3.Session("testing", "testing", region_name="us-east-1").client(service, endpoint_url=self.url)
@@ -67,16 +71,16 @@ def running(folder):
         "AWS_ENDPOINT_URL": server.url,
         # By default it listens on every address, and removes Docker containers that carry its label.
         "BIND_HOST": "127.0.0.1",
+        "AUTH": "true",  # It enforces IAM, for all but the account's root, whose key is that of ACCOUNT.
         "MINISTACK_HOST": "127.0.0.1",
         "GATEWAY_PORT": str(server.port),
         "IOT_MTLS_ENABLED": "0",
         "SFTP_ENABLED": "0",
         "DOCKER_HOST": f"unix://{folder}/no-docker.sock",
     }
+    command = [EXECUTABLE.with_name("python"), "-P", Path(__file__).with_name("ministack_server.py")]
     with server.log.open("wb") as log:
-        process = subprocess.Popen(
-            [EXECUTABLE], cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
-        )
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True)
     try:
         _await_health(server, process)
         yield server

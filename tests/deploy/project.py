@@ -1,20 +1,26 @@
-"""A new user's steps: install a wheel, `crux init`, add some code, `sam build`, `sam deploy`."""
+"""A user's steps: install the library, `crux init`, add some code, `crux build`, `sam deploy`."""
 
 import json
-import platform
+import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from tests.building.conftest import THIS_ARCHITECTURE, THIS_PYTHON
 from tests.deploy.ministack import Ministack
+from tests.deploy.users import new_user, operators_statements
 
 ROOT = Path(__file__).parents[2]
 SAM = ROOT / ".tools/sam/bin/sam"
-FIRST_RELEASE = "01ad095"
+UV = (sys.executable, "-m", "uv")
 
 # A package, a data file and a requirement, none of which the recipe is told about.
 ADDITIONS = {
@@ -66,93 +72,132 @@ async def approve(step, event):
 }
 
 
-def copy_checkout(target):
-    """Building writes into its source, so tests build from a copy."""
-    generated = shutil.ignore_patterns(".git", ".venv", ".tools", ".aws-sam", ".*_cache", "*.egg-info", "build", "dist")
-    return shutil.copytree(ROOT, target, ignore=generated)
-
-
 @dataclass(frozen=True)
 class Project:
     folder: Path
     ministack: Ministack
 
-    def attempt(self, *command):
+    def environment(self, user=None):
+        """Without a user, it is the account's root, whom ministack allows everything."""
+        keys = {"AWS_ACCESS_KEY_ID": user.access_key, "AWS_SECRET_ACCESS_KEY": user.secret_key} if user else {}
+        path = {"PATH": f"{self.folder / '.venv/bin'}{os.pathsep}{os.environ['PATH']}"}
         # Packages come from their registry. Nothing else is fetched, so the runtime's Python must be here already.
-        environment = self.ministack.environment | {"UV_PYTHON_DOWNLOADS": "never"}
-        return subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        return self.ministack.environment | {"UV_PYTHON_DOWNLOADS": "never"} | path | keys
 
-    def run(self, *command):
-        result = self.attempt(*command)
+    def attempt(self, *command, user=None):
+        return subprocess.run(command, cwd=self.folder, env=self.environment(user), capture_output=True, text=True)
+
+    def run(self, *command, user=None):
+        result = self.attempt(*command, user=user)
         assert result.returncode == 0, result.stdout + result.stderr
         return result
 
     def append(self, name, text):
         path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
             file.write(text)
 
-    def target(self, runtime=None):
+    def target(self, name="crux.yaml"):
         """Ministack runs functions on its own Python, which is this one's version, and on this processor."""
-        runtime = runtime or "python{}.{}".format(*sys.version_info)
-        architecture = {"aarch64": "arm64"}.get(platform.machine(), platform.machine())
-        path = self.folder / "template.yaml"
-        text = re.sub(r"Runtime: \S+", f"Runtime: {runtime}", path.read_text())
-        path.write_text(re.sub(r"Architectures: \S+", f"Architectures: [{architecture}]", text))
+        path = self.folder / name
+        text = re.sub(r"Runtime: \S+", f"Runtime: {THIS_PYTHON}", path.read_text())
+        path.write_text(re.sub(r"Architectures: \S+", f"Architectures: [{THIS_ARCHITECTURE}]", text))
 
     def deploy(self, name, **parameters):
         overrides = [f"{key}={value}" for key, value in parameters.items()]
         options = ["--parameter-overrides", *overrides] if overrides else []
         self.run(SAM, "deploy", "--no-confirm-changeset", "--stack-name", name, *options)
-        (stack,) = self.ministack.client("cloudformation").describe_stacks(StackName=name)["Stacks"]
-        return Stack(name, {each["OutputKey"]: each["OutputValue"] for each in stack["Outputs"]}, self)
+        return self.stack(name)
+
+    def stack(self, name):
+        """`name` may be STACK/APP, for an app in a CDK stack."""
+        stack_name, _, app = name.partition("/")
+        (stack,) = self.ministack.client("cloudformation").describe_stacks(StackName=stack_name)["Stacks"]
+        outputs = {each["OutputKey"].removeprefix(app): each["OutputValue"] for each in stack["Outputs"]}
+        return Stack(name, stack["StackId"], outputs, self)
 
 
-def copy_release(target):
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
-    target.mkdir()
-    subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
-    return target
-
-
-def initialize(folder, ministack, copy_source=copy_checkout):
+def initialize(folder, ministack, wheel):
     """`crux init shop`, run from a wheel that is installed in a venv of its own."""
     outside = Project(folder, ministack)
-    source = copy_source(folder / "source")
-    outside.run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)
-    shutil.rmtree(source)
-    outside.run(sys.executable, "-m", "venv", "tools")
-    outside.run("tools/bin/pip", "install", "--no-compile", f"{next(folder.glob('*.whl'))}[local]")
+    outside.run(*UV, "venv", "--python", sys.executable, "tools")
+    outside.run(*UV, "pip", "install", "--python", "tools", f"{wheel}[local]")
     outside.run("tools/bin/crux", "init", "shop")
     return Project(folder / "shop", ministack)
 
 
 @dataclass(frozen=True)
 class Stack:
+    """Its commands are run by a user who has only the operator's permissions."""
+
     name: str
+    id: str
     outputs: dict
     project: Project
 
-    def http(self, method, path, payload=None, *, authorization=None, key=None):
-        """A request to the stack's API. Gives the status and the JSON."""
-        ministack = self.project.ministack
-        api_id = urlsplit(self.outputs["ApiUrl"]).hostname.split(".")[0]
-        headers = {"Host": f"{api_id}.execute-api.127.0.0.1:{ministack.port}", "Content-Type": "application/json"}
-        if authorization:
-            headers["Authorization"] = authorization
-        if key:
-            headers["Idempotency-Key"] = key
-        status, body = ministack.request(method, path, None if payload is None else json.dumps(payload), headers)
-        return status, json.loads(body)
+    @cached_property
+    def operator(self):
+        return new_user(self.project.ministack, statements=operators_statements(self.id, self.outputs))
 
-    def keys(self, action, *arguments):
-        return self.project.run(".venv/bin/crux", "keys", action, "--stack", self.name, *arguments).stdout.strip()
+    @cached_property
+    def emitter(self):
+        return new_user(self.project.ministack, policy_arn=self.outputs["EmitterPolicyArn"])
+
+    @property
+    def api_id(self):
+        return urlsplit(self.outputs["ApiUrl"]).hostname.split(".")[0]
+
+    @property
+    def local_url(self):
+        """The API's own host name leads nowhere, and ministack also serves it under a path."""
+        return f"{self.project.ministack.url}/_aws/execute-api/{self.api_id}/$default"
+
+    def http(self, method, path, payload=None, *, authorization=None, key=None):
+        """A request to the stack's API, with a header or a user's credentials. Gives the status and the JSON."""
+        ministack, body = self.project.ministack, None if payload is None else json.dumps(payload)
+        host = f"{self.api_id}.execute-api.127.0.0.1:{ministack.port}"
+        headers = {"Host": host, "Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
+        request = AWSRequest(method, f"http://{host}{path}", headers, body)
+        if isinstance(authorization, Credentials):
+            SigV4Auth(authorization, "execute-api", "us-east-1").add_auth(request)
+        elif authorization:
+            request.headers["Authorization"] = authorization
+        status, answer = ministack.request(method, path, body, dict(request.headers))
+        return status, json.loads(answer)
+
+    def command(self, *arguments):
+        return self.project.run("crux", *arguments, "--stack", self.name, user=self.operator).stdout
+
+    def keys(self, *arguments):
+        return self.command("keys", *arguments).strip()
 
     def crux(self, *arguments):
-        return json.loads(self.project.run(".venv/bin/crux", *arguments, "--stack", self.name, "--json").stdout)
+        return json.loads(self.command(*arguments, "--json"))
 
-    def physical_id(self, resource):
-        cloudformation = self.project.ministack.client("cloudformation")
-        found = cloudformation.describe_stack_resource(StackName=self.name, LogicalResourceId=resource)
-        return found["StackResourceDetail"]["PhysicalResourceId"]
+    def sweep(self):
+        """Ministack's schedule may be a minute away."""
+        functions = self.project.ministack.client("lambda")
+        return functions.invoke(FunctionName=self.outputs["SweeperFunctionName"], Payload=b"{}")
+
+    def verify(self, *options):
+        """Give the exit status, and each check by its name."""
+        self.sweep()
+        command = ["crux", "verify", "--stack", self.name, "--url", self.local_url, "--json", *options]
+        result = self.project.attempt(*command, user=self.operator)
+        print(result.stdout, result.stderr)
+        return result.returncode, {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+
+    def encrypt_buckets(self):
+        """Ministack's CloudFormation ignores BucketEncryption, so this does for KmsKeyArn what AWS's would."""
+        default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": self.outputs["KmsKeyArn"]}
+        for output in ("BucketName", "FailureBucketName"):
+            self.project.ministack.client("s3").put_bucket_encryption(
+                Bucket=self.outputs[output],
+                ServerSideEncryptionConfiguration={"Rules": [{"ApplyServerSideEncryptionByDefault": default}]},
+            )
+
+    def physical_ids(self):
+        pages = self.project.ministack.client("cloudformation").get_paginator("list_stack_resources")
+        found = pages.paginate(StackName=self.id).search("StackResourceSummaries")
+        return {each["LogicalResourceId"]: each["PhysicalResourceId"] for each in found}

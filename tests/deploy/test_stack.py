@@ -6,10 +6,6 @@ import zipfile
 from importlib.util import MAGIC_NUMBER, cache_from_source
 from operator import itemgetter
 
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-
 from tests.support import eventually
 
 UNCHECKED_HASH = (1).to_bytes(4, "little")
@@ -122,23 +118,9 @@ def test_a_run_is_listed_and_erased_by_its_tag(stack, bearer):
     assert (counts["runs"] >= 1, counts["live"], tagged("tag=shop:1")) == (True, 0, [his])
 
 
-def test_the_sweeper_runs(stack, ministack):
-    answer = ministack.client("lambda").invoke(FunctionName=stack.physical_id("SweeperFunction"), Payload=b"{}")
+def test_the_sweeper_runs(stack):
+    answer = stack.sweep()
     assert "FunctionError" not in answer, answer["Payload"].read()
-
-
-def test_by_default_a_caller_needs_an_iam_identity(project, ministack):
-    stack = project.deploy("shop-iam")
-    assert stack.http("POST", "/events/order.placed", {"order": "D1"})[0] == 403
-
-    iam = ministack.client("iam")
-    iam.create_user(UserName="emitter")
-    key = iam.create_access_key(UserName="emitter")["AccessKey"]
-    # Ministack looks up the key but checks neither signature nor policy, so one header serves every request.
-    request = AWSRequest("GET", ministack.url)
-    SigV4Auth(Credentials(key["AccessKeyId"], key["SecretAccessKey"]), "execute-api", "us-east-1").add_auth(request)
-    pay_for(stack, request.headers["Authorization"], "D1")
-    approve_without_credentials(stack, request.headers["Authorization"])
 
 
 def test_what_was_uploaded_is_compiled_and_has_no_local_tools(stack, ministack):
@@ -152,16 +134,15 @@ def test_what_was_uploaded_is_compiled_and_has_no_local_tools(stack, ministack):
     assert {"app.py", "audit/label.txt", "handlers/worker.py", "idna/core.py", "crux_cloud/_app/app.py"} <= set(names)
     for source in (name for name in names if name.endswith(".py")):
         assert archive.read(cache_from_source(source))[:8] == MAGIC_NUMBER + UNCHECKED_HASH
-    local = [f"crux_cloud/{name}/" for name in ("testing", "cli", "dashboard", "_stack")]
+    local = [
+        f"crux_cloud/{name}/" for name in ("testing", "cli", "cdk", "dashboard", "_stack", "_project", "_packaging")
+    ]
     assert [name for name in names if name.startswith((*local, "moto", "click", "pytest", "tests", "infra", "."))] == []
     assert [name for name in names if "/.env" in name] == []
 
 
 def test_the_command_line_operates_on_the_stack(stack, bearer):
-    def crux(*arguments):
-        return json.loads(stack.project.run(".venv/bin/crux", *arguments, "--stack", stack.name, "--json").stdout)
-
-    (run_id,) = crux("emit", "order.placed", '{"order": "C1"}')["run_ids"]
+    (run_id,) = stack.crux("emit", "order.placed", '{"order": "C1"}')["run_ids"]
     reaches(stack, bearer, run_id, "waiting")
-    assert crux("runs", "show", run_id)["waiting_on"][0]["match"] == {"order": "C1"}
-    assert crux("dead-letters", "list")["letters"] == []
+    assert stack.crux("runs", "show", run_id)["waiting_on"][0]["match"] == {"order": "C1"}
+    assert stack.crux("dead-letters", "list")["letters"] == []

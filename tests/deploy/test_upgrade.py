@@ -1,7 +1,10 @@
-"""A project of the first release is deployed, left with runs waiting, upgraded and deployed again."""
+"""A project of release 0.2.0 is deployed, left with runs waiting, converted and deployed again."""
 
-from crux_cloud.cli.upgrading import Baseline
-from tests.deploy.project import SAM, copy_release, initialize
+import json
+
+from tests.building.wheels import copy_release, librarys_wheel
+from tests.cli.released_project import FILES, RECORDED, replace_in
+from tests.deploy.project import SAM, initialize
 from tests.deploy.test_stack import reaches
 from tests.support import eventually
 
@@ -17,7 +20,7 @@ ORDERS = """
   # ==== END"""
 SETTINGS = {
     "MemorySize: 512": "MemorySize: 768",
-    "{MaximumConcurrency: 200}": "{MaximumConcurrency: 20}",
+    "Workers: 200": "Workers: 20",
     "        # Add your own.\n": "        # Add your own.\n        ORDERS: !Ref Orders\n",
     "app.runs.list().\n": (
         "app.runs.list().\n          - {Effect: Allow, Action: 'dynamodb:PutItem', Resource: !GetAtt Orders.Arn}\n"
@@ -39,20 +42,15 @@ def archive(step, event):
 """
 
 
-def replace_in(path, replacements):
-    text = path.read_text()
-    for old, new in replacements.items():
-        assert old in text, old
-        path.write_text(text := text.replace(old, new))
-
-
-def test_runs_and_keys_survive_an_upgrade(tmp_path, ministack, project):
-    old = initialize(tmp_path, ministack, copy_release)
-    released = Baseline.of_first_release().files
-    assert {name: (old.folder / name).read_text() for name in released} == released
+def test_runs_keys_and_resources_survive_the_conversion(tmp_path, ministack, wheel):
+    released_wheel = librarys_wheel(tmp_path, copy_release)
+    old = initialize(tmp_path, ministack, released_wheel)
+    copied = {name: text for name, text in FILES.items() if not name.startswith("requirements")}
+    assert {name: (old.folder / name).read_text() for name in copied} == copied
+    assert json.loads((old.folder / ".crux-baseline.json").read_text())["files"] == RECORDED
     replace_in(old.folder / "template.yaml", SETTINGS)
     old.append("app.py", ARCHIVE)
-    old.target()
+    old.target("template.yaml")
     old.run("make", "test")
     old.run(SAM, "build")
     before = old.deploy("upgraded", Auth="ApiKey")
@@ -62,40 +60,31 @@ def test_runs_and_keys_survive_an_upgrade(tmp_path, ministack, project):
     run_ids = placed["run_ids"] + noted["run_ids"]
     for run_id in run_ids:
         reaches(before, bearer, run_id, "waiting")
-    orders = before.physical_id("Orders")
+    resources = before.physical_ids()
 
-    (old_wheel,), (new_wheel,) = tmp_path.glob("*.whl"), project.folder.parent.glob("*.whl")
     for name in ("requirements.txt", "requirements-dev.txt"):
-        replace_in(old.folder / name, {old_wheel.as_uri(): new_wheel.as_uri()})
+        replace_in(old.folder / name, {released_wheel.as_uri(): wheel.as_uri()})
     refused = old.attempt(SAM, "build")  # With the release's own build script.
-    assert (refused.returncode, "Run `crux upgrade`" in refused.stdout + refused.stderr) == (1, True)
+    assert (refused.returncode, "run `crux upgrade`" in refused.stdout + refused.stderr) == (1, True)
 
-    assert "run `crux upgrade`" in old.attempt("make", "test").stdout  # It installs the new version.
-    assert old.attempt(".venv/bin/crux", "upgrade", "--check").returncode == 5
-    old.run(".venv/bin/crux", "upgrade")
-    old.run(".venv/bin/crux", "upgrade", "--check")
+    assert "Run `crux upgrade`" in old.attempt("make", "test").stdout  # It installs the new version.
+    assert old.attempt("crux", "upgrade", "--check").returncode == 5
+    old.run("crux", "upgrade")
+    old.run("crux", "upgrade", "--check")
     old.run("make", "test")
-    old.run(SAM, "validate", "--lint")
-    old.run(SAM, "build")
-    after = old.deploy("upgraded", Auth="ApiKey")
+    old.run("crux", "build")
+    old.run(SAM, "validate", "--lint", "--template", ".aws-sam/build/template.yaml")
+    after = old.deploy("upgraded")
 
-    assert {name: after.outputs[name] for name in before.outputs} == before.outputs | {"StackVersion": "3"}
-    assert (after.outputs["MaximumConcurrency"], after.physical_id("Orders")) == ("20,100,50,20", orders)
+    assert resources.items() <= after.physical_ids().items()
+    assert (after.outputs, after.outputs["MaximumConcurrency"]) == (
+        before.outputs | {"StackVersion": "3"},
+        "20,100,50,20",
+    )
     status, repeat = after.http("POST", "/events/order.placed", {"order": "U1"}, authorization=bearer, key="U1")
     assert (status, repeat["duplicate"], repeat["id"]) == (200, True, placed["id"])
     assert after.http("POST", "/events/order.paid", {"order": "U1"}, authorization=bearer)[1]["woken"] == 2
     outputs = [reaches(after, bearer, run_id, "completed")["output"] for run_id in run_ids]
-    assert outputs == ["paid", ["0.1.0", new_wheel.name.split("-")[1]]]
-    eventually(lambda: ministack.client("dynamodb").scan(TableName=orders)["Items"] == [{"id": {"S": "U1"}}], "the row")
-
-
-def test_the_build_refuses_a_template_that_is_older_than_the_library(project, tmp_path):
-    template = project.folder / "template.yaml"
-    current = template.read_text()
-    try:
-        template.write_text(Baseline.of_first_release().files["template.yaml"])
-        project.target()
-        result = project.attempt("make", "build-ApiFunction", f"ARTIFACTS_DIR={tmp_path}/Api")
-    finally:
-        template.write_text(current)
-    assert (result.returncode != 0, "is version 1" in result.stderr, "`crux upgrade`" in result.stderr) == (True,) * 3
+    assert outputs == ["paid", ["0.2.0", wheel.name.split("-")[1]]]
+    rows = ministack.client("dynamodb")
+    eventually(lambda: rows.scan(TableName=resources["Orders"])["Items"] == [{"id": {"S": "U1"}}], "the row")

@@ -15,11 +15,10 @@ from pathlib import Path
 import pytest
 
 from crux_cloud import App
-from crux_cloud._release import stack_root
 from crux_cloud._store.store import disconnect
 from crux_cloud.testing._account._emulator.connection import Connection, place_at
 from crux_cloud.testing._account._emulator.resources import created
-from crux_cloud.testing._cloudformation.template import load_template
+from crux_cloud.testing._cloudformation import load_template
 from crux_cloud.testing._environment import environment
 from crux_cloud.testing._lambda.functions import variables
 from tests.deploy import ministack
@@ -84,7 +83,7 @@ class Stack:
 def stack(tmp_path):
     with ExitStack() as cleanup:
         server = cleanup.enter_context(ministack.running(tmp_path))
-        template = load_template(stack_root(), (), place_at(server.url))
+        template = load_template(None, (), place_at(server.url))
         cleanup.enter_context(created(cleanup.enter_context(closing(Connection(server.url))), template))
         cleanup.enter_context(environment({"AWS_ENDPOINT_URL": server.url}))
         disconnect()

@@ -4,8 +4,8 @@ import boto3
 import pytest
 
 from crux_cloud import App
+from crux_cloud._project import ACCOUNT
 from crux_cloud._release import stack_root
-from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT
 
 TEMPLATE = (stack_root() / "template.yaml").read_text()
 HANDLER = """
@@ -43,7 +43,7 @@ def stack(make_stack):
 @pytest.fixture
 def fake(stack, monkeypatch):
     """An app whose attributes `api`, `relay`, `worker` and `sweeper`, if set, are the handlers."""
-    monkeypatch.setattr("crux_cloud.testing._cloud.stack_root", lambda: stack)
+    monkeypatch.setattr("crux_cloud._release.stack_root", lambda: stack)
     app = App("fake", table="elsewhere")
     app.calls, app.environments = [], {}
     return app

@@ -88,8 +88,10 @@ def test_a_failed_run_message_raises_and_comes_back(cloud, fake, send):
 
 
 def test_a_function_may_retry_and_dead_letter_instead(fake, make_stack, monkeypatch, local_cloud, send):
-    root = make_stack(lambda text: text.replace("BuildMethod: makefile", "LocalFailures: retry"))
-    monkeypatch.setattr("crux_cloud.testing._cloud.stack_root", lambda: root)
+    properties = "    Properties:\n      Handler: handlers.worker"
+    worker = f"BuildMethod: makefile\n{properties}"
+    root = make_stack(lambda text: text.replace(worker, f"LocalFailures: retry\n{properties}"))
+    monkeypatch.setattr("crux_cloud._release.stack_root", lambda: root)
     cloud, fake.worker = local_cloud(fake), fail_all
     send("poison")
     cloud.advance("1d")

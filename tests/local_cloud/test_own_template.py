@@ -1,16 +1,14 @@
-"""A project's own template, dead-letter queues, and what moto's services deliver."""
+"""A project's crux.yaml, dead-letter queues, and what moto's services deliver."""
 
 import json
 import os
-import shutil
 
 import boto3
 import pytest
 
 from crux_cloud import ConfigError
-from crux_cloud._release import stack_root
+from crux_cloud._project import ACCOUNT, REGION
 from crux_cloud.testing import LocalCloud
-from crux_cloud.testing._cloudformation.intrinsics import ACCOUNT, REGION
 
 ADDITIONS = """
   Orders:
@@ -48,24 +46,31 @@ VARIABLES = """
         IMPORTED: !ImportValue other
         SECRET: "{{resolve:ssm:/secret}}"
         DATABASE: !GetAtt Database.Endpoint.Address
-        CRUX_APP:"""
+"""
+OWN = f"""
+Globals:
+  Function:
+    Environment:
+      Variables:{VARIABLES}
+Resources:{ADDITIONS}
+  AppAccess:
+    Properties:
+      PolicyDocument:
+        Statement:
+          - {{Effect: Allow, Action: ["dynamodb:PutItem", "s3:PutObject", "sqs:SendMessage"], Resource: "*"}}
+"""
 
 
 @pytest.fixture
-def edited(tmp_path):
-    def edit(*pairs):
-        text = (stack_root() / "template.yaml").read_text()
-        for old, new in pairs:
-            assert old in text
-            text = text.replace(old, new, 1)
-        shutil.copytree(stack_root() / "handlers", tmp_path / "handlers")
-        (tmp_path / "stack.yaml").write_text(text)
-        return tmp_path / "stack.yaml"
+def crux_yaml(tmp_path):
+    def write(text):
+        (tmp_path / "crux.yaml").write_text(text)
+        return tmp_path / "crux.yaml"
 
-    return edit
+    return write
 
 
-def test_additions_appear_and_the_unreadable_is_skipped(app, edited):
+def test_additions_appear_and_the_unreadable_is_skipped(app, crux_yaml):
     @app.workflow("use")
     def use(step, _):
         for table in ("ORDERS", "SIMPLE"):
@@ -75,8 +80,7 @@ def test_additions_appear_and_the_unreadable_is_skipped(app, edited):
         boto3.client("sqs").send_message(QueueUrl=os.environ["JOBS"], **message)
         return [os.environ.get(name) for name in ("ORDERS", "DEBUG", "IMPORTED", "SECRET", "DATABASE")]
 
-    path = edited(("\nResources:\n", f"\nResources:{ADDITIONS}"), ("\n        CRUX_APP:", VARIABLES))
-    with LocalCloud(app, template=path) as cloud:
+    with LocalCloud(app, template=crux_yaml(OWN)) as cloud:
         run = use.trigger()
         cloud.drain()
         assert app.runs.get(run.id).output == ["my-orders", "true", None, None, None]
@@ -84,17 +88,23 @@ def test_additions_appear_and_the_unreadable_is_skipped(app, edited):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("text", "message"),
     [
-        ("CRUX_TABLE: !Ref Table", "CRUX_TABLE: !ImportValue table", "CRUX_TABLE"),
-        ("Queue: !GetAtt RunQueue.Arn", "Queue: !ImportValue queue", "SQS event of WorkerFunction"),
-        ("handlers.relay.handler", "other.handler", "handlers.relay.handler"),
-        ("\nResources:", "\nResources: [", "isn't valid YAML"),
+        ("Globals: {Function: {Environment: {Variables: {CRUX_TABLE: !ImportValue table}}}}", "CRUX_TABLE"),
+        ("Resources: {WorkerFunction: {Properties: {Events: {Runs: !Remove ''}}}}", "SQS event of WorkerFunction"),
+        ("Resources: [", "isn't valid YAML"),
     ],
 )
-def test_what_the_engine_needs_is_a_clear_error(app, edited, old, new, message):
+def test_what_the_engine_needs_is_a_clear_error(app, crux_yaml, text, message):
     with pytest.raises(ConfigError, match=message):
-        LocalCloud(app, template=edited((old, new)))
+        LocalCloud(app, template=crux_yaml(text))
+
+
+def test_a_handler_from_a_layer_is_left_out_and_the_librarys_runs(app, crux_yaml):
+    path = crux_yaml("Resources: {ApiFunction: {Properties: {Handler: tracing.wrapper.handler}}}")
+    with LocalCloud(app, template=path) as cloud:
+        assert cloud.http("POST", "/events/ping", json={}).status_code == 202
+        assert list(cloud.skipped) == ["Resources.ApiFunction.Properties.Handler"]
 
 
 def test_a_missing_template_is_a_clear_error(app, tmp_path):

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import boto3
 import pytest
 
-from crux_cloud import App, CruxError, RetryAfterError
+from crux_cloud import App, ConfigError, CruxError, RetryAfterError
 from crux_cloud.operations import Operator, deployed
 from tests.ingest.samples import batch, dynamodb, kinesis
 from tests.permissions import grants
@@ -129,3 +129,26 @@ def test_dead_letters_are_sent_anew_before_sqs_would_drop_them(app, cloud, opera
     letters = operator.dead_letters()["letters"]
     assert sorted(letter["kind"] for letter in letters) == ["ingest", "subscribers"]
     assert all(cloud.now - datetime.fromisoformat(letter["at"]) < timedelta(days=2) for letter in letters)
+
+
+@pytest.mark.parametrize(
+    ("apps", "stack", "found"),
+    [
+        ([""], "shop", "table of "),
+        ([""], "arn:aws:cloudformation:us-east-1:123456789012:stack/shop/1", "table of "),
+        (["Shop"], "company", "table of Shop"),
+        (["Shop", "ShopEu"], "company/Shop", "table of Shop"),
+        (["Shop", "ShopEu"], "company", "Name one of the apps in the stack 'company': company/Shop or company/ShopEu."),
+        (["Shop"], "company/shop", "Name one of the apps in the stack 'company': company/Shop."),
+    ],
+)
+def test_an_app_is_found_among_the_outputs_of_a_cdk_stack(cloud, apps, stack, found):
+    names = ("StackVersion", "IngestFunctionArn", "TableName")
+    outputs = {"TableName": "the user's own"} | {app + name: f"table of {app}" for app in apps for name in names}
+    reply = {"Stacks": [{"Outputs": [{"OutputKey": key, "OutputValue": value} for key, value in outputs.items()]}]}
+    with cloud.intercept(lambda request, send: reply):
+        try:
+            outcome = deployed(stack).output("TableName")
+        except ConfigError as error:
+            outcome = str(error)
+    assert outcome == found

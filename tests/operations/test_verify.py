@@ -84,3 +84,25 @@ def test_straight_after_a_deploy_it_waits_for_the_first_sweep(app, cloud):
             "sweeper": True,
             "functions": True,
         }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("key_of_table", "ok"), [("ours", True), ("another", False), (None, None)])
+def test_a_stack_with_a_key_is_checked_to_be_under_it(app, key_of_table, ok):
+    arn = "arn:aws:kms:us-east-1:123456789012:key/"
+    rule = {"ApplyServerSideEncryptionByDefault": {"KMSMasterKeyID": f"{arn}ours"}}
+
+    def encryption(request, send):
+        if request.operation == "DescribeTable" and key_of_table is None:
+            raise ClientError({"Error": {"Code": "AccessDenied"}}, request.operation)
+        if request.params.get("AttributeNames") == ["KmsMasterKeyId"]:
+            return {"Attributes": {"KmsMasterKeyId": f"{arn}ours"}}
+        return {
+            "DescribeTable": {"Table": {"SSEDescription": {"KMSMasterKeyArn": f"{arn}{key_of_table}"}}},
+            "GetBucketEncryption": {"ServerSideEncryptionConfiguration": {"Rules": [rule]}},
+        }.get(request.operation) or send()
+
+    with LiveCloud(app, parameters={"KmsKeyArn": f"{arn}ours"}) as cloud, cloud.running(), cloud.intercept(encryption):
+        code, checks = verified(cloud)
+    assert (code, checks["key"]["ok"]) == (5 if ok is False else 0, ok)
+    assert {True: "under your key", False: "key of TableName.", None: "DescribeTable"}[ok] in checks["key"]["detail"]

@@ -64,9 +64,8 @@ def test_local_cloud_runs_from_an_install(publish, tmp_path):
     shutil.rmtree(source)
 
     assert source.as_posix() in (tmp_path / "shop/requirements.txt").read_text()
-    assert (tmp_path / "shop/infra/build_function.py").exists()
+    assert (tmp_path / "shop/crux.yaml").exists()
     assert (tmp_path / "shop/.gitignore").exists()
-    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "crux_cloud", "handlers"}
-    assert [path.name for path in (site / "handlers").iterdir()] == ["outdated_project.py"]
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "crux_cloud"}
     assert (site / "crux_cloud" / "py.typed").exists()
     assert run(sys.executable, "-c", JOB, site, cwd=tmp_path).strip() == "hello"

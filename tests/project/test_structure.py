@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MOST_FILES_IN_A_FOLDER = 15
-MAY_USE_THE_TABLE = ("crux_cloud/_store", "crux_cloud/testing")
+MAY_USE_THE_TABLE = ("crux_cloud/_store", "crux_cloud/testing", "crux_cloud/cdk")  # CDK's only declares it.
 
 
 def python_files(folder):

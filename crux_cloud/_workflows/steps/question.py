@@ -38,7 +38,7 @@ class Question(Generic[T_co]):
     def url(self) -> str:
         """Where to POST the answer."""
         if self._api_url is None:
-            raise ConfigError("CRUX_API_URL is not set for the worker. Run `crux upgrade`, and deploy.")
+            raise ConfigError("CRUX_API_URL is not set for the worker. Run `crux build`, and deploy.")
         return f"{self._api_url.rstrip('/')}/answers/{self.token}"
 
     def __repr__(self) -> str:

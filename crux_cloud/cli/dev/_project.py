@@ -2,7 +2,6 @@
 
 import importlib
 import linecache
-import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import watchfiles
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError, quote
+from crux_cloud._project import APP_REFERENCE, FILE_NAME
 from crux_cloud.lambdas import load_app
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -22,18 +22,19 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
 class Project:
-    def __init__(self, root: Path, reference: str) -> None:
-        if not re.fullmatch(r"\w[\w.]*:\w+", reference):
+    def __init__(self, folders: list[Path], reference: str) -> None:
+        """Its modules are imported from `folders`, of which the last holds the others."""
+        if not APP_REFERENCE.fullmatch(reference):
             raise ConfigError(f"{quote(reference)} doesn't name an app. Write module:attribute, such as shop:app.")
         self.reference = reference
-        self._root = root.resolve()
+        self._folders = [str(folder.resolve()) for folder in folders]
+        self.root = folders[-1].resolve()
 
     def load(self) -> App:
         """Import all of the project's modules anew. If that raises, the ones from before are back in place."""
         # A cached file is judged by its source's size and whole second, so it can hide a quick edit.
         sys.dont_write_bytecode = True
-        if str(self._root) not in sys.path:
-            sys.path.insert(0, str(self._root))
+        sys.path[:0] = [folder for folder in self._folders if folder not in sys.path]
         before = self._unload_modules()
         importlib.invalidate_caches()
         linecache.checkcache()
@@ -57,8 +58,8 @@ class Project:
     def saves(self) -> Iterator[set[Path]]:
         """Start watching, and return an iterator over the files of each save."""
         watch = watchfiles.watch(
-            self._root,
-            watch_filter=watchfiles.PythonFilter(extra_extensions=("template.yaml",)),
+            self.root,
+            watch_filter=watchfiles.PythonFilter(extra_extensions=(FILE_NAME,)),
             rust_timeout=100,
             yield_on_timeout=True,
             ignore_permission_denied=True,
@@ -76,7 +77,7 @@ class Project:
         if name.partition(".")[0] in ("__main__", "crux_cloud") or not issubclass(type(module), ModuleType):
             return False
         return any(
-            path.is_relative_to(self._root)
+            path.is_relative_to(self.root)
             and _INSTALLED.isdisjoint(path.parts)
             and not path.is_relative_to(_STANDARD_LIBRARY)
             for path in _sources(module)

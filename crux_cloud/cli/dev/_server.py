@@ -87,7 +87,7 @@ class DevServer:
                 say("warning", f"The workflows and subscribers of {other} won't run. {remedy}")
 
     def note_changed_template(self) -> None:
-        self._outdated["template"] = Outdated("template.yaml has changed. Start again to apply it.")
+        self._outdated["template"] = Outdated("crux.yaml has changed. Start again to apply it.")
         say("warning", *self._outdated["template"])
 
     def _api(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

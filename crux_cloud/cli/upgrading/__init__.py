@@ -1,10 +1,5 @@
-"""Bringing a project's copies of the template, the handlers and the build script to the library's version.
+"""Converting a project of release 0.2, which held copies of the library's files, to one that has only a crux.yaml."""
 
-Three versions of each are compared: the *base*, which the library last gave the project; *mine*, which the project has
-now; and the *new* one. What differs between the first two is the user's doing.
-"""
+from ._conversion import Conversion, is_converted
 
-from ._baseline import BASELINE, Baseline, library_files
-from ._plan import Edit, Plan
-
-__all__ = ["BASELINE", "Baseline", "Edit", "Plan", "library_files"]
+__all__ = ["Conversion", "is_converted"]

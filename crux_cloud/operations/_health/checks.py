@@ -20,7 +20,7 @@ class Check(NamedTuple):
 def check_template_version(target: Target) -> Check:
     version = target.outputs.get("StackVersion", "none")
     fits = version == STACK_VERSION
-    remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux upgrade`, and deploy"
+    remedy = "" if fits else f", and this library needs {STACK_VERSION}. Run `crux build` with it, and deploy"
     return Check("template", fits, f"The stack's template is version {version}{remedy}.")
 
 

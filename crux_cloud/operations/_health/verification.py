@@ -13,7 +13,7 @@ from crux_cloud._builtins import PROBE_BYTES, PROBE_SECONDS
 from crux_cloud._client import signing_client
 from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._http import create_key
-from crux_cloud._services import Queue, disabled_sources
+from crux_cloud._services import Queue, disabled_sources, key_of_bucket, key_of_queue, key_of_table
 from crux_cloud._store import (
     contend,
     has_a_date_header,
@@ -28,6 +28,14 @@ from .probe import CheckFailedError, ProbeRun
 _SKEW_THAT_MATTERS = 5 * SECOND
 _REPEATED_EMITS = 6
 _CHECKS_THAT_NO_OTHER_NEEDS = ("clock", "limit")
+_ENCRYPTED = {
+    "TableName": key_of_table,
+    **dict.fromkeys(("BucketName", "FailureBucketName"), key_of_bucket),
+    **dict.fromkeys(
+        ("IngestQueueUrl", "IngestDeadLettersUrl", "SubscriberQueueUrl", "SubscriberDeadLettersUrl"), key_of_queue
+    ),
+}
+_TO_CHECK_THE_KEY = "dynamodb:DescribeTable, s3:GetEncryptionConfiguration and sqs:GetQueueAttributes"
 
 
 class _Passed(NamedTuple):
@@ -82,6 +90,8 @@ class _Verification:
             "subscriber": self._subscriber,
             "ingest": self._ingest,
         }
+        if "KmsKeyArn" in self._target.outputs:
+            hops["key"] = self._key
         for name, hop in hops.items():
             check = _make_check(name, hop)
             yield check
@@ -175,7 +185,7 @@ class _Verification:
 
     def _worker(self) -> _Passed:
         for name in ("index", "bucket"):
-            self._probe.wait_for_step(name, "Restore WorkerRole with `crux upgrade`.")
+            self._probe.wait_for_step(name, "Check that crux.yaml takes nothing from WorkerRole.")
         self._probe.wait_until(
             lambda: self._probe.read().status == "waiting", lambda: "The run never began to wait. See the worker's log."
         )
@@ -201,6 +211,9 @@ class _Verification:
             receipt = self._client.emit(
                 self._probe.event_name("signed"), {"token": self._probe.token, "text": "x" * PROBE_BYTES}
             )
+        except StoreError as error:
+            remedy = "See the API's log, and check that ApiRole may use the bucket, and any key of your own."
+            raise CheckFailedError(f"The API couldn't store an event of 100 KB. {remedy}") from error
         except CruxError as error:
             if error.code != "forbidden":
                 raise
@@ -258,6 +271,20 @@ class _Verification:
             lambda: not self._probe.read().live, lambda: "The run never ended. See the worker's log."
         )
         return _Passed("A message in the ingest queue became an event.", time_of(wait.event or "") - began)
+
+    def _key(self) -> _Passed:
+        """The hops before it have used the key, provided that the data really is under it."""
+        outputs = self._target.outputs
+        try:
+            others = [name for name, key_of in _ENCRYPTED.items() if key_of(outputs[name]) != outputs["KmsKeyArn"]]
+        except StoreError as error:
+            raise _NotTriedError(f"Not checked: it needs {_TO_CHECK_THE_KEY}. {error}") from None
+        if others:
+            raise CheckFailedError(f"KmsKeyArn isn't the key of {', '.join(others)}. Does crux.yaml override that?")
+        return _Passed(
+            "The run went through a table, a bucket and queues under your key. "
+            "DynamoDB keeps a key for five minutes, so verify again that long after you change it or its policy."
+        )
 
 
 def _make_check(name: str, check: Callable[[], _Passed]) -> Check:

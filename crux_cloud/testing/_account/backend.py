@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from threading import RLock
 from typing import Any, Protocol
 
-from crux_cloud.testing._cloudformation import Json, Resource
+from crux_cloud._project import Json
+from crux_cloud.testing._cloudformation import Resource
 
 from ._moto import Change, Feeding
 

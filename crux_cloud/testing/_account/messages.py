@@ -3,7 +3,8 @@
 import base64
 from hashlib import md5
 
-from crux_cloud.testing._cloudformation import ACCOUNT, REGION, Json, Resource
+from crux_cloud._project import ACCOUNT, REGION, Json
+from crux_cloud.testing._cloudformation import Resource
 
 
 def record_of(queue: Resource, message_id: str, entry: Json, sent_at: int) -> Json:

@@ -25,10 +25,10 @@ from botocore.signers import RequestSigner
 from botocore.validate import validate_parameters
 
 from crux_cloud._errors import ConfigError
+from crux_cloud._project import Json
 from crux_cloud._user_code import Interruption
 from crux_cloud.testing._billing import Meter
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import Json
 
 from ._moto import Refusal
 from .backend import Backend

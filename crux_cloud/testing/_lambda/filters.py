@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import ConfigError
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 
 _MISSING = object()
 

@@ -12,11 +12,11 @@ from threading import RLock
 from typing import Any
 from unittest.mock import patch
 
-from crux_cloud._errors import ConfigError
+from crux_cloud._project import Json, as_text
 from crux_cloud.testing._account import Death, running
 from crux_cloud.testing._billing import Meter
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import Json, Resource, Template, as_text
+from crux_cloud.testing._cloudformation import Template
 from crux_cloud.testing._environment import environment
 
 _starting = RLock()
@@ -27,18 +27,17 @@ def variables(properties: Json) -> dict[str, str]:
 
 
 class Function:
-    def __init__(self, template: Template, resource: Resource, clock: Clock, meter: Meter) -> None:
+    def __init__(self, template: Template, name: str, clock: Clock, meter: Meter) -> None:
         self.meter = meter
+        self.name = name
+        self.resource = resource = template.functions()[name]
         properties = template.function_defaults | resource.properties
-        *module, self._attribute = properties["Handler"].replace("/", ".").split(".")
-        self.name: str = module[-1]
-        self.resource = resource
         self.timeout: int = int(properties.get("Timeout", 3)) * 1000
         self.memory: int = int(properties.get("MemorySize", 128))
         # A failure is the engine's fault, and stops the test, unless the function runs users' code and its
         # template entry says `Metadata: {LocalFailures: retry}`.
         self.retries_failures: bool = resource.metadata.get("LocalFailures") == "retry"
-        self._path = template.root.joinpath(*module).with_suffix(".py")
+        self._path, self._attribute = template.handlers[name]
         self._variables = variables(resource.properties)
         self._clock = clock
         self._template = template
@@ -75,8 +74,6 @@ class Function:
                 idle.append(handler)
 
     def _cold_start(self) -> Any:
-        if not self._path.is_file():
-            raise ConfigError(f"{self.resource.id} needs {self._path}, which is missing.", code="invalid_template")
         spec = spec_from_file_location(f"handlers.{self.name}", self._path)
         assert spec and spec.loader
         module = module_from_spec(spec)

@@ -13,9 +13,10 @@ from itertools import count
 from threading import Lock
 
 from crux_cloud._errors import CruxError
+from crux_cloud._project import Json
 from crux_cloud.testing._account import record_of
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import Json, Resource
+from crux_cloud.testing._cloudformation import Resource
 
 from .functions import Function
 

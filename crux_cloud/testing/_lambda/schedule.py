@@ -4,10 +4,10 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping
 
 from crux_cloud._background import LOOK_AHEAD
+from crux_cloud._project import Json
 from crux_cloud._workflows import Schedule
 from crux_cloud.testing._account import Change
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import Json
 
 _MINUTE = 60_000
 

@@ -7,9 +7,9 @@ from collections import deque
 from itertools import count
 
 from crux_cloud._errors import CruxError
+from crux_cloud._project import REGION, Json
 from crux_cloud.testing._account import Change
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import REGION, Json
 
 from .filters import Filter
 from .functions import Function

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from botocore.exceptions import ClientError, ReadTimeoutError
 
+from crux_cloud._project import Json
 from crux_cloud.testing._account import Account, Request, Send
-from crux_cloud.testing._cloudformation import Json
 
 from .scheduler import Host, Invocation, Killed, Scheduler
 from .trace import Trace

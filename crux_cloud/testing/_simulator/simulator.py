@@ -8,11 +8,11 @@ from functools import partial
 from itertools import count
 
 from crux_cloud._errors import ConfigError, CruxError
+from crux_cloud._project import Json
 from crux_cloud._store import Store, use_stores
 from crux_cloud._user_code import call_body, check_function
 from crux_cloud._util import HOUR, MINUTE, SECOND, use_runner
 from crux_cloud.testing._account import Account
-from crux_cloud.testing._cloudformation import Json
 from crux_cloud.testing._faults import Faults
 from crux_cloud.testing._lambda import Function, Stream
 from crux_cloud.testing._stack import Stack

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any
 
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 from crux_cloud.testing._faults import Faults
 
 from .scheduler import Scheduler

@@ -15,6 +15,7 @@ from localstack_client.config import get_service_endpoint  # type: ignore[import
 
 from crux_cloud._app import App
 from crux_cloud._errors import ConfigError
+from crux_cloud._project import FILE_NAME, has_a_project, read_stack, source_folders
 from crux_cloud.cli._serving import listen, serving
 from crux_cloud.cli.dev import DevServer, Narrator, Project, answering, capture_logs, read_secrets, say
 from crux_cloud.dashboard import Dashboard
@@ -45,29 +46,27 @@ def _pairs(_context: click.Context, option: click.Parameter, values: tuple[str, 
 def command(app: str | None, port: int, localstack: bool, secrets: dict[str, str], parameters: dict[str, str]) -> None:
     """Serve the API on loopback, run workflows, and reload on save.
 
-    APP is module:attribute. The default is the App parameter of ./template.yaml.
+    APP is module:attribute. The default is the App parameter of ./crux.yaml.
     """
-    template = Path("template.yaml")
-    declared = LiveCloud.parameter_defaults(template) if template.is_file() else {}
-    app = app or parameters.get("App") or declared.get("App")
+    template = Path() if has_a_project(Path()) else None
+    app = app or parameters.get("App") or read_stack(template).app
     if not app:
         raise ConfigError(
-            "There is no template.yaml with an App parameter here. Name the app, as in `crux dev shop:app`, "
+            "There is no crux.yaml with an App parameter here. Name the app, as in `crux dev shop:app`, "
             "or start a project with `crux init`."
         )
-    project = Project(Path.cwd(), app)
+    project = Project(source_folders(Path()) if template else [Path.cwd()], app)
     secrets = read_secrets(secrets)
     cloud = LiveCloud(
         App("not-loaded"),
-        # A template without that parameter is some other stack's.
-        template=template if "App" in declared else None,
+        template=template,
         endpoint_url=_localstack_url() if localstack else None,
         # The API learns of a signed caller only on IAM routes.
-        parameters=parameters | ({"Auth": "IAM"} if "Auth" in declared else {}),
+        parameters=parameters | {"Auth": "IAM"},
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    capture_logs(Path.cwd())
+    capture_logs(project.root)
     with suppress(KeyboardInterrupt), listen(port) as listener, ExitStack() as opened:
         cloud.serve_at("http://{}:{}".format(*listener.getsockname()))
         opened.enter_context(cloud)
@@ -106,7 +105,7 @@ def _serve(cloud: LiveCloud, project: Project, listener: socket, secrets: Mappin
             for paths in saves:
                 if any(path.suffix == ".py" for path in paths):
                     server.load(project)
-                if any(path.name == "template.yaml" for path in paths):
+                if any(path.name == FILE_NAME for path in paths):
                     server.note_changed_template()
 
 

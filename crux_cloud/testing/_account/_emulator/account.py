@@ -15,9 +15,10 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from crux_cloud._errors import CruxError
+from crux_cloud._project import Json
 from crux_cloud.testing._account._moto import Change, Feeding, answer_for_fed
 from crux_cloud.testing._account.messages import entry_of, record_of
-from crux_cloud.testing._cloudformation import Json, Resource, Template
+from crux_cloud.testing._cloudformation import Resource, Template
 
 from .changes import Changes
 from .connection import Connection

@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.httpsession import URLLib3Session
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud.testing._cloudformation import REGION, Json, Place
+from crux_cloud._project import REGION, Json, Place
 
 # Taken before a cloud patches them. The cloud's own requests are none of an interceptor's business.
 _call = BaseClient._make_api_call

@@ -15,10 +15,11 @@ from moto.core.base_backend import BackendDict
 from moto.core.botocore_stubber import BotocoreStubber, MockRawResponse
 from moto.core.model_instances import reset_model_data
 
+from crux_cloud._project import ACCOUNT, REGION, Json
 from crux_cloud.testing._account.messages import entry_of, record_of
 from crux_cloud.testing._billing import Meter
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import ACCOUNT, REGION, Json, Resource, Template
+from crux_cloud.testing._cloudformation import Resource, Template
 
 from . import sqs
 from .dynamodb import DynamoDB

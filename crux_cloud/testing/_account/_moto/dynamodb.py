@@ -8,9 +8,9 @@ from typing import Any
 from moto.core.exceptions import JsonRESTError
 from moto.dynamodb.models import dynamodb_backends
 
+from crux_cloud._project import ACCOUNT, REGION, Json
 from crux_cloud.testing._billing import Meter
 from crux_cloud.testing._clock import Clock
-from crux_cloud.testing._cloudformation import ACCOUNT, REGION, Json
 
 from . import expressions
 from .limits import PAGE_BYTES, TRANSACTION_BYTES, Refusal, check_expressions, invalid

@@ -16,7 +16,7 @@ from moto.dynamodb.parsing.expressions import UpdateExpressionParser
 from moto.dynamodb.parsing.key_condition_expression import parse_expression
 from moto.dynamodb.responses import ProjectionExpressionParser
 
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 
 from .limits import invalid
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 
 ITEM_BYTES = 400 * 1024
 PAGE_BYTES = 2**20

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 
 from .limits import Refusal
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 
-from crux_cloud.testing._cloudformation import Json
+from crux_cloud._project import Json
 
 from .limits import ITEM_BYTES, KEY_BYTES, invalid, item_size, value_size
 

@@ -1,20 +1,16 @@
-"""Read template.yaml as CloudFormation would, leaving out what only CloudFormation could tell."""
+"""Stands in for CloudFormation: a stack's resources, resolved, without what only CloudFormation could tell."""
 
 import re
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-import yaml
-
+from crux_cloud import _release
 from crux_cloud._errors import ConfigError
+from crux_cloud._project import FUNCTIONS, Json, Place, Resolver, Stack, Unreadable, as_text, read_stack, source_folders
 
-from .intrinsics import Json, Place, Resolver, Unreadable, as_text
-
-# A function with any other handler is the user's own, with its own code and runtime, and isn't run.
-_HANDLER = re.compile(r"(?:.*[./])?handlers[./](api|ingest|relay|subscribers|sweeper|worker)\.\w+")
 _NEEDED_SETTING = re.compile(r".*\.Variables\.CRUX_(?!APP$)\w+|Globals\.Function\.Environment(\.Variables)?")
 _NEEDED_EVENTS = {"api": (), "relay": ("DynamoDB",), "worker": ("SQS",), "sweeper": ("Schedule", "ScheduleV2")}
 _QUEUE_SETTINGS = (
@@ -50,11 +46,12 @@ class Resource:
 class Template:
     """Shared by every cloud in the process, so it must not be changed."""
 
-    root: Path
     resources: list[Resource]
     function_defaults: Json
     outputs: dict[str, str]
     skipped: dict[str, str]
+    handlers: dict[str, tuple[Path, str]]
+    """The file and the attribute of each of the engine's handlers, by its name."""
 
     def of_type(self, kind: str) -> list[Resource]:
         return [resource for resource in self.resources if resource.type == f"AWS::{kind}"]
@@ -64,11 +61,9 @@ class Template:
         return next((each for each in self.resources if each.arn == str(arn).partition("/stream/")[0]), None)
 
     def functions(self) -> dict[str, Resource]:
-        """The engine's own, by the name of the handler."""
-        functions = self.of_type("Serverless::Function")
-        return {
-            found[1]: each for each in functions if (found := _HANDLER.fullmatch(each.properties.get("Handler", "")))
-        }
+        """The engine's own, by the name of the handler. The user's own functions aren't run."""
+        by_id = {resource.id: resource for resource in self.resources}
+        return {name: by_id[id] for name, id in FUNCTIONS.items() if id in by_id}
 
     @property
     def api_url(self) -> str | None:
@@ -106,38 +101,16 @@ def _worker_variables(template: Template) -> dict[str, str]:
     return found
 
 
-def load_template(path: Path, parameters: tuple[tuple[str, str], ...] = (), place: Place | None = None) -> Template:
-    """`path` is a template, or a folder with a template.yaml."""
-    return _load(*_read(path), parameters, place or Place())
-
-
-def parameter_defaults(path: Path) -> dict[str, str]:
-    declared = _parse(*_read(path)).get("Parameters") or {}
-    return {name: str(entry.get("Default", "")) for name, entry in declared.items()}
-
-
-def _read(path: Path) -> tuple[Path, str]:
-    path = (path / "template.yaml" if path.is_dir() else path).absolute()
-    try:
-        return path, path.read_text(encoding="utf-8")
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"The template can't be read: {error}", code="invalid_template") from None
+def load_template(
+    path: Path | None, parameters: tuple[tuple[str, str], ...] = (), place: Place | None = None
+) -> Template:
+    """`path` is a crux.yaml, or a folder with one. With None, the stack is the library's as it stands."""
+    return _load(read_stack(path), parameters, place or Place())
 
 
 @lru_cache(maxsize=16)
-def _parse(path: Path, text: str) -> Json:
-    try:
-        document = yaml.load(text, _loader())
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{path} isn't valid YAML: {error}", code="invalid_template") from None
-    if not isinstance(document, dict) or not isinstance(document.get("Resources"), dict):
-        raise ConfigError(f"{path} isn't a template: it has no Resources.", code="invalid_template")
-    return document
-
-
-@lru_cache(maxsize=16)
-def _load(path: Path, text: str, parameters: tuple[tuple[str, str], ...], place: Place) -> Template:
-    document = _parse(path, text)
+def _load(stack: Stack, parameters: tuple[tuple[str, str], ...], place: Place) -> Template:
+    document = stack.document
     resolver = Resolver(document, dict(parameters), place)
     resources = []
     for id, entry in document["Resources"].items():
@@ -147,17 +120,37 @@ def _load(path: Path, text: str, parameters: tuple[tuple[str, str], ...], place:
         except Unreadable as reason:
             resolver.skipped[f"Resources.{id}"] = str(reason)
     outputs = resolver.resolve(document.get("Outputs") or {}, "Outputs")
+    for name, output in list(outputs.items()):
+        with suppress(Unreadable):
+            if "Condition" in output and not resolver.condition(output["Condition"]):
+                del outputs[name]
     template = Template(
-        path.parent,
         resources,
         resolver.resolve(document.get("Globals") or {}, "Globals").get("Function", {}),
         {name: output["Value"] for name, output in outputs.items() if "Value" in output},
         resolver.skipped,
+        {
+            name: _handler(stack, name, resolver.skipped)
+            for name, id in FUNCTIONS.items()
+            if id in document["Resources"]
+        },
     )
     if missing := _missing(template):
         reasons = "".join(f"\n  It can't read {reason} at {where}" for where, reason in template.skipped.items())
-        raise ConfigError(f"LocalCloud needs {missing}, and can't find it in {path}{reasons}", code="invalid_template")
+        raise ConfigError(f"LocalCloud needs {missing}, and can't find it.{reasons}", code="invalid_template")
     return template
+
+
+def _handler(stack: Stack, name: str, skipped: dict[str, str]) -> tuple[Path, str]:
+    """It is the library's, unless crux.yaml names one that is among the project's files."""
+    id = FUNCTIONS[name]
+    if stack.has_own_handler(id):
+        *module, attribute = str(stack.document["Resources"][id]["Properties"]["Handler"]).replace("/", ".").split(".")
+        for folder in source_folders(stack.folder):
+            if (path := folder / f"{'/'.join(module)}.py").is_file():
+                return path, attribute
+        skipped[f"Resources.{id}.Properties.Handler"] = "a handler from outside the project"
+    return _release.stack_root() / "handlers" / f"{name}.py", "handler"
 
 
 def _resource(resolver: Resolver, id: str, entry: Json) -> Resource:
@@ -192,22 +185,7 @@ def _missing(template: Template) -> str | None:
     functions = template.functions()
     for name, types in _NEEDED_EVENTS.items():
         if name not in functions:
-            return f"a function whose Handler is handlers.{name}.handler"
+            return f"the resource {FUNCTIONS[name]}"
         if types and not template.triggers(functions[name], *types):
             return f"the {types[0]} event of {functions[name].id}"
     return None
-
-
-def _loader() -> Any:
-    def long_form(loader: Any, tag: str, node: Any) -> Json:
-        if isinstance(node, yaml.ScalarNode):
-            value = node.value
-        elif isinstance(node, yaml.SequenceNode):
-            value = loader.construct_sequence(node, deep=True)
-        else:
-            value = loader.construct_mapping(node, deep=True)
-        return {tag if tag in ("Ref", "Condition") else f"Fn::{tag}": value}
-
-    loader: Any = type("TemplateLoader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
-    loader.add_multi_constructor("!", long_form)
-    return loader

@@ -8,11 +8,11 @@ from typing import Any
 
 from crux_cloud._errors import ConfigError
 
+from .yaml_files import Json
+
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
 STACK = "crux-local"
-
-Json = dict[str, Any]
 
 _NAMED_BY = ("TableName", "BucketName", "QueueName", "TopicName")
 
@@ -35,7 +35,7 @@ class Resolver:
     def __init__(self, document: Json, parameters: dict[str, str], place: Place) -> None:
         declared = document.get("Parameters") or {}
         if unknown := parameters.keys() - declared.keys():
-            raise ConfigError(f"template.yaml has no parameter {min(unknown)!r}, only {', '.join(declared)}")
+            raise ConfigError(f"The stack has no parameter {min(unknown)!r}, only {', '.join(declared)}")
         self.skipped: dict[str, str] = {}
         """Why each value was left out, by its path."""
         self._document = document

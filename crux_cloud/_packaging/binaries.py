@@ -1,0 +1,109 @@
+"""Checking that compiled code will load on Lambda. This machine may have libraries that Lambda lacks."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSegment
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection
+
+from .contents import Contents, Files
+from .distributions import Distribution
+from .refusals import refusal
+from .target import SYSTEM_LIBRARIES, Target, as_version
+
+_ELF = b"\x7fELF"
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_MACHINES = {"EM_AARCH64": "arm64", "EM_X86_64": "x86_64"}
+# Lambda puts these folders of the package on the loader's path.
+_LIBRARY_FOLDERS = ("", "lib")
+
+
+def check_binaries(contents: Contents, distributions: list[Distribution], target: Target, has_layers: bool) -> None:
+    files = contents.files
+    for each in distributions:
+        binaries = {path: file for path, file in each.files.items() if files.get(path) == file and is_binary(file)}
+        owner = f"{each.name} {each.version}"
+        if each.is_portable:
+            _check_published(owner, binaries, target)
+            continue
+        for path, file in binaries.items():
+            if fault := next(_faults(path, file, files, target, has_layers), None):
+                raise refusal(
+                    f"{owner} has no wheel that was made for Lambda, and its {path} {fault}. "
+                    f"Use a version or a package that has a manylinux wheel for {target}."
+                )
+    installed = {file for each in distributions for file in each.files.values()}
+    for path, file in contents.own.items():
+        if file in installed or not is_binary(file):
+            continue
+        if fault := next(_faults(path, file, files, target, has_layers), None):
+            raise refusal(f"{os.path.relpath(file)} {fault}. Build it for {target}, or list it in .cruxignore.")
+
+
+def is_binary(file: Path) -> bool:
+    if file.suffix in (".py", ".class", ".o"):  # Java's classes begin as macOS's programs do.
+        return False
+    with file.open("rb") as opened:
+        return opened.read(4) in (_ELF, *_MACH_O) or file.suffix == ".pyd"
+
+
+def _check_published(owner: str, binaries: Files, target: Target) -> None:
+    """Its tag answers for its libraries. It may carry code for other systems too, but not only for those."""
+    systems = {path: _system(file) for path, file in binaries.items() if path.endswith(".so")}
+    if systems and target.architecture not in systems.values():
+        path, system = next(iter(systems.items()))
+        raise refusal(
+            f"The wheel of {owner} claims to suit {target}, but its {path} is built for {system}. "
+            "Choose another version of it, or other Architectures in crux.yaml."
+        )
+
+
+def _faults(path: str, file: Path, files: Files, target: Target, has_layers: bool) -> Iterator[str]:
+    if (system := _system(file)) != target.architecture:
+        yield f"is built for {system}"
+        return
+    if (python := re.search(r"\.cpython-3(\d+)", path)) and f"3.{python[1]}" != target.python:
+        yield f"is built for Python 3.{python[1]}"
+    with file.open("rb") as opened:
+        elf = ELFFile(opened)
+        for library in _libraries_not_found(elf, path, files):
+            if not has_layers:  # A layer may bring it.
+                yield f"needs {library}, which Lambda lacks and the project doesn't have in lib/"
+        for name in _symbol_versions(elf):
+            family, _, version = name.partition("_")
+            if family in target.symbol_versions and as_version(version) > target.symbol_versions[family]:
+                yield f"needs {name}, which is newer than that runtime's"
+
+
+def _system(file: Path) -> str:
+    with file.open("rb") as opened:
+        try:
+            machine = ELFFile(opened)["e_machine"]
+        except ELFError:
+            return "a system other than Linux"
+    return _MACHINES.get(machine, "another processor")
+
+
+def _libraries_not_found(elf: ELFFile, path: str, files: Files) -> list[str]:
+    tags = [tag for each in elf.iter_segments() if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
+    own_paths = ":".join(getattr(tag, name, "") for tag in tags for name in ("rpath", "runpath")).split(":")
+    origin = posixpath.dirname(path) or "."
+    folders = [*_LIBRARY_FOLDERS, *(re.sub(r"\$\{?ORIGIN\}?", origin, each) for each in own_paths)]
+    return [
+        name
+        for name in (getattr(tag, "needed", None) for tag in tags)
+        if name and not re.fullmatch(SYSTEM_LIBRARIES, name)
+        if not any(posixpath.normpath(posixpath.join(folder, name)) in files for folder in folders)
+    ]
+
+
+def _symbol_versions(elf: ELFFile) -> list[str]:
+    sections = (each for each in elf.iter_sections() if isinstance(each, GNUVerNeedSection))
+    return [needed.name for section in sections for _, versions in section.iter_versions() for needed in versions]

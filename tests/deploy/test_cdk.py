@@ -1,0 +1,108 @@
+"""Two apps in one CDK stack."""
+
+import json
+import sys
+
+import pytest
+
+from crux_cloud._project import Place, Resolver, is_mapping, read_stack, with_globals
+from tests.building.conftest import crux_yaml
+from tests.deploy.project import ROOT, UV, Project
+from tests.deploy.test_stack import reaches
+from tests.deploy.users import new_user
+
+CDK = (ROOT / ".tools/cdk/node_modules/.bin/cdk", "--no-notices")
+FLOWS = """
+import os
+from crux_cloud import App
+
+app, other = App("shop"), App("billing")
+ORDERS = os.environ.get("ORDERS")
+
+@app.workflow("file", on="order.placed")
+def file(step, event):
+    step.emit("file", "order.filed", writes=[{"Put": {"TableName": ORDERS, "Item": {"id": {"S": event.payload}}}}])
+"""
+STACK = """
+import aws_cdk as cdk
+from aws_cdk import aws_dynamodb, aws_iam, aws_kms
+from crux_cloud.cdk import CruxApp
+
+app = cdk.App()
+stack = cdk.Stack(app, "company")
+key = aws_dynamodb.Attribute(name="id", type=aws_dynamodb.AttributeType.STRING)
+orders = aws_dynamodb.Table(stack, "Orders", partition_key=key)
+cdk.CfnOutput(stack, "OrdersName", value=orders.table_name)
+
+shop = CruxApp(stack, "Shop", project=".", environment={"ORDERS": orders.table_name})
+orders.grant_read_write_data(shop)
+checkout = aws_iam.User(stack, "Checkout", user_name="checkout")
+shop.grant_emit(checkout)
+shop.ingest_queue.grant_send_messages(checkout)
+shop.table.grant_read_data(checkout)
+cdk.CfnOutput(stack, "Address", value=shop.api_url)
+
+own_key = aws_kms.Key(stack, "Key")
+CruxApp(stack, "Billing", parameters={"App": "flows:other", "Auth": "ApiKey", "KmsKeyArn": own_key.key_arn})
+app.synth()
+"""
+
+
+@pytest.fixture(scope="module")
+def company(tmp_path_factory, ministack, wheel):
+    company = Project(tmp_path_factory.mktemp("company"), ministack)
+    files = {"flows.py": FLOWS, "infra/stack.py": STACK, "requirements.txt": f"{wheel}\n"}
+    for name, text in (
+        files | {"crux.yaml": crux_yaml("flows:app"), "cdk.json": '{"app": "python infra/stack.py"}'}
+    ).items():
+        company.append(name, text)
+    company.run(*UV, "venv", "--python", sys.executable)
+    company.run(*UV, "pip", "install", "--python", ".venv", f"{wheel}[cdk]")
+    assert "WARNING" not in company.run(*CDK, "synth", "--quiet").stderr
+    company.run(*UV, "pip", "install", "--python", ".venv", f"{wheel}[local]")  # For the `crux` command.
+    return company
+
+
+def test_an_app_has_every_resource_and_property_of_the_librarys_template(company):
+    def shape(value):
+        """The keys and the numbers, since names are filled in."""
+        if isinstance(value, list):
+            return [shape(each) for each in value]
+        if is_mapping(value):
+            return {key: shape(each) for key, each in value.items()}
+        return str(value) if isinstance(value, int) or str(value).isdecimal() else None
+
+    made = json.loads((company.folder / "cdk.out/company.template.json").read_text())
+    included = {id[: -len("0123ABCD")]: resource for id, resource in made["Resources"].items()}
+    library = read_stack(None).document
+    for name, resource in library["Resources"].items():
+        properties = Resolver(library, {}, Place()).resolve(with_globals(library, resource))
+        if resource["Type"].endswith("Function"):
+            properties["Environment"]["Variables"]["ORDERS"] = ""
+            properties["CodeUri"] = {"Bucket": "", "Key": ""}
+        assert shape(included[f"ShopTemplate{name}"]["Properties"]) == shape(properties), name
+        assert included[f"ShopTemplate{name}"].get("DeletionPolicy") == resource.get("DeletionPolicy")
+    assert list(made["Parameters"]) == ["BootstrapVersion"]
+
+
+def test_both_apps_pass_verify_and_the_grants_work(company, ministack):
+    s3 = f"AWS_ENDPOINT_URL_S3={ministack.url}"
+    company.run("env", s3, *CDK, "bootstrap", "--app", "cdk.out")
+    # That bucket's policy asks for TLS, and ministack serves plain HTTP.
+    ministack.client("s3").delete_bucket_policy(Bucket="cdk-hnb659fds-assets-000000000000-us-east-1")
+    company.run("env", s3, *CDK, "deploy", "--app", "cdk.out", "--require-approval", "never")
+    shop, billing = company.stack("company/Shop"), company.stack("company/Billing")
+    assert (shop.outputs["Address"], shop.outputs["TableName"] != billing.outputs["TableName"]) == (
+        shop.outputs["ApiUrl"],
+        True,
+    )
+    assert shop.verify()[0] == 0
+    billing.encrypt_buckets()
+    code, checks = billing.verify()
+    assert (code, checks["key"]["ok"], "an API key" in checks["https"]["detail"]) == (0, True, True)
+
+    checkout = new_user(ministack, name="checkout")
+    (run_id,) = shop.http("POST", "/events/order.placed", "A1", authorization=checkout)[1]["run_ids"]
+    assert shop.http("GET", f"/runs/{run_id}", authorization=checkout)[0] == 403
+    reaches(shop, shop.operator, run_id, "completed")
+    assert ministack.client("dynamodb").scan(TableName=shop.outputs["OrdersName"])["Items"] == [{"id": {"S": "A1"}}]
