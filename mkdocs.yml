@@ -73,7 +73,9 @@ nav:
       - Testing: testing.md
       - Under faults: faults.md
   - Running it:
+      - Projects: projects.md
       - Deploying: deploying.md
+      - CDK: cdk.md
       - Operating: operating.md
       - Dashboard: dashboard.md
       - Command line: cli.md

@@ -129,11 +129,8 @@ def test_a_build_for_another_processor_is_imported_with_this_machines_wheels(pro
 def test_a_function_of_the_users_shares_the_package_or_brings_code_that_needs_no_build(project):
     def with_function(properties):
         function = f"{{Type: 'AWS::Serverless::Function', Properties: {{{properties}}}}}"
-        project.write(
-            {
-                "crux.yaml": f"{crux_yaml()}Resources: {{Report: {function}, RunQueue: {{Properties: {{DelaySeconds: 0}}}}}}"
-            }
-        )
+        override = "RunQueue: {Properties: {DelaySeconds: 0}}"
+        project.write({"crux.yaml": f"{crux_yaml()}Resources: {{Report: {function}, {override}}}"})
 
     project.write({"report/main.py": "def handle(event, context): ..."})
     with_function("Handler: report.main.handle")

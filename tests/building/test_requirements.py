@@ -93,7 +93,8 @@ def test_a_pyproject_needs_no_lock_and_no_build_system(bare, library, backend):
 
 
 def test_what_a_build_backend_generates_ships_although_git_ignores_it(bare, library):
-    hook = "[tool.hatch.metadata]\nallow-direct-references = true\n[tool.hatch.build.hooks.version]\npath = 'src/acme/_version.py'\n"
+    hook = "[tool.hatch.metadata]\nallow-direct-references = true\n"
+    hook += "[tool.hatch.build.hooks.version]\npath = 'src/acme/_version.py'\n"
     bare.write(package("acme", ".", needs=[library], more=hook) | {".gitignore": "_version.py\nsecrets.json\n"})
     bare.write({"src/acme/flows.py": f"import acme._version\n{APP}"})
     for _ in range(2):

@@ -1,5 +1,6 @@
 """How a project's crux.yaml is merged over the library's template, and what is refused."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,8 @@ def test_a_key_covers_every_table_bucket_queue_and_log_group_and_every_role_may_
     assert [access.ref in role.properties["ManagedPolicyArns"] for role in roles] == [True] * 6
     # So nothing but the stores changes when a key is set, changed or removed.
     assert {id for id in keyed if keyed[id] != plain[id]} == {each.id for each in stores}
+
+
+def test_the_manuals_examples_merge():
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/projects.md").read_text(), re.DOTALL)
+    assert [len(stack(example).overrides()) for example in examples] == [0, 2]
