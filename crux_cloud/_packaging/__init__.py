@@ -1,19 +1,19 @@
 """`crux build`: one checked package for all of a project's functions, and the template that deploys it."""
 
 from .git import committable
-from .selection import left_out_by_git
-from .stages import ARCHIVE, Built, build, pack
+from .selection import every_file, left_out_by_git
+from .stages import ARCHIVE, build, pack
 from .target import DEFAULT_RUNTIME, RUNTIMES
-from .template import local_paths
+from .template import resources_with_local_files
 
 __all__ = [
     "ARCHIVE",
     "DEFAULT_RUNTIME",
     "RUNTIMES",
-    "Built",
     "build",
     "committable",
+    "every_file",
     "left_out_by_git",
-    "local_paths",
     "pack",
+    "resources_with_local_files",
 ]

@@ -47,8 +47,8 @@ def megabytes(size: int) -> str:
     return f"{size / 1024**2:,.1f} MB".replace(".0 ", " ")
 
 
-def write_archive(contents: Contents, python: str, archive: Path, scratch: Path, cache: Path) -> str:
-    """Write it, and return the build's name. The requirements' part is kept in `cache` for the next build."""
+def write_archive(contents: Contents, python: str, archive: Path, scratch: Path, cache: Path) -> None:
+    """The requirements' part is kept in `cache` for the next build."""
     shutil.copyfile(_requirements_part(contents.required, python, scratch, cache), archive)
     folder = stage(contents.own, scratch / "own")
     if errors := _compile(python, folder):
@@ -59,7 +59,6 @@ def write_archive(contents: Contents, python: str, archive: Path, scratch: Path,
     (folder / "crux_cloud").mkdir(exist_ok=True)
     (folder / "crux_cloud/build.txt").write_text(name)
     _append(archive, folder)
-    return name
 
 
 def stage(files: Files, folder: Path) -> Path:

@@ -6,7 +6,9 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
@@ -47,6 +49,27 @@ def check_binaries(contents: Contents, distributions: list[Distribution], target
             raise refusal(f"{os.path.relpath(file)} {fault}. Build it for {target}, or list it in .cruxignore.")
 
 
+def unloadable(contents: Contents) -> dict[str, str]:
+    """Return each binary that needs a library which is neither on Lambda nor in the package, with that library.
+
+    A published wheel may have such a binary that it never loads, or can do without. Only an import can tell.
+    """
+    files = contents.files
+    needs = {}
+    for path, file in files.items():
+        if ".so" in posixpath.basename(path) and is_binary(file):
+            with file.open("rb") as opened, suppress(ELFError):
+                needs[path] = _needed(_dynamic_tags(ELFFile(opened)))
+    by_name = {posixpath.basename(path): path for path in needs}
+
+    def missing_for(path: str, seen: set[str]) -> Iterator[str]:
+        for name in (name for name in needs[path] if name not in seen):
+            seen.add(name)
+            yield from missing_for(by_name[name], seen) if name in by_name else [name]
+
+    return {path: library for path in needs if (library := next(missing_for(path, set()), None))}
+
+
 def is_binary(file: Path) -> bool:
     if file.suffix in (".py", ".class", ".o"):  # Java's classes begin as macOS's programs do.
         return False
@@ -55,7 +78,7 @@ def is_binary(file: Path) -> bool:
 
 
 def _check_published(owner: str, binaries: Files, target: Target) -> None:
-    """Its tag answers for its libraries. It may carry code for other systems too, but not only for those."""
+    """It may carry code for other systems too, but not only for those."""
     systems = {path: _system(file) for path, file in binaries.items() if path.endswith(".so")}
     if systems and target.architecture not in systems.values():
         path, system = next(iter(systems.items()))
@@ -75,7 +98,7 @@ def _faults(path: str, file: Path, files: Files, target: Target, has_layers: boo
         elf = ELFFile(opened)
         for library in _libraries_not_found(elf, path, files):
             if not has_layers:  # A layer may bring it.
-                yield f"needs {library}, which Lambda lacks and the project doesn't have in lib/"
+                yield f"needs {library}, which is neither on Lambda nor among the files that ship in lib/"
         for name in _symbol_versions(elf):
             family, _, version = name.partition("_")
             if family in target.symbol_versions and as_version(version) > target.symbol_versions[family]:
@@ -92,16 +115,24 @@ def _system(file: Path) -> str:
 
 
 def _libraries_not_found(elf: ELFFile, path: str, files: Files) -> list[str]:
-    tags = [tag for each in elf.iter_segments() if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
+    tags = _dynamic_tags(elf)
     own_paths = ":".join(getattr(tag, name, "") for tag in tags for name in ("rpath", "runpath")).split(":")
     origin = posixpath.dirname(path) or "."
     folders = [*_LIBRARY_FOLDERS, *(re.sub(r"\$\{?ORIGIN\}?", origin, each) for each in own_paths)]
     return [
         name
-        for name in (getattr(tag, "needed", None) for tag in tags)
-        if name and not re.fullmatch(SYSTEM_LIBRARIES, name)
+        for name in _needed(tags)
         if not any(posixpath.normpath(posixpath.join(folder, name)) in files for folder in folders)
     ]
+
+
+def _dynamic_tags(elf: ELFFile) -> list[Any]:
+    return [tag for each in elf.iter_segments() if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
+
+
+def _needed(tags: list[Any]) -> list[str]:
+    """Name the shared libraries that a binary links to, other than those of every runtime."""
+    return [tag.needed for tag in tags if hasattr(tag, "needed") and not re.fullmatch(SYSTEM_LIBRARIES, tag.needed)]
 
 
 def _symbol_versions(elf: ELFFile) -> list[str]:

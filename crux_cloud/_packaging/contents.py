@@ -74,14 +74,14 @@ def _checked_library(distributions: list[Distribution]) -> Distribution:
     library = next((each for each in distributions if each.name == LIBRARY), None)
     if library is None:
         raise refusal(
-            "The requirements don't install crux-cloud. Add it by its path or URL, and not only for development, "
-            'as in: uv add "crux-cloud @ git+URL"'
+            "The requirements don't install crux-cloud. Add it by its path or URL, and not only for development. "
+            "If the app is in a member of a workspace, put crux.yaml in that member's folder."
         )
     template = library.files.get("crux_cloud/_stack/template.yaml")
     if library.version != library_version() or not template or template.read_text("utf-8") != library_template():
         raise refusal(
             f"The requirements install a crux-cloud {library.version} that differs from this command's, which is "
-            f"{library_version()}. Install the one that they name, and build with that."
+            f"{library_version()}. Name this one in them, or install that one and build with it."
         )
     return library
 
@@ -138,13 +138,16 @@ def _add(contents: Contents, own: Files) -> None:
     for path, file in own.items():
         other = contents.own.get(path) or contents.required.get(path)
         if other is None or _only_marks_a_package(other):
+            takes_the_place = True
+        elif not path.endswith(".py"):
+            takes_the_place = path in contents.required  # Such as a README that a wheel puts at the top.
+        elif _only_marks_a_package(file) or filecmp.cmp(file, other, shallow=False):
+            takes_the_place = False
+        else:
+            raise _clash(file, path)
+        if takes_the_place:
             contents.own[path] = file
             contents.required.pop(path, None)
-        elif path.endswith(".py") and not _only_marks_a_package(file) and not filecmp.cmp(file, other, shallow=False):
-            raise _clash(file, path)
-        elif not path.endswith(".py") and path in contents.required:  # Such as a README that a wheel puts at the top.
-            contents.own[path] = file
-            del contents.required[path]
 
 
 def _only_marks_a_package(file: Path) -> bool:

@@ -49,8 +49,13 @@ def find_requirements(root: Path) -> Requirements:
     files = [file for file in files if file.is_file()]
     if not files:
         raise refusal(f"{root} has no requirements. Give its pyproject.toml a [project], or add a requirements.txt.")
-    naming_the_library = (file for file in files if re.search(rb"(?i)crux[-_]cloud", file.read_bytes()))
-    return Requirements(root, next(naming_the_library, files[0]))
+    deployed = [pyproject.get("project", {}).get("dependencies"), _tool(pyproject, "poetry").get("dependencies")]
+
+    def names_the_library(file: Path) -> bool:
+        text = file.read_bytes() if file.name == "requirements.txt" else str(deployed).encode()
+        return re.search(rb"(?i)crux[-_]cloud", text) is not None
+
+    return Requirements(root, next(filter(names_the_library, files), files[0]))
 
 
 class Installer:

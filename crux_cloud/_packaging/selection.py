@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from crux_cloud._project import FILE_NAME, read_text
 
-from .git import committable
+from .git import committable, is_ignored
 from .refusals import refusal
 
 # Nothing reads these on Lambda. The stack's own files may hold settings that its code shouldn't see.
@@ -42,13 +43,25 @@ class Selection:
     def _committed(self, folder: Path, entries: Iterable[Path], outer: tuple[Path, ...]) -> Iterator[Path]:
         """`outer` has the folders that links have led through, so that a loop of them ends."""
         for path in entries:
-            if self._stays_behind(path, folder):
+            if self._stays_behind(path, folder) or self._leads_to_what_is_ignored(path):
                 continue
             if path.is_dir():
                 if path.resolve() not in outer and not folder.resolve().is_relative_to(path.resolve()):
                     yield from self._committed(path, committable(path), (*outer, folder.resolve()))
-            elif path.is_file() and not _is_link_to_ignored_file(path):
+            elif path.is_file():
                 yield path
+
+    def _leads_to_what_is_ignored(self, path: Path) -> bool:
+        if not (path.is_symlink() and path.exists()):
+            return False
+        target = path.resolve()
+        if not target.is_relative_to(self._root):
+            return is_ignored(target)
+        return not any(each.is_relative_to(target) or target.is_relative_to(each) for each in self._entries_of_root)
+
+    @cached_property
+    def _entries_of_root(self) -> list[Path]:
+        return committable(self._root)
 
     def _stays_behind(self, path: Path, folder: Path) -> bool:
         parts = path.relative_to(folder).parts
@@ -95,8 +108,3 @@ def _is_for_tools(path: Path, folder: Path) -> bool:
         return True
     # Path.exists raises if it may not look.
     return any(os.path.exists(folder / each / "pyvenv.cfg") for each in (relative, *relative.parents[:-1]))  # noqa: PTH110
-
-
-def _is_link_to_ignored_file(path: Path) -> bool:
-    target = path.resolve()
-    return path.is_symlink() and not committable(target.parent, target.name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
@@ -20,14 +20,16 @@ from crux_cloud._project import (
     has_a_project,
     library_template,
     read_stack,
+    source_folders,
     to_yaml,
+    with_globals,
 )
 
 from .archive import check_size, megabytes, move_into_place, stage, write_archive
-from .binaries import check_binaries, is_binary
+from .binaries import check_binaries, is_binary, unloadable
 from .contents import Contents, gather
 from .distributions import Distribution
-from .import_check import Start, check_imports, starts_of
+from .import_check import Package, Start, check_imports, starts_of
 from .refusals import refusal
 from .requirements import Installer, find_requirements
 from .target import SYSTEM_LIBRARIES, Target, target_of
@@ -40,15 +42,7 @@ Report = Callable[[str], None]
 """It is given a sentence for each stage, and for whatever the user should know."""
 
 
-@dataclass(frozen=True)
-class Built:
-    name: str
-    """A digest of the project's own code."""
-    document: Json
-    """The template, whose functions have `ARCHIVE` as their `CodeUri`."""
-
-
-def build(folder: Path, report: Report, *, check_import: bool = True) -> Built:
+def build(folder: Path, report: Report, *, check_import: bool = True) -> None:
     """Write the package and the template to `.aws-sam/build/`, where `sam deploy` looks for them."""
     if not has_a_project(folder):
         raise ConfigError(f"There is no {FILE_NAME} here. Run this in its folder, or write one with `crux init .`.")
@@ -56,11 +50,10 @@ def build(folder: Path, report: Report, *, check_import: bool = True) -> Built:
     output = folder / ".aws-sam" / "build"
     (output / "template.yaml").unlink(missing_ok=True)  # After a refusal, `sam deploy` mustn't find an earlier build.
     stack = read_stack(folder)
-    built = pack(stack, output / ARCHIVE, report, check_import=check_import)
-    move_paths(built.document, stack.folder, output.absolute())
-    (draft := output / "template.draft").write_text(to_yaml(built.document), encoding="utf-8", newline="\n")
+    document = pack(stack, output / ARCHIVE, report, check_import=check_import)
+    move_paths(document, stack, output.absolute())
+    (draft := output / "template.draft").write_text(to_yaml(document), encoding="utf-8", newline="\n")
     draft.replace(output / "template.yaml")
-    return built
 
 
 def pack(
@@ -71,8 +64,11 @@ def pack(
     check_import: bool = True,
     parameters: Mapping[str, str] | None = None,
     variables: Mapping[str, str | None] | None = None,
-) -> Built:
-    """Write the package. `parameters` and `variables` are what the deploy will add, for the check of the import."""
+) -> Json:
+    """Write the package, and return the template, whose functions have `ARCHIVE` as their `CodeUri`.
+
+    `parameters` and `variables` are what the deploy will add, for the check of the import.
+    """
     parameters = dict(parameters or {})
     app = parameters.get("App") or stack.app
     if app is None:
@@ -82,18 +78,17 @@ def pack(
     refuse_code_that_needs_building(stack)
 
     with TemporaryDirectory(prefix="crux-build-") as scratch:
-        packing = _Packing(stack, app, Path(scratch), report)
+        packing = _Packing(stack, app, Path(scratch).resolve(), report)
         contents = packing.checked_contents()
-        name = packing.write(contents)
+        packing.write(contents)
         document = deployable(stack, contents.handlers, ARCHIVE)
         if check_import:
-            shared = functions_of_the_package(deployable(stack, contents.handlers, "."))
+            shared = {id: with_globals(document, document["Resources"][id]) for id in packing.functions}
             starts = starts_of(document, shared, parameters)
-            packing.check_import(
-                contents, [replace(each, variables={**each.variables, **(variables or {})}) for each in starts]
-            )
+            added = dict(variables or {})
+            packing.check_import(contents, [replace(each, variables={**each.variables, **added}) for each in starts])
         move_into_place(packing.archive, archive)
-    return Built(name, document)
+    return document
 
 
 class _Packing:
@@ -102,11 +97,12 @@ class _Packing:
         self._scratch = scratch
         self._report = report
         self.archive = scratch / ARCHIVE
-        self._functions = functions_of_the_package(stack.document)
-        self._target = target_of(self._functions)
+        self.functions = functions_of_the_package(stack.document)
+        self._target = target_of(self.functions)
         self._root = code_root(stack.folder) or stack.folder.resolve()
         self._requirements = find_requirements(self._root)
         self._python = find_python(self._target.python, scratch)
+        self._unloadable: dict[str, str] = {}
         self._cache = _made_cache(stack.folder)
 
     def checked_contents(self) -> Contents:
@@ -117,19 +113,22 @@ class _Packing:
         if any(each.name == "moto" for each in distributions):
             self._report("The requirements bring moto, which only tests need. Keep crux-cloud[local] for development")
         check_size({path: file.stat().st_size for path, file in contents.files.items()})
-        has_layers = all(properties.get("Layers") for properties in self._functions.values())
+        has_layers = all(properties.get("Layers") for properties in self.functions.values())
         check_binaries(contents, distributions, self._target, has_layers)
+        self._unloadable = unloadable(contents)
+        examples = {library: path for path, library in self._unloadable.items() if not has_layers}
+        for library, path in examples.items():
+            self._report(f"{path} needs {library}, which Lambda may lack. If the app loads it, ship that in lib/")
         return contents
 
-    def write(self, contents: Contents) -> str:
-        name = write_archive(contents, self._python, self.archive, self._scratch, self._cache)
+    def write(self, contents: Contents) -> None:
+        write_archive(contents, self._python, self.archive, self._scratch, self._cache)
         with ZipFile(self.archive) as archive:
             sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
         check_size(sizes)  # Again, now that it has bytecode.
         tops = sorted({path.partition("/")[0] for path in contents.own if ".dist-info/" not in path})
         size = megabytes(sum(sizes.values()))
         self._report(f"Packed the requirements, with {', '.join(tops) or 'no other code'}: {size} unzipped")
-        return name
 
     def check_import(self, contents: Contents, starts: list[Start]) -> None:
         package = self._scratch / "package"
@@ -144,7 +143,10 @@ class _Packing:
         else:
             self._report(f"{self._app} wasn't imported, since this machine can't run its code for {self._target}")
             return
-        for sentence in check_imports(package, self._python, starts, libraries) or [done]:
+        in_the_project = (path.stem for folder in source_folders(self._root) for path in folder.iterdir())
+        own_modules = {self._app.partition(":")[0].partition(".")[0], *in_the_project}
+        unpacked = Package(package, self._python, libraries, self._unloadable, own_modules)
+        for sentence in check_imports(unpacked, starts) or [done]:
             self._report(sentence)
 
     def _contents_for_this_machine(self, contents: Contents) -> Contents | None:

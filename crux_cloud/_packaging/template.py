@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -15,10 +16,19 @@ from .refusals import refusal
 _PATH_PROPERTIES = {
     *("BodyS3Location", "Code", "CodeS3Location", "CodeUri", "Content", "ContentUri", "DefinitionS3Location"),
     *("DefinitionUri", "Location", "RequestMappingTemplateS3Location", "ResponseMappingTemplateS3Location"),
-    *("SchemaUri", "ScriptLocation", "SourceBundle", "TemplateURL"),
+    *("SchemaUri", "SourceBundle", "TemplateURL"),
 }
 """The properties for which `sam deploy` uploads a local file or folder."""
-_MANIFESTS = ("Cargo.toml", "Gemfile", "build.gradle", "go.mod", "package.json", "pom.xml", "requirements.txt")
+_MANIFESTS = (
+    "Cargo.toml",
+    "Gemfile",
+    "build.gradle",
+    "go.mod",
+    "package.json",
+    "pom.xml",
+    "pyproject.toml",
+    "requirements.txt",
+)
 
 
 def functions_of_the_package(document: Json) -> dict[str, Json]:
@@ -31,7 +41,7 @@ def functions_of_the_package(document: Json) -> dict[str, Json]:
     return {
         id: properties
         for id, properties in functions.items()
-        if properties.get("CodeUri") in (".", "./") and not {"ImageUri", "InlineCode", "PackageType"} & set(properties)
+        if properties.get("CodeUri") in (".", "./") and not _has_other_code(properties)
     }
 
 
@@ -53,30 +63,62 @@ def deployable(stack: Stack, handlers: Mapping[str, str], archive: str) -> Json:
 
 def refuse_code_that_needs_building(stack: Stack) -> None:
     """`sam build` never runs, so such a resource would be deployed without its requirements."""
-    shared = functions_of_the_package(stack.document)
-    for id, resource in stack.document["Resources"].items():
-        if id in shared or not is_mapping(resource):
-            continue
-        code = with_globals(stack.document, resource).get("CodeUri")
-        has_manifest = isinstance(code, str) and any((stack.folder / code / name).exists() for name in _MANIFESTS)
+    for id, resource in _other_resources(stack.document, stack).items():
         if id in FUNCTIONS.values():
             raise refusal(f"crux.yaml gives {id} other code than the project's. Leave out its CodeUri.")
-        if has_manifest or {"BuildMethod", "Dockerfile"} & set(resource.get("Metadata") or ()):
+        paths = [stack.folder / mapping[key] for mapping, key in _paths_of(resource, stack.folder)]
+        if any(map(_needs_building, paths)) or {"BuildMethod", "Dockerfile"} & set(resource.get("Metadata") or ()):
             raise refusal(
                 f"{id} has code of its own to be built, and `crux build` makes only the project's package. "
-                "To run it from that package, leave out its CodeUri. Or build it yourself, and name the zip file."
+                "Build it yourself, and name the zip file. A function that has no CodeUri needs neither."
             )
 
 
-def move_paths(document: Json, origin: Path, destination: Path) -> None:
-    """Make the paths that are relative to one folder relative to another."""
-    for mapping, key in local_paths(document["Resources"], origin):
-        mapping[key] = Path(os.path.relpath(origin / mapping[key], destination)).as_posix()
+def move_paths(document: Json, stack: Stack, destination: Path) -> None:
+    """Make the paths of the stack's built template, which start from crux.yaml, start from another folder."""
+    for resource in _other_resources(document, stack).values():
+        for mapping, key in _paths_of(resource, stack.folder):
+            mapping[key] = Path(os.path.relpath(stack.folder / mapping[key], destination)).as_posix()
 
 
-def local_paths(part: Any, folder: Path) -> Iterator[tuple[Json, str]]:
-    """Find each property that names a file or a folder, as its mapping and its key."""
-    for key, value in part.items() if isinstance(part, dict) else enumerate(part) if isinstance(part, list) else ():
-        if key in _PATH_PROPERTIES and isinstance(value, str) and value and os.path.exists(folder / value):  # noqa: PTH110
-            yield part, key
-        yield from local_paths(value, folder)
+def resources_with_local_files(stack: Stack) -> list[str]:
+    return [id for id, each in _other_resources(stack.document, stack).items() if any(_paths_of(each, stack.folder))]
+
+
+def _has_other_code(properties: Json) -> bool:
+    return "InlineCode" in properties or "ImageUri" in properties or properties.get("PackageType") == "Image"
+
+
+def _other_resources(document: Json, stack: Stack) -> dict[str, Json]:
+    """Return those that don't run from the package."""
+    shared = functions_of_the_package(stack.document)
+    return {id: each for id, each in document["Resources"].items() if id not in shared and is_mapping(each)}
+
+
+def _needs_building(path: Path) -> bool:
+    if path.is_dir():
+        return any((path / name).exists() for name in _MANIFESTS)
+    is_template = path.suffix in (".json", ".template", ".yaml", ".yml")
+    return is_template and re.search(rb"CodeUri|ContentUri|BuildMethod", path.read_bytes()) is not None
+
+
+def _paths_of(resource: Json, folder: Path) -> Iterator[tuple[Json, str]]:
+    """Find each property that names a local file or folder, as its mapping and its key."""
+    properties = resource.get("Properties") if str(resource.get("Type")).startswith("AWS::") else None
+    places = [(properties, key) for key in _PATH_PROPERTIES] if is_mapping(properties) else []
+    places += [(parameters, "Location") for parameters in _includes(resource)]
+    for mapping, key in places:
+        if isinstance(path := mapping.get(key), str) and path and os.path.exists(folder / path):  # noqa: PTH110
+            yield mapping, key
+
+
+def _includes(part: Any) -> Iterator[Json]:
+    """Find the parameters of each AWS::Include."""
+    match part:
+        case {"Name": "AWS::Include", "Parameters": dict(parameters)}:
+            yield parameters
+        case dict():
+            yield from _includes(list(part.values()))
+        case list():
+            for item in part:
+                yield from _includes(item)

@@ -37,6 +37,13 @@ _FUNCTION_PROPERTIES = (
     *("Policies", "PropagateTags", "ProvisionedConcurrencyConfig", "RecursiveLoop", "ReservedConcurrentExecutions"),
     *("Role", "Runtime", "RuntimeManagementConfig", "SnapStart", "Tags", "Timeout", "Tracing", "VpcConfig"),
 )
+_RANGES = {
+    "MaximumConcurrency": (2, 1000),
+    "MemorySize": (128, 10240),
+    "ParallelizationFactor": (1, 10),
+    "Timeout": (1, 1800),
+}
+_RESERVED_VARIABLES = r"AWS_((DEFAULT_)?REGION|ACCESS_KEY(_ID)?|SECRET_ACCESS_KEY|SESSION_TOKEN|EXECUTION_ENV)"
 _MAPPINGS_OF_USERS_NAMES = ("Events", "Variables")
 
 
@@ -71,6 +78,36 @@ def check_result(base: Json, own: Json, document: Json) -> None:
         if "Default" in parameter and (fault := fault_in_value(parameter, parameter["Default"])):
             raise refusal(("Parameters", name, "Default"), fault)
 
+    _refuse_unknown_references(own, document)
+    _check_globals(base, document)
+
+
+def _refuse_unknown_references(own: Json, document: Json) -> None:
+    if "Transform" in own or "Fn::Transform" in str(own):  # A macro may declare anything.
+        return
+    declared = [name for section in _NAMED_SECTIONS for name in document.get(section, {})]
+    # SAM names what it makes for one of its resources after that, and its implicit APIs Serverless...
+    of_sam = [name for name, entry in _entries(document["Resources"]) if _is_sams(entry)]
+    for section in ("Conditions", "Globals", "Outputs", "Resources"):
+        for name, entry in _entries(own.get(section)):
+            for used in names_used(entry):
+                if used not in declared and not used.startswith(("AWS::", "Serverless", *of_sam)):
+                    raise refusal(
+                        (section, name), f"refers to {quote(used)}, which isn't declared.{suggestion(used, declared)}"
+                    )
+
+
+def _is_sams(resource: Any) -> bool:
+    return is_mapping(resource) and str(resource.get("Type")).startswith("AWS::Serverless::")
+
+
+def _check_globals(base: Json, document: Json) -> None:
+    function = document["Globals"]["Function"]
+    if isinstance(memory := function.get("MemorySize"), str) and not memory.isdecimal():
+        raise refusal(("Globals", "Function", "MemorySize"), f"must be a number of megabytes, not {quote(memory)}.")
+    for name, _ in _entries(function.get("Environment", {}).get("Variables")):
+        if re.fullmatch(_RESERVED_VARIABLES, str(name)):
+            raise refusal(("Globals", "Function", "Environment", "Variables", name), "is Lambda's to set. Delete it.")
     timeouts = [each["Globals"]["Function"].get("Timeout") for each in (base, document)]
     if timeouts[0] != timeouts[1] and document["Resources"].get("RunQueue") == base["Resources"]["RunQueue"]:
         remedy = "Set Mappings.CruxSettings.Timeout.Seconds instead, which they follow too."
@@ -117,6 +154,9 @@ def _check_settings(settings: Json, own: Json) -> None:
         for name, value in _entries(values):
             if not str(value).isdecimal():
                 raise refusal((*where, group, name), f"must be a whole number, not {quote(value)}.")
+            least, most = _RANGES.get(name) or _RANGES[group]
+            if not least <= int(value) <= most:
+                raise refusal((*where, group, name), f"must be from {least:,} to {most:,}, which is what Lambda takes.")
 
 
 def _refuse_unused_lookalikes(base: Json, own: Json) -> None:

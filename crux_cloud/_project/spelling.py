@@ -9,7 +9,7 @@ SURELY = 0.85
 """How alike two names must be for one to count as a misspelling, where a name of the user's own is allowed too."""
 
 
-def nearest(name: object, names: Iterable[str], likeness: float = 0.6) -> str | None:
+def nearest(name: object, names: Iterable[str], likeness: float = 0.7) -> str | None:
     by_lower_case = {str(each).lower(): each for each in names}
     found = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[found[0]] if found else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,11 @@ def read_text(path: Path) -> str:
 
 
 def parse_yaml(text: str, file_name: str) -> Any:
+    if found := re.search(r"(?m)^[ -]*([\w.]+:)?\xa0", text):  # YAML would take it for a part of a name.
+        line = text.count("\n", 0, found.end()) + 1
+        raise ConfigError(
+            f"{file_name} has a no-break space at line {line}. Make it a plain one.", code="invalid_template"
+        )
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -54,7 +60,7 @@ def parse_yaml(text: str, file_name: str) -> Any:
 
 def to_yaml(document: Any) -> str:
     text: str = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
-    return text
+    return re.sub(r"(?m)(?<=: !Remove) ''$", "", text)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -66,6 +72,13 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
                 raise _error_at(key, f"{quote(key.value)} is there twice. Put its entries together.")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+    def construct_as_typed(self, node: Any) -> Any:
+        """Refuse a number or a boolean that wouldn't be deployed as it was typed, such as 0123, 1.10 or NO."""
+        value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        if (read := str(value).lower()) != node.value.lower():
+            raise _error_at(node, f"{node.value} would be read as {read}. Write that, or put it in quotes.")
+        return value
 
     def construct_short_form(self, tag: str, node: Any) -> Any:
         if isinstance(node, yaml.ScalarNode):
@@ -100,4 +113,6 @@ class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
 _Loader.add_multi_constructor("!", _Loader.construct_short_form)
 # To CloudFormation, a policy's `Version: 2012-10-17` is text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+for _kind in ("bool", "float", "int"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_as_typed)
 _Dumper.add_representer(Removal, _Dumper.represent_removal)

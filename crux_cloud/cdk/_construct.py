@@ -16,10 +16,12 @@ from aws_cdk.cloudformation_include import CfnInclude
 from constructs import Construct
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._packaging import ARCHIVE, local_paths, pack
+from crux_cloud._packaging import ARCHIVE, pack, resources_with_local_files
 from crux_cloud._project import FUNCTIONS, Json, Stack, fault_in_value, read_stack, suggestion
 
 from ._template import as_part_of_a_stack
+
+_TOKEN = "set-at-deploy"
 
 Value = str | int | Sequence[str]
 
@@ -48,6 +50,7 @@ class CruxApp(Construct):  # type: ignore[misc]
         _refuse_what_cannot_be_included(stack, environment)
         values = _parameter_values(stack.document["Parameters"], parameters or {})
         texts = {name: _as_text(value) for name, value in values.items()}
+        tokens = {name for name, text in texts.items() if _TOKEN in text}
         outer = cdk.Stack.of(self)
         self._name = re.sub(r"[^A-Za-z0-9]", "", self.node.path.removeprefix(outer.node.path))
 
@@ -61,7 +64,7 @@ class CruxApp(Construct):  # type: ignore[misc]
                 variables={name: None if _is_token(value) else value for name, value in environment.items()},
             )
             code = aws_s3_assets.Asset(self, "Code", path=str(archive))
-            document = as_part_of_a_stack(built.document, stack.base, self._name, texts)
+            document = as_part_of_a_stack(built, stack.base, self._name, texts, tokens)
             (template := Path(scratch, "template.json")).write_text(json.dumps(document))
             self.template = CfnInclude(
                 self, "Template", template_file=str(template), preserve_logical_ids=False, parameters=values
@@ -128,6 +131,12 @@ class _Roles(aws_iam.CompositePrincipal):  # type: ignore[misc]
         super().__init__(*(aws_iam.ArnPrincipal(role.attr_arn) for role in roles))
         imported = [aws_iam.Role.from_role_name(scope, role.node.id, role.ref) for role in roles]
         self.policy = aws_iam.Policy(scope, "Grants", roles=imported)
+        self._account: str = cdk.Stack.of(scope).account
+
+    @property
+    def principal_account(self) -> str:
+        """Without this, CDK would name the roles in the policy of each resource that they are granted, in a cycle."""
+        return self._account
 
     def add_to_principal_policy(self, statement: aws_iam.PolicyStatement) -> aws_iam.AddToPrincipalPolicyResult:
         self.policy.add_statements(statement)
@@ -137,9 +146,8 @@ class _Roles(aws_iam.CompositePrincipal):  # type: ignore[misc]
 def _refuse_what_cannot_be_included(stack: Stack, environment: Mapping[str, str]) -> None:
     if not all(isinstance(resource, dict) for resource in stack.document["Resources"].values()):
         raise ConfigError("CDK can't include the Fn::ForEach of crux.yaml. Declare those resources in CDK.")
-    for mapping, key in local_paths(stack.own.get("Resources"), stack.folder):
-        if mapping[key] not in (".", "./"):
-            raise ConfigError(f"crux.yaml has the local {key} {quote(mapping[key])}. Declare that resource in CDK.")
+    if ids := resources_with_local_files(stack):
+        raise ConfigError(f"In crux.yaml, {ids[0]} names a local file or folder. Declare that resource in CDK.")
     for name, value in environment.items():
         if not re.fullmatch(r"(?!CRUX_)[A-Za-z]\w*", str(name), re.ASCII) or not isinstance(value, str):
             raise ConfigError(
@@ -172,4 +180,4 @@ def _as_text(value: Any) -> str:
     """All that can be known of a token before the deploy is that it isn't empty."""
     if isinstance(value, list | tuple):
         return ",".join(map(_as_text, value))
-    return "set-at-deploy" if _is_token(value) else str(value)
+    return _TOKEN if _is_token(value) else str(value)

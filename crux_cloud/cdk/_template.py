@@ -1,6 +1,6 @@
 """Making a built template fit to share a stack with other constructs, and with another app."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from crux_cloud._project import Json, Place, Resolver, is_mapping, names_used, with_globals
@@ -8,9 +8,14 @@ from crux_cloud._project import Json, Place, Resolver, is_mapping, names_used, w
 _NO_VALUE = {"Ref": "AWS::NoValue"}
 
 
-def as_part_of_a_stack(document: Json, library: Json, app_name: str, parameters: Mapping[str, str]) -> Json:
-    """`library` is the library's own template, and `parameters` has each value that is known before the deploy."""
-    document = _with_conditions_decided(_with_own_name(document, library, app_name), parameters)
+def as_part_of_a_stack(
+    document: Json, library: Json, app_name: str, parameters: Mapping[str, str], tokens: Collection[str]
+) -> Json:
+    """`library` is the library's own template. Of the `parameters`, those named in `tokens` have made-up values."""
+    resolver = Resolver(document, dict(parameters), Place())
+    decidable = [name for name, each in document["Conditions"].items() if _is_decidable(each, parameters, tokens)]
+    truths = {name: resolver.condition(name) for name in decidable}
+    document = _with_conditions_decided(_with_own_name(document, library, app_name), truths)
     # A stack has one Globals, which would reach every other function in it.
     resources = {
         id: resource | {"Properties": properties} if (properties := with_globals(document, resource)) else resource
@@ -31,14 +36,20 @@ def _with_own_name(document: Json, library: Json, app_name: str) -> Json:
     return document | {"Globals": _rewritten(document["Globals"], renamed), "Resources": resources | librarys}
 
 
-def _with_conditions_decided(document: Json, parameters: Mapping[str, str]) -> Json:
-    """Decide what depends only on the parameters. A condition couldn't test a value such as `key.key_arn`."""
-    resolver = Resolver(document, dict(parameters), Place())
-    conditions = document["Conditions"]
-    truths = {
-        name: resolver.condition(name) for name in conditions if set(names_used(conditions[name])) <= {*parameters}
-    }
+def _is_decidable(condition: Any, parameters: Collection[str], tokens: Collection[str]) -> bool:
+    """All that is known of a token is that it isn't empty. That much must be decided here, since CloudFormation can't
+    test a value such as `key.key_arn`."""
+    used = set(names_used(condition))
+    return used <= {*parameters} and (used.isdisjoint(tokens) or (len(used) == 1 and _literals(condition) <= {""}))
 
+
+def _literals(part: Any) -> set[Any]:
+    if isinstance(part, dict):
+        return _literals([value for key, value in part.items() if key != "Ref"])
+    return set().union(*map(_literals, part)) if isinstance(part, list) else {part}
+
+
+def _with_conditions_decided(document: Json, truths: Mapping[str, bool]) -> Json:
     def decided(call: Json) -> Any:
         match call:
             case {"Fn::If": [str(name), yes, no]} if name in truths:
@@ -56,7 +67,7 @@ def _with_conditions_decided(document: Json, parameters: Mapping[str, str]) -> J
             for id, entry in result[section].items()
             if truths.get(entry.get("Condition"), True)
         }
-    undecided = {name: condition for name, condition in conditions.items() if name not in truths}
+    undecided = {name: condition for name, condition in document["Conditions"].items() if name not in truths}
     used = set(names_used([undecided, result["Globals"], result["Outputs"], result["Resources"]]))
     # One of the user's that only CloudFormation can decide may refer to one that is decided.
     result["Conditions"] = undecided | {name: {"Fn::Equals": [truths[name], True]} for name in truths if name in used}

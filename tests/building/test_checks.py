@@ -22,9 +22,9 @@ setup(name="fast", version="1.0", ext_modules=[Extension("fast", ["fast.c"], **l
 """
 
 
-def compiled(folder, name, source="int price(void) { return 7; }"):
+def compiled(folder, name, source="int price(void) { return 7; }", *options):
     folder.mkdir(exist_ok=True)
-    command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / name]
+    command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / name, *options]
     subprocess.run(command, input=source.encode(), check=True)
     return (folder / name).read_bytes()
 
@@ -45,6 +45,24 @@ def test_an_extension_that_needs_a_library_of_this_machines_is_refused_until_tha
 
     project.write({"lib/libpricing.so": library})
     assert "Imported app:app from the package" in project.build()
+
+
+def test_a_published_wheel_that_needs_such_a_library_is_refused_if_the_app_loads_it(project, tmp_path):
+    compiled(tmp_path, "libpricing.so")
+    linking = ["-Wl,--no-as-needed", f"-L{tmp_path}", "-lpricing", f"-Wl,-rpath,{tmp_path}"]
+    files = {"boosted/core.so": compiled(tmp_path, "core.so", "int one;", *linking)}
+    files["boosted/__init__.py"] = "import ctypes; ctypes.CDLL(__path__[0] + '/core.so')"
+    project.require(made_up_wheel(tmp_path, "boosted", files, f"py3-none-manylinux_2_17_{platform.machine()}"))
+    assert "boosted/core.so needs libpricing.so, which Lambda may lack" in project.build()
+    project.write({"app.py": f"import boosted\n{APP}"})
+    assert "boosted/core.so needs libpricing.so" in project.refusal()
+
+
+def test_a_layer_may_bring_a_module_but_not_one_of_the_projects_own(project):
+    project.write({"crux.yaml": crux_yaml(function="Layers: [arn]"), "app.py": f"import from_the_layer\n{APP}"})
+    assert "a layer must bring: ModuleNotFoundError: No module named 'from_the_layer'" in project.build()
+    project.write({"from_the_layer.py": "", ".gitignore": "from_*"})
+    assert "!PATH" in project.refusal()
 
 
 def test_a_binary_for_another_system_is_refused(project, tmp_path):
@@ -83,7 +101,8 @@ def test_too_large_a_package_is_refused_with_its_largest_files(project, megabyte
         ("import os; os.environ['SET_IN_THE_SHELL']", "KeyError: 'SET_IN_THE_SHELL'"),
         ("open('.env')", "FileNotFoundError"),
         ("open('app.log', 'a')", "only /tmp can be written to"),
-        ("import ctypes; ctypes.CDLL('libsqlite3.so.0')", "libsqlite3.so.0 is neither on Lambda nor"),
+        ("import ctypes; ctypes.CDLL('libsqlite3.so.0')", "libsqlite3.so.0, which is neither on Lambda nor"),
+        ("import socket\ntry: socket.gethostbyname('localhost')\nexcept OSError: pass\nmisspelt", "NameError"),
         ("app = None", "'app:app' is not an App"),
     ],
 )
@@ -101,8 +120,8 @@ def test_a_refusal_leaves_no_earlier_build_to_deploy_and_the_import_can_be_left_
 
 
 def test_the_app_is_imported_with_each_functions_own_variables(project):
-    variables = "Environment: {Variables: {TABLE: !Ref Table, PORT: !ImportValue port}}"
-    project.write({"app.py": f"import os\nos.environ['TABLE'], int(os.environ['PORT'])\n{APP}"})
+    variables = "Environment: {Variables: {TABLE: !Ref Table, PORT: !ImportValue port, N: !Ref 'AWS::NoValue'}}"
+    project.write({"app.py": f"import os\nos.environ['TABLE'], int(os.environ['PORT']), int(os.getenv('N', 5))\n{APP}"})
     project.write({"crux.yaml": crux_yaml(function=variables)})
     assert "Only a deploy can tell PORT" in project.refusal()
     project.build(PORT="5432")
@@ -139,8 +158,15 @@ def test_a_function_of_the_users_shares_the_package_or_brings_code_that_needs_no
     with_function("Handler: report.main.handler")
     assert "has no attribute 'handler'" in (refusal := project.refusal()) and "Report couldn't start" in refusal
 
-    with_function("Handler: main.handle, CodeUri: report")
+    with_function("Handler: index.handle, InlineCode: pass")
+    project.build()
+    assert "CodeUri" not in project.template["Resources"]["Report"]["Properties"]
+
+    project.write({"crux-functions.zip": "an earlier build"})
+    with_function("Handler: main.handle, CodeUri: report, Environment: {Variables: {Location: report}}")
     project.build()
     assert project.template["Resources"]["Report"]["Properties"]["CodeUri"] == "../../report"
+    assert project.template["Resources"]["Report"]["Properties"]["Environment"]["Variables"] == {"Location": "report"}
+    assert project.template["Resources"]["ApiFunction"]["Properties"]["CodeUri"] == "crux-functions.zip"
     project.write({"report/requirements.txt": "idna"})
     assert "Report has code of its own to be built" in project.refusal()

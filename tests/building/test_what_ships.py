@@ -13,16 +13,19 @@ SECRETS = {"terraform.tfstate": "{}", "secrets.json": "{}", "data/local.db": "",
 
 @pytest.mark.parametrize("repository", ["none", "its own", "an outer one", "one that ignores it"])
 def test_what_git_ignores_stays_behind_and_all_else_ships(project, repository):
-    project.write(SECRETS | {".gitignore": "*.tfstate\r\nsecrets.json\r\n", "data/.gitignore": "*.db\n"})
+    project.write(SECRETS | {".gitignore": "*.tfstate\r\nsecrets.json\r\nprivate/\r\n", "data/.gitignore": "*.db\n"})
     project.write({"infra/names.py": "", "data/prices é.csv": "", "env/pyvenv.cfg": "", "env/lib/module.py": ""})
     project.write({"app.py": f"import infra.names\n{APP}", "samconfig.toml": "", "cdk.out/asset.zip": ""})
     (project.path / "settings.json").symlink_to("secrets.json")
     (project.path / "prices.csv").symlink_to("data/prices é.csv")
+    project.write({"private/production.json": "{}"})
+    (project.path / "production.json").symlink_to("private/production.json")
+    (project.path / "conf").symlink_to("private")
     (project.path / "data/loop").symlink_to("..")
     if repository != "none":
         project.run("git", "init", "." if repository == "its own" else "..")
     if repository == "one that ignores it":
-        project.write({"../.gitignore": "shop/\n"})
+        project.write({"../.gitignore": "shop/\n*.pem\n", "key.pem": ""})
 
     assert "with app.py, data, infra, prices.csv, requirements.txt:" in project.build()
     assert {name for name in project.shipped if name.startswith(("data/", "infra/"))} == {
@@ -50,7 +53,9 @@ def test_a_submodule_and_a_linked_folder_ship_without_what_they_ignore(project):
     project.write({"vendor/one/a.py": "", "vendor/one/key.pem": "", "vendor/one/.gitignore": "*.pem"})
     project.run("git", "init", "vendor/one")
     project.write({"../common/b.py": "", "../common/key.pem": "", "../common/.gitignore": "*.pem"})
+    project.write({"../.gitignore": "private/", "../private/key": ""})
     (project.path / "common").symlink_to("../common")
+    (project.path / "vendor/key").symlink_to("../../private/key")
     project.build()
     assert {name for name in project.shipped if name.startswith(("vendor/", "common/"))} == {
         "vendor/one/a.py",

@@ -121,6 +121,13 @@ def test_a_stack_may_have_a_folder_of_its_own_beside_another_sam_application(ins
     assert "Runtime: python3.12" in files()["deploy/flows/crux.yaml"]
 
 
+def test_an_app_in_a_member_of_a_workspace_is_found_and_gets_no_sample():
+    write({"pyproject.toml": "", "packages/flows/pyproject.toml": "", "packages/flows/src/flows/app.py": "mine"})
+    assert init(".", "--app", "flows.app:app", "--name", "flows").output.startswith(
+        "Wrote crux.yaml, samconfig.toml, .cruxignore\n"
+    )
+
+
 def test_a_write_that_fails_leaves_nothing():
     write({"shop/tests": "a file, where a folder is needed"})
     assert_refused(init("shop"), "Couldn't write shop/tests/test_app.py")

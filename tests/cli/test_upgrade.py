@@ -205,11 +205,29 @@ def test_an_edited_handler_goes_on_being_used_and_an_edited_build_script_is_show
 
 
 def test_it_lists_what_no_longer_ships_and_what_still_needs_an_edit():
-    for name, text in {".gitignore": "*.bin", "model.bin": "", "deploy.sh": "sam build", "infra/names.py": ""}.items():
+    for name, text in {
+        ".gitignore": "*.bin",
+        "model.bin": "",
+        "deploy.sh": "sam build",
+        "infra/names.py": "",
+        "infra/a.tfvars": "",
+    }.items():
         Path(name).write_text(text)
     output, _ = converted({})
     assert ("!PATH:\n  model.bin\n" in output, "`crux build`:\n  deploy.sh\n" in output) == (True, True)
-    assert "infra" not in Path(".cruxignore").read_text()
+    assert [line for line in Path(".cruxignore").read_text().splitlines() if "infra" in line] == ["infra/*.tfvars"]
+
+
+def test_only_a_local_clouds_template_is_renamed_in_the_users_code():
+    Path("mail.py").write_text('render(template="template.yaml")\nLocalCloud(app, template="template.yaml")\n')
+    assert "`crux build`:\n  mail.py\n" in converted({})[0]
+    assert Path("mail.py").read_text() == 'render(template="template.yaml")\nLocalCloud(app, template="crux.yaml")\n'
+
+
+def test_a_removal_of_what_the_library_has_changed_since_is_reported():
+    statement = "          - Effect: Allow\n            Action: cloudformation:DescribeStacks\n"
+    output, _ = converted({f"{statement}            Resource: !Ref AWS::StackId\n": ""})
+    assert "You had removed or changed this item of Resources.EmitterPolicy" in output
 
 
 @pytest.mark.parametrize(
@@ -223,6 +241,7 @@ def test_it_lists_what_no_longer_ships_and_what_still_needs_an_edit():
             "now has a Parameters.KmsKeyArn",
         ),
         (lambda: replace_in(TEMPLATE, {"  RunDeadLetters:\n": "  Renamed:\n"}), "RunDeadLetters is removed, but"),
+        (lambda: replace_in(TEMPLATE, {"CommaDelimitedList": "List<String>"}), "Make it CommaDelimitedList again"),
         (lambda: CONVERTED.write_text("Mine: 1"), "There is a crux.yaml here already"),
         (lambda: Path(".crux-baseline.json").unlink(), ".crux-baseline.json is missing"),
         (lambda: Path(".crux-baseline.json").write_text("[]"), "is damaged"),

@@ -25,7 +25,7 @@ def file(step, event):
 """
 STACK = """
 import aws_cdk as cdk
-from aws_cdk import aws_dynamodb, aws_iam, aws_kms
+from aws_cdk import aws_dynamodb, aws_iam, aws_kms, aws_s3
 from crux_cloud.cdk import CruxApp
 
 app = cdk.App()
@@ -43,7 +43,14 @@ shop.table.grant_read_data(checkout)
 cdk.CfnOutput(stack, "Address", value=shop.api_url)
 
 own_key = aws_kms.Key(stack, "Key")
-CruxApp(stack, "Billing", parameters={"App": "flows:other", "Auth": "ApiKey", "KmsKeyArn": own_key.key_arn})
+auth = cdk.CfnParameter(stack, "Auth", default="ApiKey").value_as_string
+billing = CruxApp(stack, "Billing", parameters={"App": "flows:other", "Auth": auth, "KmsKeyArn": own_key.key_arn})
+aws_dynamodb.Table(stack, "Invoices", partition_key=key, encryption_key=own_key).grant_read_write_data(billing)
+
+# Neither of these may make the two stacks depend on each other.
+elsewhere = cdk.Stack(app, "elsewhere")
+aws_dynamodb.Table(elsewhere, "Prices", partition_key=key).grant_read_data(shop)
+aws_s3.Bucket(elsewhere, "Scans").grant_read(shop)
 app.synth()
 """
 
@@ -82,7 +89,8 @@ def test_an_app_has_every_resource_and_property_of_the_librarys_template(company
             properties["CodeUri"] = {"Bucket": "", "Key": ""}
         assert shape(included[f"ShopTemplate{name}"]["Properties"]) == shape(properties), name
         assert included[f"ShopTemplate{name}"].get("DeletionPolicy") == resource.get("DeletionPolicy")
-    assert list(made["Parameters"]) == ["BootstrapVersion"]
+    assert list(made["Parameters"]) == ["Auth", "BootstrapVersion"]
+    assert "Role" not in str([included["Key"], included["Orders"]])  # That would make a cycle.
 
 
 def test_both_apps_pass_verify_and_the_grants_work(company, ministack):
@@ -90,7 +98,7 @@ def test_both_apps_pass_verify_and_the_grants_work(company, ministack):
     company.run("env", s3, *CDK, "bootstrap", "--app", "cdk.out")
     # That bucket's policy asks for TLS, and ministack serves plain HTTP.
     ministack.client("s3").delete_bucket_policy(Bucket="cdk-hnb659fds-assets-000000000000-us-east-1")
-    company.run("env", s3, *CDK, "deploy", "--app", "cdk.out", "--require-approval", "never")
+    company.run("env", s3, *CDK, "deploy", "--all", "--app", "cdk.out", "--require-approval", "never")
     shop, billing = company.stack("company/Shop"), company.stack("company/Billing")
     assert (shop.outputs["Address"], shop.outputs["TableName"] != billing.outputs["TableName"]) == (
         shop.outputs["ApiUrl"],

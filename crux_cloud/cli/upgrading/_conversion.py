@@ -5,7 +5,10 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
+from typing import Any
 
 from crux_cloud._codec import parse_json
 from crux_cloud._errors import ConfigError
@@ -22,7 +25,7 @@ from crux_cloud._project import (
     to_yaml,
 )
 
-from ._changes import own_part
+from ._changes import Changes
 from ._other_files import updated_files
 from ._writing import as_users_text
 
@@ -38,6 +41,7 @@ def is_converted(folder: Path) -> bool:
 class Conversion:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._lost: list[tuple[str, Any]] = []
         was_cut_short = (folder / FILE_NAME).exists() and not (folder / _TEMPLATE).exists()
         template = None if was_cut_short else self._template()
         self._given = self._given_files()
@@ -46,7 +50,8 @@ class Conversion:
         try:
             self._stack = stack_of(text, folder.absolute())
         except ConfigError as error:
-            raise ConfigError(f"Nothing was changed. Mend this in {_TEMPLATE} first. {error}") from None
+            reason = str(error).replace(f"In {FILE_NAME}", f"In {_TEMPLATE}")
+            raise ConfigError(f"Nothing was changed. {reason}") from None
 
         unedited = [name for name in self._given if name not in (_TEMPLATE, *self._edited)]
         self.removed = [
@@ -58,8 +63,13 @@ class Conversion:
 
     def carried_over(self) -> Iterator[tuple[str, str]]:
         """Yield each part of the library's that the user has edited, with their edit."""
-        for part in dict.fromkeys(tuple(each.split(".")[:2]) for each in self._stack.overrides()):
-            yield ".".join(part), to_yaml({part[1]: self._stack.own[part[0]][part[1]]})
+        paths = (tuple(each.split(".")) for each in self._stack.overrides())
+        for path in dict.fromkeys(path[:2] if path[0] == "Resources" else path for path in paths):
+            yield ".".join(path), to_yaml({path[-1]: reduce(getitem, path, self._stack.own)})
+
+    def not_carried_over(self) -> Iterator[tuple[str, str]]:
+        """Yield each list from which the user took an item that the library has changed since, with that item."""
+        return ((where, to_yaml([item])) for where, item in self._lost)
 
     def edit_of_build_script(self) -> str | None:
         if _BUILD_SCRIPT not in self._edited:
@@ -112,7 +122,8 @@ class Conversion:
         if _version(template) != _version(self._given[_TEMPLATE]):
             raise ConfigError(f"{OLD_PROJECTS_RECORD} isn't of this {_TEMPLATE}. Restore both from version control.")
         texts = (self._given[_TEMPLATE], template, library_template())
-        own = own_part(*(parse_yaml(text, _TEMPLATE) for text in texts))
+        changes = Changes(*(parse_yaml(text, _TEMPLATE) for text in texts))
+        own, self._lost = changes.own, changes.lost
         self._keep_edited_handlers(own)
         text = as_users_text(own, template, self._given[_TEMPLATE])
         if (self._folder / FILE_NAME).exists() and read_text(self._folder / FILE_NAME) != text:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from crux_cloud._packaging import committable
@@ -25,7 +26,10 @@ _REPLACEMENTS = {
         rb"`template\.yaml` \| The stack\. (.*) go under \"YOUR CODE'S SETTINGS\"": rb"`crux.yaml` | \1 go here",
         rb"\| `handlers/`, `infra/` \|.*\n\| `\.crux-baseline\.json` \|.*\n": b"",
     },
-    "*.py": {rb"""(template=|TEMPLATE = Path\(__file__\)\.parents\[1\] / )(["'])template\.yaml""": rb"\1\2crux.yaml"},
+    "*.py": {
+        rb"""\b((?:LocalCloud|LiveCloud|local_cloud)\([^()]*\btemplate=["'])template\.yaml""": rb"\1crux.yaml",
+        rb"""(?m)^(TEMPLATE = Path\(__file__\)\.parents\[1\] / ")template\.yaml""": rb"\1crux.yaml",
+    },
 }
 _OUTDATED = re.compile(rb"(?<![\w/-])template\.yaml|sam build|build_function\.py")
 _LARGEST_TEXT = 1_000_000
@@ -44,8 +48,8 @@ def updated_files(folder: Path, removed: Collection[Path]) -> tuple[dict[Path, b
         )
         for pattern, replacement in replacements.items():
             content = re.sub(pattern, replacement, content)
-        if path == folder / ".cruxignore" and _infra_should_ship(files, folder):
-            content = re.sub(rb"(?m)^infra\r?\n", b"", content)
+        if path == folder / ".cruxignore":
+            content = re.sub(rb"(?m)^infra(\r?\n)", partial(_in_place_of_infra, files, folder), content)
         if content != before:
             updated[path] = content
         if _OUTDATED.search(content):
@@ -53,7 +57,11 @@ def updated_files(folder: Path, removed: Collection[Path]) -> tuple[dict[Path, b
     return updated, outdated
 
 
-def _infra_should_ship(files: list[Path], folder: Path) -> bool:
-    """It was ignored for the build script's sake. If all that the user has put there is no code, it stays so."""
-    left = [path for path in files if path.is_relative_to(folder / "infra")]
-    return not left or any(path.suffix == ".py" and path.name != "build_function.py" for path in left)
+def _in_place_of_infra(files: list[Path], folder: Path, line: re.Match[bytes]) -> bytes:
+    """That folder was ignored for the build script's sake. The user's modules there now ship, and nothing else does."""
+    left = [path for path in files if path.is_relative_to(folder / "infra") and path.name != "build_function.py"]
+    others = [path for path in left if path.suffix != ".py"]
+    if left and others == left:
+        return line[0]
+    patterns = {f"infra/*{path.suffix}" if path.suffix else path.relative_to(folder).as_posix() for path in others}
+    return b"".join(pattern.encode() + line[1] for pattern in sorted(patterns))

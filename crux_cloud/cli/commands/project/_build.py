@@ -14,7 +14,7 @@ from crux_cloud.cli.output import say
 def command(no_import_check: bool) -> None:
     """Build and check one package for all the functions, in .aws-sam/build/."""
     try:
-        built = build(Path(), say, check_import=not no_import_check)
+        build(Path(), say, check_import=not no_import_check)
     except OSError as error:
         raise ConfigError(f"The build couldn't use {error.filename or 'a file'}: {error.strerror}.") from None
-    say(f"Built {built.name} in .aws-sam/build/. Next: sam deploy")
+    say("Wrote .aws-sam/build/. Next: sam deploy")

@@ -10,7 +10,7 @@ import click
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._packaging import DEFAULT_RUNTIME, RUNTIMES
+from crux_cloud._packaging import DEFAULT_RUNTIME, RUNTIMES, every_file
 from crux_cloud._project import (
     APP_REFERENCE,
     FILE_NAME,
@@ -55,7 +55,7 @@ def command(folder: str, app: str | None, name: str | None, requirement: str | N
     templates[(root or place) / ".cruxignore"] = ".cruxignore"
     if root is None:
         templates |= {place / each: each for each in _OF_A_NEW_PROJECT}
-    if sample := _place_for_sample(module, source_folders(place) if root else [place]):
+    if sample := _place_for_sample(module, _folders_of_modules(root) if root else [place]):
         templates[sample] = "app.py"
         if root is None:
             templates[place / "tests/test_app.py"] = "test_app.py"
@@ -123,6 +123,12 @@ def _names_the_library(root: Path) -> bool:
 
 def _source(requirement: str | None) -> str:
     return installed_source() if requirement is None else given_source(requirement)
+
+
+def _folders_of_modules(root: Path) -> list[Path]:
+    """Return the root's, and those of each project inside it, such as a member of its workspace."""
+    projects = sorted(path.parent for path in every_file(root) if path.name == "pyproject.toml")
+    return [folder for project in dict.fromkeys([root, *projects]) for folder in source_folders(project)]
 
 
 def _place_for_sample(module: str, folders: list[Path]) -> Path | None:

@@ -31,6 +31,9 @@ def command(check: bool) -> None:
     say(f"Removed {', '.join(map(str, conversion.removed))}")
     for part, edit in conversion.carried_over():
         _show(f"Your edit of the library's {part} is carried over. To drop it, delete this from crux.yaml:", edit)
+    for where, item in conversion.not_carried_over():
+        advice = "The library has changed it too, so its new form applies until you !Remove that in crux.yaml:"
+        _show(f"You had removed or changed this item of {where}. {advice}", item)
     if script_edit := conversion.edit_of_build_script():
         _show(
             "infra/build_function.py is no longer run. It is left for you to delete, since you edited it:", script_edit
@@ -43,7 +46,11 @@ def command(check: bool) -> None:
         "These still mention template.yaml or `sam build`, where it is now crux.yaml and `crux build`:",
         conversion.outdated,
     )
-    heading("Next: make test && .venv/bin/crux build && sam deploy")
+    if any("kms" in edit.lower() for _, edit in conversion.carried_over()):
+        heading(
+            "The parameter KmsKeyArn now puts the whole stack under your key, so those edits may no longer be needed."
+        )
+    heading("Next: name this version of crux-cloud in your requirements, and run: crux build && sam deploy")
 
 
 def _list(title: str, paths: Sequence[Path]) -> None:
