@@ -1,13 +1,15 @@
 """An erasure beside a worker that is just taking the person's event, in the orders that are hardest for it."""
 
 import threading
+from contextlib import nullcontext
+from contextvars import Context
 
 import boto3
 import pytest
 
 from crux_cloud import Batch, Debounce
 from crux_cloud._store import disconnect
-from tests.support import traces_of
+from tests.support import Crash, kill_worker, traces_of
 
 ADA, BOB = "adalovelace", "bobbytables"
 
@@ -115,10 +117,7 @@ def test_an_event_whose_batch_has_ended_is_erased_and_counted_once(app, cloud):
     assert (counts["events"], counts["events_left"], counts["shared_runs"], traces_of(cloud, ADA)) == (1, 0, 1, [])
 
 
-NOT_FENCED = pytest.mark.xfail(strict=True, reason="A step's record is stored without a check of the lease.")
-
-
-def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile):
+def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=False):
     """Hold up the write by which a wait receives her event until the erasure has ended. Return its counts."""
     waiter = app.workflow("waiter")(lambda step, _: bool(step.wait_for_event("w", "user.joined", since=began)))
     began, jobs, counts = cloud.now, [], {}
@@ -145,24 +144,45 @@ def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile):
             else:
                 cloud.advance("30m")
             counts.update(app.runs.get(jobs[0].id).output)
+            if then_dies:
+                send()
+                kill_worker()
         return send()
 
-    with cloud.intercept(freeze):
+    with cloud.intercept(freeze), pytest.raises(Crash) if then_dies else nullcontext():
         cloud.drain()
     return counts
 
 
-@pytest.mark.parametrize(
-    "meanwhile",
-    ["taken over", pytest.param("still queued", marks=NOT_FENCED), pytest.param("cancelled", marks=NOT_FENCED)],
-)
+@pytest.mark.parametrize("meanwhile", ["taken over", "still queued", "cancelled"])
 def test_a_worker_that_is_frozen_past_its_lease_records_no_copy(app, cloud, meanwhile):
     counts = freeze_a_waiter_through_her_erasure(app, cloud, meanwhile)
     assert (counts["live"], traces_of(cloud, ADA)) == (0, [])
 
 
 @pytest.mark.parametrize("meanwhile", ["still queued", "cancelled"])
-def test_the_next_erasure_finds_any_copy_that_a_frozen_worker_has_recorded(app, cloud, meanwhile):
-    assert freeze_a_waiter_through_her_erasure(app, cloud, meanwhile)["live"] == 0
+def test_the_next_erasure_finds_a_copy_that_a_frozen_worker_recorded_as_it_died(app, cloud, meanwhile):
+    assert freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=True)["live"] == 0
     cloud.advance("1h")
     assert (erased(app, cloud)["live"], traces_of(cloud, ADA)) == (0, [])
+
+
+@pytest.mark.parametrize("size", [1, 100_000], ids=["in the table", "in S3"])
+def test_nor_does_one_record_what_it_made_of_her_data_in_a_run_that_has_been_erased(app, cloud, size):
+    jobs, counts = [], {}
+
+    def freeze(request, send):
+        if request.operation == "PutItem" and "attempts" in request.params["Item"] and not jobs:
+            jobs.append(Context().run(app.erase, "user.*", match={"who": ADA}, cancel=True))
+            cloud.advance("2h")
+            counts.update(app.runs.get(jobs[0].id).output)
+        return send()
+
+    @app.workflow("greet", on="user.joined")
+    def greet(step, event):
+        step.run("greet", lambda: "x" * size + event.payload["who"])
+
+    app.emit("user.joined", {"who": ADA})
+    with cloud.intercept(freeze):
+        cloud.drain()
+    assert (counts["live"], counts["runs"], traces_of(cloud, ADA)) == (0, 1, [])

@@ -1,6 +1,16 @@
 """Work that spans many kinds of item: erasing, removing, migrating and verifying."""
 
-from .erasing import Kept, Part, erase_event, erase_input, erase_run, objects_of, remove_instance, would_change
+from .erasing import (
+    Kept,
+    Part,
+    erase_event,
+    erase_input,
+    erase_late_record,
+    erase_run,
+    objects_of,
+    remove_instance,
+    would_change,
+)
 from .migrating import list_a_page
 from .removal import expire_payloads, remove_events, remove_run
 from .segments import SEGMENTS, read_segment, start_after
@@ -13,6 +23,7 @@ __all__ = [
     "contend",
     "erase_event",
     "erase_input",
+    "erase_late_record",
     "erase_run",
     "expire_payloads",
     "forget",

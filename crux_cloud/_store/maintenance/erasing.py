@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from crux_cloud._codec import compact_json
 from crux_cloud._store.dynamodb import Record, assign, copy_with, put, to_stored
@@ -57,6 +57,21 @@ def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, j
     store.write_many(put(change.after.to_item()) for change in changes)
     fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
     store.commit_if(assign(run.item_key, fields, HAS_SAME_END, ended=run.ended))
+    return True
+
+
+def erase_late_record(store: Store, record: StepRecord) -> bool:
+    """Erase what an erasure would have, had the record been stored before it. Returns whether there was one."""
+    run = store.runs.get(record.run)
+    if run and run.erased_by:
+        erased = cast(StepRecord, _erased_part(record))
+    elif record.event and (event := store.events.get(record.event)) and event.is_erased:
+        erased = copy_with(record, result=None)
+    else:
+        return False
+    for stored in objects_of(store, record) - objects_of(store, erased):
+        store.values.delete(stored)
+    store.commit_if(store.steps.save(copy_with(erased, revision=record.revision + 1)))
     return True
 
 

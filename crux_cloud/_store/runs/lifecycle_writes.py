@@ -56,7 +56,6 @@ class LifecycleWrites:
         """Store the outcome that `run` has. A run that is `closing` stays due until `close`."""
         fields = RELEASED | NOT_STALLED | _NOT_DUE | to_stored(run, *_OUTCOME)
         fields["had_undos"] = run.had_undos or None
-        fields["deaths"] = run.deaths or None
         fields |= dict.fromkeys(_ONLY_WHILE_LIVE)
         if run.closing:
             fields |= due_attributes(run, run.watchdog or now_millis() + WATCHDOG, near=True)
@@ -79,7 +78,6 @@ class LifecycleWrites:
         """Queue a run that has ended, to go on or to be stopped."""
         fields: dict[str, Any] = {
             **dict.fromkeys(_ONLY_WHILE_ENDED),
-            "deaths": None,
             "stopping": stopping,
             "lock": run.key_lock if keeps_key else None,
             "status": "queued",

@@ -233,10 +233,7 @@ class RunRecord(Record):
     """The run had made this much progress when those stalls began."""
     stall_reason: str | None = stored_as("stall_reason", absent=None)
     deaths: int = stored_as("deaths", absent=0)
-    """This many workers have died on the run without its getting past what killed them.
-
-    A key's holder that is stopped keeps the count after its end, for its hand-over.
-    """
+    """This many workers have died on the run without its getting past what killed them."""
 
     # Stopping, and the outcome
 

@@ -108,6 +108,10 @@ class Journal:
         position = self._last.get(branch)
         return self.records[position] if position else None
 
+    def previous(self, position: str) -> StepRecord | None:
+        """Return the record before this position in its branch."""
+        return self.records.get(position_at(branch_of(position), step_number(position) - 1))
+
     def under(self, prefix: str, limit: int | None = None) -> list[StepRecord]:
         """List the records whose positions begin so, in order."""
         with self._adding:

@@ -76,7 +76,7 @@ def with_what_its_child_took(consumers: Consumers, lease: Lease, record: StepRec
 
 def taken_by_holder(store: Store, ended: RunRecord, is_shared: IsShared) -> frozenset[str]:
     """Return the events that an ended run, or a descendant, may have acted on or would be given on a retry."""
-    taken = _taken_in_journal(store, ended, is_shared, follows_a_death=ended.deaths > 0)
+    taken = _taken_in_journal(store, ended, is_shared)
     return taken.all if _may_be_retried(ended) else taken.kept
 
 
@@ -116,24 +116,22 @@ def _taken_by_child(store: Store, child: RunRecord, is_shared: IsShared) -> Take
     return Taken(kept, last.pending) if result_may_be_used else Taken(kept)
 
 
-def _taken_in_journal(store: Store, run: RunRecord, is_shared: IsShared, *, follows_a_death: bool = False) -> Taken:
-    """Return what one run took, by its waits and through its children.
-
-    A worker that died may have acted, without recording that, on any event that a finished step had for the body.
-    """
+def _taken_in_journal(store: Store, run: RunRecord, is_shared: IsShared) -> Taken:
+    """Return what one run took, by its waits and through its children."""
     journal = Journal.read(store, run.id)
     kept: set[str] = set()
     pending: set[str] = set()
 
     @cache
     def last_effect(branch: str) -> str:
-        return max((record.position for record in journal.under(branch) if record.has_acted), default="")
+        # A step that has lost an attempt keeps its `deaths`, also once it waits for a slot or is cancelled.
+        acted = (record for record in journal.under(branch) if record.has_acted or record.deaths)
+        return max((record.position for record in acted), default="")
 
     for record, taken in _taken_by_steps(store, journal, is_shared):
         kept |= taken.kept
         branch = _outermost_receiver(journal, branch_of(record.position))
-        may_have_acted_since = record.position < last_effect(branch) or (follows_a_death and branch == MAIN)
-        if record.finished and may_have_acted_since:
+        if record.finished and record.position < last_effect(branch):
             kept |= taken.pending
         elif branch == MAIN or (run.status == "completed" and _reaches_the_body(journal, record.position)):
             pending |= taken.pending

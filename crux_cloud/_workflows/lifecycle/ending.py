@@ -61,7 +61,6 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, clean_up
     closing = None
     if waiters_left or must_clean_up or run.parent:
         closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
-    run = copy_with(run, deaths=_deaths_to_keep(run, outcome, by_worker=by_worker))
     ended, successor_writes = _as_ended(store, run, outcome, journal, closing)
     found = _commit_end(bus, ended, outcome, journal, [*writes, *successor_writes], by_worker=by_worker)
 
@@ -81,14 +80,6 @@ def close_run(store: Store, run: RunRecord, waiters: list[Waiter]) -> None:
         if not store.commit_if(store.runs.still_ended(run), *map(store.channels.disarm, batch)):
             return  # It has been retried, and the waiters are its own again.
     store.commit_if(store.runs.close(run))
-
-
-def _deaths_to_keep(run: RunRecord, outcome: Ended, *, by_worker: bool) -> int:
-    """Count the workers that may have acted on a holder's shared events unrecorded. Its hand-over must know of them."""
-    if not run.awaited or isinstance(outcome, Completed | Continued):
-        return 0
-    has_an_expired_lease = not by_worker and run.lease is not None
-    return run.deaths + has_an_expired_lease
 
 
 def _reason_in(outcome: Ended) -> Failure | None:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from crux_cloud._errors import CruxError
-from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
+from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write, erase_late_record
 from crux_cloud._util import side_by_side
 from crux_cloud._workflows.journal import save_step
 from crux_cloud._workflows.lease import defer
+from crux_cloud._workflows.unwinding import LeaseLost
 
 from .attempts import make_attempt
 from .branch import Branch
@@ -95,4 +96,7 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
         if stored.result != record.result:
             store.values.discard(record.result)
         return stored
+    # An erasure waits for a worker only until its time is up, so it may have missed a write that lands after that.
+    if branch.lease.time.left() <= 0 and erase_late_record(store, record):
+        raise LeaseLost
     return branch.adopt(record, record)

@@ -215,6 +215,79 @@ def test_a_cancelled_holder_keeps_what_its_dead_worker_may_have_answered(
     assert chat.by_run == ["a b", "c"]
 
 
+def dying_once_after(reply, texts):
+    def reply_and_die(run_id, text):
+        reply(run_id, text)
+        if text in texts:
+            texts.remove(text)
+            kill_worker()
+
+    return reply_and_die
+
+
+def test_it_keeps_what_a_childs_dead_worker_may_have_answered(app, cloud, on_conflict):
+    chat = Chat(app, on_conflict, lambda step, mine: step.invoke("answer", answer, mine))
+    reply = dying_once_after(chat.reply, {"b"})
+
+    @app.workflow("answer")
+    def answer(step, mine):
+        while event := plainly(step, mine):
+            step.run("reply", reply, step.run_id, event.payload["text"])
+
+    (holder,) = chat.say("a")
+    cloud.drain()
+    chat.say("b")
+    with pytest.raises(Crash):
+        cloud.drain()
+    chat.say("c")
+    cloud.skip("1h")
+    app.runs.cancel(holder)
+    cloud.advance("3h")
+    assert chat.by_run == ["a", "b", "c"]
+
+
+def test_it_keeps_that_also_if_the_step_has_since_waited_for_its_turn(app, cloud, on_conflict):
+    replies = []
+    reply = dying_once_after(lambda run_id, text: replies.append(text), {"b"})
+    twice_a_day = app.limit("replies", rate="2/1d", burst=2)
+
+    @app.workflow("chat", on="message", key=Chat.key_of, on_conflict=on_conflict)
+    def chat(step, event):
+        while event:
+            step.run("reply", reply, step.run_id, event.payload["text"], limit=twice_a_day)
+            event = plainly(step, MINE)
+
+    (holder,) = app.emit("message", MINE | {"text": "a"}).run_ids
+    cloud.drain()
+    app.emit("message", MINE | {"text": "b"})
+    with pytest.raises(Crash):
+        cloud.drain()
+    cloud.advance("30m")
+    assert [wait.kind for wait in app.runs.get(holder).waiting_on] == ["limit"]
+    app.runs.cancel(holder)
+    cloud.advance("3d")
+    assert replies == ["a", "b"]
+
+
+def test_it_leaves_what_its_dead_worker_had_not_begun_to_answer(app, cloud, on_conflict):
+    chat = Chat(app, on_conflict)
+    (holder,) = chat.say("a")
+    cloud.drain()
+
+    def die_before_the_reply(request, send):
+        if request.function == "worker" and request.operation == "GetItem":
+            kill_worker()
+        return send()
+
+    chat.say("b")
+    with cloud.intercept(die_before_the_reply), pytest.raises(Crash):
+        cloud.drain()
+    cloud.skip("1h")
+    app.runs.cancel(holder)
+    cloud.advance("3h")
+    assert chat.by_run == ["a", "b"]
+
+
 def test_a_cancelled_holder_leaves_what_its_dead_worker_had_yet_to_collect_from_a_child(app, cloud, on_conflict):
     chat = Chat(app, on_conflict, in_a_child)
     (holder,) = chat.say("a")

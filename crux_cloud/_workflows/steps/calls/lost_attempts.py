@@ -32,7 +32,7 @@ def end_after_lost_attempt(branch: Branch, record: StepRecord, options: StepOpti
 def begin_attempt(branch: Branch, record: StepRecord, options: StepOptions) -> Plan[tuple[StepRecord, bool]]:
     """Record the attempt beforehand, if it needs that. Returns the record, and whether no other worker was quicker."""
     run = branch.lease.run
-    must_be_seen = options.undo or options.at_most_once
+    must_be_seen = options.undo or options.at_most_once or _may_be_first_to_act_on_a_shared_event(branch, record)
     if not (must_be_seen or run.deaths or record.deaths):
         return record, True
     begun = record.revised(
@@ -46,6 +46,16 @@ def begin_attempt(branch: Branch, record: StepRecord, options: StepOptions) -> P
     along = [branch.store.runs.check_lease(run)] if must_be_seen else []
     stored: StepRecord = yield Save(begun, along)
     return stored, stored.begun == begun.begun
+
+
+def _may_be_first_to_act_on_a_shared_event(branch: Branch, record: StepRecord) -> bool:
+    """If such an attempt were lost unseen and the run then stopped, the event would be handled again by another run."""
+    run = branch.lease.run
+    may_have_one = run.awaited or (run.lenders and branch.inbox.events)
+    if not may_have_one or record.method != "run" or record.attempts:
+        return False
+    previous = branch.lease.journal.previous(record.position)
+    return not (previous and previous.method == "run" and previous.has_acted)
 
 
 def deaths_so_far(branch: Branch, record: StepRecord) -> int:
