@@ -58,10 +58,9 @@ app.synth()
 @pytest.fixture(scope="module")
 def company(tmp_path_factory, ministack, wheel):
     company = Project(tmp_path_factory.mktemp("company"), ministack)
-    files = {"flows.py": FLOWS, "infra/stack.py": STACK, "requirements.txt": f"{wheel}\n"}
-    for name, text in (
-        files | {"crux.yaml": crux_yaml("flows:app"), "cdk.json": '{"app": "python infra/stack.py"}'}
-    ).items():
+    settings = {"app": "python infra/stack.py", "context": {"@aws-cdk/core:defaultCrossStackReferences": "strong"}}
+    files = {"flows.py": FLOWS, "infra/stack.py": STACK, "cdk.json": json.dumps(settings)}
+    for name, text in (files | {"crux.yaml": crux_yaml("flows:app"), "requirements.txt": f"{wheel}\n"}).items():
         company.append(name, text)
     company.run(*UV, "venv", "--python", sys.executable)
     company.run(*UV, "pip", "install", "--python", ".venv", f"{wheel}[cdk]")
@@ -83,13 +82,15 @@ def test_an_app_has_every_resource_and_property_of_the_librarys_template(company
     included = {id[: -len("0123ABCD")]: resource for id, resource in made["Resources"].items()}
     library = read_stack(None).document
     for name, resource in library["Resources"].items():
-        properties = Resolver(library, {}, Place()).resolve(with_globals(library, resource))
+        properties = Resolver(library, {}, Place(account="made-up")).resolve(with_globals(library, resource))
         if resource["Type"].endswith("Function"):
             properties["Environment"]["Variables"]["ORDERS"] = ""
             properties["CodeUri"] = {"Bucket": "", "Key": ""}
         assert shape(included[f"ShopTemplate{name}"]["Properties"]) == shape(properties), name
         assert included[f"ShopTemplate{name}"].get("DeletionPolicy") == resource.get("DeletionPolicy")
     assert list(made["Parameters"]) == ["Auth", "BootstrapVersion"]
+    key_arn = made["Outputs"]["BillingKmsKeyArn"]["Value"]
+    assert sum(str(key_arn) in str(each) for id, each in included.items() if id.startswith("BillingTemplate")) == 17
     assert "Role" not in str([included["Key"], included["Orders"]])  # That would make a cycle.
 
 
@@ -105,6 +106,9 @@ def test_both_apps_pass_verify_and_the_grants_work(company, ministack):
         True,
     )
     assert shop.verify()[0] == 0
+    # Ministack's CloudFormation also ignores the key of a table that is new.
+    encryption = {"Enabled": True, "SSEType": "KMS", "KMSMasterKeyId": billing.outputs["KmsKeyArn"]}
+    ministack.client("dynamodb").update_table(TableName=billing.outputs["TableName"], SSESpecification=encryption)
     billing.encrypt_buckets()
     code, checks = billing.verify()
     assert (code, checks["key"]["ok"], "an API key" in checks["https"]["detail"]) == (0, True, True)

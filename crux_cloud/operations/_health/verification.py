@@ -211,10 +211,10 @@ class _Verification:
             receipt = self._client.emit(
                 self._probe.event_name("signed"), {"token": self._probe.token, "text": "x" * PROBE_BYTES}
             )
-        except StoreError as error:
-            remedy = "See the API's log, and check that ApiRole may use the bucket, and any key of your own."
-            raise CheckFailedError(f"The API couldn't store an event of 100 KB. {remedy}") from error
         except CruxError as error:
+            if error.transient:
+                remedy = "See the API's log, and check that ApiRole may use the bucket, and any key of your own."
+                raise CheckFailedError(f"The API couldn't store an event of 100 KB. {remedy}") from error
             if error.code != "forbidden":
                 raise
             remedy = "Use only ASCII letters, digits, dots and hyphens in names and ids, and please report this."
