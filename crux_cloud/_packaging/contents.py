@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import filecmp
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -115,8 +116,10 @@ def _of_local_project(
     tops = {path.partition("/")[0] for path in project.files}
     files = {path: file for path, file in _placed(shipped, source).items() if path.partition("/")[0] in tops}
     originals = defaultdict(list)
+    ended = time.time_ns()
     for file in others:
-        if file.stat().st_mtime_ns < began:  # A build may write into the folder, as with a version from git.
+        was_generated = began <= file.stat().st_mtime_ns <= ended  # As a module with the version from git is.
+        if not was_generated:
             originals[file.name].append(file)
 
     def is_copy_of_other(file: Path) -> bool:
@@ -187,6 +190,10 @@ def _refuse_shadows(contents: Contents) -> None:
             if (name := path.removesuffix(".py")) in packages:
                 own = path if these is contents.own else packages[name]
                 raise _clash(contents.own[own], name)
+    own_packages = _packages(contents.own)
+    for path, file in contents.own.items():
+        if path in own_packages:  # Such as a script in the root that is named as a package in `src`.
+            raise _clash(file, path)
 
 
 def _packages(paths: Collection[str]) -> dict[str, str]:

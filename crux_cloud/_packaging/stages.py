@@ -141,7 +141,7 @@ class _Packing:
             stage(stand_in.files, package)
             libraries, done = ".*", f"Imported {self._app} from the same files, with this machine's wheels for Lambda's"
         else:
-            self._report(f"{self._app} wasn't imported, since this machine can't run its code for {self._target}")
+            self._report(f"{self._app} wasn't imported, since its binaries or requirements don't suit this machine")
             return
         in_the_project = (path.stem for folder in source_folders(self._root) for path in folder.iterdir())
         own_modules = {self._app.partition(":")[0].partition(".")[0], *in_the_project}

@@ -86,7 +86,7 @@ def _refuse_unknown_references(own: Json, document: Json) -> None:
     if "Transform" in own or "Fn::Transform" in str(own):  # A macro may declare anything.
         return
     declared = [name for section in _NAMED_SECTIONS for name in document.get(section, {})]
-    # SAM names what it makes for one of its resources after that, and its implicit APIs Serverless...
+    # What SAM makes for a resource has a name that begins with that resource's, or with "Serverless".
     of_sam = [name for name, entry in _entries(document["Resources"]) if _is_sams(entry)]
     for section in ("Conditions", "Globals", "Outputs", "Resources"):
         for name, entry in _entries(own.get(section)):

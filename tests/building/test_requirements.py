@@ -1,5 +1,6 @@
 """Where the requirements come from: requirements.txt, pyproject.toml, uv.lock, workspaces and local folders."""
 
+import os
 import platform
 
 import pytest
@@ -51,6 +52,7 @@ def test_editable_folders_ship_as_they_are_now(bare, library, backend):
     bare.write({"src/acme/flows.py": f"import common, infra.names\n{APP}", "infra/names.py": ""})
     bare.write({"../common/src/common/old.py": "", "../common/tests/test_it.py": ""})
     bare.require("-e .", "-e ../common", library)
+    os.utime(bare.path / "src/acme/secrets.json", (2**32, 2**32))  # From a machine whose clock is ahead.
     bare.build()
     (bare.path / "../common/src/common/old.py").unlink()
     bare.write({"../common/src/common/prices.csv": "2"})
@@ -90,6 +92,8 @@ def test_a_pyproject_needs_no_lock_and_no_build_system(bare, library, backend):
     output = bare.build()
     assert ("Installing pyproject.toml" in output, "poetry.lock isn't read" in output) == (True, True)
     assert "acme/flows.py" in bare.shipped
+    bare.write({"acme": "#!/bin/sh"})
+    assert "acme clashes" in bare.refusal()
 
 
 def test_what_a_build_backend_generates_ships_although_git_ignores_it(bare, library):

@@ -43,10 +43,8 @@ def updated_files(folder: Path, removed: Collection[Path]) -> tuple[dict[Path, b
     updated, outdated = {}, []
     for path in sorted(path for path in files if path.stat().st_size < _LARGEST_TEXT):
         content = before = path.read_bytes()
-        replacements = _REPLACEMENTS.get(path.relative_to(folder).as_posix()) or _REPLACEMENTS.get(
-            f"*{path.suffix}", {}
-        )
-        for pattern, replacement in replacements.items():
+        kind = "*.py" if path.suffix == ".py" else path.relative_to(folder).as_posix()
+        for pattern, replacement in _REPLACEMENTS.get(kind, {}).items():
             content = re.sub(pattern, replacement, content)
         if path == folder / ".cruxignore":
             content = re.sub(rb"(?m)^infra(\r?\n)", partial(_in_place_of_infra, files, folder), content)
