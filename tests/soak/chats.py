@@ -140,7 +140,18 @@ class Chats:
         stored = (each.new for each in self.commits if each.new.get("kind") == "event" and not each.old)
         messages = [event["id"] for event in stored if event["name"].startswith(PREFIX)]
         self.none_is_lost(set(messages) - set(replies), runs, steps.values())
-        self.each_person_is_answered_in_order(messages, replies)
+        late = self.answered_after_their_runs_end()
+        self.each_person_is_answered_in_order(messages, [id for id in replies if id not in late])
+
+    def answered_after_their_runs_end(self):
+        """A frozen worker can still finish one attempt, after its run has been cancelled and the next has begun."""
+        statuses, late = {}, set()
+        for item in (each.new for each in self.commits):
+            if item.get("kind") == "run":
+                statuses[item["id"]] = item["status"]
+            elif item.get("kind") == "step" and item["name"].startswith("reply") and "result" in item:
+                late |= {item["result"].strip('"')} if statuses[item["run"]] == "cancelled" else set()
+        return late
 
     def none_is_lost(self, unanswered, runs, steps):
         """A run that is stopped takes with it the last message that it was given."""

@@ -15,6 +15,8 @@ RARE = [2254, 6414, 15270, 21198]
 RARE += [4752, 5929, 6312]
 # In these, a chat's child is cancelled or dies while its reply is under way.
 RARE += [5488, 8564]
+# A frozen worker records its reply after its run has been cancelled, and the next has answered.
+RARE += [320488]
 
 
 @pytest.mark.parametrize(
