@@ -117,7 +117,7 @@ def test_an_event_whose_batch_has_ended_is_erased_and_counted_once(app, cloud):
     assert (counts["events"], counts["events_left"], counts["shared_runs"], traces_of(cloud, ADA)) == (1, 0, 1, [])
 
 
-def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=False):
+def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=False, loses_the_answer=False):
     """Hold up the write by which a wait receives her event until the erasure has ended. Return its counts."""
     waiter = app.workflow("waiter")(lambda step, _: bool(step.wait_for_event("w", "user.joined", since=began)))
     began, jobs, counts = cloud.now, [], {}
@@ -147,6 +147,8 @@ def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=False):
             if then_dies:
                 send()
                 kill_worker()
+            if loses_the_answer and meanwhile != "taken over":
+                send()  # The request is then sent again, as after a timeout.
         return send()
 
     with cloud.intercept(freeze), pytest.raises(Crash) if then_dies else nullcontext():
@@ -155,8 +157,9 @@ def freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, then_dies=False):
 
 
 @pytest.mark.parametrize("meanwhile", ["taken over", "still queued", "cancelled"])
-def test_a_worker_that_is_frozen_past_its_lease_records_no_copy(app, cloud, meanwhile):
-    counts = freeze_a_waiter_through_her_erasure(app, cloud, meanwhile)
+@pytest.mark.parametrize("loses_the_answer", [False, True])
+def test_a_worker_that_is_frozen_past_its_lease_records_no_copy(app, cloud, meanwhile, loses_the_answer):
+    counts = freeze_a_waiter_through_her_erasure(app, cloud, meanwhile, loses_the_answer=loses_the_answer)
     assert (counts["live"], traces_of(cloud, ADA)) == (0, [])
 
 

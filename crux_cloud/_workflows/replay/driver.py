@@ -92,11 +92,18 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
     try:
         store.commit(write, *along)
     except RefusedError as refusal:
-        stored = branch.adopt(record, refusal.found(write, StepRecord))
+        found = refusal.found(write, StepRecord)
+        if found == record:  # An earlier try was applied, and its answer lost.
+            _erase_if_late(branch, record)
+        stored = branch.adopt(record, found)
         if stored.result != record.result:
             store.values.discard(record.result)
         return stored
-    # An erasure waits for a worker only until its time is up, so it may have missed a write that lands after that.
-    if branch.lease.time.left() <= 0 and erase_late_record(store, record):
-        raise LeaseLost
+    _erase_if_late(branch, record)
     return branch.adopt(record, record)
+
+
+def _erase_if_late(branch: Branch, record: StepRecord) -> None:
+    """An erasure waits for a worker only until its time is up, so it may have missed a write that lands after that."""
+    if branch.lease.time.left() <= 0 and erase_late_record(branch.store, record):
+        raise LeaseLost
