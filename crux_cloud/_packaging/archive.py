@@ -13,9 +13,10 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from crux_cloud._util import in_parallel
 
 from .contents import Contents, Files
 from .refusals import refusal
@@ -101,10 +102,11 @@ def _compile(python: str, folder: Path) -> str:
         command = [python, "-I", "-X", "utf8", "-W", "ignore", "-m", "compileall", *options]
         share = "\n".join(modules[number::_COMPILERS])
         result = subprocess.run(command, input=share, capture_output=True, encoding="utf-8", errors="replace")
-        return "" if result.returncode == 0 else result.stdout + result.stderr
+        if result.returncode == 0:
+            return ""
+        return result.stdout + result.stderr or f"The compiler ended with status {result.returncode}.\n"
 
-    with ThreadPoolExecutor(_COMPILERS) as pool:
-        return "".join(pool.map(compile_share, range(min(_COMPILERS, len(modules)))))
+    return "".join(in_parallel(compile_share, range(min(_COMPILERS, len(modules))), _COMPILERS))
 
 
 def _append(archive: Path, folder: Path) -> None:

@@ -11,7 +11,7 @@ from .folders import (
     source_folders,
 )
 from .intrinsics import ACCOUNT, REGION, Place, Resolver, Unreadable, as_text
-from .merging import COLLECTIONS, is_mapping, item_name, merged, with_globals
+from .merging import COLLECTIONS, is_mapping, item_name, with_globals
 from .references import names_used
 from .spelling import suggestion
 from .stack import FUNCTIONS, Stack, library_template, read_stack, stack_of
@@ -39,7 +39,6 @@ __all__ = [
     "is_mapping",
     "item_name",
     "library_template",
-    "merged",
     "names_used",
     "parse_yaml",
     "read_stack",

@@ -89,6 +89,12 @@ def test_an_app_has_every_resource_and_property_of_the_librarys_template(company
         assert shape(included[f"ShopTemplate{name}"]["Properties"]) == shape(properties), name
         assert included[f"ShopTemplate{name}"].get("DeletionPolicy") == resource.get("DeletionPolicy")
     assert list(made["Parameters"]) == ["Auth", "BootstrapVersion"]
+    granted = str(included["CheckoutDefaultPolicy"])
+    assert [
+        word
+        for word in ("sqs:SendMessage", "ShopTemplateIngestQueue", "dynamodb:Query", "ShopTemplateTable")
+        if word not in granted
+    ] == []
     key_arn = made["Outputs"]["BillingKmsKeyArn"]["Value"]
     assert sum(str(key_arn) in str(each) for id, each in included.items() if id.startswith("BillingTemplate")) == 17
     assert "Role" not in str([included["Key"], included["Orders"]])  # That would make a cycle.

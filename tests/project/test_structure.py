@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MOST_FILES_IN_A_FOLDER = 15
-MAY_USE_THE_TABLE = ("crux_cloud/_store", "crux_cloud/testing", "crux_cloud/cdk")  # CDK's only declares it.
+MAY_USE_THE_TABLE = ("crux_cloud/_store", "crux_cloud/testing")
 
 
 def python_files(folder):
@@ -36,5 +36,6 @@ def test_only_the_store_uses_its_table():
         if not any(path.is_relative_to(folder) for folder in MAY_USE_THE_TABLE)
         for node in ast.walk(parse(path))
         if isinstance(node, ast.Attribute) and node.attr == "table"
+        if not (path.is_relative_to("crux_cloud/cdk") and isinstance(node.ctx, ast.Store))  # It declares CruxApp.table.
     ]
     assert uses == []
