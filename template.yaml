@@ -722,6 +722,9 @@ Resources:
       BuildMethod: makefile
     Properties:
       Handler: handlers.worker.handler
+      # Each deploy publishes a version, which is a build. A run that later code doesn't fit goes on with it.
+      AutoPublishAlias: deployed
+      AutoPublishAliasAllProperties: true
       VpcConfig: !If
         - InVpc
         - {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}
@@ -783,6 +786,20 @@ Resources:
               - Effect: Allow
                 Action: ["sqs:ChangeMessageVisibility", "sqs:SendMessage"]
                 Resource: !GetAtt RunQueue.Arn
+
+  # The worker passes pinned runs on to their builds, and whatever answers their questions has those check the answers.
+  # It is no part of the roles, since the worker's function refers to its own.
+  BuildAccess:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: builds
+      Roles: [!Ref ApiRole, !Ref IngestRole, !Ref SubscribersRole, !Ref WorkerRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !Sub ${WorkerFunction.Arn}:*
 
   # ---- Subscribers: a queue of their own, so that none of them can delay a workflow.
 
@@ -907,6 +924,7 @@ Resources:
           CRUX_INGEST_DEAD_LETTERS_URL: !Ref IngestDeadLetters
           CRUX_SUBSCRIBER_DEAD_LETTERS_URL: !Ref SubscriberDeadLetters
           CRUX_RETENTION_DAYS: !Ref RetentionDays
+          CRUX_WORKER_FUNCTION: !Ref WorkerFunction
       Events:
         EveryMinute:
           Type: Schedule

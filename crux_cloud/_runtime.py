@@ -65,10 +65,10 @@ class Runtime:
             },
         }
 
-    def publish(self) -> None:
-        """Store the manifest, and act on what has changed since the last."""
+    def publish(self, worker: str) -> None:
+        """Store the manifest with the name of the worker's function, and act on what has changed since the last."""
         published = self.store.catalog.manifest()
         if published and published.get("layout", 1) < _LAYOUT:
             self.jobs.migrate()
         start_limit_changes(self.workflows, (published or {}).get("limits", {}))
-        self.store.catalog.publish(self.manifest(), published)
+        self.store.catalog.publish(self.manifest() | {"worker": worker}, published)

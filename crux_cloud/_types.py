@@ -252,6 +252,8 @@ class Run:
     """What it last gave to `step.progress`."""
     tags: dict[str, str] = field(default_factory=dict)
     """The tags by which it can be found."""
+    pinned_to: str | None = None
+    """The earlier build that it goes on with, or has ended on, because the deployed code didn't fit it."""
 
 
 class Attempt(NamedTuple):

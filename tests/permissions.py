@@ -25,9 +25,10 @@ def grants(cloud, function, without=()):
     resources = [each for each in cloud._template.resources if each.id not in without]
     (role,) = (each for each in resources if each.arn == cloud._stack.functions[function].resource.properties["Role"])
     managed = [each.properties for each in resources if each.ref in role.properties.get("ManagedPolicyArns", ())]
+    attached = [each.properties for each in resources if role.ref in each.properties.get("Roles", ())]
     return {
         (action, resource)
-        for policy in [*managed, *role.properties["Policies"]]
+        for policy in [*managed, *attached, *role.properties["Policies"]]
         for statement in policy["PolicyDocument"]["Statement"]
         for action in as_list(statement["Action"])
         for resource in as_list(statement["Resource"])
@@ -56,6 +57,9 @@ def needs(request):
         return {"ListObjectsV2": {to_list}, "GetObject": {on_the_object, to_list}}.get(
             request.operation, {on_the_object}
         )
+    if request.operation == "Invoke":
+        function = f"arn:aws:lambda:{where}:function:{params['FunctionName']}"
+        return {("lambda:InvokeFunction", f"{function}:{params['Qualifier']}")}
     if request.service == "ssm":
         return {(action, f"arn:aws:ssm:{where}:parameter{params['Name']}")}
     return {(action, "*")}

@@ -150,6 +150,7 @@ def through_deaths(cloud, duration):
 
 
 class Context:
+    function_name, function_version = "worker", "$LATEST"
     """A Lambda context with a set amount of time left."""
 
     aws_request_id = "request"

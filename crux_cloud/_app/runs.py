@@ -15,9 +15,11 @@ from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     RunFilter,
     all_runs,
+    ask_for_repair,
     await_end,
     cancel_run,
     check_flag,
+    check_repair_options,
     error_for,
     find_run,
     output_of,
@@ -77,10 +79,19 @@ class Runs:
         run = require_run(self._bus, id)
         return cancel_run(self._bus, run, Failure("cancelled", "It was cancelled on request.")).runs
 
-    def retry(self, id: str) -> Run:
-        """Have a failed run go on from the failure that ended it. Finished steps stay done."""
+    def retry(self, id: str, from_step: str | None = None, undo: bool = False) -> Run:
+        """Have a failed run go on from the failure that ended it. Finished steps stay done.
+
+        With `from_step`, a live, failed or completed run is taken back to just before that step. The later steps run
+        again with the same `current_attempt().key`. With `undo`, they are undone first, and get new keys.
+        """
         refuse_in_body("Retrying a run", "a step")
-        retry_run(self._bus.store, require_run(self._bus, id))
+        check_repair_options(from_step, undo)
+        run = require_run(self._bus, id)
+        if from_step is None:
+            retry_run(self._bus.store, run)
+        else:
+            ask_for_repair(self._bus.store, run, from_step, undo=undo)
         return self._report(require_run(self._bus, id))
 
     def export(self, id: str) -> dict[str, Any]:

@@ -32,6 +32,6 @@ def check_due_queues(workflows: Workflows, keys: list[tuple[str, str]]) -> None:
 
 
 def _has_started(store: Store, run: RunRecord) -> bool:
-    journal = Journal(run.id)
-    journal.add_all(islice(store.steps.read(run.id), 1))
+    journal = Journal(run)
+    journal.add_all(islice(store.steps.read(run.journal_id), 1))
     return has_started(run, journal.has_steps_of_the_body)

@@ -88,7 +88,7 @@ def _check_waits(store: Store, reconciler: Reconciler, run: RunRecord) -> None:
     """Wake the run for any event or child's end that it has missed, in case stream records were lost."""
     if run.open_from is None:
         return
-    open_steps = [step for step in store.steps.read(run.id, run.open_from) if not step.finished]
+    open_steps = [step for step in store.steps.read(run.journal_id, run.open_from) if not step.finished]
     waiters = store.channels.current(waiter for step in open_steps for waiter in step.waiters())
     reconciler.waiters(waiters, with_log=True)
     position_of_child = {step.child: step.position for step in open_steps if step.child}

@@ -34,6 +34,7 @@ class Relay:
         self._subscriber_messages: list[dict[str, object]] = []
         self._events: list[EventRecord] = []
         self._waiters: list[Waiter] = []
+        self._workflow_names: set[str] = set()
         self._machines: list[MachineRecord] = []
         self._bundles: dict[WaitQueue, list[BundleEntry]] = defaultdict(list)
 
@@ -49,6 +50,7 @@ class Relay:
         elif isinstance(new, Waiter):
             self._waiters.append(new)
         elif isinstance(new, RunRecord):
+            self._workflow_names.add(new.workflow)
             old_run = old if isinstance(old, RunRecord) else None
             if message := message_after(old_run, new):
                 self._run_messages.append(message)
@@ -68,6 +70,7 @@ class Relay:
             if Safeguard.RECONCILE_WAITERS not in SWITCHED_OFF:
                 self._reconciler.waiters(self._waiters)
             self._make_up_for_old_emitters(names)
+            self._store.catalog.note("workflows", self._workflow_names)  # Lists have them before the next sweep.
             in_parallel(self._ensure_collector, list(self._bundles))
 
     def _make_up_for_old_emitters(self, event_names: set[str]) -> None:

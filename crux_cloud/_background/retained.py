@@ -74,7 +74,7 @@ def _names_waited_on(store: Store, run: RunRecord) -> Iterator[tuple[str, int]]:
     for sources, waited_until in inherited.items():
         for name, _ in parse_sources(sources):
             yield name, max(waited_until - COMMIT_WINDOW, window_start)
-    for step in store.steps.read(run.id):
+    for step in store.steps.read(run.journal_id):
         follows_predecessor = step.sources in inherited and not step.has_predicate
         since = run.created_at if follows_predecessor else window_start
         names = [name for name, _ in step.read_sources()]

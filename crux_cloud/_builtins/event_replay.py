@@ -108,7 +108,7 @@ class _Replay:
             return False
         if self._is_for_a_subscriber or run.status != "waiting":
             return True
-        steps = [step for step in self._store.steps.read(run.id) if step.method != "cancel_on"]
+        steps = [step for step in self._store.steps.read(run.journal_id) if step.method != "cancel_on"]
         waits_for_a_slot = any(step.queue_state for step in steps)
         return waits_for_a_slot or any(what_blocks(run, has_steps=bool(steps)))
 

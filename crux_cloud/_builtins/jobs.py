@@ -20,11 +20,20 @@ from crux_cloud._events import Origin, Selector, Span, current_origin, refuse_in
 from crux_cloud._machines import Machine, Timer
 from crux_cloud._store import JobRecord, MachineRecord, Write, leftovers_of
 from crux_cloud._types import Run
-from crux_cloud._util import VERIFY, Pattern, check_name, check_tags
-from crux_cloud._workflows import Definition, Page, Workflows, new_run, report_run, require_run
+from crux_cloud._util import RESERVED, VERIFY, Pattern, check_name, check_tags
+from crux_cloud._workflows import (
+    Definition,
+    Page,
+    RunFilter,
+    Workflows,
+    check_repair_options,
+    new_run,
+    report_run,
+    require_run,
+)
 
 from .delivery import add_delivery
-from .names import ERASURE, ERASURE_READER, JOB_STEP_POSITION, MIGRATION, REPLAY
+from .names import ERASURE, ERASURE_READER, JOB_STEP_POSITION, MIGRATION, REPAIR, REPLAY
 from .probe import add_probe
 from .timers import Timers
 
@@ -46,6 +55,7 @@ class Jobs:
         workflows.add(self._timers.definition)
         add_delivery(workflows)
         add_probe(workflows)
+        workflows.add(_job_definition(REPAIR, self._repair_a_page))
 
     def listeners(self) -> Listeners:
         """Return the consumers that events can be replayed to, with their patterns."""
@@ -59,6 +69,14 @@ class Jobs:
         kind, consumer = _find_consumer(name, to, listeners)
         arguments = {"name": name, "kind": kind, "to": consumer, "span": span, "match": match.conditions}
         return self._start(REPLAY, arguments | {"dry_run": dry_run}, {"events": name, "to": consumer})
+
+    def repair(self, wanted: RunFilter, span: Span, from_step: str, *, undo: bool, dry_run: bool) -> Run:
+        """Start taking the wanted runs that were created within `span` back to a step."""
+        check_repair_options(from_step or "", undo)
+        if wanted.workflow and wanted.workflow.startswith(RESERVED):
+            raise ConfigError("The library's own runs can't be taken back to a step.")
+        arguments = wanted._asdict() | {"span": span, "from_step": from_step, "undo": undo, "dry_run": dry_run}
+        return self._start(REPAIR, arguments, {"workflow": wanted.workflow, "tags": list(wanted.tags), "undo": undo})
 
     def erase_events(self, pattern: str, match: Match, *, cancel: bool, dry_run: bool) -> Run:
         target = {"pattern": Pattern(pattern).text, "match": match.conditions}
@@ -93,7 +111,7 @@ class Jobs:
     def set_paused(self, job: str, *, is_paused: bool) -> Run:
         run = require_run(self._bus, job)
         if not run.has_worklist:
-            raise RunError(f"Run {job} is no replay or erasure.", code="not_found", run_id=job)
+            raise RunError(f"Run {job} is no replay, repair or erasure.", code="not_found", run_id=job)
         store = self._bus.store
         is_under_way = store.commit_if(store.worklists.set_paused(job, is_paused=is_paused))
         if is_under_way and not is_paused:
@@ -111,7 +129,7 @@ class Jobs:
 
     def _start(self, name: str, arguments: Json, shown: Json) -> Run:
         """Start a job. Its `arguments` are deleted when it ends, whereas `shown` is the run's input and is kept."""
-        refuse_in_body("Starting a replay or an erasure", "a step")
+        refuse_in_body("Starting a replay, a repair or an erasure", "a step")
         store = self._bus.store
         if arguments.get("dry_run"):
             shown = shown | {"dry_run": True}
@@ -128,6 +146,11 @@ class Jobs:
         from .event_replay import replay_a_page
 
         return replay_a_page(self.workflows, job, arguments, state)
+
+    def _repair_a_page(self, job: str, arguments: Json, state: Json) -> Page:
+        from .bulk_repair import repair_a_page
+
+        return repair_a_page(self._bus.store, job, arguments, state)
 
     def _erase_a_page(self, job: str, arguments: Json, state: Json) -> Page:
         from .erasure import erase_a_page

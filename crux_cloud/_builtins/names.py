@@ -5,6 +5,7 @@ from crux_cloud._util import VERIFY
 FAN_OUT = "crux.fan-out"
 LIMIT_CHANGE = "crux.limit-change"
 REPLAY = "crux.replay"
+REPAIR = "crux.repair"
 ERASURE = "crux.erasure"
 ERASURE_READER = "crux.erasure-reader"
 """A run of this reads one segment of the table for an erasure."""

@@ -29,6 +29,10 @@ class Origin(NamedTuple):
     """True in a workflow's body, outside its steps."""
     is_linked: bool = False
     """Whether the cause keeps links to its consequences, for an erasure by tag."""
+    build: int = 0
+    """The build that a run which is started from here falls back on, if the deployed code can't take it."""
+    retired: frozenset[str] = frozenset()
+    """The workflows that this code has and the deployed code lacks. An event from here doesn't trigger them."""
 
     @classmethod
     def of_event(cls, event: EventRecord) -> Origin:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -197,6 +197,7 @@ class Consumers:
         *,
         was_stored: bool = False,
         defers_tags: bool = False,
+        retired: Collection[str] = (),
     ) -> list[NewRun | Bundled]:
         """Build a run or a bundle's entry for each workflow that the event triggers.
 
@@ -208,7 +209,7 @@ class Consumers:
             return []
         responses = []
         for trigger in self.triggers:
-            if trigger.workflow in event.bundled:
+            if trigger.workflow in event.bundled or trigger.workflow in retired:
                 continue
             selecting = [selector for selector in trigger.selectors if selector.selects(event.name, payload)]
             if not selecting:

@@ -170,7 +170,9 @@ class Emission:
             self._event_id = new_id(after=_latest_window_start(channels))
 
         event = self._new_event(stored_payload, shapes)
-        responses = self.consumers.responses(store, event, lambda: draft.payload, defers_tags=self._defers_tags)
+        responses = self.consumers.responses(
+            store, event, lambda: draft.payload, defers_tags=self._defers_tags, retired=self.origin.retired
+        )
         if bundled := frozenset(each.workflow for each in responses if isinstance(each, Bundled)):
             event = copy_with(event, bundled=bundled)
         required = self._required_writes(event, shapes, channels, responses)

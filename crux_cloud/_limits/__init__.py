@@ -3,7 +3,7 @@
 from .acquiring import Blocked, Deadlock, SlotAcquirer
 from .auditing import audit
 from .granting import grant_free_slots, leave, leave_queues_of_steps, read_queue
-from .limits import Limit, LimitKey, Limits, check_limits, checked_key, key_functions, queues_of
+from .limits import Limit, LimitKey, Limits, check_limits, checked_key, key_functions
 from .ordering import order_key, queue_age
 from .queue_state import Place, QueueState, place_of, queue_from_json
 
@@ -27,6 +27,5 @@ __all__ = [
     "place_of",
     "queue_age",
     "queue_from_json",
-    "queues_of",
     "read_queue",
 ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from crux_cloud._errors import ConfigError, quote
@@ -100,23 +101,6 @@ def check_limits(given: object, what: str) -> tuple[Limit, ...]:
     return limits
 
 
-def queues_of(limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[WaitQueue]:
-    """Return the wait queues of these limits. `call_key` calls a key function with the run's or the step's input.
-
-    They are in the one order in which everyone takes them, so that no two can each wait for what the other has.
-    """
-    queues = set()
-    for limit in limits:
-        key = limit._key  # noqa: SLF001
-        if not isinstance(key, str):
-            key = checked_key(call_key(key), f"limit {limit.name!r}")
-        if limit.concurrency:
-            queues.add(WaitQueue.of(QueueKind.SLOTS, limit.name, key))
-        if limit.rate:
-            queues.add(WaitQueue.of(QueueKind.RATE, limit.name, key))
-    return sorted(queues, key=_acquiring_order)
-
-
 def _acquiring_order(queue: WaitQueue) -> tuple[bool, bool, str, str]:
     """Put slots before rates, and one key's queues before those that everyone shares."""
     is_rate = queue.kind == QueueKind.RATE
@@ -144,6 +128,7 @@ class Limits:
 
     def __init__(self) -> None:
         self._declared: dict[str, Limit] = {}
+        self._in_force = self._declared
         self._users: dict[str, set[str]] = defaultdict(set)
 
     def add(self, limit: Limit) -> None:
@@ -174,8 +159,35 @@ class Limits:
             if name != VERIFY
         }
 
+    def as_deployed(self, manifest: Mapping[str, Any]) -> Limits:
+        """Return these limits with the settings of the deployed code's `manifest`, for an earlier build to keep to."""
+        limits = copy.copy(self)
+        limits._in_force = {  # noqa: SLF001
+            name: Limit(name, each["concurrency"], each["rate"], each["burst"]) for name, each in manifest.items()
+        }
+        return limits
+
+    def queues_of(self, limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[WaitQueue]:
+        """Return the wait queues of these limits. `call_key` calls a key function with the run's or the step's input.
+
+        They are in the one order in which everyone takes them, so that no two can each wait for what the other has.
+        """
+        queues = set()
+        for limit in limits:
+            in_force = self._in_force.get(limit.name)
+            if in_force is None:  # A deploy has removed it.
+                continue
+            key = limit._key  # noqa: SLF001
+            if not isinstance(key, str):
+                key = checked_key(call_key(key), f"limit {limit.name!r}")
+            if in_force.concurrency:
+                queues.add(WaitQueue.of(QueueKind.SLOTS, limit.name, key))
+            if in_force.rate:
+                queues.add(WaitQueue.of(QueueKind.RATE, limit.name, key))
+        return sorted(queues, key=_acquiring_order)
+
     def rate_of(self, queue: WaitQueue) -> Rate | None:
-        limit = self._declared.get(queue.name)
+        limit = self._in_force.get(queue.name)
         return limit._rate if limit and queue.kind == QueueKind.RATE else None  # noqa: SLF001
 
     def usual_capacity(self, queue: WaitQueue) -> int:
@@ -185,7 +197,7 @@ class Limits:
         if rate := self.rate_of(queue):
             # A rate's holders are those that are on their way to start. Enough of them hide the time that takes.
             return max(_MICROSECONDS_GRANTED_AHEAD // rate.interval, 1)
-        limit = self._declared.get(queue.name)
+        limit = self._in_force.get(queue.name)
         if queue.kind == QueueKind.SLOTS and limit and limit.concurrency:
             return limit.concurrency
         return _DRAINING_CAPACITY

@@ -84,7 +84,7 @@ def owner_of(store: Store, ticket: Ticket) -> Owner | None:
     run = store.runs.get(ticket.run)
     if run is None or not run.live:
         return None
-    record = next(store.steps.get_many(run.id, [ticket.position]), None) if ticket.position else run
+    record = next(store.steps.get_many(run.journal_id, [ticket.position]), None) if ticket.position else run
     if record is None:
         return None
     for place in QueueState.places_in(record.queue_state):

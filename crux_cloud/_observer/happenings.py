@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
-from crux_cloud._store import EventRecord, RunRecord, StepRecord, WaitQueue
+from crux_cloud._store import EventRecord, Repair, RunRecord, StepRecord, WaitQueue
 from crux_cloud._types import Event, Failure
 
 
@@ -22,6 +22,28 @@ class RunCreated(NamedTuple):
 
 
 class RunRetried(NamedTuple):
+    run: RunRecord
+
+
+class RepairAsked(NamedTuple):
+    run: RunRecord
+    repair: Repair
+
+
+class RunTakenBack(NamedTuple):
+    """A worker has carried out a repair."""
+
+    run: RunRecord
+    repair: Repair
+
+
+class RunPinned(NamedTuple):
+    run: RunRecord
+
+
+class RunUnpinned(NamedTuple):
+    """The deployed code fits a run that was pinned."""
+
     run: RunRecord
 
 

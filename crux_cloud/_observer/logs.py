@@ -14,8 +14,11 @@ from .happenings import (
     CallbackFailed,
     DueCheckFailed,
     RunEnded,
+    RunPinned,
     RunStalled,
     RunTakenAway,
+    RunTakenBack,
+    RunUnpinned,
     RunUnreadable,
     SubscriberFailed,
     WorkerFaulted,
@@ -40,6 +43,22 @@ def _run_ended(ended: RunEnded) -> None:
 def _run_stalled(stalled: RunStalled) -> None:
     logger.warning(
         "Run stalled: %s", stalled.reason, extra={"run_id": stalled.run.id, "workflow": stalled.run.workflow}
+    )
+
+
+def _run_pinned(pinned: RunPinned) -> None:
+    run = pinned.run
+    context = {"run_id": run.id, "workflow": run.workflow, "build": run.pinned_to}
+    logger.warning("Run pinned to build %s: %s %s", run.pinned_to, run.workflow, run.id, extra=context)
+
+
+def _run_unpinned(unpinned: RunUnpinned) -> None:
+    logger.info("Run unpinned", extra={"run_id": unpinned.run.id, "workflow": unpinned.run.workflow})
+
+
+def _run_taken_back(taken: RunTakenBack) -> None:
+    logger.info(
+        "Run taken back", extra={"run_id": taken.run.id, "workflow": taken.run.workflow, "step": taken.repair.step}
     )
 
 
@@ -80,6 +99,9 @@ def _due_check_failed(failed: DueCheckFailed) -> None:
 LOGGED: dict[type, Callable[[Any], None]] = {
     RunEnded: _run_ended,
     RunStalled: _run_stalled,
+    RunPinned: _run_pinned,
+    RunUnpinned: _run_unpinned,
+    RunTakenBack: _run_taken_back,
     RunTakenAway: _run_taken_away,
     RunUnreadable: _run_unreadable,
     WorkerFaulted: _worker_faulted,

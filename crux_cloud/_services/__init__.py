@@ -6,9 +6,11 @@ from .encryption import key_of_bucket, key_of_queue, key_of_table
 from .eventbridge import check_bus, put_on_bus
 from .failed_batches import FailedBatch, FailedBatches
 from .functions import (
+    VersionGone,
     disabled_sources,
     function_name,
     invoke_function,
+    invoke_version,
     lambda_client,
     queue_caps,
     unreserved_concurrency,
@@ -25,6 +27,7 @@ __all__ = [
     "Received",
     "RetryBudget",
     "Secrets",
+    "VersionGone",
     "aws_client",
     "batches",
     "call_aws",
@@ -33,6 +36,7 @@ __all__ = [
     "disabled_sources",
     "function_name",
     "invoke_function",
+    "invoke_version",
     "key_of_bucket",
     "key_of_queue",
     "key_of_table",

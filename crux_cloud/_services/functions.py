@@ -16,24 +16,54 @@ from crux_cloud._errors import StoreError
 
 from .aws import call_aws
 
+_LONGEST_INVOCATION = 1800  # Seconds.
+_WILL_PASS = ("TooManyRequestsException", "ResourceConflictException", "ResourceNotReadyException")
+
+
+class VersionGone(StoreError):
+    """Lambda says that a function has no such version."""
+
 
 @functools.cache
-def lambda_client() -> Any:
-    # A function may take a minute, and a repeated invocation may not be harmless.
-    return boto3.client("lambda", config=Config(read_timeout=70, retries={"total_max_attempts": 1}))
+def lambda_client(seconds: int) -> Any:
+    """Return a client that waits so long for a function. It never tries again, since that may not be harmless."""
+    config = Config(connect_timeout=5, read_timeout=seconds + 10, tcp_keepalive=True, retries={"total_max_attempts": 1})
+    return boto3.client("lambda", config=config)
 
 
 def invoke_function(name: str, event: dict[str, Any]) -> Any:
-    # A lone surrogate becomes its escape in JSON, so that the function judges what it was given.
-    payload = compact_json(event).encode(errors="backslashreplace")
     try:
-        reply = lambda_client().invoke(FunctionName=name, Payload=payload)
-        result = json.load(reply["Payload"])
+        is_done, result = _invoke(lambda_client(60), event, FunctionName=name)
     except (BotoCoreError, ClientError) as error:
         raise StoreError(f"The function {name} could not be invoked: {error}", maybe_written=True) from error
-    if "FunctionError" in reply:
+    if not is_done:
         raise StoreError(f"The function {name} failed: {result.get('errorMessage')}", maybe_written=True)
     return result
+
+
+def invoke_version(name: str, version: int, event: dict[str, Any]) -> Any:
+    """Invoke a published version, and wait for its result. An error is transient only if AWS alone is the cause."""
+    what = f"Version {version} of the function {name}"
+    try:
+        is_done, result = _invoke(lambda_client(_LONGEST_INVOCATION), event, FunctionName=name, Qualifier=str(version))
+    except BotoCoreError as error:
+        raise StoreError(f"{what} gave no answer ({type(error).__name__}).", maybe_written=True) from error
+    except ClientError as error:
+        code = error.response["Error"].get("Code")
+        if code == "ResourceNotFoundException":
+            raise VersionGone(f"{what} is gone.", transient=False) from error
+        will_pass = code in _WILL_PASS or error.response["ResponseMetadata"].get("HTTPStatusCode") in (500, 503)
+        raise StoreError(f"{what} could not be invoked: {error}", transient=will_pass) from error
+    if not is_done:  # The message may quote users' data, and is in that function's log.
+        raise StoreError(f"{what} failed with {result.get('errorType', 'an error')}. See its log.", transient=False)
+    return result
+
+
+def _invoke(client: Any, event: dict[str, Any], **function: str) -> tuple[bool, Any]:
+    """Return whether the function came to its end, and its result or else its error."""
+    # A lone surrogate becomes its escape in JSON, so that the function judges what it was given.
+    reply = client.invoke(Payload=compact_json(event).encode(errors="backslashreplace"), **function)
+    return "FunctionError" not in reply, json.load(reply["Payload"])
 
 
 def function_name(arn: str) -> str:

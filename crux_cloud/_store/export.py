@@ -14,7 +14,9 @@ from .values import Values
 
 
 def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
-    steps = [copy_with(step, secret=None) for step in store.steps.read(run.id)]  # A token is a credential.
+    steps = [
+        copy_with(step, secret=None) for step in store.steps.read_every_edition(run.id)
+    ]  # A token is a credential.
     inputs = store.runs.input_records(run)
     event_ids = [
         run.event,
@@ -34,7 +36,7 @@ def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
 
 
 def open_export(export: dict[str, Any]) -> tuple[Store, RunRecord, list[StepRecord]]:
-    """Return a store that reads from the export, the exported run, and its journal."""
+    """Return a store that reads from the export, the exported run, and the records of all its journal's editions."""
     try:
         items: list[Item] = export["items"]
         store = Store(_ExportedTable(items), _ExportedValues(export["values"]))

@@ -1,7 +1,6 @@
 """Time, names, threads and other small things that know nothing of events or runs."""
 
 from .backoff import Backoff
-from .build import new_build, this_build
 from .cache import Cache
 from .clock import (
     DAY,
@@ -23,6 +22,7 @@ from .clock import (
     to_datetime,
     use_clock,
 )
+from .code_id import new_code_id, this_code_id
 from .context import Setting
 from .durations import Duration, to_millis
 from .event_loop import await_before_call_ends, await_on_event_loop, is_on_event_loop
@@ -84,14 +84,14 @@ __all__ = [
     "keep_requests_in_order",
     "latest_stamp",
     "merged",
-    "new_build",
+    "new_code_id",
     "new_id",
     "new_token",
     "now_millis",
     "observe_id",
     "parse_tags",
     "side_by_side",
-    "this_build",
+    "this_code_id",
     "time_of",
     "to_datetime",
     "to_millis",

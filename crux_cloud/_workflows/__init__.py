@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .admission import check_due_bundle, ensure_collector, has_started, join_bundle, queue_of_bundle
+from .answer_types import check_for_another_build
 from .answers import answer_question, send_heartbeat
 from .api import (
     AsyncStep,
@@ -81,16 +82,18 @@ from .reading import (
     what_blocks,
 )
 from .registry import Workflows
+from .repair import MAX_REPAIRS, NoSuchStep, RepairPlan, ask_for_repair, check_repair_options, full_name, plan_repair
 from .starting import entry_for, lock_of, new_run
 from .steps import Page, Question, read_transition, write_token
-from .unwinding import LeaseLost
-from .worker import RunMessage, Worker, replay_export
+from .unwinding import EngineFault, LeaseLost
+from .worker import Invocation, PinnedWork, RunMessage, Worker, check_fit, replay_export, write_answer
 
 if TYPE_CHECKING:
     from .api import TypedAsyncStep
 
 __all__ = [
     "CANCELLED_BY_ERASURE",
+    "MAX_REPAIRS",
     "OWN_DIGESTS",
     "UNDO_ALL",
     "AsyncStep",
@@ -101,14 +104,19 @@ __all__ = [
     "DeclaresTriggeredWorkflow",
     "DeclaresWorkflow",
     "Definition",
+    "EngineFault",
     "Exceptions",
     "Inheritance",
+    "Invocation",
     "Journal",
     "KeyOfEvent",
     "LeaseLost",
+    "NoSuchStep",
     "OnConflict",
     "Page",
+    "PinnedWork",
     "Question",
+    "RepairPlan",
     "Retry",
     "RunFilter",
     "RunMessage",
@@ -123,15 +131,19 @@ __all__ = [
     "Workflows",
     "all_runs",
     "answer_question",
+    "ask_for_repair",
     "await_end",
     "branch_of",
     "cancel_run",
     "certainly_before",
     "check_bundling",
     "check_due_bundle",
+    "check_fit",
     "check_flag",
+    "check_for_another_build",
     "check_limit_option",
     "check_optional_text",
+    "check_repair_options",
     "check_retries",
     "check_step_options",
     "children_to_cancel",
@@ -144,6 +156,7 @@ __all__ = [
     "explains_wrong_arguments",
     "find_run",
     "finish_closing",
+    "full_name",
     "has_halted_stopping",
     "has_started",
     "how_it_starts",
@@ -157,6 +170,7 @@ __all__ = [
     "output_of",
     "owes_undos",
     "page_of_runs",
+    "plan_repair",
     "queue_of_bundle",
     "read_failure",
     "read_transition",
@@ -175,6 +189,7 @@ __all__ = [
     "undos_failed_by_bugs",
     "was_undone_by_a_stop",
     "what_blocks",
+    "write_answer",
     "write_failure",
     "write_token",
 ]

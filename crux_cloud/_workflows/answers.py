@@ -5,19 +5,17 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from crux_cloud._codec import checked_text, digest, normalize, schema_for
-from crux_cloud._errors import ConfigError, SignalError
+from crux_cloud._codec import checked_text, digest, normalize
+from crux_cloud._errors import SignalError
 from crux_cloud._events import Bus, current_origin, refuse_in_body
 from crux_cloud._services import deadline
 from crux_cloud._store import QuestionRecord, RefusedError, RunRecord, Store, copy_with
 from crux_cloud._types import AnswerReceipt
 from crux_cloud._util import new_id, now_millis, time_of, to_datetime, well_formed
 
-from .journal import Journal
+from .answer_types import accept_typed
 from .reading import find_run
 from .registry import Workflows
-from .unwinding import EngineFault
-from .worker import run_dry_replay
 
 _TOKEN = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})")
 MAX_ERROR = 2000
@@ -70,7 +68,13 @@ def _find(bus: Bus, token: str) -> tuple[RunRecord, QuestionRecord]:
     run = find_run(bus, question.run) if question else None
     if run is None or question is None:
         raise SignalError("No question has this token. Check that it was copied whole.", code="not_found")
+    if question.is_withdrawn:
+        raise _withdrawn()
     return run, question
+
+
+def _withdrawn() -> SignalError:
+    return SignalError("The run has been taken back to before this question, and will ask it anew.", code="run_ended")
 
 
 def _require_live(run: RunRecord) -> None:
@@ -84,31 +88,10 @@ def _too_late() -> SignalError:
 
 def _accept(workflows: Workflows, run: RunRecord, question: QuestionRecord, value: Any) -> tuple[str, frozenset[str]]:
     """Check an answer, and return its text and the digests by which a repeat is known."""
-    what = "The answer"
     if question.is_typed:
-        value, digests = schema_for(_answer_type(workflows, run, question)).accept(value, what)
-    else:
-        value = normalize(value, what)
-        digests = frozenset([digest(value)])
-    return checked_text(value, what), digests
-
-
-def _answer_type(workflows: Workflows, run: RunRecord, question: QuestionRecord) -> Any:
-    bus = workflows.bus
-    definition = workflows.definitions.get(run.workflow)
-    if definition is None:
-        raise ConfigError(
-            f"This answer must be checked by the code of workflow {run.workflow!r}, which this app lacks. "
-            "Import that app, or use Client.answer."
-        )
-    journal = Journal.read(bus.store, run.id)
-    try:
-        types = run_dry_replay(bus, bus.store, run, journal, definition).answer_types
-    except EngineFault as fault:
-        raise fault.error from None
-    if question.position not in types:
-        raise ConfigError("The workflow's code no longer asks this question. Restore it.", code="code_changed")
-    return types[question.position] or Any
+        return accept_typed(workflows, run, question.position, value)
+    value = normalize(value, "The answer")
+    return checked_text(value, "The answer"), frozenset([digest(value)])
 
 
 def _commit(store: Store, answered: QuestionRecord) -> QuestionRecord:
@@ -123,5 +106,7 @@ def _commit(store: Store, answered: QuestionRecord) -> QuestionRecord:
             store.values.discard(answered.value)
         if first is None:
             raise _too_late() from None
+        if first.answered is None:
+            raise _withdrawn() from None
         return first
     return answered

@@ -8,7 +8,7 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Trigger
 from crux_cloud._limits import Limits
 from crux_cloud._store import RunRecord
-from crux_cloud._util import this_build
+from crux_cloud._util import this_code_id
 
 from .declaring import Definition, Schedule
 from .journal import Journal
@@ -19,7 +19,7 @@ from .starting import respond_to
 class Workflows:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
-        self.build = this_build()
+        self.code_id = this_code_id()
         """Names this code, so that a replay can tell whether the code has changed since a step was recorded."""
         self.limits = Limits()
         self.definitions: dict[str, Definition] = {}
@@ -43,6 +43,6 @@ class Workflows:
             if holder_keeps_its_key and not definition.bundling:  # See `keys/shared_events.py`.
                 self.bus.consumers.keyed_triggers[definition.name] = definition.selectors
 
-    def clean_up(self, run: RunRecord, journal: Journal) -> None:
-        """Clean up after a run that has ended, with this app's limits and its workflow."""
-        clean_up(self.bus.store, self.limits, self.definitions.get(run.workflow), run, journal)
+    def clean_up(self, run: RunRecord, journal: Journal, limits: Limits | None = None) -> None:
+        """Clean up after a run that has ended, with its workflow and with `limits`, or else this app's own."""
+        clean_up(self.bus.store, limits or self.limits, self.definitions.get(run.workflow), run, journal)

@@ -30,8 +30,18 @@ class Restart(Unwind):
 class Abort(Unwind):
     """The run fails, and the body has no say in it."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure, difference: str | None = None) -> None:
         self.failure = failure
+        self._difference = difference
+
+    @property
+    def misfit(self) -> str | None:
+        """Say in short what is wrong with the code, if it is at fault. Other code may get further."""
+        failure = self.failure
+        if not failure.is_bug:
+            return None
+        where = f"at step {failure.step!r}" if failure.step else "before it is through the recorded steps"
+        return self._difference or f"it fails with {failure.cause_type or failure.code} {where}"
 
 
 class Continue(Unwind):

@@ -40,5 +40,5 @@ class SweeperHandler:
             return
         self._sweeper.sweep(context.get_remaining_time_in_millis)
         if not self._has_published:
-            self._runtime.publish()
+            self._runtime.publish(worker=setting("CRUX_WORKER_FUNCTION"))
             self._has_published = True

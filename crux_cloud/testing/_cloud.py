@@ -28,7 +28,7 @@ from crux_cloud._util import (
     ProcessClock,
     from_datetime,
     keep_requests_in_order,
-    new_build,
+    new_code_id,
     to_millis,
     use_clock,
 )
@@ -41,12 +41,11 @@ from ._cloudformation import load_template
 from ._environment import dummy_account, environment
 from ._faults import Faults
 from ._gateway import Response
-from ._lambda import variables
+from ._lambda import APP_MODULE, variables
 from ._simulator import Simulator
 from ._stack import Stack
 from ._webhooks import signed_delivery
 
-_APP_MODULE = "_crux_local_app"
 # Ids hold the time, and choose shards, so a seed replays only from the same start.
 _SIMULATED_START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -178,16 +177,23 @@ class LocalCloud:
         self._check_open()
         self._stack.clock.move_to(self._stack.clock.now + to_millis(duration))
 
-    def deploy(self, app: App) -> None:
-        """Replace the functions' code with `app`, which they start cold. Data and messages stay as they are."""
+    def deploy(self, app: App, *, keep: bool = True) -> None:
+        """Replace the functions' code with `app`, which they start cold. Data and messages stay as they are.
+
+        A run that `app` doesn't fit goes on with the build that it last ran on. `keep=False` drops those builds.
+        """
         self._check_open()
-        old = runtime_of(self._app)
-        if app is not self._app and old.workflows.limits.manifest():  # On AWS a sweep comes before, and one after.
-            old.publish()
-            self._stack.timers.ask_for_a_sweep()
-        self._app = vars(sys.modules[_APP_MODULE])["app"] = app
-        runtime_of(app).workflows.build = new_build()  # A test may have changed what the same app does.
+        worker = self._stack.functions["worker"]
+        if app is not self._app:  # On AWS a sweep comes before, and one after.
+            old = runtime_of(self._app)
+            old.publish(worker.resource.name)
+            if old.workflows.limits.manifest():
+                self._stack.timers.ask_for_a_sweep()
+        self._app = vars(sys.modules[APP_MODULE])["app"] = app
+        runtime_of(app).workflows.code_id = new_code_id()  # A test may have changed what the same app does.
         self._locations.enter_context(patch.object(runtime_of(app).bus, "location", Location()))
+        if "AutoPublishAlias" in worker.resource.properties:
+            self._stack.builds.publish(app, keeps_earlier=keep)
         for function in self._stack.functions.values():
             function.stop()
         if self._simulator:
@@ -330,7 +336,7 @@ class LocalCloud:
             **{key: value for each in sharing for key, value in variables(each.resource.properties).items()},
             **variables(self._template.function_defaults),
             "AWS_ENDPOINT_URL": self.endpoint_url,
-            "CRUX_APP": f"{_APP_MODULE}:app",
+            "CRUX_APP": f"{APP_MODULE}:app",
             "POWERTOOLS_METRICS_DISABLED": os.environ.get("POWERTOOLS_METRICS_DISABLED", "true"),
             "POWERTOOLS_LOG_LEVEL": os.environ.get("POWERTOOLS_LOG_LEVEL", "WARNING"),
         }
@@ -348,7 +354,7 @@ class LocalCloud:
 @contextmanager
 def _engine_reset(clock: ProcessClock) -> Iterator[None]:
     """Let no client or clock correction cross the boundary, and give the handlers a module to find the app in."""
-    sys.modules[_APP_MODULE] = ModuleType(_APP_MODULE)
+    sys.modules[APP_MODULE] = ModuleType(APP_MODULE)
     disconnect()
     use_clock(clock)
     keep_requests_in_order(in_order=True)
@@ -358,4 +364,4 @@ def _engine_reset(clock: ProcessClock) -> Iterator[None]:
         disconnect()
         use_clock()
         keep_requests_in_order(in_order=False)
-        del sys.modules[_APP_MODULE]
+        del sys.modules[APP_MODULE]

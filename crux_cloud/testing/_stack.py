@@ -13,7 +13,7 @@ from ._billing import Meter
 from ._clock import Clock
 from ._cloudformation import Resource, Template
 from ._gateway import Gateway
-from ._lambda import Function, Queue, Stream, Timers
+from ._lambda import Builds, Function, Queue, Stream, Timers
 
 
 class Stack:
@@ -36,6 +36,8 @@ class Stack:
         account.watchers[template.outputs["TableName"]].append(self.timers.track)
         account.watchers[template.outputs["TableName"]].append(self._count_run)
         self.functions = {name: Function(template, name, clock, meter) for name in template.functions()}
+        self.builds = Builds(self.functions["worker"], clock)
+        self.requests.answer_for_lambda = self.builds.answer_for
         self.gateway = Gateway(template, self.functions.values())
         self.streams: list[Stream] = []
         self.queues: list[Queue] = []

@@ -369,7 +369,17 @@ class Checker:
 
     def undo_was_killed(self, step):
         """Whether this step's undo failed because it kept losing its own workers."""
-        undo = self.table.get(f"{step['pk']}|s#y.{step['position'].replace('.', '-')}.0001", {})
+        own, taken_back = (
+            f"y.{each}{step['position'].replace('.', '-')}.0001" for each in ("", f"x{step.get('edition', 0)}-")
+        )
+        records = (each for each in self.items("step") if each["run"] == step["run"])
+        undos = [
+            each
+            for each in records
+            if each["position"] == taken_back
+            or (each["position"] == own and each.get("edition") == step.get("edition"))
+        ]
+        undo = undos[-1] if undos else {}
         was_blamed = undo.get("status") == "failed" and json.loads(undo["error"])["code"] == "worker_died"
         is_fair = not was_blamed or self.deaths_in(step["run"], {undo["sk"]}) >= MAX_DEATHS
         require(is_fair, "each completed step is undone", step["run"], "an undo is blamed too soon")

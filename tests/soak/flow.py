@@ -115,7 +115,7 @@ class FlowChecker:
             require(any(other.status != "skipped" for other in came_first), "the oldest goes first", run.id)
 
     def capacity(self, header):
-        of_one_slot = dict.fromkeys(("queue", "chat-queue", "edited"), 1)
+        of_one_slot = dict.fromkeys(("queue", "chat-queue", "edited", "edited-runs", "edited-parent"), 1)
         return {"runs": self.limits.run_slots, "steps": self.limits.step_slots, **of_one_slot}[header["name"]]
 
     def nothing_leaks(self):

@@ -7,7 +7,7 @@ from typing import Any
 from crux_cloud._errors import StoreError
 from crux_cloud._util import well_formed
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 """The newest format that this code reads. An item is written as version 1 unless an older reader would misread it."""
 
 Item = dict[str, dict[str, Any]]

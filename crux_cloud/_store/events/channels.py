@@ -65,10 +65,13 @@ class Waiter(Record):
     deadline: int | None = stored_as("deadline", absent=None)
     role: str = stored_as("role", absent="only")
     """This is one of `Role`."""
+    edition: int = stored_as("edition", absent=0)
+    """The step's record is in this edition of its run's journal."""
 
     @property
     def item_key(self) -> ItemKey:
-        return (_partition(self.channel, 0), f"w#{self.run}#{self.position}")
+        edition = f"#{self.edition}" if self.edition else ""
+        return (_partition(self.channel, 0), f"w#{self.run}#{self.position}{edition}")
 
 
 class LogEntry(NamedTuple):

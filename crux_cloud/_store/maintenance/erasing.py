@@ -12,7 +12,15 @@ from typing import NamedTuple, cast
 from crux_cloud._codec import compact_json
 from crux_cloud._store.dynamodb import Record, assign, copy_with, put, to_stored
 from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shapes
-from crux_cloud._store.runs import HAS_SAME_END, InputRecord, QuestionRecord, RunRecord, StepRecord, remove_tags
+from crux_cloud._store.runs import (
+    HAS_SAME_END,
+    InputRecord,
+    QuestionRecord,
+    RunRecord,
+    StepRecord,
+    remove_tags,
+    write_repairs,
+)
 from crux_cloud._store.store import Store
 from crux_cloud._store.values import ERASED, ERASED_JSON
 
@@ -20,7 +28,19 @@ from .removal import drop_payload, unpoint
 
 _WITHOUT_DATA = ("emit", "send", "now", "question")
 """The results of these steps are the engine's own."""
-_ERASABLE = ("input", "output", "progress", "error", "key_shown", "stall_reason", "lock", "tags", "given_tags")
+_ERASABLE = (
+    "input",
+    "output",
+    "progress",
+    "error",
+    "key_shown",
+    "stall_reason",
+    "lock",
+    "tags",
+    "given_tags",
+    "misfit",
+    "repairs",
+)
 
 Part = StepRecord | QuestionRecord | InputRecord
 """A part is any item in a run's partition but the run's own."""
@@ -127,6 +147,8 @@ def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
         progress=_if_set(run.progress, ERASED_JSON),
         error=_erased_failure(run.error),
         stall_reason=None,
+        misfit=_if_set(run.misfit, ERASED),
+        repairs_text=write_repairs(repair._replace(step=ERASED) for repair in run.repairs),
     )
     if kept:
         return run

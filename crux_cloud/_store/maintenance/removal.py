@@ -30,10 +30,10 @@ def remove_run(store: Store, run: RunRecord) -> bool:
     prevent_retry = assign(run.item_key, {"expiring": True}, HAS_SAME_END, ended=run.ended)
     if not store.commit_if(prevent_retry):
         return False
-    steps = list(store.steps.read(run.id))
+    steps = list(store.steps.read_every_edition(run.id))
     inputs = store.runs.input_records(run, must_exist=False)
     asked = (store.questions.get(run.id, step.secret) for step in steps if step.secret)
-    questions = [question for question in asked if question]
+    questions = list(dict.fromkeys(filter(None, asked)))  # Several editions may have the same one.
     values = [
         run.input,
         run.output,

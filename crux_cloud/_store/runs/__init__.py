@@ -3,6 +3,7 @@
 from .clauses import HAS_SAME_END
 from .due_writes import DUE_SHARDS, WATCHDOG
 from .indexes import Due, RunIndexes, due_key, is_run
+from .lease_writes import Claimant
 from .locks import LockRecord, Locks
 from .questions import QuestionRecord, Questions
 from .run_record import (
@@ -10,11 +11,14 @@ from .run_record import (
     LEASE_GRACE,
     Closing,
     InputRecord,
+    JournalId,
+    Repair,
     RunRecord,
     id_in,
     position_hash,
     readable_run,
     run_key,
+    write_repairs,
 )
 from .runs import Runs
 from .steps import StepRecord, Steps, parse_sources
@@ -26,13 +30,16 @@ __all__ = [
     "HAS_SAME_END",
     "LEASE_GRACE",
     "WATCHDOG",
+    "Claimant",
     "Closing",
     "Due",
     "InputRecord",
+    "JournalId",
     "LockRecord",
     "Locks",
     "QuestionRecord",
     "Questions",
+    "Repair",
     "RunIndexes",
     "RunRecord",
     "Runs",
@@ -47,4 +54,5 @@ __all__ = [
     "readable_run",
     "remove_tags",
     "run_key",
+    "write_repairs",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from crux_cloud._store.dynamodb import (
     FORMAT_VERSION,
@@ -18,9 +18,17 @@ from crux_cloud._store.dynamodb import (
 )
 from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis
 
-from .clauses import HAS_NO_LEASE, HAS_SAME_LEASE, KEEP_FIRST_STOPPING, NOT_STALLED, RELEASED
+from .clauses import (
+    HAS_NO_LEASE,
+    HAS_SAME_LEASE,
+    KEEP_FIRST_STOPPING,
+    NOT_STALLED,
+    RELEASED,
+    builds_and_pin,
+    has_same_repairs,
+)
 from .due_writes import due_after_release
-from .run_record import RunRecord, run_key
+from .run_record import EVERY_STEP, RunRecord, run_key
 from .tags import add_tags, remove_tags
 
 _NO_STEP = frozenset([-2])  # DynamoDB has no empty sets.
@@ -31,6 +39,19 @@ _IS_READABLE = "#v <= :readable"
 _IS_NOT_A_LATE_TRY = "(attribute_not_exists(#parked_by) OR #parked_by <> :new_lease)"
 _CAN_BE_CLAIMED = f"{HAS_NO_LEASE} AND {_HAS_WORK} AND {_IS_READABLE} AND {_IS_NOT_A_LATE_TRY}"
 _WAS_NOT_WOKEN = "attribute_not_exists(#touched)"
+_WAS_NOT_REFUSED = "(attribute_not_exists(#refused_by) OR #refused_by <> :build)"
+_IS_PINNED_TO_IT = "#pinned_to = :build"
+
+
+class Claimant(NamedTuple):
+    """The worker that claims a run."""
+
+    build: int = 0
+    """This is 0 if the worker runs from no published version."""
+    is_earlier: bool = False
+    """The deployed build has passed the run on to it."""
+    overrides_pin: bool = False
+    """It is the deployed build, and takes a run that it doesn't fit, since the run's own build can't be reached."""
 
 
 class LeaseWrites:
@@ -38,23 +59,38 @@ class LeaseWrites:
 
     # Taking the lease
 
-    def claim(self, run_id: str, lease: str, until: int, timer: int) -> tuple[bool, RunRecord | None]:
-        """Take the lease and empty `touched`. Return whether that worked, and the run as it stood before."""
-        values = {"queued": "queued", "timer": max(now_millis(), timer), "readable": FORMAT_VERSION}
-        return self._take_lease(run_id, lease, until, frozenset(), _CAN_BE_CLAIMED, values)
+    def claim(self, run_id: str, lease: str, until: int, timer: int, by: Claimant) -> tuple[bool, RunRecord | None]:
+        """Take the lease and empty `touched`. Return whether that worked, and the run as it stood before.
+
+        The build is noted already here, since its worker may record steps and then die.
+        """
+        values = {"queued": "queued", "timer": max(now_millis(), timer), "readable": FORMAT_VERSION, "build": by.build}
+        when = _CAN_BE_CLAIMED
+        if not by.overrides_pin:
+            when += f" AND {_IS_PINNED_TO_IT if by.is_earlier else _WAS_NOT_REFUSED}"
+        return self._take_lease(run_id, lease, until, frozenset(), when, values, by.build)
 
     def renew(self, run: RunRecord, lease: str, until: int, unhandled: frozenset[int]) -> tuple[bool, RunRecord | None]:
         """Claim the run again under a new lease, as the worker that has it. The result is as for `claim`."""
         return self._take_lease(run.id, lease, until, unhandled, HAS_SAME_LEASE, {"lease": run.lease})
 
     def _take_lease(
-        self, run_id: str, lease: str, until: int, carried: frozenset[int], when: str, values: dict[str, Any]
+        self,
+        run_id: str,
+        lease: str,
+        until: int,
+        carried: frozenset[int],
+        when: str,
+        values: dict[str, Any],
+        build: int = 0,
     ) -> tuple[bool, RunRecord | None]:
+        note_build = " ADD #builds :builds" if build else ""
         write = update(
             run_key(run_id),
             "SET #status = :running, #lease = :new_lease, #lease_until = :until, #carried = :carried, "
-            "#taken = if_not_exists(#touched, :no_tag) REMOVE #touched, #parked_by",
+            f"#taken = if_not_exists(#touched, :no_tag) REMOVE #touched, #parked_by{note_build}",
             when,
+            builds={build},
             running="running",
             new_lease=lease,
             until=until,
@@ -75,13 +111,15 @@ class LeaseWrites:
     def check_lease(self, run: RunRecord) -> Write:
         return check(run.item_key, HAS_SAME_LEASE, lease=run.lease)
 
-    def stop_under_lease(self, run: RunRecord, stopping: str) -> RunRecord:
+    def stop_under_lease(self, run: RunRecord, stopping: str) -> RunRecord | None:
         """Set `stopping` unless the run has a reason already, and return the run as it now stands.
 
-        Raises `RefusedError` if the lease was lost.
+        Nothing is set if the lease was lost, or if a repair has been asked for meanwhile.
         """
-        write = update(run.item_key, f"SET {KEEP_FIRST_STOPPING}", HAS_SAME_LEASE, stopping=stopping, lease=run.lease)
-        return RunRecord.from_item(self._table.apply(write, ReturnValues="ALL_NEW")["Attributes"])
+        when = f"{HAS_SAME_LEASE} AND {has_same_repairs(run)}"
+        values = {"stopping": stopping, "lease": run.lease, "repairs": run.repairs_text}
+        write = update(run.item_key, f"SET {KEEP_FIRST_STOPPING}", when, **values)
+        return self._table.apply_and_read(write, RunRecord, "ALL_NEW")
 
     def note_progress(self, run: RunRecord, progress: str) -> Write:
         return _assign_under_lease(run, {"progress": progress})
@@ -120,7 +158,7 @@ class LeaseWrites:
         }
         # A run with waits or children keeps its watchdog, which checks those, however far off its timer is.
         timer = wake_at if open_from is None else None
-        fields = RELEASED | due_after_release(run, timer) | NOT_STALLED | waiting
+        fields = RELEASED | due_after_release(run, timer) | NOT_STALLED | builds_and_pin(run) | waiting
         if Safeguard.SUSPEND_GUARD in SWITCHED_OFF:
             return _assign_under_lease(run, fields)
         return assign(run.item_key, fields, f"{HAS_SAME_LEASE} AND {_WAS_NOT_WOKEN}", lease=run.lease)
@@ -131,6 +169,11 @@ class LeaseWrites:
         if run.deaths:  # The count stays, since the step that is to blame may be yet to come.
             fields |= to_stored(run, "deaths", "stall_reason")
         return _release_unfinished(run, fields, unhandled)
+
+    def begin_edition(self, run: RunRecord) -> Write:
+        """Finish a repair: store the edition and the deadline that `run` has, and queue it with every step woken."""
+        fields = RELEASED | due_after_release(run) | NOT_STALLED | {"status": "queued", "woken_at": now_millis()}
+        return _release_unfinished(run, fields | to_stored(run, "edition", "deadline"), frozenset([EVERY_STEP]))
 
     def stall(self, run: RunRecord, wake_at: int, unhandled: frozenset[int]) -> Write:
         """Postpone a run that is getting nowhere until `wake_at`, and store its stall fields as `run` has them."""
@@ -146,4 +189,5 @@ def _release_unfinished(run: RunRecord, fields: dict[str, Any], unhandled: froze
     """Store the fields of a release, and put the `unhandled` wake-ups back in `touched`."""
     must_put_back = unhandled and Safeguard.PUT_BACK not in SWITCHED_OFF
     add = "#touched :tags" if must_put_back else ""
-    return assign(run.item_key, fields | {"parked_by": run.lease}, HAS_SAME_LEASE, add, lease=run.lease, tags=unhandled)
+    fields = fields | builds_and_pin(run) | {"parked_by": run.lease}
+    return assign(run.item_key, fields, HAS_SAME_LEASE, add, lease=run.lease, tags=unhandled)

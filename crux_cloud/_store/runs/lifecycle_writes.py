@@ -11,9 +11,9 @@ from typing import Any
 from crux_cloud._store.dynamodb import IS_NEW, Write, assign, check, put, shard_of, still_has, to_stored
 from crux_cloud._util import now_millis
 
-from .clauses import HAS_SAME_END, HAS_SAME_LEASE, NOT_STALLED, RELEASED
+from .clauses import HAS_SAME_END, HAS_SAME_LEASE, NOT_STALLED, RELEASED, builds_and_pin, has_same_repairs
 from .due_writes import WATCHDOG, due_attributes
-from .run_record import EVERY_STEP, INPUT_APART, InputRecord, RunRecord
+from .run_record import EVERY_STEP, INPUT_APART, REPAIRED_VERSION, InputRecord, RunRecord
 from .tags import add_tags
 
 LISTING_SHARDS = 4
@@ -24,7 +24,7 @@ _INLINE_INPUT = 256
 _NOT_DUE = dict.fromkeys(("due_shard", "due_at", "watchdog", "closing"))
 _OUTCOME = ("status", "ended", "output", "error", "failed_at", "continued_as", "left_at", "last_stop")
 _ONLY_WHILE_LIVE = ("touched", "stopping", "replaced_by", "arrival")
-_ONLY_WHILE_ENDED = ("ended", "error", "failed_at", "closing", "left_at", "last_stop")
+_ONLY_WHILE_ENDED = ("ended", "error", "failed_at", "closing", "left_at", "last_stop", "output", "refused_by")
 
 
 def _listing(run: RunRecord, *, failed: bool = False) -> str:
@@ -63,9 +63,17 @@ class LifecycleWrites:
         if run.status == "failed":
             fields["listing"] = _listing(run, failed=True)
         has_same_reason = still_has("stopping", run.stopping)
+        if not by_worker:
+            return assign(run.item_key, fields, has_same_reason, stopping=run.stopping)
         has_same_replacement = still_has("replaced_by", run.replaced_by, "heir")
-        when = f"{HAS_SAME_LEASE} AND {has_same_reason} AND {has_same_replacement}" if by_worker else has_same_reason
-        return assign(run.item_key, fields, when, lease=run.lease, stopping=run.stopping, heir=run.replaced_by)
+        when = f"{HAS_SAME_LEASE} AND {has_same_reason} AND {has_same_replacement} AND {has_same_repairs(run)}"
+        values: dict[str, Any] = {
+            "lease": run.lease,
+            "stopping": run.stopping,
+            "heir": run.replaced_by,
+            "repairs": run.repairs_text,
+        }
+        return assign(run.item_key, fields | builds_and_pin(run), when, **values)
 
     def still_ended(self, run: RunRecord) -> Write:
         return check(run.item_key, HAS_SAME_END, ended=run.ended)
@@ -75,7 +83,7 @@ class LifecycleWrites:
         return assign(run.item_key, _NOT_DUE | {"turn": None, "bundle": None}, HAS_SAME_END, ended=run.ended)
 
     def reopen(self, run: RunRecord, stopping: str | None = None, *, keeps_key: bool = True) -> Write:
-        """Queue a run that has ended, to go on or to be stopped."""
+        """Queue a run that has ended, to go on or to be stopped. It gets the repairs that `run` has."""
         fields: dict[str, Any] = {
             **dict.fromkeys(_ONLY_WHILE_ENDED),
             "stopping": stopping,
@@ -86,6 +94,8 @@ class LifecycleWrites:
             "listing": _listing(run),
             **due_attributes(run, now_millis() + WATCHDOG, near=True),
         }
+        if run.repairs_text:
+            fields |= {"repairs": run.repairs_text, "v": REPAIRED_VERSION}
         has_all_its_data = "attribute_not_exists(#expiring) AND attribute_not_exists(#erased_by)"
         when = f"{HAS_SAME_END} AND {has_all_its_data}"
         return assign(run.item_key, fields, when, add="#touched :every", ended=run.ended, every={EVERY_STEP})

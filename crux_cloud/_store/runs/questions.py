@@ -40,6 +40,8 @@ class QuestionRecord(Record):
     error: str | None = stored_as("error", absent=None)
     digests: frozenset[str] = stored_as("digests", absent=frozenset())
     """Another answer is a duplicate if it shares one of these."""
+    is_withdrawn: bool = stored_as("withdrawn", absent=False)
+    """A repair has taken back the step that asked it."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -62,10 +64,13 @@ class Questions:
         return put(QuestionRecord(run_id, digest(secret), position, is_typed, kept).to_item())
 
     def answer(self, answered: QuestionRecord) -> Write:
-        """Store an answer, unless the question has one already."""
+        """Store an answer, unless the question has one already or has been withdrawn."""
         fields = to_stored(answered, "answered", "answered_by", "value", "error", "digests")
-        is_unanswered = "attribute_not_exists(#answered)"
-        return assign(answered.item_key, fields, f"{EXISTS} AND {is_unanswered}")
+        is_open = "attribute_not_exists(#answered) AND attribute_not_exists(#withdrawn)"
+        return assign(answered.item_key, fields, f"{EXISTS} AND {is_open}")
+
+    def withdraw(self, run_id: str, secret: str) -> Write:
+        return assign(_question_key(run_id, digest(secret)), {"withdrawn": True}, EXISTS)
 
     def beat(self, question: QuestionRecord, now: int) -> Write:
         """Store the time of a heartbeat, unless a later one is stored already."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple
 
 from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
@@ -19,6 +19,36 @@ EVERY_STEP = -1
 """Among position hashes, this stands for all of a run's open steps."""
 INPUT_APART = "apart"
 """A run's `input` is this if the real input is in an `InputRecord`."""
+REPAIRED_VERSION = 7
+"""The format of what a repair has touched. An older reader would use the wrong journal, or the wrong attempt keys."""
+
+
+class JournalId(NamedTuple):
+    """One edition of a run's journal. A run begins with edition 0, and each repair gives it the next."""
+
+    run: str
+    edition: int = 0
+
+
+class Repair(NamedTuple):
+    """A request to take a run back to just before a step. It is stored as a list, so a new field goes last."""
+
+    stamp: str
+    position: str
+    step: str
+    """This is the step's name as users see it, with its branch."""
+    undo: bool
+    was: str
+    """The run was `live`, `failed` or `completed` at the time."""
+    failed_at: str | None = None
+    """The failure of the step at this position had ended it."""
+    job: str | None = None
+    """This job has asked for it, as one of many."""
+
+
+def write_repairs(repairs: Iterable[Repair]) -> str | None:
+    listed = list(repairs)
+    return compact_json(listed) if listed else None
 
 
 class Closing:
@@ -58,6 +88,10 @@ class RunRecord(Record):
     @property
     def item_key(self) -> ItemKey:
         return run_key(self.id)
+
+    @property
+    def format_version(self) -> int:
+        return REPAIRED_VERSION if self.repairs_text or self.repeats else 1
 
     @property
     def live(self) -> bool:
@@ -166,6 +200,54 @@ class RunRecord(Record):
     def is_fresh(self) -> bool:
         """Say whether no worker has had the run, so that it has no steps. Every claim leaves one of these fields."""
         return not (self.lease or self.released_by or self.stalls or self.retries)
+
+    def has_work(self, now: int) -> bool:
+        """Say whether a worker could claim the run."""
+        timer_is_due = self.wake_at is not None and self.wake_at <= now
+        return self.lease is None and (self.status == "queued" or timer_is_due)
+
+    # Builds
+
+    builds: frozenset[int] = stored_as("builds", absent=frozenset())
+    """The run may fall back on these. Each claim adds its own, and a release drops those that are no longer needed."""
+    pinned_to: int | None = stored_as("pinned_to", absent=None)
+    """The run goes on with this build, since the deployed code doesn't fit it."""
+    refused_by: int | None = stored_as("refused_by", absent=None)
+    """This deployed build was found not to fit, and isn't tried again."""
+    pinned_at: int | None = stored_as("pinned_at", absent=None)
+    misfit: str | None = stored_as("misfit", absent=None)
+    """This says why the deployed code doesn't fit."""
+
+    @property
+    def last_build(self) -> int:
+        """Return the newest build that the run has been on, or 0 if it has been on none."""
+        return max(self.builds, default=0)
+
+    def unpinned(self) -> RunRecord:
+        return copy_with(self, pinned_to=None, refused_by=None, pinned_at=None, misfit=None)
+
+    # Repairs
+
+    repairs_text: str | None = stored_as("repairs", absent=None)
+    edition: int = stored_as("edition", absent=0)
+    """This many of the repairs have been carried out."""
+    repeats: str | None = stored_as("repeats", absent=None)
+    """The run does again the work of this one, which came of a step that has been taken back."""
+
+    @property
+    def journal_id(self) -> JournalId:
+        return JournalId(self.id, self.edition)
+
+    @property
+    def repairs(self) -> list[Repair]:
+        known_fields = len(Repair._fields)
+        return [Repair(*fields[:known_fields]) for fields in json.loads(self.repairs_text or "[]")]
+
+    @property
+    def pending_repair(self) -> Repair | None:
+        """Return the repair that a worker has yet to carry out."""
+        pending = self.repairs[self.edition :] if self.repairs_text else None
+        return pending[0] if pending else None
 
     # Wake-ups
 

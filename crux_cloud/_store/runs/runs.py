@@ -45,6 +45,12 @@ class Runs(LifecycleWrites, WakeWrites, LeaseWrites, KeyWrites, DueWrites):
             run = self.require(run.continued_as)
         return run
 
+    def repeated_by(self, run: RunRecord) -> Iterator[RunRecord]:
+        """Read the runs whose work this one does again, the latest first, as far as retention has left them."""
+        while run.repeats and (earlier := self.get(run.repeats)):
+            yield earlier
+            run = earlier
+
     def input_records(self, run: RunRecord, *, must_exist: bool = True) -> list[InputRecord]:
         """Return a list of the run's one input record, or an empty list if its input is in its own item."""
         if not run.has_input_apart:

@@ -2,6 +2,9 @@
 
 A record's *position* is its number within its branch, after the branch's own position: `0002.0007.0001` is the
 first step of branch 7 of the run's second step. So the journal sorts in order, and only its tail can change.
+
+A repair leaves the records as they are, and copies those that stay to a new *edition* of the journal. Each edition has
+item keys of its own, so nothing that is written late to one can reach the next.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from crux_cloud._store.dynamodb import (
     Write,
     assign,
     copy_with,
+    delete,
     put,
     stored_as,
     to_stored,
@@ -27,6 +31,8 @@ from crux_cloud._store.dynamodb import (
 from crux_cloud._store.events import EventRecord, Waiter
 from crux_cloud._store.values import Values
 from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis
+
+from .run_record import REPAIRED_VERSION, JournalId
 
 # A larger payload would take the record past one write unit, for each run that the event wakes.
 _INLINE_PAYLOAD = 400
@@ -63,10 +69,17 @@ class StepRecord(Record):
 
     A cancelled step has an order only if the body's own code cancelled it.
     """
+    follows: str | None = stored_as("follows", absent=None)
+    """In an async body, the last result that any task had been given before this step began was of that position."""
+    edition: int = stored_as("edition", absent=0)
 
     @property
     def item_key(self) -> ItemKey:
-        return _step_key(self.run, self.position)
+        return _step_key(JournalId(self.run, self.edition), self.position)
+
+    @property
+    def format_version(self) -> int:
+        return REPAIRED_VERSION if self.edition or self.attempt_key else 1
 
     @property
     def is_stored(self) -> bool:
@@ -109,6 +122,8 @@ class StepRecord(Record):
     # A function's attempts
 
     attempts: int = stored_as("attempts", absent=0)
+    attempt_key: str | None = stored_as("attempt_key", absent=None)
+    """This is the `key` of its attempts, if a repair has given it another than its position and name would."""
     forgiven: int = stored_as("forgiven", absent=0)
     """This many of the attempts were made before the run was retried, and no longer count."""
     begun: str | None = stored_as("begun", absent=None)
@@ -176,7 +191,7 @@ class StepRecord(Record):
         if self.finished or not self.is_stored:
             return []
         channels = dict.fromkeys(match.channel(name) for name, match in self.read_sources())
-        return [Waiter(channel, self.run, self.position) for channel in channels]
+        return [Waiter(channel, self.run, self.position, edition=self.edition) for channel in channels]
 
     # Questions, and waits for their answers
 
@@ -222,22 +237,36 @@ def parse_sources(sources: str) -> tuple[tuple[str, Match], ...]:
     return tuple((name, Match.read(conditions)) for name, conditions, *_ in json.loads(sources))
 
 
-def _step_key(run_id: str, position: str) -> ItemKey:
-    return (f"run#{run_id}", f"s#{position}")
+def _step_key(journal: JournalId, position: str) -> ItemKey:
+    prefix = f"s!{journal.edition:04}#" if journal.edition else "s#"  # "s!" sorts before "s#".
+    return (f"run#{journal.run}", prefix + position)
 
 
 class Steps:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def read(self, run_id: str, start: str = "") -> Iterator[StepRecord]:
-        """Read the run's journal in order, from the position `start` on."""
-        partition, low = _step_key(run_id, start)
-        items = self._table.query("#pk = :partition AND #sk >= :low", partition=partition, low=low)
+    def read(self, journal: JournalId, start: str = "") -> Iterator[StepRecord]:
+        """Read a journal in order, from the position `start` on."""
+        partition, low = _step_key(journal, start)
+        _, high = _step_key(journal, "~")
+        condition = "#pk = :partition AND #sk BETWEEN :low AND :high"
+        return map(StepRecord.from_item, self._table.query(condition, partition=partition, low=low, high=high))
+
+    def read_every_edition(self, run_id: str) -> Iterator[StepRecord]:
+        """Read all of a run's records, also those that repairs have taken back or have yet to finish copying."""
+        items = self._table.query("#pk = :partition AND #sk >= :low", partition=f"run#{run_id}", low="s!")
         return map(StepRecord.from_item, items)
 
-    def get_many(self, run_id: str, positions: Iterable[str]) -> Iterator[StepRecord]:
-        return self._table.load_many(StepRecord, (_step_key(run_id, position) for position in positions))
+    def get_many(self, journal: JournalId, positions: Iterable[str]) -> Iterator[StepRecord]:
+        return self._table.load_many(StepRecord, (_step_key(journal, position) for position in positions))
+
+    def copy(self, record: StepRecord) -> Write:
+        """Store a record in an edition that isn't in use yet."""
+        return put(record.to_item())
+
+    def remove(self, record: StepRecord) -> Write:
+        return delete(record.item_key)
 
     def save(self, record: StepRecord) -> Write:
         """Store a record over the revision before it: the first writer wins."""

@@ -48,6 +48,22 @@ class TagIndex:
                 return
             before = sparsest[-1]
 
+    def oldest_first(self, tags: Mapping[str, str], after: str, before: str) -> Iterator[str]:
+        """List the ids, between two stamps, of the runs that have the tag which looks rarest of these."""
+        if after >= before:
+            return iter(())
+        pages = {tag: self._page(before, tag) for tag in tags.items()}
+        name, value = min(pages, key=lambda tag: (len(pages[tag]), pages[tag][-1:]))
+        condition = "#pk = :partition AND #sk BETWEEN :low AND :high"
+        shards = (
+            self._table.query(
+                condition, page=_PAGE, partition=_partition(name, value, shard), low=after or "0", high=before
+            )
+            for shard in range(_SHARDS)
+        )
+        ids = merged((item["sk"]["S"] for item in items) for items in shards)
+        return (run_id for run_id in ids if after < run_id < before)
+
     def _page(self, before: str | None, tag: tuple[str, str]) -> list[str]:
         """Return the newest page of the ids below `before` of the runs that have this tag."""
         name, value = tag

@@ -1,4 +1,4 @@
-"""The writes that wake a run, to go on or to stop. They need no lease."""
+"""The writes that wake a run, to go on, to stop or to be repaired. They need no lease."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 from crux_cloud._store.dynamodb import EXISTS, Table, Write, update
 from crux_cloud._util import now_millis
 
-from .clauses import HAS_NOT_ENDED, KEEP_FIRST_STOPPING
+from .clauses import HAS_NOT_ENDED, IS_NOT_STOPPING, KEEP_FIRST_STOPPING, has_same_repairs
 from .due_writes import MAKE_DUE_SOON, WATCHDOG
-from .run_record import RunRecord, position_hash, run_key
+from .run_record import REPAIRED_VERSION, RunRecord, position_hash, run_key
 
 _NO_PARTICULAR_STEP = ("",)
 
@@ -58,6 +58,12 @@ class WakeWrites:
             also_set.append("#replaced_by = :replaced_by")
         write = _wake(run_id, _NO_PARTICULAR_STEP, *also_set, stopping=stopping, replaced_by=replaced_by)
         return self._table.apply_and_read(write, RunRecord, "ALL_OLD")
+
+    def ask_for_repair(self, run: RunRecord, repairs: str) -> Write:
+        """Wake a live run with these repairs, unless it has begun to stop or has got another since it was read."""
+        when = f"{EXISTS} AND {IS_NOT_STOPPING} AND {has_same_repairs(run)}"
+        values = {"repairs": run.repairs_text, "new": repairs, "v": REPAIRED_VERSION}
+        return _wake(run.id, _NO_PARTICULAR_STEP, "#repairs = :new, #v = :v", when=when, **values)
 
     def unmark(self, run: RunRecord, stopping: str) -> Write:
         """Replace the provisional `stopping` that a cancel of many runs gave this run, and wake the run."""

@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any
 
 from crux_cloud._events import wanted
-from crux_cloud._limits import Blocked, queues_of
+from crux_cloud._limits import Blocked
 from crux_cloud._store import QueueKind, RunRecord, Store, WaitQueue, position_hash
 from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
 from crux_cloud._util import RESERVED, now_millis
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Cancelled, Failed, Skipped, timed_out
-from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, hand_over, skipped_if_taken, take_key
+from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, await_key, hand_over, skipped_if_taken, take_key
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import is_to_join_a_bundle, key_of, lacks_own_tags, lock_of, with_own_tags
 from crux_cloud._workflows.unwinding import faults_as_the_engines
@@ -39,8 +39,8 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
     store = lease.store
     run = lease.run
     has_steps = lease.journal.has_steps_of_the_body
-    is_new = not (has_steps or run.key_lock)
-    was_handed_its_key = bool(run.awaited) and not has_steps
+    is_new = not (has_steps or run.key_lock or run.edition)
+    was_handed_its_key = bool(run.awaited) and not (has_steps or run.edition)
 
     # 1. The timeout.
     if run.is_past_deadline(now_millis()):
@@ -69,6 +69,8 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
         with faults_as_the_engines(store):
             if refusal := _acquire_key(lease, definition, read_input, cancel):
                 return refusal
+    elif run.edition and (blocked := take_key_in_turn(lease, definition, read_input)):
+        return blocked
 
     # 7. The delay.
     if run.not_before and run.not_before > now_millis():
@@ -89,7 +91,7 @@ def acquire_slots(lease: Lease, definition: Definition, read_input: Callable[[],
         return call_user("A limit's key", key, definition.typed_input(read_input(), key))
 
     with faults_as_the_engines(lease.store):
-        limit_queues = queues_of(definition.limits, call_key)
+        limit_queues = lease.limits.queues_of(definition.limits, call_key)
         queues = []
 
         # 9. A pause.
@@ -100,6 +102,19 @@ def acquire_slots(lease: Lease, definition: Definition, read_input: Callable[[],
         # 10. The limits.
         queues += limit_queues
         return enter_limit_queues(lease, queues)
+
+
+def take_key_in_turn(lease: Lease, definition: Definition, read_input: Callable[[], Any]) -> Blocked | None:
+    """Get a repaired run its key again. Whatever `on_conflict` says, it waits for the holder, and replaces nobody."""
+    store, run = lease.store, lease.run
+    if run.key_lock:
+        return None
+    with faults_as_the_engines(store):
+        if not definition.key:
+            return enter_key_queue(lease, None)
+        key = key_of(definition, read_input())
+        queue = WaitQueue.of(QueueKind.KEY, definition.name, key) if definition.on_conflict == "queue" else None
+        return enter_key_queue(lease, queue) or await_key(lease, key, partial(hand_over, store, definition, asking=run))
 
 
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:

@@ -64,12 +64,17 @@ def places_above(lease: Lease) -> list[Place]:
     return lease.places_above
 
 
+def _asked_at(run: RunRecord) -> str:
+    """Return the stamp from which the run has been waiting. A repair doesn't put it ahead of those that wait."""
+    return run.repairs[-1].stamp if run.repairs_text else run.collected or run.id
+
+
 def _acquirer_for(lease: Lease) -> SlotAcquirer:
     run = lease.run
     if run.queue_state:
         queue_state = QueueState.read(run.queue_state)
     else:
-        queue_state = QueueState(queue_age(run, since=run.collected or run.id), retries=run.retries)
+        queue_state = QueueState(queue_age(run, since=_asked_at(run)), retries=run.retries)
     acquirer = SlotAcquirer(
         lease.store,
         lease.limits,
@@ -80,5 +85,6 @@ def _acquirer_for(lease: Lease) -> SlotAcquirer:
     )
     if queue_state.retries != run.retries:  # The run was retried before its end had given up these places.
         acquirer.give_up(queue_state.places)
-        acquirer.queue_state = QueueState(queue_state.age, retries=run.retries)
+        age = queue_age(run, since=_asked_at(run)) if run.repairs_text else queue_state.age
+        acquirer.queue_state = QueueState(age, retries=run.retries)
     return acquirer

@@ -23,13 +23,14 @@ from crux_cloud._events import Bus
 from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._user_code import Interruption
 from crux_cloud._util import side_by_side
-from crux_cloud._workflows.journal import depth_of, raised_too_soon, task_below
+from crux_cloud._workflows.journal import START, depth_of, raised_too_soon, task_below
 from crux_cloud._workflows.replay import (
     Begin,
     Branch,
     Command,
     Ending,
     Follow,
+    Mode,
     Plan,
     Raised,
     Returned,
@@ -88,6 +89,8 @@ class AsyncDriver:
         self._cancelled: list[_AwaitedStep] = []
         self._arrivals = count()
         self._last_handed_back = (0, "")
+        self._newest_result = START
+        """The position of the step whose result a task was given last."""
         self._has_worked = False
         self._has_found_work = False
         self._interruption: BaseException | None = None
@@ -265,6 +268,7 @@ class AsyncDriver:
         for step in new:
             if step.future.done():
                 continue
+            step.branch.follows = self._newest_result
             step.branch.is_ordered = len(self._awaited) > 1 or self._is_only_recalling_cleanup
             if step.branch.is_ordered:  # Only then can another task cancel it.
                 step.roll_back = step.branch.inbox.savepoint()
@@ -320,6 +324,7 @@ class AsyncDriver:
             order, position, _, step, result = heapq.heappop(self._ended)
             if not step.future.done():
                 self._last_handed_back = max(self._last_handed_back, (order, position))
+                self._newest_result = position or self._newest_result
                 step.future.set_result(result)
                 return True
         return False
@@ -331,7 +336,7 @@ class AsyncDriver:
         if not batch:
             return False
         if not self._has_worked:
-            self._check_that_all_was_reached(batch[0])
+            self._check_that_all_was_reached(batch[0].record.name if batch[0].record else "")
             self._has_worked = True
         self._record_cancellations()
         at_once = 1 if self._root.lease.runs_branches_one_by_one else _AT_ONCE
@@ -340,10 +345,9 @@ class AsyncDriver:
             self._file(step, ending)
         return True
 
-    def _check_that_all_was_reached(self, new: _AwaitedStep) -> None:
-        """Fail the run if something recorded hasn't been replayed before the first new work."""
+    def _check_that_all_was_reached(self, name: str) -> None:
+        """Fail the run if something recorded hasn't been replayed before the first new work, of the step `name`."""
         journal = self._root.lease.journal
-        name = new.record.name if new.record else ""
         for branch in self._branches.values():
             if branch.unreached:
                 self._root.code_changed(name, f"the recorded step {branch.unreached.name!r} is no longer reached")
@@ -386,6 +390,10 @@ class AsyncDriver:
         drive(Branch(self._replay, root.path, mode=root.mode), plan)
 
     def _suspend(self) -> NoReturn:
+        if (
+            self._replay.mode is Mode.CHECK and not self._is_only_recalling_cleanup
+        ):  # It does no work to do this before.
+            self._check_that_all_was_reached("")
         if self._has_found_work:
             raise HasWork
         if not self._awaited:

@@ -22,12 +22,14 @@ from .failures import (
 )
 from .inbox import Inbox
 from .inheritance import Inheritance
-from .journal import UNDO_ALL, Journal, in_order_shown, save_step, undo_all_for, unnumbered
+from .journal import UNDO_ALL, Journal, branch_label, in_order_shown, save_step, undo_all_for, unnumbered
 from .outcomes import STATUS_OF, Cancelled, Completed, Continued, Ended, Failed, Outcome, Skipped, Suspended, timed_out
 from .positions import (
     CANCEL_ON,
     MAIN,
+    START,
     all_tasks_below,
+    as_taken_back,
     body_of,
     branch_below,
     branch_number,
@@ -36,12 +38,14 @@ from .positions import (
     depth_of,
     is_in_a_task,
     is_undo,
+    own_position,
     position_after,
     task_below,
     undo_branch,
 )
+from .precedents import Identity, Precedent, Precedents, key_of_attempts, key_of_undo
 from .run_input import input_reader
-from .stop_requests import parent_stopped, read_stop, request_by, request_of, write_stop
+from .stop_requests import parent_stopped, parent_taken_back, read_stop, request_by, request_of, write_stop
 from .undos import (
     Undo,
     children_to_cancel,
@@ -57,6 +61,7 @@ __all__ = [
     "CANCEL_ON",
     "MAIN",
     "OWN_DIGESTS",
+    "START",
     "STATUS_OF",
     "UNDO_ALL",
     "Ambiguous",
@@ -67,11 +72,14 @@ __all__ = [
     "Ended",
     "EndedWait",
     "Failed",
+    "Identity",
     "Inbox",
     "Inheritance",
     "Journal",
     "Outcome",
     "Part",
+    "Precedent",
+    "Precedents",
     "RecordedDigests",
     "Skipped",
     "Source",
@@ -80,9 +88,11 @@ __all__ = [
     "WaitSummary",
     "all_tasks_below",
     "as_bug",
+    "as_taken_back",
     "blame",
     "body_of",
     "branch_below",
+    "branch_label",
     "branch_number",
     "branch_of",
     "certainly_before",
@@ -98,10 +108,14 @@ __all__ = [
     "is_in_a_task",
     "is_undo",
     "kept_children",
+    "key_of_attempts",
+    "key_of_undo",
     "misplaced_undos",
     "no_output",
     "owes_undos",
+    "own_position",
     "parent_stopped",
+    "parent_taken_back",
     "position_after",
     "raised_too_soon",
     "read_exception",

@@ -65,14 +65,14 @@ class CallDigests:
     def parts(self) -> tuple[Part, ...]:
         return self.arguments + self.closed_over
 
-    def write(self, build: str = "", later: CallDigests | None = None) -> str:
-        """Make a record's `given`. `build` names the code, and `later` has the digests from after the attempt."""
+    def write(self, code_id: str = "", later: CallDigests | None = None) -> str:
+        """Make a record's `given`. `code_id` names the code, and `later` has the digests from after the attempt."""
         text = self.text
         if later and later.text != text:
             arguments = _write_altered_parts(self.arguments, later.arguments)
             closed_over = _write_altered_parts(self.closed_over, later.closed_over)
             text = f"{arguments};{closed_over};"
-        return text + build if self._may_be_altered else text
+        return text + code_id if self._may_be_altered else text
 
 
 class RecordedDigests(NamedTuple):
@@ -80,12 +80,12 @@ class RecordedDigests(NamedTuple):
 
     arguments: dict[str, list[str]]
     closed_over: dict[str, list[str]]
-    build: str
+    code_id: str
 
     @classmethod
     def read(cls, text: str) -> RecordedDigests:
-        arguments, closed_over, build, *_ = text.split(";")
-        return cls(_read_parts(arguments), _read_parts(closed_over), build)
+        arguments, closed_over, code_id, *_ = text.split(";")
+        return cls(_read_parts(arguments), _read_parts(closed_over), code_id)
 
     @property
     def altered(self) -> set[str]:

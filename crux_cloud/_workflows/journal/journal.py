@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import bisect
+import json
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from crux_cloud._observer import StepRecorded, telling
-from crux_cloud._store import StepRecord, Store, Waiter, Write, position_hash
+from crux_cloud._store import JournalId, RunRecord, StepRecord, Store, Waiter, Write, copy_with, position_hash
 
 from .ended_waits import EndedWait
-from .positions import CANCEL_ON, MAIN, UNDOS, branch_of, position_after, position_at, step_number, undo_branch
+from .positions import (
+    CANCEL_ON,
+    MAIN,
+    UNDOS,
+    as_taken_back,
+    branch_of,
+    is_undo,
+    position_after,
+    position_at,
+    step_number,
+    undo_branch,
+)
+from .precedents import Precedents
 
 UNDO_ALL = "undo_all"
 """The method of the record of `step.undo`. Each undo that it runs has a record of its own."""
@@ -39,15 +52,38 @@ def _last_first(records: Iterable[StepRecord]) -> list[StepRecord]:
     return sorted(records, key=lambda record: (record.after, record.position), reverse=True)
 
 
+def branch_label(position: str, records: Mapping[str, StepRecord]) -> str:
+    """Return the groups and tasks that a step is in, such as `pages[3].fetch[mirror]`."""
+    if is_undo(position):
+        return ""
+    # A position alternates between the number of a group and that of its branch, and ends with the step's own.
+    parts = position.split(".")
+    labels = []
+    for at in range(1, len(parts) - 1, 2):
+        group = records.get(".".join(parts[:at]))
+        number = int(parts[at], 16)
+        if group is None:
+            labels.append(f"task[{number}]")
+        elif group.labels:
+            labels.append(f"{group.name}[{json.loads(group.labels)[number]}]")
+        else:
+            labels.append(f"{group.name}[{number}]")
+    return ".".join(labels)
+
+
 def save_step(store: Store, record: StepRecord) -> Write:
     """Make the write that stores a record, and that reports it once it has committed."""
     return telling(StepRecorded(record), store.steps.save(record))
 
 
 class Journal:
-    def __init__(self, run_id: str, retries: int = 0) -> None:
-        self.run_id = run_id
-        self.retries = retries
+    def __init__(self, run: RunRecord, edition: int | None = None) -> None:
+        self.id = run.journal_id if edition is None else JournalId(run.id, edition)
+        self.retries = run.retries
+        self.earlier = [Journal(run, each) for each in range(run.edition)] if edition is None else []
+        """The editions that repairs have replaced, the first first."""
+        self.precedents: Precedents | None = None
+        """What new steps take over from those that were taken back, once a worker has read that."""
         self.complete_as_of: str | None = None
         """The token of the lease at whose end it had every record."""
         self.records: dict[str, StepRecord] = {}
@@ -66,9 +102,19 @@ class Journal:
         self.highest_order = 0
 
     @classmethod
-    def read(cls, store: Store, run_id: str) -> Journal:
-        journal = cls(run_id)
+    def read(cls, store: Store, run: RunRecord) -> Journal:
+        journal = cls(run)
         journal.read_tail(store)
+        return journal
+
+    @classmethod
+    def of_records(cls, run: RunRecord, records: Iterable[StepRecord]) -> Journal:
+        """Make the run's journal from records of any of its editions."""
+        journal = cls(run)
+        editions = [*journal.earlier, journal]
+        for record in records:
+            if record.edition <= run.edition:
+                editions[record.edition].add(record)
         return journal
 
     def add(self, record: StepRecord) -> StepRecord:
@@ -98,7 +144,14 @@ class Journal:
     def read_tail(self, store: Store) -> None:
         """Read all that may have changed. Whatever is before the first open step stays as it is."""
         start = min(self.open | {self._last.get(MAIN, "")})
-        self.add_all(store.steps.read(self.run_id, start.partition(".")[0]))
+        self.add_all(store.steps.read(self.id, start.partition(".")[0]))
+        for edition in self.earlier:
+            if not edition.records:
+                edition.read_tail(store)
+
+    def identity(self, record: StepRecord) -> tuple[str, str]:
+        """Return what makes it the same step in another edition, where it may have another position."""
+        return branch_label(record.position, self.records), record.name
 
     def find(self, branch: str, name: str) -> StepRecord | None:
         position = self._by_name[branch].get(name)
@@ -186,6 +239,31 @@ class Journal:
         """List the steps at stake, less those that wait for a child, which undoes its own steps if it is cancelled."""
         return [record for record in self.at_stake(prefix) if record.has_result or record.begun]
 
+    def to_undo(self) -> list[StepRecord]:
+        """List all that a stop must undo, the last to end first. Steps that were taken back count too."""
+        return _last_first([*self.undoable(), *self.taken_back_at_stake()])
+
+    def taken_back_at_stake(self) -> Iterator[StepRecord]:
+        """Yield the steps of earlier editions that have been neither undone nor done again.
+
+        Each has the position by which this edition knows it.
+        """
+        editions = [*self.earlier, self]
+        redone: set[tuple[str, str]] = set()
+        for number, edition in reversed(list(enumerate(self.earlier))):
+            later = editions[number + 1]
+            redone.update(later.identity(record) for record in later.under(MAIN) if record.has_result)
+            for record in edition.undoable():
+                is_owed = record.has_result and edition.identity(record) not in redone
+                if is_owed and not any(undo.finished for undo in self.later_undos_of(record)):
+                    yield copy_with(record, position=as_taken_back(record.position, number))
+
+    def later_undos_of(self, taken_back: StepRecord) -> list[StepRecord]:
+        """List the undos that later editions have recorded for a step of an earlier one."""
+        branch = undo_branch(as_taken_back(taken_back.position, taken_back.edition))
+        undos = (edition.last(branch) for edition in [*self.earlier, self])
+        return [undo for undo in undos if undo]
+
     def waiters(self) -> list[Waiter]:
         return [waiter for position in sorted(self.open) for waiter in self.records[position].waiters()]
 
@@ -197,7 +275,8 @@ class Journal:
     @property
     def memory(self) -> int:
         """Roughly how many bytes it takes."""
-        return self.inline_bytes + _RECORD_OVERHEAD * (len(self.records) + len(self.ended_waits) + 1)
+        items = len(self.records) + len(self.ended_waits) + len(self.precedents or ()) + 1
+        return self.inline_bytes + _RECORD_OVERHEAD * items + sum(edition.memory for edition in self.earlier)
 
 
 def _progress_of(record: StepRecord) -> int:

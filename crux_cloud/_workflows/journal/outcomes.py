@@ -25,6 +25,8 @@ class Failed(NamedTuple):
     reason: Failure
     position: str | None = None
     """The position of the step whose failure ended the run, where a retry goes on."""
+    misfit: str | None = None
+    """Why the code can't get through what the run has recorded, if that is the cause. It quotes no data."""
 
 
 class Cancelled(NamedTuple):

@@ -14,6 +14,9 @@ from itertools import takewhile
 MAIN = ""
 CANCEL_ON = "z."  # A branch that sorts after every step, so that it is always in the tail.
 UNDOS = "y"
+START = "start"
+"""In the place of a position, it says that a step `follows` no other."""
+_TAKEN_BACK = "x"
 _TASKS = "t"  # In the place of a group's position: starting a task is no step, and has no record.
 _DIGITS = 4
 
@@ -46,6 +49,16 @@ def is_in_a_task(position: str) -> bool:
 def undo_branch(position: str) -> str:
     """Return the path of a step's undo. Each is a branch of its own, so that its position depends on no other."""
     return f"{UNDOS}.{position.replace('.', '-')}."
+
+
+def as_taken_back(position: str, edition: int) -> str:
+    """Return the position under which a later edition of the journal knows a step of this one, to undo it."""
+    return f"{_TAKEN_BACK}{edition}.{position}"
+
+
+def own_position(position: str) -> str:
+    """Return a step's position in its own edition, also if it is given `as_taken_back`."""
+    return position.partition(".")[2] if position.startswith(_TAKEN_BACK) else position
 
 
 def is_undo(position: str) -> bool:

@@ -41,3 +41,8 @@ def request_by(parent: RunRecord) -> str:
 def parent_stopped(parent_id: str, *, has_failed: bool) -> Failure:
     """Make the reason that a stopping run's children are given."""
     return Failure("cancelled", f"Its parent, run {parent_id}, {'failed' if has_failed else 'was cancelled'}.")
+
+
+def parent_taken_back(parent_id: str) -> Failure:
+    """Make the reason that the children of a repaired run's later steps are given."""
+    return Failure("cancelled", f"Its parent, run {parent_id}, was taken back to an earlier step.")

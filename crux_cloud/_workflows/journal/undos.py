@@ -87,7 +87,7 @@ def owes_undos(store: Store, run: RunRecord) -> bool:
     """Tell whether a run has ended with undos that a cancel would run, or with children that may have some."""
     if run.erased_by or not (run.left_by_bug or run.status == "failed"):
         return False
-    journal = Journal.read(store, run.id)
+    journal = Journal.read(store, run)
     if _pending(journal, run) or (run.left_by_bug and undos_failed_by_bugs(journal)):
         return True
     child_ids = [record.child or "" for record in children_to_cancel(journal)] if run.left_by_bug else []
@@ -98,7 +98,9 @@ def owes_undos(store: Store, run: RunRecord) -> bool:
 def _pending(journal: Journal, run: RunRecord) -> list[StepRecord]:
     if run.status != "failed":
         return []
-    return journal.at_stake() if run.left_by_bug else journal.undoable()  # Release 0.2 left undos without saying so.
+    if not run.left_by_bug:  # Release 0.2 left undos without saying so.
+        return journal.to_undo()
+    return [*journal.at_stake(), *journal.taken_back_at_stake()]
 
 
 def children_to_cancel(journal: Journal) -> list[StepRecord]:

@@ -2,8 +2,8 @@
 
 from .handover import hand_over, note_received_as_taken
 from .lending import loan_from, with_what_its_child_took
-from .locks import Replace, ancestors, take_key, withdraw_arrival
-from .retaking import not_retryable, retake_key
+from .locks import Replace, ancestors, await_key, take_key, withdraw_arrival
+from .retaking import keep_key_if_last_holder, not_retryable, retake_key
 from .shared_events import EVENT_TAKEN, lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
 from .skipping import skipped_if_taken
 
@@ -11,7 +11,9 @@ __all__ = [
     "EVENT_TAKEN",
     "Replace",
     "ancestors",
+    "await_key",
     "hand_over",
+    "keep_key_if_last_holder",
     "lenders_of",
     "loan_from",
     "newly_awaited",

@@ -202,7 +202,7 @@ def _next_run(
         has_callers_lease = asking is not None and own_run.lease == asking.lease
         if own_run.lease is None or has_callers_lease:
             return own_run, [store.runs.give_key(own_run, holder), *withdraw_arrival(store, own_run)]
-    origin = Origin.of_event(event)
+    origin = Origin.of_event(event)._replace(build=holder.last_build)
     created = new_run(
         store,
         definition,

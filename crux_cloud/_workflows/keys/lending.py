@@ -118,7 +118,7 @@ def _taken_by_child(store: Store, child: RunRecord, is_shared: IsShared) -> Take
 
 def _taken_in_journal(store: Store, run: RunRecord, is_shared: IsShared) -> Taken:
     """Return what one run took, by its waits and through its children."""
-    journal = Journal.read(store, run.id)
+    journal = Journal.read(store, run)
     kept: set[str] = set()
     pending: set[str] = set()
 

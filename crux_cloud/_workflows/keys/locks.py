@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from crux_cloud._limits import Blocked
 from crux_cloud._store import LockRecord, RefusedError, RunRecord, Store, Write, copy_with, shown_key
 from crux_cloud._types import Failure
-from crux_cloud._util import SECOND, now_millis
+from crux_cloud._util import SECOND, now_millis, time_of
 from crux_cloud._workflows.journal import Cancelled, Skipped
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import lock_of
@@ -68,6 +68,31 @@ def take_key(
 
         if _try_to_lock(store, lock, run, key):
             lease.run = copy_with(run, key_lock=lock_name, key_shown=shown_key(key), arrival=None)
+            return None
+        budget.wait("other runs kept taking the key")
+
+
+def await_key(lease: Lease, key: str, hand_over: Callable[[RunRecord], None]) -> Blocked | None:
+    """Give a repaired run its key as soon as no live run has it. `hand_over` is as for `take_key`."""
+    store, run = lease.store, lease.run
+    budget = store.budget()
+    end_handed_over = None
+    while True:
+        lock = store.locks.get(lock_of(run.workflow, key))
+        holder = other_holder(store, lock, run)
+        if holder and holder.live:
+            if store.commit_if(store.runs.await_key(holder, run.id)):
+                waited_so_far = now_millis() - time_of(run.repairs[-1].stamp)
+                return Blocked(now_millis() + max(_ASK_AGAIN, waited_so_far))
+            continue  # The holder has just ended.
+        if holder and holder.awaited:
+            lock = copy_with(lock, awaited=holder.awaited)
+            if holder.closing and holder.ended != end_handed_over:
+                hand_over(holder)
+                end_handed_over = holder.ended
+                continue
+        if _try_to_lock(store, lock, run, key):
+            lease.run = copy_with(run, key_lock=lock.name, key_shown=shown_key(key), arrival=None)
             return None
         budget.wait("other runs kept taking the key")
 

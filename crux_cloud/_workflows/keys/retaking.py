@@ -14,10 +14,21 @@ def retake_key(store: Store, run: RunRecord) -> list[Write]:
     if run.key_lock:
         lock = _lock_if_still_free(store, owner=run, retried=run)
         writes.append(store.locks.take(lock, run.id))
+    _check_keys_of_ancestors(store, run)
+    return writes
+
+
+def keep_key_if_last_holder(store: Store, run: RunRecord) -> list[Write]:
+    """Return the writes by which an ended run goes on with its key, or none if it must wait for that like a new run."""
+    _check_keys_of_ancestors(store, run)
+    lock = store.locks.get(run.key_lock) if run.key_lock else None
+    return [store.locks.take(lock, run.id)] if lock and lock.run == run.id else []
+
+
+def _check_keys_of_ancestors(store: Store, run: RunRecord) -> None:
     for ancestor in ancestors(store, run):  # A child does its parent's work, under its parent's key.
         if ancestor.key_lock:
             _lock_if_still_free(store, owner=ancestor, retried=run)
-    return writes
 
 
 def _lock_if_still_free(store: Store, owner: RunRecord, retried: RunRecord) -> LockRecord:

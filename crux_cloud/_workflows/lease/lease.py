@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from crux_cloud._events import Origin
 from crux_cloud._limits import Limits, Place
-from crux_cloud._store import EVERY_STEP, RefusedError, RunRecord, Store, copy_with
+from crux_cloud._store import EVERY_STEP, RunRecord, Store, copy_with
 from crux_cloud._util import new_token, now_millis
 from crux_cloud._workflows.journal import Cancelled, Failed, Journal, write_stop
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -22,6 +22,16 @@ _READ_STAYS_FRESH = 100
 _DEATHS_BEFORE_GOING_ALONE = 2
 
 
+class Code(NamedTuple):
+    """The code that a worker runs."""
+
+    id: str = ""
+    build: int = 0
+    """This is 0 for code that is no published version."""
+    retired: frozenset[str] = frozenset()
+    """The workflows that it has and the deployed code lacks, if it is an earlier build."""
+
+
 class Lease:
     """What a worker knows of the run that it has claimed. It lasts through all the replays of one invocation."""
 
@@ -33,13 +43,12 @@ class Lease:
         time_left: Callable[[], int] = lambda: 0,
         limits: Limits | None = None,
         end_process: Callable[[], None] = lambda: None,
-        build: str = "",
+        code: Code = Code(),  # noqa: B008 - it is frozen
     ) -> None:
         self.store = store
         self.run = run
         self.journal = journal
-        self.build = build
-        """The name of the code that this worker runs."""
+        self.code = code
         self.limits = limits or Limits()
         self.wakeups = Wakeups(journal)
         self.time = TimeBudget(time_left)
@@ -60,14 +69,15 @@ class Lease:
         """Catch up with the run after a claim under `token`. `before` is the run as that claim found it."""
         journal = self.journal
         previous_lease = before.released_by or before.lease
-        self.run = copy_with(before, lease=token, status="running")
+        builds = before.builds | {self.code.build} if self.code.build else before.builds
+        self.run = copy_with(before, lease=token, status="running", builds=builds)
         self.wakeups.claimed = before.touched if previous_lease else frozenset([EVERY_STEP])
         self.was_overtaken = False
         self._has_acted_in_this_replay = False
         self._last_read_at = None
         if previous_lease and previous_lease == journal.complete_as_of:  # Only the woken steps can have changed.
             changed = journal.woken_by(before.touched) & journal.open
-            journal.add_all(self.store.steps.get_many(self.run.id, sorted(changed)))
+            journal.add_all(self.store.steps.get_many(self.run.journal_id, sorted(changed)))
         elif not before.is_fresh:  # A fresh run has no steps to read.
             journal.read_tail(self.store)
         self.wakeups.locate(before.touched)
@@ -85,12 +95,13 @@ class Lease:
     @property
     def origin(self) -> Origin:
         """The origin of what a step's function emits or starts."""
-        return Origin(self.run.id, self.run.depth + 1, is_linked=self.run.is_linked)
+        run, code = self.run, self.code
+        return Origin(run.id, run.depth + 1, is_linked=run.is_linked, build=code.build, retired=code.retired)
 
     @property
     def body_origin(self) -> Origin:
         """The origin of what the body itself emits or starts."""
-        return Origin(self.run.id, self.run.depth + 1, in_body=True, is_linked=self.run.is_linked)
+        return self.origin._replace(in_body=True)
 
     @property
     def follows_a_death(self) -> bool:
@@ -139,8 +150,10 @@ class Lease:
         return True
 
     def _is_interrupted(self, stored: RunRecord) -> bool:
-        if self.run.stopping:  # Its only steps are then undos.
+        if self.run.stopping or self.run.pending_repair:  # Its only steps are then undos.
             return False
+        if stored.repairs_text != self.run.repairs_text:
+            return True
         is_told_to_stop = stored.stopping is not None or stored.is_past_deadline(now_millis())
         return is_told_to_stop or self.wakeups.interrupt(stored.touched, has_acted=self._has_acted_in_this_replay)
 
@@ -166,12 +179,17 @@ class Lease:
             self._notes_for_later = {}
 
     def begin_to_stop(self, outcome: Failed | Cancelled) -> None:
-        """Store the outcome as the run's `stopping`, unless a cancel has been quicker."""
-        try:
-            stored = self.store.runs.stop_under_lease(self.run, write_stop(outcome))
-        except RefusedError:
-            raise LeaseLost from None
-        self.run = copy_with(self.run, stopping=stored.stopping, replaced_by=stored.replaced_by)
+        """Store the outcome as the run's `stopping`, unless a cancel or a repair has been quicker."""
+        stored = self.store.runs.stop_under_lease(self.run, write_stop(outcome))
+        if stored is None or stored.lease != self.run.lease:
+            raise LeaseLost
+        self.take_in_requests(stored)
+
+    def take_in_requests(self, stored: RunRecord) -> None:
+        """Take in what others have asked of the run since its claim: to stop, to hand on its key, or to be repaired."""
+        self.run = copy_with(
+            self.run, stopping=stored.stopping, replaced_by=stored.replaced_by, repairs_text=stored.repairs_text
+        )
 
 
 def new_lease_token() -> str:

@@ -28,6 +28,13 @@ def release(lease: Lease, suspended: Suspended) -> bool:
     return True
 
 
+def give_back(lease: Lease) -> None:
+    """Queue the run for a worker with other code. What this one has yet to store of its waits is dropped."""
+    lease.store_later_notes()
+    if not _requeue(lease, lease.wakeups.unhandled):
+        raise LeaseLost
+
+
 def abandon_attempts(lease: Lease, timed_out: list[StepRecord]) -> None:
     """Store the records of attempts that have outlasted the invocation, and queue the run for another worker."""
     store, records = lease.store, lease.journal.records

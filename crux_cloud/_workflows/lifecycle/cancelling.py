@@ -61,7 +61,7 @@ def cancel_run(
     if was_stopped_by_another:
         return Cancellation(runs=0, has_ended=False)
 
-    journal = Journal.read(store, before.id)
+    journal = Journal.read(store, before)
     children = cancel_children(bus, before, journal, Cancelled(reason))
     can_end = not (_needs_a_worker(journal, children) or before.leased(now_millis()))
     if can_end:
@@ -91,7 +91,7 @@ def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str 
 
 def _needs_a_worker(journal: Journal, children: dict[str, Cancellation]) -> bool:
     """Return whether a cancelled run has something to undo, or a child to wait for or to account for."""
-    if journal.undoable():
+    if journal.to_undo():
         return True
     return any(
         child.obstacle or not child.has_ended or _has_left_work(journal.records[position], child)
@@ -101,8 +101,14 @@ def _needs_a_worker(journal: Journal, children: dict[str, Cancellation]) -> bool
 
 def cancel_children(bus: Bus, parent: RunRecord, journal: Journal, stop: Failed | Cancelled) -> dict[str, Cancellation]:
     """Cancel the children of a run that is stopping. Return how that went, by the positions of their steps."""
-    records = children_to_cancel(journal)
     reason = parent_stopped(parent.id, has_failed=isinstance(stop, Failed))
+    return cancel_children_of(bus, parent, children_to_cancel(journal), reason)
+
+
+def cancel_children_of(
+    bus: Bus, parent: RunRecord, records: list[StepRecord], reason: Failure
+) -> dict[str, Cancellation]:
+    """Cancel the children of these steps. Return how that went, by the steps' positions."""
     if len(records) > 1:  # Or one child's slot would go to another, which would start a step.
         mark_children(bus.store, records, reason, request_by(parent))
     cancel = partial(cancel_child, bus, reason, request_by(parent))
@@ -120,7 +126,7 @@ def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Canc
     child = runs.latest(runs.require(child_id))
     if reason_of(child) != reason:
         return cancellation
-    descendants = cancel_children(bus, child, Journal.read(bus.store, child.id), Cancelled(reason)).values()
+    descendants = cancel_children(bus, child, Journal.read(bus.store, child), Cancelled(reason)).values()
     return Cancellation(runs=1 + sum(each.runs for each in descendants), has_ended=not child.live)
 
 
@@ -144,7 +150,7 @@ def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
 
 def finish_closing(bus: Bus, run: RunRecord, clean_up: CleanUp) -> None:
     """Close a run that has ended, and that is still due because its closing may have been cut short."""
-    journal = Journal.read(bus.store, run.id)
+    journal = Journal.read(bus.store, run)
     reason = reason_of(run) if run.status == "cancelled" else None
     if reason:  # Release 0.1 ended a run before its children.
         cancel_children(bus, run, journal, Cancelled(reason))

@@ -114,7 +114,7 @@ def _as_ended(
 
 def _is_left_by_a_bug(run: RunRecord, reason: Failure, journal: Journal) -> bool:
     """Return whether a bug ends the run with undos or children that a cancel would see to."""
-    was_not_stopped = reason.is_bug and (run.stopping or journal.undoable() or children_to_cancel(journal))
+    was_not_stopped = reason.is_bug and (run.stopping or journal.to_undo() or children_to_cancel(journal))
     return bool(was_not_stopped or undos_failed_by_bugs(journal))
 
 

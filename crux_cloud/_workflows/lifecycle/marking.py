@@ -33,7 +33,7 @@ def mark_for_cancel(
     until = now_millis() + _MARK_LASTS + runs_to_come * _LONGER_FOR_EACH_RUN
     run = _mark(store, run, _write_mark(reason, request, until))
     if marked_until(run):
-        children = children_to_cancel(Journal.read(store, run.id))
+        children = children_to_cancel(Journal.read(store, run))
         mark_children(store, children, parent_stopped(run.id, has_failed=False), request_by(run), runs_to_come)
     return run
 

@@ -49,6 +49,6 @@ def reopen_to_stop(store: Store, run: RunRecord, stopping: str) -> bool:
         key_writes = retake_key(store, run)
     except RunError:  # A newer run has had its key, which is no reason to keep a customer's money.
         key_writes = []
-    undos = [record.to_be_tried_again() for record in undos_failed_by_bugs(Journal.read(store, run.id))]
+    undos = [record.to_be_tried_again() for record in undos_failed_by_bugs(Journal.read(store, run))]
     reopen(store, run, undos, [store.runs.reopen(run, stopping, keeps_key=bool(key_writes)), *key_writes])
     return True

@@ -8,7 +8,7 @@ from typing import Any
 
 from crux_cloud._errors import RunError
 from crux_cloud._observer import RunRetried, telling
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import RunRecord, StepRecord, Store, Write
 from crux_cloud._util import now_millis
 from crux_cloud._workflows.journal import (
     MAIN,
@@ -20,7 +20,7 @@ from crux_cloud._workflows.journal import (
     undo_all_for,
     write_stop,
 )
-from crux_cloud._workflows.keys import not_retryable, retake_key
+from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable, retake_key
 
 from .failed_steps import failed_steps_to_retry, groups_around, later_step
 from .reopening import has_halted_stopping, reopen, reopen_to_stop
@@ -33,7 +33,10 @@ def retry_run(store: Store, run: RunRecord) -> None:
     if run.last_stop and has_halted_stopping(run):  # It goes on stopping.
         reopen_to_stop(store, run, write_stop(read_stop(run.last_stop)))
         return
-    journal = Journal.read(store, run.id)
+    journal = Journal.read(store, run)
+    if run.pending_repair:
+        _resume_repair(store, run, journal)
+        return
     _check_can_go_on(run, journal)
     key_writes = retake_key(store, run)
 
@@ -42,7 +45,17 @@ def retry_run(store: Store, run: RunRecord) -> None:
     steps += _resume_children(store, run, journal, reopened=_positions(steps))
     steps += _renew_open_questions(journal, reopened=_positions(steps))
 
-    reopen_run = telling(RunRetried(run), store.runs.reopen(run))
+    _reopen(store, run, steps, key_writes)
+
+
+def _resume_repair(store: Store, run: RunRecord, journal: Journal) -> None:
+    """Have a run that failed while it was being taken back go on with that."""
+    undos = [record.to_be_tried_again() for record in journal.failed_undos()]
+    _reopen(store, run, undos, keep_key_if_last_holder(store, run))
+
+
+def _reopen(store: Store, run: RunRecord, steps: list[StepRecord], key_writes: list[Write]) -> None:
+    reopen_run = telling(RunRetried(run), store.runs.reopen(run, keeps_key=bool(key_writes)))
     if not reopen(store, run, steps, [reopen_run, *key_writes]):
         was_retried_meanwhile = store.runs.require(run.id).retries != run.retries
         if not was_retried_meanwhile:
@@ -63,7 +76,9 @@ def was_undone_by_a_stop(journal: Journal) -> bool:
 
 def _check_run(run: RunRecord) -> None:
     if run.status != "failed":
-        raise not_retryable(run, f"it is {status_of(run)}, and only a failed run can be")
+        raise not_retryable(
+            run, f"it is {status_of(run)}, and only a failed run can be, unless a step is given to go back to"
+        )
     if run.erased_by:
         raise not_retryable(run, "its data has been erased. Start a new run")
     if run.has_worklist:

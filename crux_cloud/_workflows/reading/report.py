@@ -14,7 +14,7 @@ from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._types import Run, StepInfo, StepKind, StepStatus, Wait
 from crux_cloud._util import time_of, to_datetime
 from crux_cloud._workflows.declaring import Definition
-from crux_cloud._workflows.journal import in_order_shown, input_reader, is_undo, read_failure
+from crux_cloud._workflows.journal import branch_label, in_order_shown, input_reader, read_failure
 from crux_cloud._workflows.lifecycle import reason_of, status_of
 from crux_cloud._workflows.steps import moment_of, read_transition
 
@@ -34,7 +34,7 @@ def report_run(
     """
     store = _uncached_if_erased(store, run)
     if steps is None:
-        steps = store.steps.read(run.id)
+        steps = store.steps.read(run.journal_id)
     records = {record.position: record for record in steps}
     run_input = _read_input(store, run) if input_text is None else decode_input(input_text)
     if definition:
@@ -43,7 +43,9 @@ def report_run(
     large_events = _read_large_events(store, records.values())
     # The wait of a `cancel_on=` is stored as a step, but users didn't take it as one.
     branches = {
-        position: _branch_label(record, records) for position, record in records.items() if record.method != "cancel_on"
+        position: branch_label(position, records)
+        for position, record in records.items()
+        if record.method != "cancel_on"
     }
     return Run(
         id=run.id,
@@ -65,6 +67,7 @@ def report_run(
         continued_as=run.continued_as,
         progress=json.loads(run.progress or "null"),
         tags=run.tags,
+        pinned_to=str(run.pinned_to) if run.pinned_to else None,
     )
 
 
@@ -106,25 +109,6 @@ def _all_waits(run: RunRecord, records: Mapping[str, StepRecord], branches: Mapp
     for position, branch in branches.items():
         waits += waits_of_step(run, records[position], records, branch)
     return waits
-
-
-def _branch_label(record: StepRecord, records: Mapping[str, StepRecord]) -> str:
-    """Return the groups and tasks that a step is in, such as `pages[3].fetch[mirror]`."""
-    if is_undo(record.position):
-        return ""
-    # A position alternates between the number of a group and that of its branch, and ends with the step's own.
-    parts = record.position.split(".")
-    labels = []
-    for at in range(1, len(parts) - 1, 2):
-        group = records.get(".".join(parts[:at]))
-        number = int(parts[at], 16)
-        if group is None:
-            labels.append(f"task[{number}]")
-        elif group.labels:
-            labels.append(f"{group.name}[{json.loads(group.labels)[number]}]")
-        else:
-            labels.append(f"{group.name}[{number}]")
-    return ".".join(labels)
 
 
 def _step_info(run: RunRecord, record: StepRecord, result: Any, branch: str) -> StepInfo:

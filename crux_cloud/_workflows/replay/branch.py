@@ -75,6 +75,8 @@ class Branch:
         """Whether other tasks are in steps too, so that this step's record must say in which order they ended."""
         self.order = 0
         """The present step's number in that order, once it has one."""
+        self.follows: str | None = None
+        """In an async body, the position of the last step whose result was handed back before the present one began."""
         self.left_open: list[str] = []
         """The branches that a bug in a sibling has halted. They are cancelled only if this one goes on."""
         self._unwinding: Unwind | None = None
@@ -212,12 +214,11 @@ class Branch:
 
     def code_changed(self, step: str, difference: str) -> NoReturn:
         """Fail the run because the code no longer fits its journal."""
-        self.abort(
-            "code_changed",
+        message = (
             f"The workflow's code no longer fits this run: {difference}. Restore the old steps for runs like this "
-            "one (see step.version), then retry it.",
-            step,
+            "one (see step.version), then retry it."
         )
+        self.unwind(Abort(Failure("code_changed", message, step, is_bug=True), difference))
 
     def refuse_nested_step(self) -> NoReturn:
         self.abort(

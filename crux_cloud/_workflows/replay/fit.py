@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from crux_cloud._observer import WaitFoundEnded, tell
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._util import check_label, now_millis
-from crux_cloud._workflows.journal import CallDigests, Undo, position_after
+from crux_cloud._workflows.journal import CallDigests, Precedent, Undo, position_after
 from crux_cloud._workflows.unwinding import HasWork, Suspend
 
 from .branch import Branch
@@ -102,7 +102,21 @@ def _new_record(branch: Branch, name: str, method: str) -> StepRecord:
         message = f"Step {name!r} is refused: a run holds {MAX_STEPS:,} steps. Go on with step.continue_as_new."
         branch.abort("too_many_steps", message, name, is_bug=False)
     position = lease.journal.next_position(branch.path, after=branch.record.position if branch.record else "")
-    return StepRecord(run=lease.run.id, position=position, name=name, method=method, started_at=now_millis())
+    record = StepRecord(
+        lease.run.id, position, name, method, now_millis(), follows=branch.follows, edition=lease.run.edition
+    )
+    precedents = lease.journal.precedents
+    if precedents is None or method not in ("run", "invoke"):
+        return record
+    return copy_with(record, attempt_key=precedents.key_for(lease.journal.identity(record), record))
+
+
+def precedent_of(branch: Branch, record: StepRecord) -> Precedent | None:
+    """Find what a step that is yet to be stored was, before a repair took it back."""
+    journal = branch.lease.journal
+    if journal.precedents is None or record.is_stored:
+        return None
+    return journal.precedents.find(journal.identity(record), record.method)
 
 
 def _check_fit(branch: Branch, record: StepRecord, method: str, undo: Undo | None) -> None:

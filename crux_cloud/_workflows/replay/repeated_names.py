@@ -60,9 +60,9 @@ class _Uses:
 class RepeatedNames:
     """The uses of each name in one call of a body, in all of its branches."""
 
-    def __init__(self, journal: Journal, build: str) -> None:
+    def __init__(self, journal: Journal, code_id: str) -> None:
         self._journal = journal
-        self._build = build
+        self._code_id = code_id
         self._uses: dict[str, _Uses] = defaultdict(_Uses)
         self._uncounted: list[tuple[str, CallDigests]] | None = []
         """The waits so far, while all steps agree with their records. Most replays never need them counted.
@@ -79,7 +79,7 @@ class RepeatedNames:
 
     def note(self, name: str, record: StepRecord, digests: CallDigests) -> list[StepRecord]:
         """Count a use of a name, and return the records that are now known to have been made for other work."""
-        agrees = record.given is None or record.given == digests.write(self._build)
+        agrees = record.given is None or record.given == digests.write(self._code_id)
         with self._lock:
             if self._uncounted is not None:
                 if agrees and record.method == "wait_for_event":
@@ -111,7 +111,7 @@ class RepeatedNames:
     def _compare(self, record: StepRecord, digests: CallDigests) -> _Difference | None:
         """Work out how a call differs from its record's digests. Return None if altered values explain it all."""
         then = RecordedDigests.read(record.given or "")
-        is_same_code = then.build == self._build
+        is_same_code = then.code_id == self._code_id
         altered = then.altered
         arguments = [part for part in digests.arguments if part.fingerprint not in then.arguments.get(part.key, ())]
         closed_over = [] if is_same_code else list(_replaced(then.closed_over, digests.closed_over))

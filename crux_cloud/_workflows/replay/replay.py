@@ -53,7 +53,7 @@ class Replay:
         self.undos: dict[str, Undo] = {}
         self.answer_types: dict[str, Any] = {}
         self.fingerprints = Fingerprints()
-        self.repeated_names = RepeatedNames(lease.journal, lease.build)
+        self.repeated_names = RepeatedNames(lease.journal, lease.code.id)
         self.has_met_other_work = False
         """Whether a dry replay has gone past a record that was made for other work."""
 
@@ -64,7 +64,7 @@ class Replay:
         self.halted = None
         self.was_restarted = True
         self.fingerprints = Fingerprints()
-        self.repeated_names = RepeatedNames(self.lease.journal, self.lease.build)
+        self.repeated_names = RepeatedNames(self.lease.journal, self.lease.code.id)
 
     def halt(self, reason: Unwind) -> None:
         """Have every branch stop. The first reason stays."""

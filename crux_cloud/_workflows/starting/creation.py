@@ -64,6 +64,7 @@ def new_run(
     inherited_tags: Mapping[str, str] | None = None,
     given_tags: Mapping[str, str] | None = None,
     defers_tags: bool = False,
+    repeats: str | None = None,
 ) -> NewRun:
     """Build a run, and the writes that create it, for the caller to commit.
 
@@ -80,6 +81,7 @@ def new_run(
     - `bundle` is the wait queue, as JSON, whose events it is to collect.
     - `replayed_at` is the present, as a stamp, if an event replay starts it.
     - `has_worklist` says that it is one of the library's jobs.
+    - `repeats` is the run whose work it does again, after a repair.
 
     With `defers_tags`, the workflow's `tags=` is left to the run's worker.
     """
@@ -110,6 +112,8 @@ def new_run(
         is_linked=origin.is_linked,
         idempotency_hash=idempotency_hash,
         window_from=window_from,
+        builds=frozenset([origin.build] if origin.build else []),
+        repeats=repeats,
     )
     if definition.timeout and not bundle:  # A collector's timeout starts once it has its events.
         run = copy_with(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
@@ -145,11 +149,12 @@ def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
     successor = new_run(
         store,
         outcome.definition,
-        Origin(run.cause, run.depth, is_linked=run.is_linked),
+        Origin(run.cause, run.depth, is_linked=run.is_linked, build=run.last_build),
         id=new_id(after=run.id),
         input_text=outcome.input,
         succeeds=(run, outcome.inheritance),
         inherited_tags=run.tags,
+        repeats=_successor_to_repeat(store, run),
     )
     writes = list(successor.writes)
     if run.key_lock:
@@ -157,6 +162,10 @@ def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
     places = QueueState.places_in(run.queue_state)
     writes += [store.wait_queues.pass_on(place.ticket(successor.record.id)) for place in places]
     return NewRun(successor.record, writes)
+
+
+def _successor_to_repeat(store: Store, run: RunRecord) -> str | None:
+    return next((earlier.continued_as for earlier in store.runs.repeated_by(run) if earlier.continued_as), None)
 
 
 def deadline_from(definition: Definition, start: int) -> int | None:

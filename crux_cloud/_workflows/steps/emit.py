@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from crux_cloud._codec import digest
 from crux_cloud._errors import SignalError, TransitionError, WriteError
 from crux_cloud._events import Bus, JointWrites, Writes
 from crux_cloud._machines import Machine, Sending, send_along
@@ -14,7 +15,7 @@ from crux_cloud._store import RefusedError, StepRecord, Write, copy_with
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
 from crux_cloud._workflows.journal import CallDigests, error_of, refused, save_step
-from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork, reach
+from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork, precedent_of, reach
 from crux_cloud._workflows.unwinding import EngineFault
 
 Recorder = Callable[[str], list[Write]]
@@ -29,8 +30,14 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
         draft = bus.draft(event, payload, None, writes)
         return events.write_receipt(bus.commit(draft, branch.lease.body_origin, joint))
 
+    def is_repeat_of(earlier: StepRecord) -> bool:
+        emitted = events.get(events.read_receipt(earlier.result or "").id)
+        if emitted is None or emitted.gone:
+            return earlier.given == digests.write()
+        return emitted.name == event and digest(events.payload(emitted)) == digest(bus.draft(event, payload).payload)
+
     digests = CallDigests.of(event=event, payload=payload)
-    result = yield from _once(branch, name, "emit", digests, commit, has_users_writes=bool(writes))
+    result = yield from _once(branch, name, "emit", digests, commit, is_repeat_of, has_users_writes=bool(writes))
     receipt = events.read_receipt(result)
     observe_id(receipt.id)  # A run's events keep their order, even if its next worker's clock is behind.
     return receipt
@@ -41,8 +48,13 @@ def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> 
         made = send_along(machine, sending, branch.lease.body_origin, lambda made: record(_write_transition(made)))
         return _write_transition(made)
 
+    def is_repeat_of(earlier: StepRecord) -> bool:
+        if earlier.given is None:  # Release 0.2 kept no digests.
+            return read_transition(earlier.result or "").event == sending.event
+        return earlier.given == digests.write()
+
     digests = CallDigests.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
-    result = yield from _once(branch, name, "send", digests, commit, has_users_writes=False)
+    result = yield from _once(branch, name, "send", digests, commit, is_repeat_of, has_users_writes=False)
     transition = read_transition(result)
     observe_id(transition.event_id)
     return transition
@@ -54,10 +66,14 @@ def _once(
     method: str,
     digests: CallDigests,
     commit: Callable[[Recorder], str],
+    is_repeat_of: Callable[[StepRecord], bool],
     *,
     has_users_writes: bool,
 ) -> Plan[str]:
-    """Have `commit` store its event together with the step's record, and return the recorded result."""
+    """Have `commit` store its event together with the step's record, and return the recorded result.
+
+    A step that was taken back, and would only store the same event again, gets its earlier result.
+    """
     record = reach(branch, name, method, digests)
 
     def completed(result: str) -> StepRecord:
@@ -66,7 +82,11 @@ def _once(
     while not record.finished:
         yield Begin(has_effects=True)
         record = copy_with(record, given=digests.write())
+        precedent = precedent_of(branch, record)
         try:
+            if precedent and not precedent.is_void and (yield StoreWork(partial(is_repeat_of, precedent.record))):
+                record = yield Save(completed(precedent.record.result or ""))
+                continue
             result = yield StoreWork(partial(commit, lambda result: [save_step(branch.store, completed(result))]))
         except RefusedError as refusal:
             save = next(iter(refusal.failed))  # The emit passes on no other refusal than the record's.

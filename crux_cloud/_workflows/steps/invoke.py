@@ -14,7 +14,18 @@ from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
 from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
 from crux_cloud._workflows.keys import loan_from, with_what_its_child_took
-from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreValue, StoreWork, reach
+from crux_cloud._workflows.replay import (
+    Begin,
+    Branch,
+    Defer,
+    Pause,
+    Plan,
+    Save,
+    StoreValue,
+    StoreWork,
+    precedent_of,
+    reach,
+)
 from crux_cloud._workflows.starting import new_run
 
 from .results import recorded_result, with_its_call
@@ -54,6 +65,7 @@ def _start(
     except SignalError as error:
         return cast(StepRecord, (yield Save(refused(record, error))))
     loan = loan_from(bus.consumers, lease, branch.inbox)
+    repeats = yield from _child_to_repeat(branch, record)
     child: NewRun = yield StoreWork(
         partial(
             new_run,
@@ -66,11 +78,22 @@ def _start(
             window_from=branch.woken,
             inherited_tags=lease.run.tags,
             given_tags=tags,
+            repeats=repeats,
         )
     )
     started = record.revised(status="waiting", child=child.record.id, lends_key=loan is not None)
     yield Defer(started, child.writes)
     return started
+
+
+def _child_to_repeat(branch: Branch, record: StepRecord) -> Plan[str | None]:
+    """Find the child that the step had started before it was taken back, unless its work has been undone."""
+    precedent = precedent_of(branch, record)
+    if precedent is None or precedent.is_void:
+        return None
+    child_id = precedent.record.child or ""
+    child: RunRecord | None = yield StoreWork(partial(branch.store.runs.get, child_id))
+    return child.first if child and child.first else child_id
 
 
 def _look_at_child(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[StepRecord]:

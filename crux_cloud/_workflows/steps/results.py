@@ -16,7 +16,7 @@ def with_its_call(branch: Branch, record: StepRecord, digests: CallDigests | Non
     """Note in a record that is about to take effect what the present code gives the step and its undo."""
     return copy_with(
         record,
-        given=digests.write(branch.lease.build) if digests else None,
+        given=digests.write(branch.lease.code.id) if digests else None,
         can_undo=undo is not None,
         given_to_undo=undo.write() if undo else None,
     )

@@ -1,7 +1,18 @@
-"""Claiming a run, and calling its body: to go on with the run, to undo it, or only to check it."""
+"""Claiming a run, and calling its body: to go on with the run, to undo or repair it, or only to check it."""
 
 from .dry_replay import run_dry_replay
 from .export_check import replay_export
-from .worker import RunMessage, Worker
+from .fit_check import check_fit
+from .messages import Invocation, PinnedWork, RunMessage, write_answer
+from .worker import Worker
 
-__all__ = ["RunMessage", "Worker", "replay_export", "run_dry_replay"]
+__all__ = [
+    "Invocation",
+    "PinnedWork",
+    "RunMessage",
+    "Worker",
+    "check_fit",
+    "replay_export",
+    "run_dry_replay",
+    "write_answer",
+]

@@ -7,15 +7,12 @@ from typing import Any, NoReturn
 from crux_cloud._errors import RunError
 from crux_cloud._store import RunRecord, open_export
 from crux_cloud._types import Failure, RunStatus
-from crux_cloud._workflows.journal import STATUS_OF, Failed, Journal, Outcome, Suspended
-from crux_cloud._workflows.lease import Lease
+from crux_cloud._workflows.journal import STATUS_OF, Failed, Journal, Suspended
+from crux_cloud._workflows.lease import Code, Lease
 from crux_cloud._workflows.registry import Workflows
-from crux_cloud._workflows.replay import Mode, Replay
-from crux_cloud._workflows.unwinding import HasWork
 
-from .dry_replay import run_dry_replay
-from .replaying import replay_run
-from .stopping import obstacle_to_undoing
+from .fit_check import replay_recorded
+from .undoing import UndoFinder
 
 
 def replay_export(workflows: Workflows, export: dict[str, Any]) -> RunStatus:
@@ -26,23 +23,14 @@ def replay_export(workflows: Workflows, export: dict[str, Any]) -> RunStatus:
     definition = workflows.definitions.get(run.workflow)
     if definition is None:
         raise RunError(f"The code has no workflow named {run.workflow!r}.", code="unknown_workflow", run_id=run.id)
-    journal = Journal(run.id)
-    journal.add_all(steps)
+    journal = Journal.of_records(run, steps)
 
-    replay = Replay(Lease(store, run, journal, build=workflows.build), Mode.CHECK)
-    outcome: Outcome | None
-    try:
-        outcome = replay_run(workflows.bus, replay, definition)
-    except HasWork:
-        outcome = None
+    lease = Lease(store, run, journal, code=Code(workflows.code_id))
+    outcome = replay_recorded(workflows.bus, lease, definition).outcome
     if isinstance(outcome, Failed) and not _is_its_own_failure(run, outcome):
         _refuse(run, outcome.reason)
-
-    if run.may_go_on and journal.undoable():
-        dry_replay = run_dry_replay(workflows.bus, store, run, journal, definition, workflows.build)
-        for record in journal.undoable():
-            if obstacle := obstacle_to_undoing(store, record, dry_replay):
-                _refuse(run, obstacle)
+    if run.may_go_on and (obstacle := UndoFinder(workflows.bus, lease, definition).obstacle(journal.undoable())):
+        _refuse(run, obstacle.reason)
 
     if outcome is None:
         return "running"

@@ -90,7 +90,7 @@ def replay_body(bus: Bus, replay: Replay, definition: Definition) -> Outcome:
                 position, failure = trace_back(error, failed)
                 return Failed(failure, position)
             case Abort():
-                return Failed(ending.failure)
+                return Failed(ending.failure, misfit=ending.misfit)
             case Suspend():
                 return replay.suspended()
             case Restart():

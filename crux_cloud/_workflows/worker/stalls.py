@@ -29,7 +29,7 @@ def is_hopeless(run: RunRecord, now: int) -> bool:
 
 
 def outcome_of_hopeless(run: RunRecord, journal: Journal, reason: str) -> Failed | Cancelled:
-    has_only_to_end = not (journal.undoable() or children_to_cancel(journal))
+    has_only_to_end = not (journal.to_undo() or children_to_cancel(journal))
     if run.stopping and has_only_to_end:
         return read_stop(run.stopping)
     message = f"The run made no progress in {run.stalls} tries. {reason} Mend that, then retry the run."

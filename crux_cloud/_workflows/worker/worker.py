@@ -1,63 +1,77 @@
-"""The worker: it claims a run, takes it as far as it can go, and stalls it if it gets nowhere."""
+"""The worker: what it does with a message. It claims the run, passes it on to its own build, or looks after it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from crux_cloud._errors import SignalError, StoreError
-from crux_cloud._observer import RunStalled, RunTakenAway, RunUnreadable, WorkerFaulted, Working, during, tell
-from crux_cloud._store import LEASE_GRACE, RunRecord, connect, copy_with
+from crux_cloud._limits import Limits
+from crux_cloud._observer import RunTakenAway, RunUnreadable, WorkerFaulted, Working, during, tell
+from crux_cloud._services import VersionGone, invoke_version
+from crux_cloud._store import LEASE_GRACE, Claimant, RunRecord, connect, copy_with
 from crux_cloud._util import SECOND, Cache, current_clock, now_millis
-from crux_cloud._workflows.journal import Ended, Journal, Outcome, Suspended
-from crux_cloud._workflows.lease import WORKER_DIED, Lease, new_lease_token, release
-from crux_cloud._workflows.lifecycle import end_run, finish_closing
+from crux_cloud._workflows.journal import Journal
+from crux_cloud._workflows.lease import WORKER_DIED, Code, Lease, new_lease_token
+from crux_cloud._workflows.lifecycle import finish_closing
 from crux_cloud._workflows.registry import Workflows
-from crux_cloud._workflows.replay import Race, Replay
 from crux_cloud._workflows.unwinding import EngineFault, LeaseLost
 
-from .replaying import replay_run
-from .stalls import BETWEEN_FAULTS, BETWEEN_STALLS, is_hopeless, outcome_of_hopeless, with_one_more_stall
-from .stopping import must_stop_first, stop_run
+from .execution import Execution
+from .messages import Invocation, PinnedWork, Redelivery, RunMessage, read_answer
+from .pinning import Pinning
+from .stalls import BETWEEN_FAULTS
 
 _CLOCK_SKEW = 5 * SECOND
+_TIME_TO_HEAR_BACK = 3 * SECOND
 _BYTES_OF_JOURNALS = 48 * 1024 * 1024
 _ABANDONED = "Its worker could not reach the table."
 
 
-class RunMessage(NamedTuple):
-    """A message of the run queue. It says only that a run may have work."""
+class _Terms(NamedTuple):
+    """The terms on which a worker acts on one message."""
 
-    run: str
-    timer: int = 0
-    """The time that it was delayed until."""
-    abandoned: str | None = None
-    """A lease whose worker could not release it."""
-    deliveries: int = 1
+    invocation: Invocation
+    limits: Limits
+    retired: frozenset[str] | None = None
+    """The workflows that the deployed build lacks, if that has passed the message on to this one."""
+    unreachable: tuple[int, StoreError] | None = None
+    """The build that the run is pinned to, if this worker has just failed to invoke that, and why."""
 
-
-class Redelivery(NamedTuple):
-    """The run needs another message after `delay` milliseconds."""
-
-    delay: int
-    abandoned: str | None = None
+    @property
+    def claimant(self) -> Claimant:
+        is_earlier, overrides_pin = self.retired is not None, self.unreachable is not None
+        return Claimant(self.invocation.build, is_earlier, overrides_pin)
 
 
 class Worker:
     def __init__(self, workflows: Workflows, end_process: Callable[[], None]) -> None:
         self._workflows = workflows
         self._bus = workflows.bus
-        self._build = workflows.build  # A local deploy gives the app a new one, while workers from before go on.
+        self._code_id = workflows.code_id  # A local deploy gives the app a new one, while workers from before go on.
         self._end_process = end_process
         self._journals: Cache[Journal] = Cache(_BYTES_OF_JOURNALS)
 
-    def work(self, message: RunMessage, time_left: Callable[[], int]) -> Redelivery | None:
-        """Act on a message, and say if the run needs another."""
+    def work(self, message: RunMessage, invocation: Invocation) -> Redelivery | None:
+        """Act on a message of the run queue, and say if the run needs another."""
+        return self._act_on(message, _Terms(invocation, self._workflows.limits))
+
+    def work_on_pinned(self, work: PinnedWork, invocation: Invocation) -> Redelivery | None:
+        """Act on a message that the deployed build has passed on, within its time and under its limits."""
+        time_not_given = max(invocation.time_left() - work.time_left, 0)
+        shortened = invocation._replace(time_left=lambda: max(invocation.time_left() - time_not_given, 0))
+        retired = frozenset(self._workflows.definitions.keys() - work.workflows)
+        return self._act_on(work.message, _Terms(shortened, self._workflows.limits.as_deployed(work.limits), retired))
+
+    def _act_on(self, message: RunMessage, terms: _Terms) -> Redelivery | None:
         store = connect(self._bus.location)
         token = new_lease_token()
+        time_left = terms.invocation.time_left
         try:
             store.calibrate()
-            is_claimed, run = store.runs.claim(message.run, token, now_millis() + time_left(), message.timer)
+            until = now_millis() + time_left()
+            is_claimed, run = store.runs.claim(message.run, token, until, message.timer, terms.claimant)
         except StoreError as error:
             if error.code == "newer_format":  # The sweeper sends it again, once there is code that can read it.
                 tell(RunUnreadable(message.run))
@@ -67,30 +81,57 @@ class Worker:
             return _after_fault(message, error, token if may_be_claimed else None)
         if run is None:
             return None
-        journal = self._journal_of(run) if is_claimed else Journal(run.id)
-        lease = Lease(store, run, journal, time_left, self._workflows.limits, self._end_process, self._build)
+        if not is_claimed and run.has_work(max(now_millis(), message.timer)):
+            if terms.claimant.is_earlier and run.pinned_to != terms.invocation.build:  # It has just been unpinned.
+                return Redelivery(SECOND)
+            if run.pinned_to and run.refused_by == terms.invocation.build and not terms.unreachable:
+                return self._pass_on(message, terms, run.pinned_to)
+
+        journal = self._journal_of(run) if is_claimed else Journal(run)
+        code = Code(self._code_id, terms.invocation.build, terms.retired or frozenset())
+        lease = Lease(store, run, journal, time_left, terms.limits, self._end_process, code)
         try:
-            return self._work_on(message, lease, token) if is_claimed else self._look_after(message, lease)
+            return (
+                self._work_on(message, terms, lease, token) if is_claimed else self._look_after(message, terms, lease)
+            )
         except StoreError as error:
             return _after_fault(message, error, lease.run.lease if is_claimed else None)
         finally:
             lease.overrun.cancel_timer()
 
-    def _work_on(self, message: RunMessage, lease: Lease, token: str) -> Redelivery | None:
+    def _pass_on(self, message: RunMessage, terms: _Terms, build: int) -> Redelivery | None:
+        """Have an earlier build act on the message. Waiting for it keeps the workers' cap and the queue's retries."""
+        time_left = terms.invocation.time_left() - _TIME_TO_HEAR_BACK
+        work = PinnedWork(message, time_left, terms.limits.manifest(), list(self._workflows.definitions))
+        try:
+            return read_answer(invoke_version(terms.invocation.function, build, work.as_event()))
+        except StoreError as error:
+            return self._act_on(message, terms._replace(unreachable=(build, error)))
+
+    def _work_on(self, message: RunMessage, terms: _Terms, lease: Lease, token: str) -> Redelivery | None:
         """Execute a run that this worker has claimed, and stall it on a fault."""
         timer_came_early = lease.run.wake_at == message.timer and 0 < message.timer - now_millis() <= _CLOCK_SKEW
         if timer_came_early:
             # This clock is behind the sender's. Suspending again would bring the same message straight back.
             current_clock().pause((message.timer - now_millis()) / 1000)
+        build, unreachable = terms.unreachable or (None, None)
+        pinning = Pinning(lease.run, terms.claimant, gone=build if isinstance(unreachable, VersionGone) else None)
+        execution = Execution(self._workflows, lease, pinning)
         try:
             lease.refresh(lease.run, token)
+            if unreachable and not pinning.has_lost_its_build:
+                lease.run = pinning.untouched(lease.run)
+                reason = f"It is pinned to build {build}. {unreachable}"
+                execution.stall(reason, lease.wakeups.unhandled, will_pass=unreachable.transient)
+                return None
             with during(Working(lease.run)):
-                self._execute(lease)
+                if execution.execute():
+                    self._journals.put(lease.run.id, lease.journal, lease.journal.memory)
         except LeaseLost:
             tell(RunTakenAway(lease.run))
         except (EngineFault, StoreError, SignalError) as fault:
             error = fault.error if isinstance(fault, EngineFault) else fault
-            if not self._stall(lease, str(error), lease.wakeups.unhandled, will_pass=error.transient):
+            if not execution.stall(str(error), lease.wakeups.unhandled, will_pass=error.transient):
                 # A write that went unanswered has ended the run or renewed the lease. Or this worker was frozen,
                 # and the run has since ended and lost its data.
                 return Redelivery(SECOND)
@@ -98,12 +139,13 @@ class Worker:
                 raise error from None
         return None
 
-    def _look_after(self, message: RunMessage, lease: Lease) -> Redelivery | None:
+    def _look_after(self, message: RunMessage, terms: _Terms, lease: Lease) -> Redelivery | None:
         """See to a run that couldn't be claimed, in case its worker is gone. `lease` stands for that worker's."""
         run, store = lease.run, lease.store
         now = now_millis()
+        may_be_its_last_message = message.deliveries > 1 or message.abandoned or terms.unreachable
         if run.closing:
-            finish_closing(self._bus, run, self._workflows.clean_up)
+            finish_closing(self._bus, run, partial(self._workflows.clean_up, limits=terms.limits))
         elif run.lease is None:
             pass  # The message is stale.
         elif run.lease == message.abandoned:
@@ -111,63 +153,17 @@ class Worker:
         elif not run.leased(now):
             lease.journal.read_tail(store)
             lease.run = copy_with(run, deaths=run.deaths + 1)
-            self._stall(lease, WORKER_DIED, run.unhandled)
-        elif message.deliveries > 1 or message.abandoned:  # Its worker may be gone, and this may be its last message.
+            Execution(self._workflows, lease, Pinning(run, terms.claimant)).stall(WORKER_DIED, run.unhandled)
+        elif may_be_its_last_message:  # And its worker may be gone.
             lease_runs_out = (run.lease_until or now) + LEASE_GRACE
             return Redelivery(lease_runs_out + SECOND - now)
         return None
 
     def _journal_of(self, run: RunRecord) -> Journal:
-        """Return what this worker still knows of the run's journal, unless a retry has reopened steps since."""
+        """Return what this worker still knows of the run's journal, unless a retry or a repair has changed that."""
         journal = self._journals.pop(run.id)
-        return journal if journal and journal.retries == run.retries else Journal(run.id, run.retries)
-
-    def _execute(self, lease: Lease) -> None:
-        """Replay the run until it is released, has ended or is stalled."""
-        races: dict[str, Race] = {}
-        while True:
-            outcome = self._next_outcome(lease, races)
-            if outcome is None:
-                reason = f"The deployed code has no workflow named {lease.run.workflow!r}."
-                self._stall(lease, reason, lease.wakeups.unhandled)
-                return
-            if isinstance(outcome, Suspended):
-                if release(lease, outcome):
-                    self._journals.put(lease.run.id, lease.journal, lease.journal.memory)
-                    return
-            elif not lease.run.stopping and must_stop_first(outcome, lease.journal):
-                lease.begin_to_stop(outcome)
-            elif self._end(lease, outcome):
-                return
-
-    def _next_outcome(self, lease: Lease, races: dict[str, Race]) -> Outcome | None:
-        """Replay the run, or go on stopping it. Returns None if that takes a workflow which the code lacks."""
-        definition = self._workflows.definitions.get(lease.run.workflow)
-        if lease.run.stopping:
-            return stop_run(self._bus, lease, definition, lease.run.stopping)
-        return replay_run(self._bus, Replay(lease, races=races), definition) if definition else None
-
-    def _end(self, lease: Lease, outcome: Ended) -> bool:
-        """End the run. Returns False if it was cancelled at the last moment, and is still this worker's to stop."""
-        while True:
-            found = end_run(self._bus, lease.run, outcome, lease.journal, self._workflows.clean_up)
-            if found is None or found.lease != lease.run.lease or not found.live:
-                return True
-            has_been_stopped = found.stopping != lease.run.stopping  # Otherwise another run now waits for its key.
-            lease.run = copy_with(lease.run, stopping=found.stopping, replaced_by=found.replaced_by)
-            if has_been_stopped:
-                return False
-
-    def _stall(self, lease: Lease, reason: str, unhandled: frozenset[int], *, will_pass: bool = False) -> bool:
-        """Put the run off, or end it if it is hopeless. Returns False if the run no longer has that lease."""
-        now = now_millis()
-        run = with_one_more_stall(lease.run, lease.journal, reason, now)
-        tell(RunStalled(run, reason))
-        must_give_up = not will_pass and is_hopeless(run, now)
-        if must_give_up and self._end(lease, outcome_of_hopeless(run, lease.journal, reason)):
-            return True
-        backoff = BETWEEN_FAULTS if will_pass else BETWEEN_STALLS
-        return lease.store.commit_if(lease.store.runs.stall(run, now + int(backoff.delay(run.stalls)), unhandled))
+        is_current = journal is not None and (journal.id, journal.retries) == (run.journal_id, run.retries)
+        return journal if journal and is_current else Journal(run)
 
 
 def _after_fault(message: RunMessage, error: StoreError, abandoned: str | None) -> Redelivery:

@@ -9,10 +9,10 @@ from typing import TypeVar
 from crux_cloud._builtins import PROBE_STAGES, probe_event
 from crux_cloud._events import Span
 from crux_cloud._runtime import Runtime
-from crux_cloud._store import QueueKind, RunRecord, StepRecord, WaitQueue, forget, remove_events, remove_run
+from crux_cloud._store import JournalId, QueueKind, RunRecord, StepRecord, WaitQueue, forget, remove_events, remove_run
 from crux_cloud._types import Failure
 from crux_cloud._util import END_OF_TIME, VERIFY, new_token
-from crux_cloud._workflows import Journal, cancel_run, finish_closing, read_failure
+from crux_cloud._workflows import cancel_run, finish_closing, read_failure
 
 T = TypeVar("T")
 
@@ -45,7 +45,9 @@ class ProbeRun:
 
         def completed_step() -> StepRecord | None:
             run = self.read()
-            step = next((each for each in self._store.steps.read(run.id) if each.name == name and each.finished), None)
+            step = next(
+                (each for each in self._store.steps.read(run.journal_id) if each.name == name and each.finished), None
+            )
             error = step.error if step else run.error
             if error:
                 raise CheckFailedError(f"{read_failure(error).message} {remedy}")
@@ -89,7 +91,7 @@ class ProbeRun:
             return None if run.live else run
 
         cancel_run(bus, store.runs.require(run_id), Failure("cancelled", "The verification is over."))
-        child_ids = [step.child for step in Journal.read(store, run_id).records.values() if step.child]
+        child_ids = [step.child for step in store.steps.read(JournalId(run_id)) if step.child]
         descendants = [run for child_id in child_ids for run in self._stop(child_id)]
         run = self.wait_until(ended_run, lambda: f"Run {run_id} hasn't stopped, and is left. It ends within an hour.")
         finish_closing(bus, run, self._runtime.workflows.clean_up)

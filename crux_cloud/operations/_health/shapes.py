@@ -81,6 +81,6 @@ def _open_waits_on(store: Store, name: str, paths: Paths) -> Iterator[StepRecord
         may_have_open_steps = run.live and (run.open_from or run.status != "waiting" or run.stalls)
         if not may_have_open_steps:
             continue
-        for step in store.steps.read(run.id, run.open_from or ""):
+        for step in store.steps.read(run.journal_id, run.open_from or ""):
             if not step.finished and any(each == name and match.paths == paths for each, match in step.read_sources()):
                 yield step

@@ -15,6 +15,7 @@ from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._http import create_key
 from crux_cloud._services import Queue, disabled_sources, key_of_bucket, key_of_queue, key_of_table
 from crux_cloud._store import (
+    JournalId,
     contend,
     has_a_date_header,
 )
@@ -255,7 +256,11 @@ class _Verification:
 
     def _times_of_children(self) -> list[tuple[int, int]]:
         """Return when each child began and ended its work, as the child itself reports."""
-        return [tuple(json.loads(step.result or "")) for step in self._store.steps.read(self._probe.id) if step.child]
+        return [
+            tuple(json.loads(step.result or ""))
+            for step in self._store.steps.read(JournalId(self._probe.id))
+            if step.child
+        ]
 
     def _subscriber(self) -> _Passed:
         asked = self._probe.wait_for_step("ask")

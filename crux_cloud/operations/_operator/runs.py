@@ -49,7 +49,7 @@ class RunOperations(OperatorBase):
     def answer(self, id: str, position: str, value: Any = None, error: str | None = None) -> AnswerResult:
         """Answer the run's question at that position, with a value or an error."""
         run = self._require_run(id)
-        question = next(self._store.steps.get_many(run.id, [position]), None)
+        question = next(self._store.steps.get_many(run.journal_id, [position]), None)
         if question is None or question.secret is None:
             raise SignalError("The run has no such question.", code="not_found")
         path = f"/answers/{write_token(id, question.secret)}"

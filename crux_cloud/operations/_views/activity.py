@@ -73,6 +73,6 @@ def _is_blocked(store: Store, run: RunRecord) -> bool:
     """Return whether a waiting run, or one of its steps, is in a wait queue."""
     if not (run.queue_state or run.open_from or run.bundle):
         return False
-    steps = [step for step in store.steps.read(run.id, run.open_from or "") if step.method != "cancel_on"]
-    has_steps = bool(steps) or next(store.steps.get_many(run.id, ["0001"]), None) is not None
+    steps = [step for step in store.steps.read(run.journal_id, run.open_from or "") if step.method != "cancel_on"]
+    has_steps = bool(steps) or next(store.steps.get_many(run.journal_id, ["0001"]), None) is not None
     return any(step.queue_state for step in steps) or any(what_blocks(run, has_steps=has_steps))

@@ -65,7 +65,7 @@ def _pending_timer(store: Store, instance: MachineRecord) -> PendingTimer | None
         return None
     *_, event = json.loads(store.values.read(store.runs.stored_input(run) or ""))
     due = run.not_before or run.created_at
-    for step in store.steps.read(run.id):
+    for step in store.steps.read(run.journal_id):
         # If a deploy has taken the timer away, its step has returned the next one.
         next_timer = decode_result(step.result or "null") if step.method == "run" else None
         if next_timer:

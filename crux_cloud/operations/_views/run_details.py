@@ -37,13 +37,12 @@ _EVENTS_SHOWN = 50
 def describe_run(store: Store, run: RunRecord, *, large_values: bool) -> RunDetails:
     event_ids = bundled_event_ids(store, run)
     events = [summarize_event(store, event) for event in store.events.get_many(event_ids[-_EVENTS_SHOWN:])]
-    records = list(store.steps.read(run.id))
+    journal = Journal.read(store, run)
+    records = journal.under("")
     report = report_run(store if large_values else store.without_large_values(), run, None, records)
     public_fields = cast(RunDetails, as_json(report))  # The result adds the fields that a `Run` lacks.
     _complete_steps(store, public_fields["steps"], records)
     _explain_waits(store, run, public_fields["waiting_on"], records)
-    journal = Journal(run.id)
-    journal.add_all(records)
     return {
         **public_fields,
         "cause": describe_cause(store, run.cause),

@@ -30,7 +30,7 @@ def cached_undo_report(store: Store, run: RunRecord) -> UndoReport | None:
     key = f"{run.id} {run.ended} {run.erased_by}"
     report = _reports_of_ended_runs.get(key)
     if report is None:
-        report = undo_report(Journal.read(store, run.id), run)
+        report = undo_report(Journal.read(store, run), run)
         _reports_of_ended_runs.put(key, report, 1)
     return report
 
@@ -57,7 +57,7 @@ def cancel_effects(store: Store, journal: Journal, run: RunRecord) -> CancelEffe
 def bulk_cancel_effects(store: Store, runs: Sequence[RunRecord]) -> BulkCancelEffects:
     """Add up what a cancel would do for those of the runs that have ended."""
     ended = [run for run in runs if not run.live]
-    of_each_run = in_parallel(lambda run: cancel_effects(store, Journal.read(store, run.id), run), ended)
+    of_each_run = in_parallel(lambda run: cancel_effects(store, Journal.read(store, run), run), ended)
     effects = [each for each in of_each_run if each]
     undos = Counter(name for each in effects for name in each["undos"])
     return {"undos": dict(undos.most_common()), "children": sum(each["children"] for each in effects)}

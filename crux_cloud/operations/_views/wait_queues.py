@@ -82,7 +82,7 @@ def _likely_busiest_first(store: Store, kind: str, name: str) -> list[WaitQueue]
 def _queues_of_run(store: Store, run: RunRecord) -> list[WaitQueue]:
     if not run.live:
         return []
-    states = [run.queue_state, *(step.queue_state for step in store.steps.read(run.id) if not step.finished)]
+    states = [run.queue_state, *(step.queue_state for step in store.steps.read(run.journal_id) if not step.finished)]
     queues = [place.queue for state in states for place in QueueState.places_in(state)]
     if run.bundle:
         queues.append(queue_of_bundle(run))

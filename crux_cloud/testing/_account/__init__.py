@@ -1,7 +1,7 @@
 """Stands in for an AWS account's data: moto or an outside emulator, and the capture of boto3's calls to it."""
 
 from ._emulator import Emulator, place_at
-from ._moto import Account, Change
+from ._moto import Account, Change, Refusal
 from .backend import Backend
 from .invocations import Death, running
 from .messages import record_of
@@ -14,6 +14,7 @@ __all__ = [
     "Death",
     "Emulator",
     "Interceptor",
+    "Refusal",
     "Request",
     "Requests",
     "Send",

@@ -6,7 +6,7 @@ costs several times as much as answering them.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from email.utils import formatdate
@@ -69,6 +69,7 @@ class Requests:
         self._meter = meter
         self.interceptors: list[Interceptor] = []
         self.recordings: dict[object, list[Request]] = {}
+        self.answer_for_lambda: Callable[[str, Json], Callable[[Json], Json] | None] = lambda _operation, _params: None
         self._account = account
         self._clock = clock
 
@@ -90,7 +91,10 @@ class Requests:
         service = meta.service_model.service_name
         model = meta.service_model.operation_model(operation)
         context = {"client_region": meta.region_name, "client_config": meta.config}
-        answer = self._account.direct(service, operation, params)
+        if service == "lambda":
+            answer = self.answer_for_lambda(operation, params)
+        else:
+            answer = self._account.direct(service, operation, params)
         if answer is None:
             request = Request(service, operation, params, running.get(), client)
             return self._attempts(request, lambda: self._over_http(request), model, context)
@@ -124,7 +128,8 @@ class Requests:
 
     def _directly(self, request: Request, answer: Callable[[Json], Json]) -> Json:
         try:
-            with self._account.lock:
+            # A function that is invoked makes requests of its own, and others go on meanwhile.
+            with nullcontext() if request.service == "lambda" else self._account.lock:
                 return answer(request.params) | _metadata(200, self._clock.now // 1000)
         except Refusal as refusal:
             raise request.fail(refusal.code, refusal.message, **refusal.fields) from None

@@ -1,8 +1,10 @@
 """Stands in for Lambda: the functions, and the stream, queues and schedule that invoke them."""
 
+from .build import APP_MODULE, Build, Instance
 from .functions import Function, variables
 from .queue import Queue
 from .schedule import Timers
 from .stream import Stream
+from .versions import Builds
 
-__all__ = ["Function", "Queue", "Stream", "Timers", "variables"]
+__all__ = ["APP_MODULE", "Build", "Builds", "Function", "Instance", "Queue", "Stream", "Timers", "variables"]

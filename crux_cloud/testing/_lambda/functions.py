@@ -4,8 +4,8 @@ import gc
 import json
 import logging
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import Context
 from importlib.util import module_from_spec, spec_from_file_location
 from threading import RLock
@@ -18,6 +18,8 @@ from crux_cloud.testing._billing import Meter
 from crux_cloud.testing._clock import Clock
 from crux_cloud.testing._cloudformation import Template
 from crux_cloud.testing._environment import environment
+
+from .build import Build, Instance
 
 _starting = RLock()
 
@@ -41,7 +43,9 @@ class Function:
         self._variables = variables(resource.properties)
         self._clock = clock
         self._template = template
-        self._idle: list[Callable[[Any, Any], Any]] = []
+        self._idle: list[Instance] = []
+        self.build: Build | None = None
+        """The deployed build, if the function publishes its versions."""
 
     def triggers(self, *types: str) -> list[Json]:
         return self._template.triggers(self.resource, *types)
@@ -50,28 +54,35 @@ class Function:
         """The next invocation starts cold."""
         self._idle = []
 
-    def use(self, idle: list[Callable[[Any, Any], Any]]) -> None:
+    def use(self, idle: list[Instance]) -> None:
         """Have the next invocation take its instance from these, and put it back there."""
         self._idle = idle
 
     def invoke(self, event: Any, context: Any = None) -> Any:
-        # An empty Context, since an invocation inherits nothing from the code that happened to start it.
-        return Context().run(self._invoke, event, context or LambdaContext(self, self._clock))
+        return self.invoke_build(self.build, self._idle, event, context)
 
-    def _invoke(self, event: Any, context: Any) -> Any:
+    def invoke_build(self, build: Build | None, idle: list[Instance], event: Any, context: Any = None) -> Any:
+        """Invoke one of the `idle` instances, or else a new one of this build."""
+        # An empty Context, since an invocation inherits nothing from the code that happened to start it.
+        return Context().run(self._invoke, build, idle, event, context)
+
+    def _invoke(self, build: Build | None, idle: list[Instance], event: Any, context: Any) -> Any:
         running.set(self.name)
         self.meter.add("invocations")
         with environment(self._variables):
-            # As on Lambda, an instance has one invocation at a time.
-            with _starting:
-                idle = self._idle
-                handler = idle.pop() if idle else self._cold_start()
+            with _starting:  # As on Lambda, an instance has one invocation at a time.
+                instance = idle.pop() if idle else self._new_instance(build)
+            context = context or LambdaContext(self, self._clock, instance.version)
             try:
-                return _through_json(handler(_through_json(event), context))
+                return _through_json(instance.handler(_through_json(event), context))
             except Death as death:
                 raise death.raised from None
             finally:
-                idle.append(handler)
+                idle.append(instance)
+
+    def _new_instance(self, build: Build | None) -> Instance:
+        with build.installed() if build else nullcontext():
+            return Instance(self._cold_start(), str(build.number) if build else "$LATEST")
 
     def _cold_start(self) -> Any:
         spec = spec_from_file_location(f"handlers.{self.name}", self._path)
@@ -84,11 +95,11 @@ class Function:
 
 
 class LambdaContext:
-    function_version = "$LATEST"
     log_stream_name = "local"
     identity = client_context = tenant_id = None
 
-    def __init__(self, function: Function, clock: Clock) -> None:
+    def __init__(self, function: Function, clock: Clock, version: str = "$LATEST") -> None:
+        self.function_version = version
         self.function_name = function.resource.name
         self.invoked_function_arn = function.resource.arn
         self.memory_limit_in_mb = function.memory

@@ -20,9 +20,15 @@ _WRITES = {
     "BatchWriteItem",
     "SendMessageBatch",
     "PutObject",
+    "Invoke",
 }
 _READS = {"GetItem", "BatchGetItem", "Query"}
-_THROTTLED = {"dynamodb": "ThrottlingException", "sqs": "RequestThrottled", "s3": "SlowDown"}
+_THROTTLED = {
+    "dynamodb": "ThrottlingException",
+    "sqs": "RequestThrottled",
+    "s3": "SlowDown",
+    "lambda": "TooManyRequestsException",
+}
 # An empty first page needs a last key, and there is no item to take one from.
 _FROM_THE_START = {"start": {"S": "again"}}
 
@@ -83,7 +89,7 @@ class Network:
             return self._read(request, send, is_test=is_test)
         if request.operation not in _WRITES:
             return self._traced(request, send)
-        if request.service != "s3" and self._befalls("late_write"):
+        if request.service not in ("s3", "lambda") and self._befalls("late_write"):
             at = self._scheduler.clock.now + self._chance.choice([0, self._chance.randrange(10_000)])
             self._scheduler.spawn(self._late, lambda: self._write_unheard(request, send), at=at)
             raise ReadTimeoutError(endpoint_url=request.service)

@@ -17,6 +17,7 @@ from crux_cloud._store import Store
 from crux_cloud._user_code import Interruption
 from crux_cloud._util import ProcessClock, use_clock
 from crux_cloud.testing._clock import Clock
+from crux_cloud.testing._lambda import Instance
 
 
 class Killed(Interruption):
@@ -43,7 +44,7 @@ class Host:
     name: str
     clock: HostClock
     store: Store | None = None
-    handlers: list[Callable[[Any, Any], Any]] = field(default_factory=list)
+    instances: list[Instance] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -160,6 +161,17 @@ class Scheduler:
         if errors:
             raise errors[min(errors)]
         return results
+
+    def wait_for(self, invocation: Invocation, fn: Callable[[], object]) -> None:
+        """Run `fn` in another process, and have the present actor stand still until that has ended."""
+        caller = self.current
+
+        def run() -> None:
+            fn()
+            self._ready.append(caller)
+
+        self.spawn(invocation, run)
+        self.main.coroutine.switch()
 
     def stop(self) -> None:
         """Unwind whatever is still under way."""

@@ -14,7 +14,7 @@ from crux_cloud._user_code import call_body, check_function
 from crux_cloud._util import HOUR, MINUTE, SECOND, use_runner
 from crux_cloud.testing._account import Account
 from crux_cloud.testing._faults import Faults
-from crux_cloud.testing._lambda import Function, Stream
+from crux_cloud.testing._lambda import Build, Function, Stream
 from crux_cloud.testing._stack import Stack
 
 from .network import Network
@@ -48,6 +48,7 @@ class Simulator:
     def start(self) -> None:
         use_runner(self.scheduler.side_by_side)
         use_stores(self._store_of_this_host)
+        self._stack.builds.invoke = self._invoke_build
         self.scheduler.become(self.scheduler.main)
 
     def stop(self, raised: BaseException | None) -> None:
@@ -129,20 +130,45 @@ class Simulator:
             return
         self._polling.add(source)
         idle = self._idle_hosts[function.name]
-        host = idle.pop(self.scheduler.chance.randrange(len(idle))) if idle else self._new_host(function.name)
-        invocation = Invocation(host, function.name, self.scheduler.turns, self._stack.clock.now + function.timeout)
+        invocation = self._new_invocation(function, idle)
+        host = invocation.host
 
         def invoke() -> None:
             if source != "sweeper":
                 self._polling.discard(source)
             invocation.began = self.scheduler.turns
-            function.use(host.handlers)
+            function.use(host.instances)
             if not self._attempt(deliver, tolerant=True):
                 self.failed_invocations[function.name] += 1
             if not invocation.dead:
                 idle.append(host)
 
         self.scheduler.spawn(invocation, invoke)
+
+    def _new_invocation(self, function: Function, idle: list[Host]) -> Invocation:
+        host = idle.pop(self.scheduler.chance.randrange(len(idle))) if idle else self._new_host(function.name)
+        return Invocation(host, function.name, self.scheduler.turns, self._stack.clock.now + function.timeout)
+
+    def _invoke_build(self, build: Build, event: Json) -> Json:
+        """Run an earlier build on a host of its own, so that it and its caller can each die without the other."""
+        worker = self._stack.functions["worker"]
+        if self.scheduler.current is self.scheduler.main or not self.scheduler.in_charge:
+            return {"result": worker.invoke_build(build, build.idle, event)}
+        idle = self._idle_hosts[f"{worker.name}:{build.number}"]
+        invocation = self._new_invocation(worker, idle)
+        results = []
+
+        def invoke() -> None:
+            instances = invocation.host.instances
+            if not self._attempt(lambda: results.append(worker.invoke_build(build, instances, event)), tolerant=True):
+                self.failed_invocations[worker.name] += 1
+            if not invocation.dead:
+                idle.append(invocation.host)
+
+        self.scheduler.wait_for(invocation, invoke)
+        return (
+            {"result": results[0]} if results and not invocation.dead else {"error": {"errorType": "Runtime.ExitError"}}
+        )
 
     def _attempt(self, fn: Callable[[], object], *, tolerant: bool) -> bool:
         """False if it died, or if it is a function that AWS let down and that will be tried again."""

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from tests.soak.edits.part import CHILD, PARENT
+from tests.soak.edits.repairs import RepairChecker, edition_of, result_of
 from tests.soak.edits.versions import BUGS, HARMLESS, lists_in
 from tests.soak.violations import require
 
@@ -22,6 +23,7 @@ class EditChecker:
         for run in self.runs.values():
             self.ends_as_it_should(run)
             self.is_undone_if_it_was_stopped(run)
+        RepairChecker(self).check()
 
     def no_result_is_for_other_work(self):
         """A call of a body may meet such a result and then fail. Nothing may come of that call."""
@@ -36,7 +38,7 @@ class EditChecker:
         recorded = [
             step
             for step in self.steps[effect.run]
-            if step["name"].partition("#")[0] == name and "given" in step
+            if step["name"].partition("#")[0] == name and "given" in step and edition_of(step) == effect.edition
             if self.checker.born[f"{step['pk']}|{step['sk']}"].turn < effect.call_began
         ]
         return effect.uses[name] == 1 and (len(recorded) <= 1 or (node["do"], node["way"]) == ("run", "closure"))
@@ -50,7 +52,7 @@ class EditChecker:
         def has_cause(run_id, turn):
             if self.is_no_longer_invoked(self.runs[run_id]):
                 return True
-            return any(at <= turn and cause in self.family_of(run_id) for at, cause in self.edits.causes)
+            return any(at <= turn and cause in (None, *self.family_of(run_id)) for at, cause in self.edits.causes)
 
         for effect, _ in self.edits.undone:
             require(has_cause(effect.run, effect.turn), "a bug undoes nothing", effect.run)
@@ -80,22 +82,45 @@ class EditChecker:
         return any(f"comes before the recorded step {name!r}" in error["message"] for name in names[0] - names[1])
 
     def is_undone_if_it_was_stopped(self, run):
-        promise, steps = "each completed step is undone", self.steps[run.id]
+        promise, edition = "each completed step is undone", edition_of(self.checker.table[f"run#{run.id}|run"])
+        steps = [step for step in self.steps[run.id] if edition_of(step) <= edition]
         completed = [step for step in steps if step.get("can_undo") and self.has_completed(step)]
         undone = {token for effect, token in self.edits.undone if effect.run == run.id}
-        tokens = {json.loads(step["result"].removeprefix("typed:"))["token"]: step for step in completed}
-        require(undone <= tokens.keys(), promise, run.id, "an undo was given what no step had recorded")
-        for token, step in tokens.items():
-            if run.status != "completed" or self.is_before_an_undo(step, steps):
-                require(token in undone or self.checker.undo_was_killed(step), promise, run.id, step["sk"])
-        undos = Counter(step.get("status") for step in steps if step["method"] == "undo")
+        require(
+            undone <= {result_of(step)["token"] for step in completed},
+            promise,
+            run.id,
+            "an undo was given what no step had recorded",
+        )
+        last = [step for step in steps if edition_of(step) == edition]
+        # Of a step that was taken back and has run again, the last result is undone.
+        for step in {self.identity(step): step for step in sorted(completed, key=edition_of)}.values():
+            was_redone = any(
+                self.identity(each) == self.identity(step)
+                and edition_of(each) > edition_of(step)
+                and self.has_completed(each)
+                for each in steps
+            )
+            if not was_redone and (run.status != "completed" or (step in last and self.is_before_an_undo(step, last))):
+                is_undone = result_of(step)["token"] in undone or self.checker.undo_was_killed(step)
+                require(is_undone, promise, run.id, step["sk"])
+        undos = Counter(step.get("status") for step in last if step["method"] == "undo")
         require(undos["completed"] <= len(undone), promise, run.id, undos)
+
+    def identity(self, step):
+        """The names of a step and of the groups around it, with the numbers of their branches."""
+        parts, prefix = step["position"].split("."), step["sk"].removesuffix(step["position"])
+        groups = (
+            self.checker.table.get(f"{step['pk']}|{prefix}{'.'.join(parts[:at])}", {}) for at in range(1, len(parts), 2)
+        )
+        return (*(group.get("name") for group in groups), *parts[1::2], step["name"])
 
     def has_completed(self, step):
         child = self.runs.get(step.get("child"))
         was_stopped = self.runs[step["run"]].status != "completed"
+        is_current = edition_of(step) == edition_of(self.checker.table[f"{step['pk']}|run"])
         return step.get("status") == "completed" or (
-            child and child.status == "completed" and (was_stopped or "result" in step)
+            child and child.status == "completed" and ((was_stopped and is_current) or "result" in step)
         )
 
     def is_before_an_undo(self, step, steps):

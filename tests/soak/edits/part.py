@@ -7,9 +7,10 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from crux_cloud import Failure, RunError, StepError
+from crux_cloud import Failure, RunError, StepError, current_attempt
 from crux_cloud._app import runtime_of
-from crux_cloud._workflows import mark_for_cancel
+from crux_cloud._events import Span
+from crux_cloud._workflows import RunFilter, mark_for_cancel
 from tests.soak.edits.versions import BUGS
 from tests.soak.interpreter import done, to_the_end
 
@@ -31,6 +32,7 @@ class BodyCall:
     run: str
     version: str
     began: int
+    edition: int
     uses: Counter = field(default_factory=Counter)
     """By name."""
     mismatches: list = field(default_factory=list)
@@ -44,27 +46,44 @@ class Effect:
     run: str
     turn: int
     call_began: int
+    edition: int
     mismatches: list
     uses: Counter
     is_a_return: bool
     """That counts only if the run's output is of this call."""
 
 
+@dataclass
+class Charge:
+    """One attempt of a step, as a payment service would see it."""
+
+    key: str
+    began: int
+    """The turn in which its invocation began."""
+
+
 class Edits:
     def __init__(self, world, versions, is_async):
         self.world, self.app, self.versions, self.is_async = world, world.app, versions, is_async
-        self.by_build, self.deployed = {runtime_of(self.app).workflows.build: "old"}, "old"
+        self.by_code = {}
+        self.builds_dropped = []
+        """The turn of each deploy that has dropped the earlier builds."""
+        self.charges, self.repaired, self.retried, self.jobs = {}, set(), set(), []
         self.started, self.calls, self.effects, self.undone, self.awaited = {}, [], [], [], set()
         self.causes = []
         """Each good reason to undo something, as the turn and the run."""
         self.left_after_retries = []
         self.limit = self.app.limit(PREFIX, concurrency=1)
+        self.run_limit = self.app.limit(f"{PREFIX}-runs", concurrency=1)
         self.parent, self.child = (self.declare(name) for name in ("parent", "child"))
 
     def declare(self, name):
         async def body(step, given):
-            version = self.by_build.get(step._branch.lease.build, self.deployed)  # An old worker keeps its code.
-            self.calls.append(call := BodyCall(step.run_id, version, self.world.scheduler.turns))
+            lease = step._branch.lease
+            version = self.by_code.get(lease.code.id, "old")  # An old worker keeps its code.
+            self.calls.append(
+                call := BodyCall(step.run_id, version, self.world.scheduler.turns, lease.journal.id.edition)
+            )
             await self.perform(step, call, getattr(self.versions, version)[name])
             return {
                 "work": given["work"],
@@ -73,12 +92,23 @@ class Edits:
             }
 
         plain = body if self.is_async else lambda step, given: to_the_end(body(step, given))
-        return self.app.workflow(f"{PREFIX}-{name}")(plain)
+        options = {
+            "queue": {"key": lambda _: "k", "on_conflict": "queue"},
+            "limit": {"limit": self.run_limit},
+        }.get(self.versions.option if name == "parent" else None, {})
+        return self.app.workflow(f"{PREFIX}-{name}", **options)(plain)
 
     def effect(self, call, is_a_return=False):
         turn = self.world.scheduler.turns
-        self.effects.append(Effect(call.run, turn, call.began, list(call.mismatches), call.uses.copy(), is_a_return))
+        self.effects.append(
+            Effect(call.run, turn, call.began, call.edition, list(call.mismatches), call.uses.copy(), is_a_return)
+        )
         return len(self.effects) - 1
+
+    def charge(self, call):
+        token = self.effect(call)
+        self.charges[token] = Charge(current_attempt().key, self.world.scheduler.current.invocation.began)
+        return token
 
     def cause(self, run_id):
         self.causes.append((self.world.scheduler.turns, run_id))
@@ -96,7 +126,7 @@ class Edits:
                 call.mismatches.append(node)
 
     async def do_run(self, step, call, node):
-        take_effect = partial({}.pop, "typo") if node.get("has_bug") else partial(self.effect, call)
+        take_effect = partial({}.pop, "typo") if node.get("has_bug") else partial(self.charge, call)
 
         def execute(work, _wording):
             return {"work": work, "token": take_effect()}
@@ -189,7 +219,7 @@ class Edits:
             case "start":
                 self.started[uid] = self.parent.trigger({"work": "order"}, idempotency_key=uid).id
             case "deploy":
-                self.deploy(action["version"])
+                self.deploy(action["version"], action["keep"])
             case "answer":
                 self.app.emit(f"{PREFIX}.go", action["payload"], idempotency_key=uid)
             case "cancel":
@@ -198,10 +228,45 @@ class Edits:
                 self.cancel_together(list(self.started.values()))
             case "retry":
                 self.retry(chosen)
+            case "repair":
+                self.repair(action)
+            case "repair_all":
+                self.repair_all(action)
 
-    def deploy(self, version):
-        self.world.cloud.deploy(self.app)
-        self.by_build[runtime_of(self.app).workflows.build] = self.deployed = version
+    def deploy(self, version, keep=True):
+        self.world.cloud.deploy(self.app, keep=keep)
+        self.by_code[runtime_of(self.app).workflows.code_id] = version
+        self.builds_dropped += [] if keep else [self.world.scheduler.turns]
+
+    def choose_step(self, action):
+        """A run, which may be a child, and the name of one of its steps."""
+        items = (commit.new for commit in self.world.notes.commits if commit.new.get("kind") == "run")
+        run_ids = list(dict.fromkeys(item["id"] for item in items if item["workflow"] in (PARENT, CHILD)))
+        run = self.app.runs.get(run_ids[action["run"] % len(run_ids)]) if run_ids else None
+        steps = [step for step in run.steps if step.kind != "undo"] if run else []
+        if not steps:
+            return None, None
+        step = steps[action["step"] % len(steps)]
+        return run, f"{step.branch}.{step.name}".lstrip(".")
+
+    def repair(self, action):
+        run, step = action.get("chosen") or self.choose_step(action)
+        action["chosen"] = (run, step)  # After a crash, the same is asked again.
+        if run:
+            self.cause(run.id)
+            try:
+                self.app.runs.retry(run.id, from_step=step, undo=action["undo"])
+            except RunError as refusal:
+                assert refusal.code == "not_retryable"
+            else:
+                self.repaired.add(run.id)
+
+    def repair_all(self, action):
+        run, step = self.choose_step(action)
+        if run:
+            self.causes.append((self.world.scheduler.turns, None))
+            jobs, wanted = runtime_of(self.app).jobs, RunFilter.of(run.workflow)
+            self.jobs.append(jobs.repair(wanted, Span(), step, undo=action["undo"], dry_run=False).id)
 
     def cancel(self, run_ids):
         for run_id in run_ids:
@@ -217,6 +282,7 @@ class Edits:
 
     def retry(self, run_ids):
         for run_id in run_ids:
+            self.retried.add(run_id)
             try:
                 self.app.runs.retry(run_id)
             except RunError as refusal:

@@ -20,6 +20,8 @@ class Versions:
     new: dict
     edit: str
     mends_by_retry: bool
+    option: str | None = None
+    """The option by which the parent's runs take turns, if any."""
 
 
 def generate_edit(seed, is_async):
@@ -45,7 +47,30 @@ def generate_edit(seed, is_async):
     if edit not in HARMLESS and chance.random() < 0.6:
         deploys.append({"do": "edits", "what": "deploy", "version": "old"})
     operations = [each for _ in range(chance.randint(0, 2)) for each in (pause(), pause(), operate())]
-    return Versions(old, new, edit, mends_by_retry=chance.random() < 0.6), [starts, deploys, operations]
+    versions = Versions(old, new, edit, mends_by_retry=chance.random() < 0.6)
+    return versions, [starts, deploys, operations, plan_repairs(random.Random(f"repairs {seed}"), versions, deploys)]
+
+
+def plan_repairs(chance, versions, deploys):
+    """Have some deploys drop the earlier builds, and return what an operator does to take runs back."""
+    for deploy in deploys:
+        deploy["keep"] = chance.random() < 0.85
+    versions.option = chance.choice([None, None, None, "queue", "limit"])
+    actions = []
+    for _ in range(chance.choice([0, 1, 1, 2, 3])):
+        pause = {"do": "pause", "seconds": chance.choice([0, 0.05, 1, 5, 30, 70, 100, 400, 400, 1500])}
+        which = {"run": chance.randrange(100), "step": chance.randrange(100), "undo": chance.random() < 0.35}
+        is_a_job = chance.random() < 0.12
+        actions += [
+            pause,
+            {"do": "edits", "what": "repair_all" if is_a_job else "repair", "keyed": not is_a_job, **which},
+        ]
+        if chance.random() < 0.25:  # So that a run stops before it has got back to where it was.
+            actions += [
+                {"do": "pause", "seconds": chance.choice([0, 0.05, 1, 5])},
+                {"do": "edits", "what": "cancel_all"},
+            ]
+    return actions
 
 
 def lists_in(version):

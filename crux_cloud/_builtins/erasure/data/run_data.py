@@ -21,7 +21,7 @@ class RunData:
 
     @cached_property
     def steps(self) -> list[StepRecord]:
-        return list(self._store.steps.read(self.run.id))
+        return list(self._store.steps.read_every_edition(self.run.id))
 
     @cached_property
     def waits_by_event(self) -> dict[str, StepRecord]:
@@ -31,7 +31,7 @@ class RunData:
     @cached_property
     def questions(self) -> list[QuestionRecord]:
         asked = (self._store.questions.get(self.run.id, step.secret) for step in self.steps if step.secret)
-        return [question for question in asked if question]
+        return list(dict.fromkeys(filter(None, asked)))  # Several editions may have the same one.
 
     @cached_property
     def input_record(self) -> InputRecord | None:
@@ -115,7 +115,7 @@ class RunData:
             values["input"] = [self.input, self.inherited_values]
         for step in self.steps:
             if step.method in ("run", "invoke") or step.event:
-                values[step.position] = self.outcome(step)
+                values[f"{step.position}#{step.edition}" if step.edition else step.position] = self.outcome(step)
         for question in self.questions:
             values[question.position] = self.answer(question)
         return {name: searchable(value) for name, value in values.items()}

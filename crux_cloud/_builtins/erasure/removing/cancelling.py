@@ -45,7 +45,7 @@ def has_waiting_parent(store: Store, child: RunRecord) -> bool:
     parent = store.runs.get(child.parent)
     if parent is None or not parent.live:
         return False
-    return any(not step.finished for step in store.steps.get_many(parent.id, [child.parent_position]))
+    return any(not step.finished for step in store.steps.get_many(parent.journal_id, [child.parent_position]))
 
 
 def _to_be_cancelled(store: Store, worklist: Worklist, runs: Sequence[RunRecord]) -> list[RunRecord]:

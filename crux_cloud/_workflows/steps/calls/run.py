@@ -10,12 +10,12 @@ from typing import Any, cast
 from crux_cloud._codec import annotation_of
 from crux_cloud._errors import ConfigError
 from crux_cloud._limits import Blocked
-from crux_cloud._store import StepRecord
+from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Attempt
-from crux_cloud._user_code import attempt_key, decisive
+from crux_cloud._user_code import decisive
 from crux_cloud._util import END_OF_TIME, now_millis, observe_id, to_datetime
 from crux_cloud._workflows.declaring import Retry, StepOptions
-from crux_cloud._workflows.journal import CallDigests, Undo, blame, read_exception, read_failure
+from crux_cloud._workflows.journal import CallDigests, Undo, blame, key_of_attempts, read_exception, read_failure
 from crux_cloud._workflows.replay import Begin, Branch, Call, Pause, Plan, Raised, Returned, Save, StoreWork, reach
 from crux_cloud._workflows.steps.results import recorded_result, with_its_call
 
@@ -32,12 +32,15 @@ def plan_run(
     default: Retry,
     method: str = "run",
     with_arguments: WithArguments | None = None,
+    attempt_key: str | None = None,
 ) -> Plan[Any]:
     """Make attempts until the step has finished. An undo is such a step too, under another `method`."""
     digests = CallDigests.of_call(fn, branch.replay.fingerprints.of) if method == "run" else None
     call = _StepCall(branch, fn, digests, options, default)
     undo = Undo(options, call.result_type, copy_context(), fn) if options.undo else None
     record = reach(branch, name, method, digests, undo)
+    if attempt_key and not record.is_stored and attempt_key != key_of_attempts(record):
+        record = copy_with(record, attempt_key=attempt_key)
     standing = branch.standing
     while not record.finished:
         if standing:
@@ -128,8 +131,7 @@ class _StepCall:
         branch, options = self._branch, self._options
         allowed = min(options.timeout or END_OF_TIME, branch.lease.time.for_an_attempt())
         began = now_millis()
-        key = attempt_key(record.run, branch.path, record.name)
-        attempt = Attempt(record.attempts + 1, to_datetime(began + allowed), key)
+        attempt = Attempt(record.attempts + 1, to_datetime(began + allowed), key_of_attempts(record))
 
         def timed_out() -> StepRecord:
             return self._ended(record, self._outlasted(record, allowed), began)
@@ -158,7 +160,7 @@ class _StepCall:
         branch = self._branch
         if self._digests:
             as_the_attempt_left_them = CallDigests.of_call(self._fn, branch.replay.fingerprints.of)
-            changes["given"] = self._digests.write(branch.lease.build, as_the_attempt_left_them)
+            changes["given"] = self._digests.write(branch.lease.code.id, as_the_attempt_left_them)
         if branch.standing:  # In a race, the delay before the next attempt counts too.
             until = changes.get("wake_at") or now_millis()
             changes["spent"] = record.spent + max(until - began, 0)

@@ -10,7 +10,7 @@ from crux_cloud._codec import decode_result
 from crux_cloud._store import StepRecord, Store, copy_with
 from crux_cloud._util import MAX_NAME, new_id, observe_id
 from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
-from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, undo_branch
+from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, key_of_undo, undo_branch
 from crux_cloud._workflows.replay import Begin, Branch, Ending, Follow, Plan, Save, drive, reach
 from crux_cloud._workflows.unwinding import Unwind
 
@@ -69,7 +69,9 @@ def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) 
     for_keys = arguments_of(undo.call) if undo.call and not own.limit else with_result
     options = StepOptions(retries=own.retries, timeout=own.timeout, at_most_once=own.at_most_once, limit=limit)
     name = f"undo {record.name}"[:MAX_NAME]
-    plan = plan_run(branch, name, partial(with_result, fn), options, patient, "undo", for_keys)
+    plan = plan_run(
+        branch, name, partial(with_result, fn), options, patient, "undo", for_keys, key_of_undo(record, name)
+    )
     return branch.follow(partial(undo.context.copy().run, drive, branch, plan))
 
 

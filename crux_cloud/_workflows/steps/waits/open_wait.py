@@ -109,6 +109,7 @@ class OpenWait:
                 armed=armed,
                 deadline=record.wake_at,
                 role=self._role(record, name, match),
+                edition=record.edition,
             )
         if found.is_complete:
             self._branch.lease.wakeups.handled(record.position)
@@ -128,5 +129,6 @@ class OpenWait:
         needs_predicate = all(each.predicate for each in on_channel)
         if record.method == "cancel_on" or needs_predicate or self._sharing.ancestors_sharing(name):
             return Role.UNDECIDED
-        # An emit can't tell where the wait's end comes among those of other tasks.
-        return Role.ONLY if len(self._channels) == 1 and not self._branch.is_ordered else Role.ONE_OF_SEVERAL
+        # An emit can't tell where the wait's end comes among those of other tasks, and writes only to a first edition.
+        can_deliver = len(self._channels) == 1 and not self._branch.is_ordered and not record.edition
+        return Role.ONLY if can_deliver else Role.ONE_OF_SEVERAL

@@ -12,8 +12,8 @@ from crux_cloud._events import as_seen_by
 from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Event
 from crux_cloud._util import id_bound, observe_id, time_of, to_datetime
-from crux_cloud._workflows.journal import Ambiguous, EndedWait, WaitSummary
-from crux_cloud._workflows.replay import Branch, Plan, StoreWork, check_digests, reach
+from crux_cloud._workflows.journal import Ambiguous, EndedWait, Source, WaitSummary
+from crux_cloud._workflows.replay import Branch, Plan, StoreWork, check_digests, precedent_of, reach
 
 from .open_wait import OpenWait
 from .search import READ_AHEAD
@@ -120,6 +120,7 @@ def _go_on(
         after = asked_for or by_default
         if isinstance(after, Ambiguous):
             branch.abort("ambiguous_wait", _AMBIGUOUS.format(first=after.earlier_wait, second=name), record.name)
+        after = min(after, _opening_before_repair(branch, record, channels) or after)
         deadline = None if timeout is None else record.started_at + timeout
         record = copy_with(record, after=after, wake_at=deadline, has_predicate=sources.has_predicate)
 
@@ -132,6 +133,17 @@ def _go_on(
         branch.abort_for(error, record.name)
     earlier_waits.note_end(record, channels)
     return record
+
+
+def _opening_before_repair(branch: Branch, record: StepRecord, channels: list[Source]) -> str | None:
+    """Return where the wait's window opened before it was taken back, so that it gets its event again."""
+    precedent = precedent_of(branch, record)
+    if precedent is None:
+        return None
+    earlier = precedent.record
+    has_timed_out = earlier.status == "completed" and not earlier.event
+    has_same_sources = earlier.sources in (None, StepRecord.write_sources(channels))  # A cancelled one has none.
+    return earlier.after if has_same_sources and not has_timed_out else None
 
 
 def _read_event(branch: Branch, record: StepRecord) -> Event[Any]:

@@ -1,0 +1,19 @@
+"""Taking a run back to an earlier step: asking for that, and working out what it touches. A worker carries it out."""
+
+from .finding import NoSuchStep, full_name
+from .inheriting import read_precedents
+from .requesting import MAX_REPAIRS, RepairPlan, ask_for_repair, check_repair_options, plan_repair
+from .scope import Scope, scope_of
+
+__all__ = [
+    "MAX_REPAIRS",
+    "NoSuchStep",
+    "RepairPlan",
+    "Scope",
+    "ask_for_repair",
+    "check_repair_options",
+    "full_name",
+    "plan_repair",
+    "read_precedents",
+    "scope_of",
+]

@@ -1,0 +1,60 @@
+"""Which build a run goes on with: the deployed one if that fits, and otherwise the newest of those that it has been on.
+
+A run's `builds` has every build that may have written to its journal since one was last seen to fit all of it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from crux_cloud._store import Claimant, RunRecord, copy_with
+from crux_cloud._util import now_millis
+from crux_cloud._workflows.journal import Failed
+
+_MOST_EARLIER_BUILDS = 4
+_LONGEST_MISFIT = 250
+
+
+class Pinning:
+    """One worker's decisions about one run's builds. Each returns the run as that worker is to store it."""
+
+    def __init__(self, claimed: RunRecord, by: Claimant, gone: int | None = None) -> None:
+        """`claimed` is the run as the claim found it. `gone` is a build of its that has been deleted."""
+        self._claimed = claimed
+        self._by = by
+        self._gone = gone
+        self.fallbacks = claimed.builds - {by.build, gone} if by.build else frozenset()
+        """The other builds that the run could go on with."""
+
+    def settled(self, run: RunRecord, *, needs_earlier_builds: bool) -> RunRecord:
+        """Note that this worker's code fits the run."""
+        if not self._by.build:
+            return run
+        earlier = sorted(self.fallbacks)[:_MOST_EARLIER_BUILDS] if needs_earlier_builds else []
+        run = copy_with(run, builds=frozenset([*earlier, self._by.build]))
+        return run if self._by.is_earlier else run.unpinned()
+
+    def pinned(self, run: RunRecord, misfit: Failed) -> RunRecord:
+        """Pin the run to the newest of the `fallbacks`."""
+        run = copy_with(
+            run, builds=self.fallbacks, pinned_to=max(self.fallbacks), pinned_at=run.pinned_at or now_millis()
+        )
+        if self._by.is_earlier:  # What is noted of the deployed build stays.
+            return run
+        return copy_with(run, refused_by=self._by.build, misfit=(misfit.misfit or "")[:_LONGEST_MISFIT])
+
+    def untouched(self, run: RunRecord) -> RunRecord:
+        """Note nothing of this worker's build, since the run has got nowhere with it."""
+        run = copy_with(run, builds=self._claimed.builds)
+        return run.unpinned() if self._gone else run
+
+    @property
+    def has_lost_its_build(self) -> bool:
+        return self._gone is not None
+
+    def failure(self, misfit: Failed) -> Failed:
+        """Return the outcome of a run that has no other build to go on with."""
+        if self._gone is None:
+            return misfit
+        message = f"{misfit.reason.message} It can't go on with its earlier code, since build {self._gone} is gone."
+        return Failed(replace(misfit.reason, code="code_changed", message=message))
