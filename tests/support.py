@@ -150,9 +150,9 @@ def through_deaths(cloud, duration):
 
 
 class Context:
-    function_name, function_version = "worker", "$LATEST"
     """A Lambda context with a set amount of time left."""
 
+    function_name, function_version = "worker", "$LATEST"
     aws_request_id = "request"
 
     def __init__(self, millis):

@@ -141,7 +141,7 @@ class TimedSimulator(Simulator):
 
         def invoke():
             pool.is_polling = False
-            function.use(host.handlers)
+            function.use(host.instances)
             if not self._attempt(deliver, tolerant=True):
                 self.failed_invocations[function.name] += 1
             self.network.charge(invocation)

@@ -15,7 +15,6 @@ from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     RunFilter,
     all_runs,
-    ask_for_repair,
     await_end,
     cancel_run,
     check_flag,
@@ -26,7 +25,7 @@ from crux_cloud._workflows import (
     report_run,
     report_without_steps,
     require_run,
-    retry_run,
+    retry_or_repair,
 )
 
 
@@ -87,11 +86,7 @@ class Runs:
         """
         refuse_in_body("Retrying a run", "a step")
         check_repair_options(from_step, undo)
-        run = require_run(self._bus, id)
-        if from_step is None:
-            retry_run(self._bus.store, run)
-        else:
-            ask_for_repair(self._bus.store, run, from_step, undo=undo)
+        retry_or_repair(self._bus.store, require_run(self._bus, id), from_step, undo=undo)
         return self._report(require_run(self._bus, id))
 
     def export(self, id: str) -> dict[str, Any]:

@@ -112,9 +112,9 @@ class AsyncRemoteRuns:
         """Cancel a run and its descendants, and return how many that was."""
         return await _on_thread(self._runs.cancel, id)
 
-    async def retry(self, id: str) -> Run:
-        """Have a failed run go on from the failure that ended it."""
-        return await _on_thread(self._runs.retry, id)
+    async def retry(self, id: str, from_step: str | None = None, undo: bool = False) -> Run:
+        """Have a failed run go on from the failure that ended it, or take a run back to just before `from_step`."""
+        return await _on_thread(self._runs.retry, id, from_step, undo)
 
 
 async def _on_thread(fn: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -181,22 +181,25 @@ class RemoteRuns:
         """Cancel a run and its descendants, and return how many that was."""
         return int(self._request("POST", id, "cancel").headers["Crux-Cancelled"])
 
-    def retry(self, id: str) -> Run:
-        """Have a failed run go on from the failure that ended it.
+    def retry(self, id: str, from_step: str | None = None, undo: bool = False) -> Run:
+        """Have a failed run go on from the failure that ended it, or take a run back to just before `from_step`.
 
         The request is sent only once, since the run may fail again before a repeat arrives.
         """
-        run: Run = self._request("POST", id, "retry", repeatable=False).value
+        body = "" if from_step is None and undo is False else _body_with(from_step=from_step, undo=undo)
+        run: Run = self._request("POST", id, "retry", body=body, repeatable=False).value
         return run
 
     def _require(self, id: str, *, steps: bool) -> Run:
         run: Run = self._request("GET", id, steps=None if steps else "false").value
         return run
 
-    def _request(self, method: str, id: str, *rest: str, repeatable: bool = True, **query: str | None) -> Reply:
+    def _request(
+        self, method: str, id: str, *rest: str, body: str = "", repeatable: bool = True, **query: str | None
+    ) -> Reply:
         transport = self._connect()
         path = ("runs", check_label(id, "Run id", RunError), *rest)
-        return transport.request(method, *path, query=query, repeatable=repeatable)
+        return transport.request(method, *path, body=body, query=query, repeatable=repeatable)
 
 
 def _body_with(**fields: Any) -> str:

@@ -82,7 +82,16 @@ from .reading import (
     what_blocks,
 )
 from .registry import Workflows
-from .repair import MAX_REPAIRS, NoSuchStep, RepairPlan, ask_for_repair, check_repair_options, full_name, plan_repair
+from .repair import (
+    MAX_REPAIRS,
+    NoSuchStep,
+    RepairPlan,
+    ask_for_repair,
+    check_repair_options,
+    full_name,
+    plan_repair,
+    retry_or_repair,
+)
 from .starting import entry_for, lock_of, new_run
 from .steps import Page, Question, read_transition, write_token
 from .unwinding import EngineFault, LeaseLost
@@ -179,6 +188,7 @@ __all__ = [
     "report_run",
     "report_without_steps",
     "require_run",
+    "retry_or_repair",
     "retry_run",
     "seconds_to_next_poll",
     "send_heartbeat",

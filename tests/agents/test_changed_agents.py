@@ -32,7 +32,7 @@ def after_a_deploy(local_cloud, old, new):
     app, body = release(old)
     cloud, run = local_cloud(app), body.trigger()
     cloud.drain()
-    cloud.deploy(release(new)[0])
+    cloud.deploy(release(new)[0], keep=False)
     cloud.advance("1h")
     return app.runs.get(run.id)
 

@@ -178,6 +178,7 @@ def _erased_part(part: Part) -> Part:
         sources=None,
         queue_state=None,
         given=None,
+        given_writes=None,
         given_to_undo=None,
     )
 

@@ -64,6 +64,8 @@ class StepRecord(Record):
     """A wait's window opens after this stamp. Any other step ended at this stamp."""
     given: str | None = stored_as("given", absent=None)
     """These are the call digests: short digests of the arguments, and of the values that the function closed over."""
+    given_writes: str | None = stored_as("given_writes", absent=None)
+    """This is a digest of an emit's `writes`, if it had any."""
     order: int = stored_as("order", absent=0)
     """This orders the step's end among those of the steps that other tasks took at the same time.
 
@@ -123,7 +125,7 @@ class StepRecord(Record):
 
     attempts: int = stored_as("attempts", absent=0)
     attempt_key: str | None = stored_as("attempt_key", absent=None)
-    """This is the `key` of its attempts, if a repair has given it another than its position and name would."""
+    """After a repair, this is the `key` of its attempts. Steps of any kind have it, to tell which they repeat."""
     forgiven: int = stored_as("forgiven", absent=0)
     """This many of the attempts were made before the run was retried, and no longer count."""
     begun: str | None = stored_as("begun", absent=None)
@@ -207,6 +209,8 @@ class StepRecord(Record):
     # Children
 
     child: str | None = stored_as("child", absent=None)
+    repeats: str | None = stored_as("repeats", absent=None)
+    """The step's next child does again the work of this one, which a repair had started and a failure has ended."""
     child_was_stopping: bool = stored_as("child_was_stopping", absent=False)
     """The step was cancelled, and its child hadn't ended by then."""
     child_had_undos: bool = stored_as("child_had_undos", absent=False)
@@ -217,6 +221,10 @@ class StepRecord(Record):
     """Of the events that trigger that holder, the child received these and acted on them."""
     child_passed_up: frozenset[str] = stored_as("child_passed_up", absent=frozenset())
     """Of the events that trigger that holder, the child received these and didn't act on them."""
+
+    def without_child(self) -> StepRecord:
+        """Return the step as it is to start a new child. After a repair, that must keep this one's attempt keys."""
+        return copy_with(self, child=None, repeats=(self.child or self.repeats) if self.attempt_key else None)
 
     # Groups
 

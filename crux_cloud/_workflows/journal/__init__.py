@@ -36,6 +36,7 @@ from .positions import (
     branch_of,
     certainly_before,
     depth_of,
+    in_sibling_branches,
     is_in_a_task,
     is_undo,
     own_position,
@@ -43,7 +44,7 @@ from .positions import (
     task_below,
     undo_branch,
 )
-from .precedents import Identity, Precedent, Precedents, key_of_attempts, key_of_undo
+from .precedents import Identity, Precedents, key_of_attempts, key_of_undo
 from .run_input import input_reader
 from .stop_requests import parent_stopped, parent_taken_back, read_stop, request_by, request_of, write_stop
 from .undos import (
@@ -78,7 +79,6 @@ __all__ = [
     "Journal",
     "Outcome",
     "Part",
-    "Precedent",
     "Precedents",
     "RecordedDigests",
     "Skipped",
@@ -103,6 +103,7 @@ __all__ = [
     "error_of",
     "failed_by_a_bug",
     "in_order_shown",
+    "in_sibling_branches",
     "input_reader",
     "is_blamed",
     "is_in_a_task",

@@ -20,12 +20,13 @@ from .positions import (
     as_taken_back,
     branch_of,
     is_undo,
+    own_position,
     position_after,
     position_at,
     step_number,
     undo_branch,
 )
-from .precedents import Precedents
+from .precedents import Precedents, key_of_attempts
 
 UNDO_ALL = "undo_all"
 """The method of the record of `step.undo`. Each undo that it runs has a record of its own."""
@@ -217,8 +218,12 @@ class Journal:
         return self.last(undo_branch(record.position))
 
     def undos_of(self, prefix: str) -> list[StepRecord]:
-        """List the undos of the steps whose positions begin so."""
-        return self.under(undo_branch(prefix).removesuffix("."))
+        """List the undos of the steps whose positions begin so, in this edition or in an earlier one."""
+        prefixes = [prefix, *(as_taken_back(prefix, number) for number in range(len(self.earlier)) if prefix)]
+        return [record for each in prefixes for record in self.under(undo_branch(each).removesuffix("."))]
+
+    def undos_of_taken_back(self) -> list[StepRecord]:
+        return [undo for number in range(len(self.earlier)) for undo in self.undos_of(as_taken_back(MAIN, number))]
 
     def failed_undos(self, prefix: str = MAIN) -> list[StepRecord]:
         return [record for record in self.undos_of(prefix) if record.status == "failed"]
@@ -239,22 +244,23 @@ class Journal:
         """List the steps at stake, less those that wait for a child, which undoes its own steps if it is cancelled."""
         return [record for record in self.at_stake(prefix) if record.has_result or record.begun]
 
-    def to_undo(self) -> list[StepRecord]:
-        """List all that a stop must undo, the last to end first. Steps that were taken back count too."""
-        return _last_first([*self.undoable(), *self.taken_back_at_stake()])
+    def to_undo(self, prefix: str = MAIN) -> list[StepRecord]:
+        """List the steps that are `undoable`, with those that were taken back. The last to end is first."""
+        taken_back = (each for each in self.taken_back_at_stake() if own_position(each.position).startswith(prefix))
+        return _last_first([*self.undoable(prefix), *taken_back])
 
     def taken_back_at_stake(self) -> Iterator[StepRecord]:
-        """Yield the steps of earlier editions that have been neither undone nor done again.
+        """Yield the steps of earlier editions that have been neither undone nor done again under their keys.
 
         Each has the position by which this edition knows it.
         """
         editions = [*self.earlier, self]
-        redone: set[tuple[str, str]] = set()
+        redone: set[str] = set()
         for number, edition in reversed(list(enumerate(self.earlier))):
-            later = editions[number + 1]
-            redone.update(later.identity(record) for record in later.under(MAIN) if record.has_result)
+            later_steps = editions[number + 1].under(MAIN)
+            redone.update(key_of_attempts(record) for record in later_steps if record.has_result)
             for record in edition.undoable():
-                is_owed = record.has_result and edition.identity(record) not in redone
+                is_owed = record.has_result and key_of_attempts(record) not in redone
                 if is_owed and not any(undo.finished for undo in self.later_undos_of(record)):
                     yield copy_with(record, position=as_taken_back(record.position, number))
 

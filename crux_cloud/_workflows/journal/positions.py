@@ -83,6 +83,14 @@ def certainly_before(positions: Collection[str]) -> Callable[[str], bool]:
     return is_before
 
 
+def in_sibling_branches(position: str, other: str) -> bool:
+    """Tell whether two steps are in different branches of one group."""
+    parts = zip(position.split("."), other.split("."), strict=False)
+    common = [own for own, _ in takewhile(lambda pair: pair[0] == pair[1], parts)]
+    part_at_a_branch = len(common) % 2 == 1 and len(common) < min(position.count("."), other.count("."))
+    return part_at_a_branch and common[-1] != _TASKS
+
+
 def branch_number(group: str, position: str) -> int:
     """Return the number of the branch that `position` is in, of the group at the position `group`."""
     return int(position[len(group) + 1 :][:_DIGITS], 16)

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from crux_cloud._codec import TypeSource, fingerprint
+from crux_cloud._events import Origin
 from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._workflows.declaring import StepOptions
 
@@ -31,7 +32,9 @@ class Undo(NamedTuple):
     def surroundings(self) -> list[Part]:
         """Digest what its function knows besides the result: what it closes over, and the context variables."""
         digests = CallDigests.of_call(self.options.undo, fingerprint) if self.options.undo else None
-        variables = sorted(((each.name, value) for each, value in self.context.items()), key=itemgetter(0))
+        # The engine's own origin names the build, which tells no work from other work.
+        of_users = ((each.name, value) for each, value in self.context.items() if not isinstance(value, Origin))
+        variables = sorted(of_users, key=itemgetter(0))
         return [*(digests.parts if digests else ()), *parts_of(variables)]
 
     def write(self) -> str:

@@ -69,6 +69,9 @@ def was_undone_by_a_stop(journal: Journal) -> bool:
     """
     records = journal.under(MAIN)
     undo_alls = [record for record in records if record.method == UNDO_ALL]
+    last_undo_all = max((record.after for record in undo_alls), default="")
+    if any(not undo.finished or undo.after > last_undo_all for undo in journal.undos_of_taken_back()):
+        return True
     return any(
         record.can_undo and journal.undo_of(record) and not undo_all_for(record, undo_alls) for record in records
     )
@@ -137,7 +140,8 @@ def _reopen_step(store: Store, record: StepRecord) -> list[StepRecord]:
         if child and child.status == "failed":
             retry_run(store, child)
         needs_new_child = child is None or child.status in ("cancelled", "skipped")
-        changes |= {"status": "waiting", "child": None if needs_new_child else record.child}
+        record = record.without_child() if needs_new_child else record
+        changes["status"] = "waiting"
     return [record.revised(**changes)]
 
 
@@ -153,8 +157,8 @@ def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[St
         if any(group.winner is not None or group.status in ("completed", "failed") for group in groups):
             continue
         changes = _waiting_anew() if record.question else {}
-        child = record.child if record.has_result else None
-        yield record.revised(status="running", finished_at=None, child=child, child_was_stopping=False, **changes)
+        to_go_on = record if record.has_result else record.without_child()
+        yield to_go_on.revised(status="running", finished_at=None, child_was_stopping=False, **changes)
 
 
 def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
@@ -168,7 +172,7 @@ def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: s
         child = store.runs.latest(first)
         reason = reason_of(child)
         if reason == parent_stopped(run.id, has_failed=True):
-            yield step_of_child[first.id].revised(status="running", child=None)
+            yield step_of_child[first.id].without_child().revised(status="running")
         elif reason and reason.is_bug:
             with contextlib.suppress(RunError):  # One that can't be retried stays failed.
                 retry_run(store, child)

@@ -2,7 +2,7 @@
 
 from .finding import NoSuchStep, full_name
 from .inheriting import read_precedents
-from .requesting import MAX_REPAIRS, RepairPlan, ask_for_repair, check_repair_options, plan_repair
+from .requesting import MAX_REPAIRS, RepairPlan, ask_for_repair, check_repair_options, plan_repair, retry_or_repair
 from .scope import Scope, scope_of
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "full_name",
     "plan_repair",
     "read_precedents",
+    "retry_or_repair",
     "scope_of",
 ]

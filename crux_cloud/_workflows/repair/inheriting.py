@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from crux_cloud._store import Repair, RunRecord, StepRecord, Store
-from crux_cloud._workflows.journal import Identity, Journal, Precedent, Precedents
+from crux_cloud._workflows.journal import UNDO_ALL, Identity, Journal, Precedents, in_sibling_branches, key_of_attempts
 
 from .finding import steps_of_the_body
 
@@ -15,36 +15,43 @@ def read_precedents(store: Store, run: RunRecord, journal: Journal) -> Precedent
     if not (run.edition or run.repeats):
         return None
     repeated = list(store.runs.repeated_by(run))
+    by_identity: dict[Identity, StepRecord] = {}  # The latest comes last, and stays.
+    void: set[str] = set()
+    for each in [*reversed(repeated), run]:
+        its_journal = journal if each is run else Journal.read(store, each)
+        for edition in journal.earlier if each is run else [*its_journal.earlier, its_journal]:
+            steps = list(filter(_has_something_to_pass_on, steps_of_the_body(edition)))
+            by_identity.update((edition.identity(record), record) for record in steps)
+            void.update(_void_keys(each, its_journal, edition, steps))
     first = repeated[-1] if repeated else run
-    by_identity: dict[Identity, Precedent] = {}  # The latest comes last, and stays.
-    for earlier in reversed(repeated):
-        its_journal = Journal.read(store, earlier)
-        by_identity.update(_precedents_in(earlier, its_journal, [*its_journal.earlier, its_journal]))
-    by_identity.update(_precedents_in(run, journal, journal.earlier))
-    return Precedents(first.repeats or first.id, by_identity)
-
-
-def _precedents_in(
-    run: RunRecord, journal: Journal, editions: Sequence[Journal]
-) -> Iterator[tuple[Identity, Precedent]]:
-    for edition in editions:
-        repairs_since = run.repairs[edition.id.edition : run.edition]
-        for record in filter(_has_something_to_pass_on, steps_of_the_body(edition)):
-            undos = (
-                [*filter(None, [edition.undo_of(record)]), *journal.later_undos_of(record)] if record.can_undo else []
-            )
-            yield edition.identity(record), Precedent(record, _is_void(record, undos, repairs_since))
+    return Precedents(first.repeats or first.id, by_identity, void, map(key_of_attempts, steps_of_the_body(journal)))
 
 
 def _has_something_to_pass_on(record: StepRecord) -> bool:
     if record.method in ("emit", "send"):
         return record.status == "completed"
-    return record.method in ("run", "wait_for_event") or record.child is not None
+    return record.method in ("run", "wait_for_event", UNDO_ALL) or bool(record.child or record.repeats)
 
 
-def _is_void(record: StepRecord, undos: Sequence[StepRecord], repairs_since: Sequence[Repair]) -> bool:
-    if undos:
-        return any(undo.status == "completed" for undo in undos)
-    # Nothing has undone a child's charge, or one that may have been made, so those must not be made anew.
-    may_still_stand = record.child is not None or record.is_uncertain(has_ended=True)
-    return any(repair.undo for repair in repairs_since) and not may_still_stand
+def _void_keys(run: RunRecord, journal: Journal, edition: Journal, steps: Sequence[StepRecord]) -> Iterator[str]:
+    """Yield the keys of one edition's steps that have been undone, or that a repair with `undo` has given up."""
+    later_editions = [*journal.earlier, journal][edition.id.edition + 1 :]
+    keys_by_edition = [set(map(key_of_attempts, steps_of_the_body(each))) for each in later_editions]
+    for record in steps:
+        key = key_of_attempts(record)
+        undos = [*filter(None, [edition.undo_of(record)]), *journal.later_undos_of(record)] if record.can_undo else []
+        if undos:
+            is_void = any(undo.status == "completed" for undo in undos)
+        else:
+            has_gone_on = any(key in keys for keys in keys_by_edition)  # It was kept, or has run again.
+            is_void = not has_gone_on and _was_given_up(record, run.repairs[edition.id.edition : run.edition])
+        if is_void:
+            yield key
+
+
+def _was_given_up(record: StepRecord, repairs_since: Sequence[Repair]) -> bool:
+    """Return whether a step that nothing has undone is to get a new key all the same."""
+    # A child's charge, or one that may have been made, must not be made anew. A wait is to get its event again.
+    if record.method not in ("run", "emit", "send") or record.is_uncertain(has_ended=True):
+        return False
+    return any(repair.undo and not in_sibling_branches(record.position, repair.position) for repair in repairs_since)

@@ -13,7 +13,7 @@ from crux_cloud._store import MAX_WRITES, Repair, RunRecord, StepRecord, Store, 
 from crux_cloud._util import RESERVED, new_id
 from crux_cloud._workflows.journal import Journal, save_step
 from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable
-from crux_cloud._workflows.lifecycle import has_halted_stopping, later_step, status_of, was_undone_by_a_stop
+from crux_cloud._workflows.lifecycle import has_halted_stopping, later_step, retry_run, status_of, was_undone_by_a_stop
 
 from .finding import NoSuchStep, find_step, full_name
 from .scope import Scope, scope_of
@@ -38,6 +38,14 @@ def check_repair_options(from_step: object, undo: object) -> None:
         raise ConfigError("undo is for the steps from a given one on. Give from_step too, or cancel the run.")
     if from_step is not None and not (isinstance(from_step, str) and from_step):
         raise ConfigError(f"from_step must be the name of a step, not {quote(from_step)}.")
+
+
+def retry_or_repair(store: Store, run: RunRecord, from_step: str | None = None, *, undo: bool = False) -> None:
+    """Have a failed run go on or, with `from_step`, have any run taken back."""
+    if from_step is None:
+        retry_run(store, run)
+    else:
+        ask_for_repair(store, run, from_step, undo=undo)
 
 
 def ask_for_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool, job: str | None = None) -> None:

@@ -13,6 +13,8 @@ from crux_cloud._workflows.journal import (
     UNDO_ALL,
     Journal,
     children_to_cancel,
+    in_sibling_branches,
+    own_position,
     parent_stopped,
     parent_taken_back,
     undo_all_for,
@@ -92,7 +94,12 @@ class Scope:
         """List the steps that the repair has yet to undo, the last first. An undo that has begun is always finished."""
         kept = {record.position for record in self.kept}
         later = (record for record in self._journal.to_undo() if record.has_result and record.position not in kept)
-        return [record for record in later if repair.undo or self._journal.undo_of(record)]
+        return [record for record in later if self._is_to_be_undone(record, repair) or self._journal.undo_of(record)]
+
+    def _is_to_be_undone(self, record: StepRecord, repair: Repair) -> bool:
+        """Return whether the repair undoes a step that it takes back, or that an earlier repair has."""
+        is_beside_it = in_sibling_branches(own_position(record.position), repair.position)
+        return repair.undo and (record.position in self._taken_back or not is_beside_it)
 
     def failed_undos(self) -> list[StepRecord]:
         """List the failed undos of the steps that are taken back, now or by an earlier repair."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from crux_cloud._observer import WaitFoundEnded, tell
 from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._util import check_label, now_millis
-from crux_cloud._workflows.journal import CallDigests, Precedent, Undo, position_after
+from crux_cloud._workflows.journal import CallDigests, Undo, position_after
 from crux_cloud._workflows.unwinding import HasWork, Suspend
 
 from .branch import Branch
@@ -19,7 +19,7 @@ def reach(
 ) -> StepRecord:
     """Find the step's record, or make a new one that isn't stored yet. The run fails if the record doesn't fit."""
     numbered = _numbered(branch.name_counts, check_label(name, "Step name"))
-    record = branch.lease.journal.find(branch.path, numbered) or _new_record(branch, numbered, method)
+    record = branch.lease.journal.find(branch.path, numbered) or _new_record(branch, numbered, method, digests)
     position = record.position
     _check_fit(branch, record, method, undo)
     branch.record = record
@@ -69,6 +69,7 @@ def check_passed_over(branch: Branch, until: StepRecord | None = None) -> None:
         return
     journal, counts = branch.lease.journal, branch.name_counts
     for record in journal.between(branch.path, branch.record, until):
+        branch.replay.has_passed_over_a_record = True
         name, _, number = record.name.rpartition("#")
         if number.isdigit() and name in counts and record.name not in counts:
             branch.code_changed(record.name, f"it takes fewer steps named {name!r} than were recorded")
@@ -89,7 +90,7 @@ def _numbered(counts: dict[str, int], name: str) -> str:
     return numbered
 
 
-def _new_record(branch: Branch, name: str, method: str) -> StepRecord:
+def _new_record(branch: Branch, name: str, method: str, digests: CallDigests | None) -> StepRecord:
     lease = branch.lease
     if branch.unreached:
         branch.code_changed(name, f"the new step {name!r} comes before the recorded step {branch.unreached.name!r}")
@@ -106,17 +107,15 @@ def _new_record(branch: Branch, name: str, method: str) -> StepRecord:
         lease.run.id, position, name, method, now_millis(), follows=branch.follows, edition=lease.run.edition
     )
     precedents = lease.journal.precedents
-    if precedents is None or method not in ("run", "invoke"):
+    if precedents is None or method == "undo":
         return record
-    return copy_with(record, attempt_key=precedents.key_for(lease.journal.identity(record), record))
+    return copy_with(record, attempt_key=precedents.key_for(lease.journal.identity(record), record, digests))
 
 
-def precedent_of(branch: Branch, record: StepRecord) -> Precedent | None:
-    """Find what a step that is yet to be stored was, before a repair took it back."""
-    journal = branch.lease.journal
-    if journal.precedents is None or record.is_stored:
-        return None
-    return journal.precedents.find(journal.identity(record), record.method)
+def precedent_of(branch: Branch, record: StepRecord) -> StepRecord | None:
+    """Find what a step was before a repair took it back, unless that has been undone."""
+    precedents = branch.lease.journal.precedents
+    return None if precedents is None else precedents.of(record)
 
 
 def _check_fit(branch: Branch, record: StepRecord, method: str, undo: Undo | None) -> None:

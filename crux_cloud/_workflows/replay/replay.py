@@ -56,6 +56,7 @@ class Replay:
         self.repeated_names = RepeatedNames(lease.journal, lease.code.id)
         self.has_met_other_work = False
         """Whether a dry replay has gone past a record that was made for other work."""
+        self.has_passed_over_a_record = False
 
         self._last_order = 0
         self._ordering = threading.Lock()

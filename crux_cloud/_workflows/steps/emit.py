@@ -31,13 +31,16 @@ def plan_emit(branch: Branch, bus: Bus, name: str, event: str, payload: Any, wri
         return events.write_receipt(bus.commit(draft, branch.lease.body_origin, joint))
 
     def is_repeat_of(earlier: StepRecord) -> bool:
+        if earlier.given_writes != given_writes:
+            return False
         emitted = events.get(events.read_receipt(earlier.result or "").id)
         if emitted is None or emitted.gone:
             return earlier.given == digests.write()
         return emitted.name == event and digest(events.payload(emitted)) == digest(bus.draft(event, payload).payload)
 
     digests = CallDigests.of(event=event, payload=payload)
-    result = yield from _once(branch, name, "emit", digests, commit, is_repeat_of, has_users_writes=bool(writes))
+    given_writes = CallDigests.of(writes=writes).write() if writes else None
+    result = yield from _once(branch, name, "emit", digests, commit, is_repeat_of, given_writes)
     receipt = events.read_receipt(result)
     observe_id(receipt.id)  # A run's events keep their order, even if its next worker's clock is behind.
     return receipt
@@ -54,7 +57,7 @@ def plan_send(branch: Branch, name: str, machine: Machine, sending: Sending) -> 
         return earlier.given == digests.write()
 
     digests = CallDigests.of(machine=machine.name, id=sending.id, event=sending.event, data=sending.data)
-    result = yield from _once(branch, name, "send", digests, commit, is_repeat_of, has_users_writes=False)
+    result = yield from _once(branch, name, "send", digests, commit, is_repeat_of)
     transition = read_transition(result)
     observe_id(transition.event_id)
     return transition
@@ -67,8 +70,7 @@ def _once(
     digests: CallDigests,
     commit: Callable[[Recorder], str],
     is_repeat_of: Callable[[StepRecord], bool],
-    *,
-    has_users_writes: bool,
+    given_writes: str | None = None,
 ) -> Plan[str]:
     """Have `commit` store its event together with the step's record, and return the recorded result.
 
@@ -81,18 +83,18 @@ def _once(
 
     while not record.finished:
         yield Begin(has_effects=True)
-        record = copy_with(record, given=digests.write())
+        record = copy_with(record, given=digests.write(), given_writes=given_writes)
         precedent = precedent_of(branch, record)
         try:
-            if precedent and not precedent.is_void and (yield StoreWork(partial(is_repeat_of, precedent.record))):
-                record = yield Save(completed(precedent.record.result or ""))
+            if precedent and (yield StoreWork(partial(is_repeat_of, precedent))):
+                record = yield Save(completed(precedent.result or ""))
                 continue
             result = yield StoreWork(partial(commit, lambda result: [save_step(branch.store, completed(result))]))
         except RefusedError as refusal:
             save = next(iter(refusal.failed))  # The emit passes on no other refusal than the record's.
             record = branch.adopt(record, refusal.found(save, StepRecord))
         except (SignalError, WriteError, TransitionError) as error:
-            aws_refused_the_engines_writes = error.code == "publication_rejected" and not has_users_writes
+            aws_refused_the_engines_writes = error.code == "publication_rejected" and not given_writes
             if error.transient or aws_refused_the_engines_writes:
                 raise EngineFault(error) from None
             record = yield Save(refused(record, error))

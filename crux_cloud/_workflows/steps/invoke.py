@@ -89,11 +89,13 @@ def _start(
 def _child_to_repeat(branch: Branch, record: StepRecord) -> Plan[str | None]:
     """Find the child that the step had started before it was taken back, unless its work has been undone."""
     precedent = precedent_of(branch, record)
-    if precedent is None or precedent.is_void:
+    child_id = record.repeats or (precedent and (precedent.child or precedent.repeats))
+    if not child_id:
         return None
-    child_id = precedent.record.child or ""
     child: RunRecord | None = yield StoreWork(partial(branch.store.runs.get, child_id))
-    return child.first if child and child.first else child_id
+    if child is None:  # Retention has removed it. Unless it had completed, its steps may have been undone.
+        return child_id if precedent and precedent.child == child_id and precedent.has_result else None
+    return child.first or child.id
 
 
 def _look_at_child(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[StepRecord]:

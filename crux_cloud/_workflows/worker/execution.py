@@ -6,7 +6,8 @@ from functools import partial
 
 from crux_cloud._observer import RunPinned, RunStalled, RunUnpinned, tell
 from crux_cloud._util import now_millis
-from crux_cloud._workflows.journal import Ended, Failed, Outcome, Suspended
+from crux_cloud._workflows.declaring import Definition
+from crux_cloud._workflows.journal import Ended, Failed, Outcome, Suspended, Undo
 from crux_cloud._workflows.lease import Lease, give_back, release
 from crux_cloud._workflows.lifecycle import end_run
 from crux_cloud._workflows.registry import Workflows
@@ -19,6 +20,7 @@ from .repairing import repair_run
 from .replaying import replay_run
 from .stalls import BETWEEN_FAULTS, BETWEEN_STALLS, is_hopeless, outcome_of_hopeless, with_one_more_stall
 from .stopping import must_stop_first, stop_run
+from .undoing import UndoFinder
 
 
 class Execution:
@@ -29,6 +31,7 @@ class Execution:
         self._lease = lease
         self._pinning = pinning
         self._races: dict[str, Race] = {}
+        self._finder: UndoFinder | None = None
         self._fit: Fit | None = None if pinning.fallbacks else Fit()
         """This is None until the code has been checked. With no build to fall back on, it needs no check."""
 
@@ -56,9 +59,11 @@ class Execution:
         run, journal = lease.run, lease.journal
         if run.pending_repair and not run.stopping:
             return repair_run(bus, lease, definition, run.pending_repair)
-        if self._fit is None:  # Before any work, which the earlier build might not fit in its turn.
+        # A stopping run may fit no build, after a bug or a repair. Each then undoes what it can, the newest first.
+        undoes_what_it_can = run.stopping and (run.retries or run.edition or run.pinned_to == lease.code.build)
+        if self._fit is None and not undoes_what_it_can:  # Before any work, which the earlier build might not fit.
             self._fit = check_fit(bus, lease.store, run, journal, definition, lease.code.id)
-        if self._fit.misfit:
+        if self._fit and self._fit.misfit:
             return self._fit.misfit
         if run.stopping:
             return stop_run(bus, lease, definition, run.stopping)
@@ -66,7 +71,15 @@ class Execution:
             return unknown_workflow(run)
         if journal.precedents is None:
             journal.precedents = read_precedents(lease.store, run, journal)
-        return replay_run(bus, Replay(lease, races=self._races), definition)
+        replay = Replay(lease, races=self._races)
+        replay.undos |= self._undos_of_taken_back(definition)
+        return replay_run(bus, replay, definition)
+
+    def _undos_of_taken_back(self, definition: Definition) -> dict[str, Undo]:
+        """Find those that this code can, in case the body comes to a `step.undo`."""
+        self._finder = self._finder or UndoFinder(self._bus, self._lease, definition)
+        found = {each.position: self._finder.find(each) for each in self._lease.journal.taken_back_at_stake()}
+        return {position: undo for position, undo in found.items() if isinstance(undo, Undo)}
 
     def _settle(self) -> None:
         """Note that this code fits the run, if that is known by now."""
@@ -84,7 +97,7 @@ class Execution:
         """Pin, stall or fail a run that this code doesn't fit. Returns False if it is still this worker's to see to."""
         lease, pinning = self._lease, self._pinning
         if pinning.fallbacks:
-            lease.run = pinning.pinned(lease.run, misfit)
+            lease.run = pinning.pinned(lease.run, misfit, has_acted=lease.has_acted)
             give_back(lease)
             tell(RunPinned(lease.run))
             return True

@@ -26,7 +26,7 @@ class Fit(NamedTuple):
     outcome: Outcome | None = None
     """How far the code gets without doing any work, or None if it has some to do."""
     is_doubtful: bool = False
-    """Whether a step now has other arguments than its record. That shows as a misfit only if its name is used again."""
+    """Whether a record is passed over, or is of other arguments. That shows as a misfit once its name is used again."""
 
     @property
     def misfit(self) -> Failed | None:
@@ -57,7 +57,7 @@ def replay_recorded(bus: Bus, lease: Lease, definition: Definition) -> Fit:
     outcome = None
     with contextlib.suppress(HasWork):
         outcome = replay_run(bus, replay, definition)
-    return Fit(outcome, replay.repeated_names.has_differences())
+    return Fit(outcome, replay.has_passed_over_a_record or replay.repeated_names.has_differences())
 
 
 def unknown_workflow(run: RunRecord) -> Failed:

@@ -5,6 +5,7 @@ A run's `builds` has every build that may have written to its journal since one 
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from crux_cloud._store import Claimant, RunRecord, copy_with
@@ -23,8 +24,9 @@ class Pinning:
         self._claimed = claimed
         self._by = by
         self._gone = gone
-        self.fallbacks = claimed.builds - {by.build, gone} if by.build else frozenset()
-        """The other builds that the run could go on with."""
+        last_tried = gone or (by.build if by.is_earlier else math.inf)
+        self.fallbacks = frozenset(each for each in claimed.builds if by.build not in (0, each) and each < last_tried)
+        """The builds that are yet to be tried. They take their turns from the newest to the oldest."""
 
     def settled(self, run: RunRecord, *, needs_earlier_builds: bool) -> RunRecord:
         """Note that this worker's code fits the run."""
@@ -34,11 +36,10 @@ class Pinning:
         run = copy_with(run, builds=frozenset([*earlier, self._by.build]))
         return run if self._by.is_earlier else run.unpinned()
 
-    def pinned(self, run: RunRecord, misfit: Failed) -> RunRecord:
+    def pinned(self, run: RunRecord, misfit: Failed, *, has_acted: bool) -> RunRecord:
         """Pin the run to the newest of the `fallbacks`."""
-        run = copy_with(
-            run, builds=self.fallbacks, pinned_to=max(self.fallbacks), pinned_at=run.pinned_at or now_millis()
-        )
+        builds = (run.builds if has_acted else self._claimed.builds) - {self._gone}
+        run = copy_with(run, builds=builds, pinned_to=max(self.fallbacks), pinned_at=run.pinned_at or now_millis())
         if self._by.is_earlier:  # What is noted of the deployed build stays.
             return run
         return copy_with(run, refused_by=self._by.build, misfit=(misfit.misfit or "")[:_LONGEST_MISFIT])

@@ -57,6 +57,7 @@ _RUNS = _object(
 )
 _NEW_INSTANCE: Json = _object({"data": {}}) | _CLOSED | {"required": []}
 _SENDING = _object({"event": _NAME, "data": {}, "expect": _NAME}) | _CLOSED | {"required": ["event"]}
+_REPAIR: Json = _object({"from_step": _TEXT, "undo": {"type": "boolean"}}) | _CLOSED | {"required": []}
 _ERROR = _object({"error": {**_TEXT, "minLength": 1}}) | _CLOSED
 _BATCH = {"anyOf": [_list({"anyOf": [_ENTRY, _CLOUDEVENT]}, maxItems=MAX_BATCH), _CLOUDEVENT]}
 _RUN_FILTERS = _query(
@@ -133,7 +134,7 @@ def _operations(payloads: dict[str, Json], receipt: Json, run: Json, transition:
         _Operation("get /runs", "List runs, newest first", {200: _RUNS}, parameters=_RUN_FILTERS),
         _Operation("get /runs/{id}", "Read a run", {200: run}, parameters=read_parameters),
         _Operation("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}),
-        _Operation("post /runs/{id}/retry", "Retry a failed run", {200: run}),
+        _Operation("post /runs/{id}/retry", "Retry a failed run, or take a run back to a step", {200: run}, _REPAIR),
         _Operation("put /machines/{name}/{id}", "Create a machine", {201: _STATE, 200: _STATE}, _NEW_INSTANCE),
         _Operation("get /machines/{name}/{id}", "Read a machine's state", {200: _STATE}),
         _Operation(
@@ -152,7 +153,8 @@ def _describe_operation(path: str, operation: _Operation) -> Json:
     described: Json = {"summary": operation.summary, "parameters": [*in_path, *operation.parameters]}
     if operation.body is not None:
         content = {"application/json": {"schema": operation.body}}
-        described["requestBody"] = {"required": bool(operation.body), "content": content}
+        is_required = bool(operation.body) and operation.body.get("required") != []
+        described["requestBody"] = {"required": is_required, "content": content}
     responses = {
         str(status): {"description": "Done", "content": {"application/json": {"schema": schema}}}
         for status, schema in operation.answers.items()

@@ -9,7 +9,7 @@ from aws_lambda_powertools.event_handler import Response
 
 from crux_cloud._app import Runs
 from crux_cloud._codec import normalize, parse_input
-from crux_cloud._errors import RunError, SignalError, quote
+from crux_cloud._errors import ConfigError, RunError, SignalError, quote
 from crux_cloud._http import EXACT
 from crux_cloud._store import RunRecord
 from crux_cloud._types import OmittedField, Run
@@ -17,11 +17,12 @@ from crux_cloud._util import RESERVED
 from crux_cloud._workflows import (
     Definition,
     RunFilter,
+    check_repair_options,
     page_of_runs,
     report_run,
     report_without_steps,
     require_run,
-    retry_run,
+    retry_or_repair,
     start_run,
     status_of,
 )
@@ -96,7 +97,16 @@ def cancel(request: Request, id: str) -> Response[str]:
 
 
 def retry(request: Request, id: str) -> Response[str]:
-    retry_run(request.runtime.store, _allowed(request, id))
+    run = _allowed(request, id)
+    body = request.json()
+    options = {} if body is None else body
+    if not (isinstance(options, dict) and options.keys() <= {"from_step", "undo"}):
+        raise SignalError('A retry takes no body, or {"from_step": NAME}, which may have "undo".', code="malformed")
+    try:
+        check_repair_options(options.get("from_step"), options.get("undo", False))
+    except ConfigError as error:
+        raise SignalError(str(error), code="malformed") from None
+    retry_or_repair(request.runtime.store, run, **options)
     return _answer(request, require_run(request.runtime.bus, id))
 
 

@@ -73,7 +73,7 @@ class EditChecker:
         versions = [call.version for call in self.edits.calls if call.run in self.family_of(run.id)]
         was_rolled_back = "new" in versions and "old" in versions[versions.index("new") :]  # By a slow old worker.
         require(not met_a_bug or self.edit not in HARMLESS or was_rolled_back, "a harmless edit fails no run", run.id)
-        is_left = run.id in self.edits.left_after_retries
+        is_left = run.id in self.edits.left_after_retries and run.id not in self.edits.lost_their_keys
         require(not (is_left and self.edit in BUGS), "a retry goes on once the bug is mended", run.id, run.error)
 
     def is_unavoidable(self, error):

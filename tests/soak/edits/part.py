@@ -72,7 +72,7 @@ class Edits:
         self.started, self.calls, self.effects, self.undone, self.awaited = {}, [], [], [], set()
         self.causes = []
         """Each good reason to undo something, as the turn and the run."""
-        self.left_after_retries = []
+        self.left_after_retries, self.lost_their_keys = [], []
         self.limit = self.app.limit(PREFIX, concurrency=1)
         self.run_limit = self.app.limit(f"{PREFIX}-runs", concurrency=1)
         self.parent, self.child = (self.declare(name) for name in ("parent", "child"))
@@ -287,6 +287,7 @@ class Edits:
                 self.app.runs.retry(run_id)
             except RunError as refusal:
                 assert refusal.code == "not_retryable"
+                self.lost_their_keys += [run_id] if "its key" in str(refusal) else []
 
     def failed_by_bugs(self, *workflows):
         runs = (run for workflow in workflows for run in self.app.runs.list(workflow, "failed"))

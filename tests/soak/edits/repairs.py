@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from tests.soak.edits.versions import BUGS, HARMLESS
+from tests.soak.edits.versions import BUGS, HARMLESS, RESHAPING
 from tests.soak.violations import require
 
 
@@ -53,11 +53,17 @@ class RepairChecker:
             if not (error and error.get("is_bug") and is_a_misfit(error)) or "failed_at" in commit.new:
                 continue
             had_lost_builds = any(turn <= commit.turn for turn in self.edits.builds_dropped)
-            is_excused = had_lost_builds or self.had_both_versions(run, commit.turn)
-            require(is_excused, "no run fails because of a deploy while its build exists", run.id, error["message"])
+            fits_neither = (
+                self.edit in RESHAPING and "pinned_to" in commit.new and len(self.writers(run, commit.turn)) > 1
+            )
+            promise = "no run fails because of a deploy while its build exists"
+            require(had_lost_builds or fits_neither, promise, run.id, error["message"])
 
-    def had_both_versions(self, run, turn):
-        return False
+    def writers(self, run, until):
+        """The versions that had recorded steps of the run by that turn."""
+        calls = [call for call in self.edits.calls if call.run == run.id]
+        turns = (each.turn for each in self.commits_of(run.id) if each.new.get("kind") == "step" and not each.old)
+        return {[call for call in calls if call.began <= turn][-1].version for turn in turns if turn <= until}
 
     def repairs_are_carried_out(self, run):
         promise, item = "a repair is carried out", self.items[run.id]

@@ -105,7 +105,7 @@ def broken_under(cloud_of, old, new):
     cloud = cloud_of(old)
     run = old.body.trigger()
     cloud.drain()
-    cloud.deploy(new)
+    cloud.deploy(new, keep=False)
     cloud.advance("2h")
     return cloud, old.runs.get(run.id)
 
@@ -116,7 +116,7 @@ def test_after_a_bug_a_cancel_runs_the_undos(local_cloud, shop, bug):
     assert (run.status, run.error.is_bug, shop.ledger) == ("failed", True, ["reserve", "charge"])
     assert shop.told() == ("failed", NOTHING | {"pending": ["charge", "reserve"]})
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     assert app.runs.cancel(run.id) == 1
     cloud.drain()
     assert (shop.ledger[2:], shop.told()) == (["undo charge", "undo reserve"], ("cancelled", NOTHING))
@@ -126,7 +126,7 @@ def test_after_a_bug_a_cancel_runs_the_undos(local_cloud, shop, bug):
 @pytest.mark.parametrize("bug", ["a KeyError above", "any error above", "a NameError below", "in a step, wrapped"])
 def test_or_a_retry_goes_on(local_cloud, shop, bug):
     cloud, run = broken_under(local_cloud, app := shop.saga(), shop.saga(**BUGS[bug]))
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     app.runs.retry(run.id)
     cloud.drain()
     assert (app.runs.wait(run.id), shop.ledger) == ("done", ["reserve", "charge"])
@@ -189,11 +189,11 @@ def test_a_tightened_model_undoes_nothing(local_cloud, shop, tightened):
     (run_id,) = app.emit("placed", {"amount": 1}).run_ids
     app.emit("paid", {"amount": 1})
     cloud.drain()
-    cloud.deploy(release(tightened))
+    cloud.deploy(release(tightened), keep=False)
     cloud.advance("2h")
     assert (app.runs.get(run_id).status, shop.ledger) == ("failed", ["reserve"])
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     app.runs.retry(run_id)
     cloud.drain()
     assert (app.runs.wait(run_id), shop.ledger) == ("done", ["reserve"])
@@ -210,13 +210,13 @@ def test_a_cancel_that_the_code_cannot_carry_out_is_finished_later(local_cloud, 
     cloud = local_cloud(app := shop.saga())
     run = app.body.trigger()
     cloud.drain()
-    cloud.deploy(edits[edit])
+    cloud.deploy(edits[edit], keep=False)
     app.runs.cancel(run.id)
     cloud.advance("8h")
     run = app.runs.get(run.id)
     assert (run.status, run.error.is_bug, shop.ledger) == ("failed", True, ["reserve", "charge"])
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     getattr(app.runs, then)(run.id)  # A retry mustn't bring an order back that was cancelled.
     cloud.drain()
     assert (app.runs.get(run.id).status, shop.ledger[2:]) == ("cancelled", ["undo charge", "undo reserve"])
@@ -235,7 +235,7 @@ def test_an_undo_with_a_bug_runs_at_the_next_cancel(local_cloud, shop):
     cloud.advance("1m")
     assert shop.told() == ("cancelled", NOTHING | {"failed": ["undo charge"]})
 
-    cloud.deploy(release(shop.undo))
+    cloud.deploy(release(shop.undo), keep=False)
     assert app.runs.cancel(run.id) == 1
     cloud.drain()
     assert (shop.ledger, shop.told()) == (["undo charge"], ("cancelled", NOTHING))
@@ -281,7 +281,7 @@ def test_a_bug_leaves_a_siblings_child_alone_until_the_cancel(local_cloud, shop,
 def test_and_a_retry_gets_that_childs_output(local_cloud, shop, how):
     app = shop.release(beside_a_child(how, raising(KeyError())))
     cloud, run = broken_under(local_cloud, app, app)
-    cloud.deploy(shop.release(beside_a_child(how, str)))
+    cloud.deploy(shop.release(beside_a_child(how, str)), keep=False)
     app.runs.retry(run.id)
     cloud.advance("2d")
     assert (app.runs.wait(run.id), shop.ledger) == (["ship", "None"], ["label", "ship"])
@@ -336,7 +336,7 @@ def with_a_child(shop, in_the_child):
 def test_a_childs_bug_is_its_parents(local_cloud, shop, then, status, undone):
     cloud, run = broken_under(local_cloud, app := with_a_child(shop, int), with_a_child(shop, raising(TypeError())))
     assert (run.error.code, run.error.is_bug, shop.ledger) == ("run_failed", True, ["charge", "label"])
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     getattr(app.runs, then)(run.id)
     cloud.drain()
     assert ({each.status for each in app.runs.list()}, shop.ledger[2:]) == ({status}, undone)
@@ -360,15 +360,15 @@ def test_one_retry_takes_all_that_a_bug_has_failed(local_cloud, shop):
     cloud = local_cloud(app := release(int))
     run = app.body.trigger()
     cloud.drain()
-    cloud.deploy(broken := release(raising(KeyError())))
+    cloud.deploy(broken := release(raising(KeyError())), keep=False)
     cloud.advance("15m")
     misfit = shop.release(lambda _app, step, _: step.run("new", int))
     misfit.workflow("child")(lambda step, _: {}["typo"])
-    cloud.deploy(misfit)
+    cloud.deploy(misfit, keep=False)
     cloud.advance("2h")
     assert [each.status for each in broken.runs.list()] == ["failed", "failed"]
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     app.runs.retry(run.id)
     cloud.advance("2h")
     assert app.runs.wait(run.id) == "done"
@@ -379,7 +379,7 @@ def test_also_in_both_branches_of_a_race(local_cloud, shop):
         return shop.release(lambda _app, step, _: step.race("race", dict.fromkeys("ab", in_a_step(work)))[1])
 
     cloud, run = broken_under(local_cloud, app := release(raising(KeyError())), app)
-    cloud.deploy(release(int))
+    cloud.deploy(release(int), keep=False)
     app.runs.retry(run.id)
     cloud.drain()
     assert app.runs.wait(run.id) == 0
@@ -391,13 +391,13 @@ def test_a_parents_undos_wait_for_those_of_its_child(local_cloud, shop):
     cloud.drain()
     broken = shop.release(lambda app, step, _: [shop.do(step, "charge"), step.invoke("child", app.child)])
     broken.child = broken.workflow("child")(lambda step, _: {}["typo"])
-    cloud.deploy(broken)
+    cloud.deploy(broken, keep=False)
     app.runs.cancel(run.id)
     cloud.advance("1h")
     assert ([run.status for run in app.runs.list()], shop.ledger[2:]) == (["failed", "failed"], [])
     assert shop.told() == ("failed", NOTHING | {"pending": ["charge"]})
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     assert app.runs.cancel(run.id) == 2
     cloud.drain()
     assert shop.ledger[2:] == ["undo label", "undo charge"]
@@ -440,11 +440,11 @@ def test_a_run_that_fits_neither_version_is_undone_by_both(local_cloud, shop, kn
 
     old, new = shop.release(partial(body, "ba")), shop.release(partial(body, "ab"))
     cloud, run = broken_under(local_cloud, old, new)
-    cloud.deploy(old)
+    cloud.deploy(old, keep=False)
     old.runs.retry(run.id)
     cloud.advance("2h")
     for app in (old, new, old):
-        cloud.deploy(app)
+        cloud.deploy(app, keep=False)
         app.runs.cancel(run.id)
         cloud.drain()
     assert (old.runs.get(run.id).status, shop.ledger) == ("cancelled", ["undo a", "undo a", "undo b"])
@@ -454,7 +454,7 @@ def test_a_retry_by_the_last_release_leaves_nothing_for_a_cancel(local_cloud, sh
     """That release doesn't know of the fields that a bug leaves, so they outlive its retry."""
     cloud, run = broken_under(local_cloud, app := shop.saga(), shop.saga(below=raising(KeyError())))
     (left,) = items(cloud, "run")
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     app.runs.retry(run.id)
     cloud.drain()
     (completed,) = items(cloud, "run")
@@ -476,7 +476,7 @@ def test_retention_keeps_a_parent_while_its_child_has_undos_pending(shop):
 def test_a_cancel_runs_the_undos_although_a_newer_run_has_the_key(local_cloud, shop):
     keyed = {"key": lambda _: "k", "on_conflict": "replace"}
     cloud, run = broken_under(local_cloud, app := shop.saga(**keyed), shop.saga(below=raising(KeyError()), **keyed))
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     newer = app.body.trigger()
     cloud.drain()
     assert shop.ledger == ["reserve", "charge"] * 2

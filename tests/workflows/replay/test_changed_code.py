@@ -118,12 +118,12 @@ def assert_is_noticed(local_cloud, old, new):
         replay(new, export)
     assert refusal.value.code == "code_changed"
 
-    cloud.deploy(new)
+    cloud.deploy(new, keep=False)
     cloud.advance("1h")
     failed = old.runs.get(run.id)
     assert (failed.error.code, failed.error.is_bug, len(failed.steps)) == ("code_changed", True, recorded)
 
-    cloud.deploy(old)
+    cloud.deploy(old, keep=False)
     old.runs.retry(run.id)
     cloud.advance("3h")
     return old.runs.wait(run.id)
@@ -132,7 +132,7 @@ def assert_is_noticed(local_cloud, old, new):
 def output_after_an_edit(local_cloud, old, new):
     cloud, run = asleep(local_cloud, old)
     assert replay(new, old.runs.export(run.id)) == "waiting"
-    cloud.deploy(new)
+    cloud.deploy(new, keep=False)
     cloud.advance("3h")
     return new.runs.wait(run.id)
 
@@ -220,7 +220,7 @@ def after_an_edit_of_waits(local_cloud, old, new):
     cloud, run = asleep(local_cloud, app := shop(partial(body, old)))
     app.emit("priced", {"sku": "tea", "shop": 1})
     cloud.advance("1m")
-    cloud.deploy(shop(partial(body, new)))
+    cloud.deploy(shop(partial(body, new)), keep=False)
     cloud.advance("1h")
     return app.runs.get(run.id)
 
@@ -269,11 +269,11 @@ def test_no_mail_is_lost_or_sent_twice(local_cloud, edited, as_lambdas):
     sent = []
     old, new = mailing(sent, ["welcome", "nap", "tips"], as_lambdas), mailing(sent, edited, as_lambdas)
     cloud, run = asleep(local_cloud, old)
-    cloud.deploy(new)
+    cloud.deploy(new, keep=False)
     cloud.advance("3h")
     assert (old.runs.get(run.id).error.code, sent) == ("code_changed", ["welcome"])
 
-    cloud.deploy(old)
+    cloud.deploy(old, keep=False)
     old.runs.retry(run.id)
     cloud.drain()
     assert sent == ["welcome", "tips"]
@@ -448,7 +448,7 @@ def test_a_step_that_keeps_failing_may_be_given_other_arguments(local_cloud):
     cloud, run = asleep(local_cloud, old)
     cloud.advance("1m")
     assert old.runs.get(run.id).error.cause_type == "KeyError"
-    cloud.deploy(new)
+    cloud.deploy(new, keep=False)
     new.runs.retry(run.id)
     cloud.drain()
     assert new.runs.wait(run.id) == [3, 1]
@@ -531,7 +531,7 @@ def test_removing_one_of_several_steps_of_a_name_is_noticed(app, cloud, ends_the
     cloud.drain()
     taken.remove("A")
     naps *= not ends_there
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     cloud.advance("1h")
     with pytest.raises(RunError, match="fewer steps named 'p'"):
         app.runs.wait(run.id)

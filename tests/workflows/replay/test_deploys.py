@@ -30,7 +30,7 @@ def test_changed_code_runs_nothing_until_it_is_mended(local_cloud, names):
     run = body.trigger()
     cloud.drain()
 
-    cloud.deploy(release(names, calls)[0])
+    cloud.deploy(release(names, calls)[0], keep=False)
     app.emit("wait")
     cloud.drain()
     assert (app.runs.get(run.id).error.code, calls) == ("code_changed", ["a"])
@@ -56,12 +56,12 @@ def test_a_change_in_one_branch_keeps_the_others_from_running(local_cloud):
     cloud = local_cloud(app)
     run = body.trigger()
     cloud.drain()
-    cloud.deploy(version("new")[0])
+    cloud.deploy(version("new")[0], keep=False)
     app.emit("go")
     cloud.drain()
     assert (app.runs.get(run.id).error.code, calls) == ("code_changed", [])
 
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     app.runs.retry(run.id)
     cloud.drain()
     assert app.emit("end").woken == 1  # Its wait is armed again.
@@ -75,7 +75,7 @@ def test_an_unknown_workflow_is_given_hours_to_come_back(local_cloud, gone_for, 
     cloud = local_cloud(App("without it"))
     run = body.trigger()
     cloud.advance(gone_for)
-    cloud.deploy(app)
+    cloud.deploy(app, keep=False)
     cloud.advance("1h")
     run = app.runs.get(run.id)
     assert run.status == status
@@ -111,7 +111,7 @@ def test_an_event_that_no_longer_validates_fails_its_run_and_is_kept(local_cloud
     assert receipt.id in str(run.error)
     assert "no longer fits its signal's schema" in str(run.error)
 
-    cloud.deploy(version(Mended)[0])
+    cloud.deploy(version(Mended)[0], keep=False)
     app.runs.retry(run.id)
     cloud.drain()
     assert app.runs.wait(run.id) == "EUR"

@@ -21,7 +21,7 @@ class RunData:
 
     @cached_property
     def steps(self) -> list[StepRecord]:
-        return list(self._store.steps.read_every_edition(self.run.id))
+        return sorted(self._store.steps.read_every_edition(self.run.id), key=lambda step: step.edition)
 
     @cached_property
     def waits_by_event(self) -> dict[str, StepRecord]:
@@ -117,5 +117,6 @@ class RunData:
             if step.method in ("run", "invoke") or step.event:
                 values[f"{step.position}#{step.edition}" if step.edition else step.position] = self.outcome(step)
         for question in self.questions:
-            values[question.position] = self.answer(question)
+            was_asked_anew = question.position in values
+            values[question.secret_hash if was_asked_anew else question.position] = self.answer(question)
         return {name: searchable(value) for name, value in values.items()}

@@ -10,8 +10,29 @@ from crux_cloud._codec import decode_result
 from crux_cloud._store import StepRecord, Store, copy_with
 from crux_cloud._util import MAX_NAME, new_id, observe_id
 from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
-from crux_cloud._workflows.journal import UNDO_ALL, Undo, error_of, key_of_undo, undo_branch
-from crux_cloud._workflows.replay import Begin, Branch, Ending, Follow, Plan, Save, drive, reach
+from crux_cloud._workflows.journal import (
+    MAIN,
+    UNDO_ALL,
+    Journal,
+    Undo,
+    error_of,
+    key_of_attempts,
+    key_of_undo,
+    undo_branch,
+)
+from crux_cloud._workflows.replay import (
+    Begin,
+    Branch,
+    Ending,
+    Follow,
+    Plan,
+    Returned,
+    Save,
+    StoreWork,
+    drive,
+    precedent_of,
+    reach,
+)
 from crux_cloud._workflows.unwinding import Unwind
 
 from .run import plan_run
@@ -30,7 +51,8 @@ def plan_undo_all(branch: Branch, name: str, scope: str, default: Retry) -> Plan
             record = yield Save(record.revised(after=new_id(), scope=scope))
             continue
         observe_id(record.after)
-        for step in journal.undoable(scope):
+        # Where the body has only now come to give up, it also gives up what it had done before a repair.
+        for step in journal.undoable(scope) if precedent_of(branch, record) else journal.to_undo(scope):
             if step.has_result:
                 yield from _undo_one(branch, step, default)
         # An undo's stamp lacks the random half of an id, and may be the one that this step began with.
@@ -50,6 +72,9 @@ def _undo_one(branch: Branch, step: StepRecord, default: Retry) -> Plan[None]:
     (ending,) = yield Follow([partial(follow_undo, own_branch, step, undo, default)], limit=1, may_work=True)
     if isinstance(ending, Unwind):
         raise ending
+    precedents = branch.lease.journal.precedents
+    if precedents is not None and isinstance(ending, Returned):
+        precedents.note_undone(step)
 
 
 def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) -> Ending:
@@ -72,7 +97,30 @@ def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) 
     plan = plan_run(
         branch, name, partial(with_result, fn), options, patient, "undo", for_keys, key_of_undo(record, name)
     )
+    plan = (
+        _unless_its_child_has_undone(branch, record, name, plan) if record.edition < branch.lease.run.edition else plan
+    )
     return branch.follow(partial(undo.context.copy().run, drive, branch, plan))
+
+
+def _unless_its_child_has_undone(branch: Branch, taken_back: StepRecord, name: str, plan: Plan[Any]) -> Plan[Any]:
+    """Leave the undo of a child's work as uncertain, if the child that repeats it has undone some of that."""
+    has_begun = branch.unreached is not None
+    if has_begun or not (taken_back.child and (yield StoreWork(partial(_repeat_has_undone, branch, taken_back)))):
+        return (yield from plan)
+    record = reach(branch, name, "undo")
+    yield Begin()
+    yield Save(record.revised(status="cancelled", in_doubt=True, after=new_id()))
+
+
+def _repeat_has_undone(branch: Branch, taken_back: StepRecord) -> bool:
+    store, journal = branch.store, branch.lease.journal
+    later = (
+        record for edition in [*journal.earlier, journal][taken_back.edition + 1 :] for record in edition.under(MAIN)
+    )
+    repeats = [each.child or each.repeats for each in later if each.attempt_key == key_of_attempts(taken_back)]
+    children = store.runs.get_many(child for child in dict.fromkeys(repeats) if child and child != taken_back.child)
+    return any(Journal.read(store, store.runs.latest(child)).undos() for child in children)
 
 
 def result_to_undo(store: Store, record: StepRecord, undo: Undo) -> Any:

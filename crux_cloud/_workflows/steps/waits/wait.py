@@ -137,10 +137,9 @@ def _go_on(
 
 def _opening_before_repair(branch: Branch, record: StepRecord, channels: list[Source]) -> str | None:
     """Return where the wait's window opened before it was taken back, so that it gets its event again."""
-    precedent = precedent_of(branch, record)
-    if precedent is None:
+    earlier = precedent_of(branch, record)
+    if earlier is None:
         return None
-    earlier = precedent.record
     has_timed_out = earlier.status == "completed" and not earlier.event
     has_same_sources = earlier.sources in (None, StepRecord.write_sources(channels))  # A cancelled one has none.
     return earlier.after if has_same_sources and not has_timed_out else None
