@@ -6,6 +6,8 @@ from pathlib import Path
 
 STACK_VERSION = "3"
 """The `StackVersion` output of the template that this library needs."""
+WORKER_ALIAS = "deployed"
+"""The template's `AutoPublishAlias`, which names the worker's deployed build."""
 
 
 def library_version() -> str:

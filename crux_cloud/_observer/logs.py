@@ -49,7 +49,7 @@ def _run_stalled(stalled: RunStalled) -> None:
 def _run_pinned(pinned: RunPinned) -> None:
     run = pinned.run
     context = {"run_id": run.id, "workflow": run.workflow, "build": run.pinned_to}
-    logger.warning("Run pinned to build %s: %s %s", run.pinned_to, run.workflow, run.id, extra=context)
+    logger.info("Run pinned to build %s: %s %s", run.pinned_to, run.workflow, run.id, extra=context)
 
 
 def _run_unpinned(unpinned: RunUnpinned) -> None:

@@ -30,6 +30,7 @@ from .binaries import check_binaries, is_binary, unloadable
 from .contents import Contents, gather
 from .distributions import Distribution
 from .import_check import Package, Start, check_imports, starts_of
+from .publishing import publish_each_change
 from .refusals import refusal
 from .requirements import Installer, find_requirements
 from .target import SYSTEM_LIBRARIES, Target, target_of
@@ -87,6 +88,7 @@ def pack(
             starts = starts_of(document, shared, parameters)
             added = dict(variables or {})
             packing.check_import(contents, [replace(each, variables={**each.variables, **added}) for each in starts])
+        publish_each_change(document, stack, has_unknown_variables=None in (variables or {}).values())
         move_into_place(packing.archive, archive)
     return document
 

@@ -7,13 +7,16 @@ from .eventbridge import check_bus, put_on_bus
 from .failed_batches import FailedBatch, FailedBatches
 from .functions import (
     VersionGone,
+    delete_version,
     disabled_sources,
     function_name,
     invoke_function,
     invoke_version,
     lambda_client,
+    published_versions,
     queue_caps,
     unreserved_concurrency,
+    version_of_alias,
 )
 from .sqs import FIRST_ID, MAX_DELAY, Queue, Received
 from .ssm import Secrets
@@ -33,6 +36,7 @@ __all__ = [
     "call_aws",
     "check_bus",
     "deadline",
+    "delete_version",
     "disabled_sources",
     "function_name",
     "invoke_function",
@@ -41,9 +45,11 @@ __all__ = [
     "key_of_queue",
     "key_of_table",
     "lambda_client",
+    "published_versions",
     "put_on_bus",
     "queue_caps",
     "stack_output",
     "stack_outputs",
     "unreserved_concurrency",
+    "version_of_alias",
 ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Iterator
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import boto3
 from botocore.config import Config
@@ -64,6 +65,40 @@ def _invoke(client: Any, event: dict[str, Any], **function: str) -> tuple[bool, 
     # A lone surrogate becomes its escape in JSON, so that the function judges what it was given.
     reply = client.invoke(Payload=compact_json(event).encode(errors="backslashreplace"), **function)
     return "FunctionError" not in reply, json.load(reply["Payload"])
+
+
+class Version(NamedTuple):
+    """A function as it was published or, with the number 0, as it is now."""
+
+    number: int
+    published_at: int
+    variables: dict[str, str]
+
+
+def published_versions(name: str) -> Iterator[Version]:
+    request = {"FunctionName": name}
+    while True:
+        reply = call_aws("lambda", "list_versions_by_function", request)
+        yield from (version for version in map(_version, reply["Versions"]) if version.number)
+        if not reply.get("NextMarker"):
+            return
+        request = {**request, "Marker": reply["NextMarker"]}
+
+
+def version_of_alias(name: str, alias: str) -> Version:
+    return _version(call_aws("lambda", "get_function_configuration", {"FunctionName": name, "Qualifier": alias}))
+
+
+def delete_version(name: str, version: int) -> None:
+    request = {"FunctionName": name, "Qualifier": str(version)}  # Without that, the whole function would go.
+    call_aws("lambda", "delete_function", request, expected=("ResourceNotFoundException",))
+
+
+def _version(configuration: dict[str, Any]) -> Version:
+    number = configuration["Version"]
+    published_at = int(datetime.fromisoformat(configuration["LastModified"]).timestamp() * 1000)
+    variables = configuration.get("Environment", {}).get("Variables", {})
+    return Version(int(number) if number.isdigit() else 0, published_at, variables)
 
 
 def function_name(arn: str) -> str:

@@ -24,6 +24,7 @@ class _Command(NamedTuple):
 COMMANDS = {
     "init": _Command("project._init", "Start a project, in a new folder or an existing repository."),
     "build": _Command("project._build", "Build and check the package that `sam deploy` deploys."),
+    "check": _Command("project._check", "Replay a stack's live runs against the local code, with no effects."),
     "upgrade": _Command("project._upgrade", "Convert a project of release 0.2."),
     "dev": _Command("project._dev", "Run the whole stack on this machine, and reload on save."),
     "dashboard": _Command("stack._dashboard", "Serve a deployed stack's dashboard on loopback."),
@@ -34,6 +35,7 @@ COMMANDS = {
     "machines": _Command("work._machines", "List or show a machine's instances, or send one an event."),
     "limits": _Command("work._limits", "Show limits, queues and open batches, or pause a workflow."),
     "dead-letters": _Command("work._dead_letters", "List and redrive dead letters."),
+    "builds": _Command("stack._builds", "List or prune the builds that runs can be pinned to."),
     "doctor": _Command("stack._doctor", "Check the stack's health, and list its shapes."),
     "verify": _Command("stack._verify", "Take a run through a deployed stack, to prove that it works."),
     "keys": _Command("stack._keys", "Create, list and revoke API keys."),

@@ -12,6 +12,7 @@ from crux_cloud._app import App, runtime_of
 from crux_cloud._codec import compact_json
 from crux_cloud._errors import ConfigError
 from crux_cloud._http import from_problem
+from crux_cloud._release import WORKER_ALIAS
 from crux_cloud._runtime import Runtime
 from crux_cloud._services import invoke_function, stack_outputs
 from crux_cloud._store import Location, connect
@@ -43,6 +44,10 @@ class Target:
 
     def output(self, name: str) -> str:
         return _output(self.outputs, name)
+
+    def as_mapped(self, output: str) -> str:
+        """Return the function of this output as its event source mapping names it. The worker's is on an alias."""
+        return f"{self.output(output)}:{WORKER_ALIAS}" if output == "WorkerFunctionName" else self.output(output)
 
     def runtime(self) -> Runtime:
         """Return a runtime with nothing declared, which is all that reading, cancelling and retrying need."""

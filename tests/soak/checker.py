@@ -444,7 +444,9 @@ class Checker:
         require(erasures or all("scan" not in operation for operation, _ in self.requests), promise, "a worker scanned")
         for _, (payload, waiters) in (request for request in self.requests if request[1]):
             for waiter in waiters:
-                sources = json.loads(self.born[f"run#{waiter['run']['S']}|s#{waiter['position']['S']}"].new["sources"])
+                steps = f"s!{int(waiter['edition']['N']):04}#" if "edition" in waiter else "s#"
+                step = self.born[f"run#{waiter['run']['S']}|{steps}{waiter['position']['S']}"].new
+                sources = json.loads(step["sources"])
                 conditions = next(each for name, each in sources if name == waiter["name"]["S"])
                 matched = all(payload[path[0]] == json.loads(value) for path, value in conditions)
                 require(matched, promise, "an emit read a waiter that it doesn't match")

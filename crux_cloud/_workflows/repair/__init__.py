@@ -2,7 +2,15 @@
 
 from .finding import NoSuchStep, full_name
 from .inheriting import read_precedents
-from .requesting import MAX_REPAIRS, RepairPlan, ask_for_repair, check_repair_options, plan_repair, retry_or_repair
+from .requesting import (
+    MAX_REPAIRS,
+    RepairPlan,
+    ask_for_repair,
+    can_be_taken_back,
+    check_repair_options,
+    plan_repair,
+    retry_or_repair,
+)
 from .scope import Scope, scope_of
 
 __all__ = [
@@ -11,6 +19,7 @@ __all__ = [
     "RepairPlan",
     "Scope",
     "ask_for_repair",
+    "can_be_taken_back",
     "check_repair_options",
     "full_name",
     "plan_repair",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from crux_cloud._errors import ConfigError, quote
+from crux_cloud._errors import ConfigError, RunError, quote
 from crux_cloud._observer import RepairAsked, telling
 from crux_cloud._store import MAX_WRITES, Repair, RunRecord, StepRecord, Store, Write, copy_with, write_repairs
 from crux_cloud._util import RESERVED, new_id
@@ -90,6 +90,16 @@ def plan_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool) -> 
         return RepairPlan(repair, journal, scope, [], keeps_key=True)
     key_writes = keep_key_if_last_holder(store, run)
     return RepairPlan(repair, journal, scope, [*_guard_of_parent(store, run), *key_writes], bool(key_writes))
+
+
+def can_be_taken_back(run: RunRecord) -> bool:
+    """Return whether the run's own item allows a repair. Its journal, its parent or its key may yet refuse one."""
+    try:
+        _check_has_its_data(run)
+        _check_status(run)
+    except RunError:
+        return False
+    return True
 
 
 def _request(store: Store, run: RunRecord, plan: RepairPlan, repair: Repair) -> list[Write]:

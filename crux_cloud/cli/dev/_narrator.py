@@ -7,10 +7,14 @@ from crux_cloud._observer import (
     ChangeRelayed,
     EventStored,
     ProgressSet,
+    RepairAsked,
     RunBlocked,
     RunCreated,
     RunEnded,
+    RunPinned,
     RunRetried,
+    RunTakenBack,
+    RunUnpinned,
     StepRecorded,
     WaitFoundEnded,
     listen,
@@ -34,7 +38,7 @@ class Narrator:
         self._stopped: Cache[bool] = Cache(100_000)
         """The runs that were told to be stopping, or to have ended."""
         self._undoing_itself: Cache[bool] = Cache(100_000)
-        """The runs that are in a `step.undo`, whose undos don't mean that they are stopping."""
+        """The runs that are in a `step.undo` or a repair, whose undos don't mean that they are stopping."""
         self._left_behind: Cache[list[str]] = Cache(10_000)
         """What a run's last event says of its undos, to be told with its end."""
 
@@ -44,6 +48,10 @@ class Narrator:
         listen(RunRetried, lambda retried: self._retried(retried.run.id))
         listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
         listen(RunBlocked, lambda blocked: say("wait", f"{self._label(blocked.run.id)} {_why_blocked(blocked.queue)}"))
+        listen(RunPinned, lambda pinned: self._pinned(pinned.run))
+        listen(RunUnpinned, lambda unpinned: say("run", f"{self._label(unpinned.run.id)} is back on the latest code"))
+        listen(RepairAsked, lambda asked: self._undoing_itself.put(asked.run.id, True, 1))
+        listen(RunTakenBack, self._taken_back)
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
@@ -85,6 +93,17 @@ class Narrator:
         self._stopped.put(run_id, False, 1)
         say("run", f"{self._label(run_id)} retried")
 
+    def _pinned(self, run: RunRecord) -> None:
+        say(
+            "warning",
+            f"{self._label(run.id)} goes on with build {run.pinned_to}. The latest code doesn't fit: {run.misfit}",
+        )
+
+    def _taken_back(self, taken: RunTakenBack) -> None:
+        self._stopped.put(taken.run.id, False, 1)
+        self._undoing_itself.put(taken.run.id, False, 1)
+        say("run", f"{self._label(taken.run.id)} was taken back to {taken.repair.step}")
+
     def _run_ended(self, ended: RunEnded) -> None:
         run, reason = ended
         label = run_label(run.workflow, run.id)
@@ -102,8 +121,9 @@ class Narrator:
             say("warning", f"{label} was left by a bug. Mend it and retry, or undo it: crux runs cancel {run.id}")
 
     def _step(self, step: StepRecord) -> None:
-        old = self._steps.get(step.run + step.position)
-        self._steps.put(step.run + step.position, (step.status, step.attempts), 1)
+        key = " ".join(step.item_key)
+        old = self._steps.get(key)
+        self._steps.put(key, (step.status, step.attempts), 1)
         if old == (step.status, step.attempts):
             return
         if step.method == UNDO_ALL:

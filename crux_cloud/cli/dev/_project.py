@@ -14,7 +14,7 @@ import watchfiles
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._project import APP_REFERENCE, FILE_NAME
+from crux_cloud._project import APP_REFERENCE, FILE_NAME, has_a_project, read_stack, source_folders
 from crux_cloud.lambdas import load_app
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -82,6 +82,18 @@ class Project:
             and not path.is_relative_to(_STANDARD_LIBRARY)
             for path in _sources(module)
         )
+
+
+def project_here(reference: str | None, command: str) -> Project:
+    """Return the project in the working folder, with the app that `reference` or else its crux.yaml names."""
+    folder = Path() if has_a_project(Path()) else None
+    reference = reference or read_stack(folder).app
+    if not reference:
+        raise ConfigError(
+            f"There is no crux.yaml with an App parameter here. Name the app, as in `crux {command} shop:app`, "
+            "or start a project with `crux init`."
+        )
+    return Project(source_folders(folder) if folder else [Path.cwd()], reference)
 
 
 def _sources(module: object) -> list[Path]:

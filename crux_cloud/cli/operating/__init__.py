@@ -1,6 +1,6 @@
 """What the commands that operate a stack share, and the parts of them that are more than options."""
 
-from ._connection import connected
+from ._connection import connected, reach_stack
 from ._jobs import carry_out, job_options, resume_job
 from ._many_events import BulkEmitter, EmitAccount
 from ._many_runs import cancel_runs, retry_runs
@@ -17,6 +17,7 @@ from ._options import (
 )
 from ._pages import gather_events, gather_runs
 from ._payloads import InputLine, key_in, read_lines, read_payload, text_of
+from ._repairs import repair_in_a_job, repair_runs, resume_repair
 from ._tail import follow_events
 
 __all__ = [
@@ -37,9 +38,13 @@ __all__ = [
     "key_in",
     "limit_option",
     "match_option",
+    "reach_stack",
     "read_lines",
     "read_payload",
+    "repair_in_a_job",
+    "repair_runs",
     "resume_job",
+    "resume_repair",
     "retry_runs",
     "span_options",
     "stamp_of",

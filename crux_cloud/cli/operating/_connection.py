@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -13,6 +13,9 @@ from click.core import ParameterSource
 from crux_cloud._codec import compact_json
 from crux_cloud._errors import ConfigError, StoreError
 from crux_cloud._http import from_problem
+
+if TYPE_CHECKING:
+    from crux_cloud.operations import Target
 
 UNREACHED = "unreached"
 """The code of an error that came before anything was sent."""
@@ -66,20 +69,25 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     return with_operator
 
 
-def _caller_for_stack(stack: str) -> Callable[..., Any]:
-    """Return a function that carries out operations in this process. It reaches the stack when first called."""
+def reach_stack(stack: str) -> "Target":
     # These are imported only here, so that a command for `crux dev` doesn't wait for what it won't use.
     from botocore.exceptions import BotoCoreError
 
-    from crux_cloud.operations import Operator, deployed
+    from crux_cloud.operations import deployed
 
-    @functools.cache
-    def operator() -> Operator:
-        try:
-            return Operator(deployed(stack))
-        except (BotoCoreError, ConfigError, StoreError, ValueError) as error:
-            raise StoreError(f"Stack {stack} can't be reached. {error}", code=UNREACHED, transient=False) from None
+    try:
+        target = deployed(stack)
+        target.output("TableName")
+    except (BotoCoreError, ConfigError, StoreError, ValueError) as error:
+        raise StoreError(f"Stack {stack} can't be reached. {error}", code=UNREACHED, transient=False) from None
+    return target
 
+
+def _caller_for_stack(stack: str) -> Callable[..., Any]:
+    """Return a function that carries out operations in this process. It reaches the stack when first called."""
+    from crux_cloud.operations import Operator
+
+    operator = functools.cache(lambda: Operator(reach_stack(stack)))
     return lambda operation, **arguments: getattr(operator(), operation)(**arguments)
 
 

@@ -1,18 +1,16 @@
-"""Replays and erasures: showing what one would touch, asking, and following it. The stack's workers do the work."""
+"""Jobs, such as erasures: showing what one would touch, asking, and following it. The stack's workers do the work."""
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
 
 from crux_cloud._errors import RunError
 from crux_cloud._types import LIVE
-from crux_cloud.cli.output import print_json, remark, say
+from crux_cloud.cli.output import print_json, progress, remark, say
 
 from ._options import json_option
 
@@ -97,15 +95,11 @@ def _finish(operator: Operator, job: JobReport, describe: Describe, explain: Exp
 def _follow(operator: Operator, job: JobReport, describe: Describe, *, is_a_preview: bool) -> JobReport:
     """Show the job's progress until it has completed. Ctrl-C cancels a preview, and pauses a real job."""
     label = "Counting" if is_a_preview else f"Run {job['id']}"
-    last_shown = ""
     try:
-        with Console(stderr=True).status(label) as spinner:
-            show = spinner.update if sys.stderr.isatty() else remark
+        with progress() as show:
             while job["status"] in LIVE:
-                line = f"{label}: {_progress(job['counts'], describe)}"
-                if line != last_shown:
-                    show(line)
-                last_shown = line
+                counts = job["counts"]
+                show(f"{label}: {_progress(counts, describe)}", counts.get("read", 0), counts.get("total"))
                 time.sleep(_SECONDS_BETWEEN_READS)
                 job = operator.job(id=job["id"])
     except KeyboardInterrupt:

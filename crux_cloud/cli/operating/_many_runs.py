@@ -39,9 +39,17 @@ def retry_runs(operator: Operator, run_ids: Sequence[str], *, as_json: bool) -> 
     The oldest go first, so that a parent's retry takes its failed child along, which then counts as retried.
     """
     retries = {run["id"]: run["retries"] for run in operator.select(action="retry", ids=list(run_ids))["runs"]}
-    with _RunAccount("retried", len(set(run_ids)), as_json=as_json) as account:
-        for run_id in sorted(set(run_ids)):
-            account.act(run_id, partial(operator.retry, id=run_id, retries=retries.get(run_id)))
+    oldest_first = sorted(set(run_ids))
+    return act_on_runs(
+        "retried", oldest_first, lambda id: operator.retry(id=id, retries=retries.get(id)), as_json=as_json
+    )
+
+
+def act_on_runs(verb: str, run_ids: Sequence[str], action: Callable[..., object], *, as_json: bool) -> Exit:
+    """Call `action` with each run's `id` in turn, and return the exit code."""
+    with _RunAccount(verb, len(run_ids), as_json=as_json) as account:
+        for run_id in run_ids:
+            account.act(run_id, partial(action, id=run_id))
     return account.exit
 
 

@@ -1,5 +1,6 @@
 """Printing results for a person or a script: text, tables, JSON, and a run's details in words."""
 
+from ._progress import progress
 from ._run_details import show_run
 from ._tables import run_table, table
 from ._text import brief, cause_in_words, facts, heading, moment, print_json, remark, say
@@ -13,6 +14,7 @@ __all__ = [
     "left_behind",
     "moment",
     "print_json",
+    "progress",
     "remark",
     "run_table",
     "say",

@@ -29,6 +29,7 @@ def show_run(run: RunDetails) -> None:
     if run["steps"]:
         say()
         table(["STARTED", "STEP", "KIND", "STATUS", "ATTEMPTS", "RESULT"], map(_step_row, run["steps"]))
+    _show_pin_and_repairs(run)
     _show_why_it_waits(run)
     _show_failures(run)
     _show_remedies(run)
@@ -52,6 +53,17 @@ def _show_facts(run: RunDetails) -> None:
             "Continued": f"as run {run['continued_as']}" if run["continued_as"] else None,
         }
     )
+
+
+def _show_pin_and_repairs(run: RunDetails) -> None:
+    if pin := run["pin"]:
+        since = moment(pin["since"])
+        heading(f"Pinned to build {pin['build']} since {since}. The deployed code doesn't fit: {pin['reason']}.")
+    for repair in run["repairs"]:
+        what = "was taken back" if repair["is_done"] else "is to be taken back"
+        undone = ", with its later steps undone" if repair["undo"] else ""
+        job = f", by job {repair['job']}" if repair["job"] else ""
+        heading(f"At {moment(repair['at'])} the {repair['was']} run {what} to step {repair['from_step']}{undone}{job}.")
 
 
 def _show_why_it_waits(run: RunDetails) -> None:

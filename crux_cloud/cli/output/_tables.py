@@ -85,6 +85,8 @@ def run_status(run: RunRow | RunDetails) -> str:
 
 def _reason(run: RunRow) -> str:
     parts = [run["reason"]] if run["reason"] else []
+    if run["pinned_to"]:
+        parts.append(f"pinned to build {run['pinned_to']}")
     if run["undo"]:
         parts += left_behind(run["undo"])
     return " | ".join(parts)

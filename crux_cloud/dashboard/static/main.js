@@ -4,6 +4,7 @@ import { takeToken } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
 import { current, to } from "./lib/routes.js";
 import { View } from "./lib/view.js";
+import builds from "./pages/builds.js";
 import deadLetters from "./pages/dead-letters.js";
 import event from "./pages/event.js";
 import events from "./pages/events.js";
@@ -18,7 +19,7 @@ import { bar } from "./parts/bar.js";
 import { empty } from "./parts/states.js";
 
 const PAGES = new Map([
-  ...Object.entries({ overview, runs, run, events, event, machines, machine, limits, find }),
+  ...Object.entries({ overview, runs, run, events, event, machines, machine, limits, builds, find }),
   ["dead-letters", deadLetters],
 ]);
 const NOWHERE = {

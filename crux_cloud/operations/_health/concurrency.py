@@ -39,5 +39,5 @@ def _read_caps(target: Target) -> dict[str, int | None]:
     """Return each queue's cap, as Lambda has it. The template's setting stands in for a mapping that is disabled."""
     caps: dict[str, int | None] = {}
     for function, setting in zip(_FED_BY_QUEUES, target.output("MaximumConcurrency").split(","), strict=True):
-        caps |= dict(queue_caps(target.output(function))) or {function: int(setting)}
+        caps |= dict(queue_caps(target.as_mapped(function))) or {function: int(setting)}
     return caps

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from crux_cloud._errors import CruxError, StoreError
 from crux_cloud._events import MAX_SHAPES
-from crux_cloud._release import STACK_VERSION
+from crux_cloud._release import STACK_VERSION, WORKER_ALIAS
+from crux_cloud._services import version_of_alias
 from crux_cloud._store import WATCHDOG, RunRecord, Store
-from crux_cloud._util import MINUTE, now_millis
+from crux_cloud._util import DAY, HOUR, MINUTE, now_millis
 from crux_cloud.operations._results import HealthReport
 from crux_cloud.operations._target import Target
 from crux_cloud.operations._views import is_overdue_for_a_worker
@@ -22,6 +23,8 @@ from .shapes import list_shapes
 
 _RUNS_EXAMINED = 10_000
 _TO_READ = "dynamodb:GetItem, BatchGetItem and Query on the table and its indexes"
+_LONGEST_PIN = DAY
+_TO_CHECK_THE_BUILD = "lambda:GetFunctionConfiguration on the worker and its versions"
 _TO_COUNT_DEAD_LETTERS = "sqs:GetQueueAttributes on the dead-letter queues, and s3:ListBucket on the failure bucket"
 
 
@@ -65,10 +68,11 @@ def examine_stack(target: Target, store: Store) -> HealthReport:
 
 def _check_groups(target: Target, store: Store) -> Iterator[_CheckGroup]:
     yield _CheckGroup(("functions",), lambda: [check_functions_version(target)])
-    yield _CheckGroup(("format", "sweeper", "overdue", "stalled"), lambda: _check_runs(store))
+    yield _CheckGroup(("format", "sweeper", "overdue", "stalled", "pinned"), lambda: _check_runs(store))
     if target.outputs.get("StackVersion") == STACK_VERSION:  # Another template may lack the outputs for these.
-        if target.skip is None:  # A local stack has no quota.
+        if target.skip is None:  # A local stack has no quota, and its build is always the latest.
             yield _CheckGroup(("concurrency",), lambda: [check_concurrency(target)], TO_CHECK_CONCURRENCY)
+            yield _CheckGroup(("build",), lambda: [_check_build(target)], _TO_CHECK_THE_BUILD)
         yield _CheckGroup(("dead letters",), lambda: [_check_dead_letters(target)], _TO_COUNT_DEAD_LETTERS)
 
 
@@ -89,9 +93,8 @@ def _not_checked(name: str, error: CruxError, permissions: str) -> Check:
 
 def _check_runs(store: Store) -> list[Check]:
     now = now_millis()
-    due_ids = islice(store.indexes.due_runs(now + 6 * 60 * MINUTE), _RUNS_EXAMINED)
-    readable, unreadable_ids = store.runs.get_readable(due_ids)
-    runs = [run for run in readable if run.due_at is not None]
+    readable, unreadable_ids = store.runs.get_readable(islice(store.indexes.due_runs(), _RUNS_EXAMINED))
+    runs = [run for run in readable if run.due_at is not None and run.due_at <= now + 6 * HOUR]
     stalled = [run for run in runs if run.stalls]
     stall_reason = stalled[0].stall_reason if stalled else ""
     return [
@@ -119,7 +122,25 @@ def _check_runs(store: Store) -> list[Check]:
             if_none="No run is stalled.",
             if_some=f"keep being tried without progress ({stall_reason})",
         ),
+        _check_pinned([run for run in readable if run.live and run.pinned_to], now),
     ]
+
+
+def _check_pinned(pinned: list[RunRecord], now: int) -> Check:
+    for_long = [run for run in pinned if (run.pinned_at or now) <= now - _LONGEST_PIN]
+    for_now = f"{len(pinned):,} runs are pinned, none for a day yet." if pinned else "No run is pinned."
+    remedy = "have been pinned to earlier builds for over a day, so fixes don't reach them. See `crux builds`"
+    return _expect_no_runs("pinned", [run.id for run in for_long], if_none=for_now, if_some=remedy)
+
+
+def _check_build(target: Target) -> Check:
+    """A deploy that changes only a secret parameter, with no `crux build` before it, publishes no version."""
+    function = target.output("WorkerFunctionName")
+    deployed = version_of_alias(function, WORKER_ALIAS)
+    if deployed.variables != version_of_alias(function, "$LATEST").variables:
+        detail = f"Runs go to build {deployed.number}, whose variables are out of date. Run `crux build`, and deploy."
+        return Check("build", False, detail)
+    return Check("build", True, f"Runs go to build {deployed.number}.")
 
 
 def _should_have_been_swept(run: RunRecord, now: int) -> bool:

@@ -177,7 +177,7 @@ class _Verification:
     def _why_no_worker_came(self) -> str:
         for name, source in (("Relay", "the table's stream"), ("Worker", "the run queue")):
             with contextlib.suppress(StoreError):  # It needs a permission of its own.
-                if states := disabled_sources(self._target.output(f"{name}FunctionName")):
+                if states := disabled_sources(self._target.as_mapped(f"{name}FunctionName")):
                     return f"The {name.lower()}'s mapping to {source} is {states[0]}. Enable it, or deploy again."
         return (
             "No worker took the run. See the relay's log, and then the worker's. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .builds import BuildOperations
 from .bulk import BulkOperations
 from .clock import ClockOperations
 from .events import EventOperations
@@ -23,6 +24,7 @@ class Operator(
     MachineOperations,
     JobOperations,
     LimitOperations,
+    BuildOperations,
     HealthOperations,
     ClockOperations,
 ):

@@ -7,9 +7,26 @@ from typing import Any
 from crux_cloud._app import Runs
 from crux_cloud._errors import SignalError
 from crux_cloud._util import check_name, check_tags
-from crux_cloud._workflows import RunFilter, page_of_runs, retry_run, status_of, write_token
-from crux_cloud.operations._results import AnswerResult, CancelResult, Json, RunDetails, RunPage, RunSummary, StartedRun
-from crux_cloud.operations._views import describe_run, run_rows, summarize_run
+from crux_cloud._workflows import (
+    RunFilter,
+    check_repair_options,
+    page_of_runs,
+    plan_repair,
+    retry_or_repair,
+    status_of,
+    write_token,
+)
+from crux_cloud.operations._results import (
+    AnswerResult,
+    CancelResult,
+    Json,
+    RepairPreview,
+    RunDetails,
+    RunPage,
+    RunSummary,
+    StartedRun,
+)
+from crux_cloud.operations._views import describe_run, preview_repair, run_rows, summarize_run
 
 from .base import OperatorBase
 
@@ -63,13 +80,22 @@ class RunOperations(OperatorBase):
     def cancel(self, id: str) -> CancelResult:
         return {"cancelled": Runs(self._runtime.jobs).cancel(id)}
 
-    def retry(self, id: str, retries: int | None = None) -> RunSummary:
-        """Retry a failed run.
+    def retry(
+        self, id: str, retries: int | None = None, from_step: str | None = None, undo: bool = False
+    ) -> RunSummary:
+        """Retry a failed run or, with `from_step`, take a run back to just before that step.
 
         `retries` is from `select`. If the run has been retried since, as by its parent's retry, this does nothing.
         """
+        check_repair_options(from_step, undo)
         run = self._require_run(id)
         was_retried_since = retries not in (None, run.retries) and status_of(run) != "cancelled"
         if not was_retried_since:
-            retry_run(self._store, run)
+            retry_or_repair(self._store, run, from_step, undo=undo)
         return summarize_run(self._require_run(id))
+
+    def preview_repair(self, id: str, from_step: str, undo: bool = False) -> RepairPreview:
+        """Say what a `retry` from that step would do, or raise its refusal."""
+        check_repair_options(from_step, undo)
+        run = self._require_run(id)
+        return preview_repair(run, plan_repair(self._store, run, from_step, undo=undo))

@@ -22,6 +22,40 @@ class RunSummary(TypedDict):
     continued_as: str | None
     parent_id: str | None
     stopping: bool
+    pinned_to: str | None
+
+
+class Pin(TypedDict):
+    build: str
+    since: Timestamp | None
+    reason: str
+    """Why the deployed code doesn't fit the run."""
+
+
+class RepairNote(TypedDict):
+    at: Timestamp
+    from_step: str
+    undo: bool
+    was: str
+    """The run was `live`, `failed` or `completed` at the time."""
+    job: str | None
+    """The job that asked for it, as one of many."""
+    is_done: bool
+
+
+class RepairPreview(TypedDict):
+    """What taking a run back to a step would do. The lists have the steps' names."""
+
+    id: str
+    workflow: str
+    from_step: str
+    again: list[str]
+    undone: list[str]
+    repeated: list[str]
+    """The steps that would get new keys although nothing undoes them."""
+    questions: list[str]
+    children: int
+    """How many would be cancelled."""
 
 
 class OpenBundle(TypedDict):
@@ -162,7 +196,11 @@ class RunDetails(TypedDict):
     continued_as: str | None
     progress: Any
     tags: dict[str, str]
+    pinned_to: str | None
 
+    pin: Pin | None
+    repairs: list[RepairNote]
+    can_be_taken_back: bool
     cause: CauseLink | None
     collecting: OpenBundle | None
     child_at_fault: FailedChild | None
@@ -232,7 +270,7 @@ class AnswerResult(TypedDict):
 
 
 class JobReport(TypedDict):
-    """An event replay or an erasure, which is a run of one of the library's own workflows."""
+    """An event replay, a repair of many runs or an erasure, which is a run of one of the library's own workflows."""
 
     id: str
     workflow: str

@@ -5,6 +5,7 @@ from .bundles import is_still_collecting, workflows_joined
 from .common import failure_report, to_timestamp
 from .events import NAMES_MERGED, describe_event, full_event, newest_event_ids, summarize_event
 from .machines import describe_instance, summarize_instance
+from .repairs import describe_pin, preview_repair
 from .run_details import describe_run
 from .runs import run_rows, summarize_run
 from .undoing import awaits_cancel, bulk_cancel_effects
@@ -19,12 +20,14 @@ __all__ = [
     "describe_activity",
     "describe_event",
     "describe_instance",
+    "describe_pin",
     "describe_run",
     "failure_report",
     "full_event",
     "is_overdue_for_a_worker",
     "is_still_collecting",
     "newest_event_ids",
+    "preview_repair",
     "run_rows",
     "summarize_event",
     "summarize_instance",

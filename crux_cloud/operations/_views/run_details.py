@@ -8,7 +8,16 @@ from typing import cast
 from crux_cloud._http import as_json
 from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._util import now_millis
-from crux_cloud._workflows import Journal, has_halted_stopping, report_run, status_of, was_undone_by_a_stop
+from crux_cloud._workflows import (
+    MAIN,
+    Journal,
+    can_be_taken_back,
+    has_halted_stopping,
+    in_order_shown,
+    report_run,
+    status_of,
+    was_undone_by_a_stop,
+)
 from crux_cloud.operations._results import (
     EventSource,
     FailedChild,
@@ -25,6 +34,7 @@ from .bundles import bundled_event_ids, describe_open_bundle
 from .common import describe_cause, failure_report, to_timestamp
 from .events import summarize_event
 from .missed_events import missed_by_wait, similar_event_names
+from .repairs import describe_pin, describe_repairs
 from .runs import find_child_at_fault, is_still_stopping, summarize_run
 from .undoing import cancel_effects, undo_report
 
@@ -38,13 +48,16 @@ def describe_run(store: Store, run: RunRecord, *, large_values: bool) -> RunDeta
     event_ids = bundled_event_ids(store, run)
     events = [summarize_event(store, event) for event in store.events.get_many(event_ids[-_EVENTS_SHOWN:])]
     journal = Journal.read(store, run)
-    records = journal.under("")
+    records = journal.under(MAIN)
     report = report_run(store if large_values else store.without_large_values(), run, None, records)
     public_fields = cast(RunDetails, as_json(report))  # The result adds the fields that a `Run` lacks.
-    _complete_steps(store, public_fields["steps"], records)
+    _complete_steps(store, public_fields["steps"], in_order_shown(records))
     _explain_waits(store, run, public_fields["waiting_on"], records)
     return {
         **public_fields,
+        "pin": describe_pin(run),
+        "repairs": describe_repairs(run),
+        "can_be_taken_back": can_be_taken_back(run),
         "cause": describe_cause(store, run.cause),
         "collecting": describe_open_bundle(store, run),
         "child_at_fault": _child_at_fault(store, run),
@@ -143,7 +156,7 @@ def _why_no_retry(run: RunRecord, journal: Journal) -> str | None:
         return "its data has been erased"
     if run.has_worklist:
         return "it has let go of its arguments"
-    if has_halted_stopping(run):  # A retry goes on with stopping it.
+    if has_halted_stopping(run) or run.pending_repair:  # A retry goes on with stopping it, or with taking it back.
         return None
     if was_undone_by_a_stop(journal):
         return "some of its steps have been undone"

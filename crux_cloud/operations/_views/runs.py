@@ -34,6 +34,7 @@ def summarize_run(run: RunRecord) -> RunSummary:
         "continued_as": run.continued_as,
         "parent_id": run.parent,
         "stopping": is_still_stopping(run),
+        "pinned_to": str(run.pinned_to) if run.pinned_to else None,
     }
 
 

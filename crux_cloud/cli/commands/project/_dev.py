@@ -15,9 +15,9 @@ from localstack_client.config import get_service_endpoint  # type: ignore[import
 
 from crux_cloud._app import App
 from crux_cloud._errors import ConfigError
-from crux_cloud._project import FILE_NAME, has_a_project, read_stack, source_folders
+from crux_cloud._project import FILE_NAME, has_a_project
 from crux_cloud.cli._serving import listen, serving
-from crux_cloud.cli.dev import DevServer, Narrator, Project, answering, capture_logs, read_secrets, say
+from crux_cloud.cli.dev import DevServer, Narrator, Project, answering, capture_logs, project_here, read_secrets, say
 from crux_cloud.dashboard import Dashboard
 from crux_cloud.testing import LiveCloud
 
@@ -49,13 +49,7 @@ def command(app: str | None, port: int, localstack: bool, secrets: dict[str, str
     APP is module:attribute. The default is the App parameter of ./crux.yaml.
     """
     template = Path() if has_a_project(Path()) else None
-    app = app or parameters.get("App") or read_stack(template).app
-    if not app:
-        raise ConfigError(
-            "There is no crux.yaml with an App parameter here. Name the app, as in `crux dev shop:app`, "
-            "or start a project with `crux init`."
-        )
-    project = Project(source_folders(Path()) if template else [Path.cwd()], app)
+    project = project_here(app or parameters.get("App"), "dev")
     secrets = read_secrets(secrets)
     cloud = LiveCloud(
         App("not-loaded"),

@@ -17,10 +17,16 @@ from crux_cloud.cli.operating import (
     cancel_runs,
     connected,
     gather_runs,
+    job_options,
     json_option,
     json_value,
     limit_option,
+    repair_in_a_job,
+    repair_runs,
+    resume_repair,
     retry_runs,
+    span_options,
+    stamp_of,
     tag_option,
 )
 from crux_cloud.cli.output import print_json, remark, run_table, say, show_run, what_a_cancel_does
@@ -168,19 +174,56 @@ def cancel(
 
 @command.command()
 @click.argument("runs", nargs=-1)
-@click.option("--workflow", metavar="NAME", help="Retry every failed run of this workflow, oldest first.")
-@tag_option("Retry every failed run with this tag, oldest first.")
-@click.option("--all", "everything", is_flag=True, help="Retry every failed run, oldest first.")
-@json_option
+@click.option("--workflow", metavar="NAME", help="Retry this workflow's runs, oldest first.")
+@tag_option("Retry the runs with this tag, oldest first.")
+@span_options
+@click.option("--all", "everything", is_flag=True, help="Retry the runs of every workflow, oldest first.")
+@click.option("--from-step", metavar="STEP", help="Take the runs back to just before this step.")
+@click.option("--undo", is_flag=True, help="Undo the steps from there on first, and give them new keys.")
+@click.option("--status", type=click.Choice([*LIVE, "failed", "completed"]), help="Take back only such runs.")
+@job_options
 @connected
 def retry(
-    operator: Operator, runs: Sequence[str], workflow: str | None, tags: Json | None, everything: bool, as_json: bool
+    operator: Operator,
+    runs: Sequence[str],
+    workflow: str | None,
+    tags: Json | None,
+    since: str | None,
+    until: str | None,
+    everything: bool,
+    from_step: str | None,
+    undo: bool,
+    status: str | None,
+    yes: bool,
+    dry_run: bool,
+    resume: str | None,
+    as_json: bool,
 ) -> None:
-    """Retry failed runs, from the step that failed."""
-    if sum(map(bool, (runs, workflow or tags, everything))) != 1:
-        raise click.UsageError("Give either the ids of runs, or --workflow or --tag, or --all.")
-    runs = runs or [run["id"] for run in _selected(operator, "retry", workflow, "failed", tags)["runs"]]
-    sys.exit(retry_runs(operator, runs, as_json=as_json))
+    """Retry failed runs, from the step that failed.
+
+    With --from-step, take live, failed or completed runs back to that step. It shows what would run again, and asks.
+    By a filter that is a job, which goes on without this command. --since and --until go by a run's creation.
+    """
+    if resume:
+        sys.exit(resume_repair(operator, resume, as_json=as_json))
+    if sum(map(bool, (runs, workflow or tags or since or until, everything))) != 1:
+        raise click.UsageError("Give either the ids of runs, or --workflow, --tag, --since or --until, or --all.")
+    if from_step is None and (undo or status or dry_run):
+        raise click.UsageError("--undo, --status and --dry-run go with --from-step.")
+    if runs and status:
+        raise click.UsageError("--status goes with a filter, and not with ids.")
+    after, before = stamp_of(operator, since, "--since"), stamp_of(operator, until, "--until")
+    if from_step is None:
+        failed = [] if runs else [run["id"] for run in _selected(operator, "retry", workflow, "failed", tags)["runs"]]
+        in_the_span = [run_id for run_id in failed if (after or "") < run_id and (before is None or run_id < before)]
+        sys.exit(retry_runs(operator, runs or in_the_span, as_json=as_json))
+    options = {"undo": undo, "yes": yes, "dry_run": dry_run, "as_json": as_json}
+    if runs:
+        sys.exit(repair_runs(operator, runs, from_step, **options))
+    if workflow:
+        _require_workflow(operator, workflow)
+    which = {"workflow": workflow, "status": status, "tags": tags, "after": after, "before": before}
+    sys.exit(repair_in_a_job(operator, which, from_step, **options))
 
 
 def _selected(

@@ -1,5 +1,6 @@
 // One run.
 
+import { retryFrom } from "../actions/repair.js";
 import { answer, cancel, retry } from "../actions/runs.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -65,6 +66,7 @@ export default {
     ),
     summary(run),
     trouble(run),
+    pinned(run),
     run.stopping &&
       notice("warning", "Stopping", "It ends once its steps and children have stopped and its undos are over."),
     leftBehind(run.undo),
@@ -79,7 +81,8 @@ export default {
     childAtFault(run.child_at_fault),
     questions(run, view),
     waits(run, view),
-    timeline(run, view),
+    timeline(run, view, run.can_be_taken_back && ((step) => retryFrom(view, run, step))),
+    repairs(run),
     generations(run),
     collectedEvents(run),
     h(
@@ -117,6 +120,27 @@ const failedParent = ({ parent, status, retries }) =>
     link("run", parent.id, parent.workflow),
     " has failed, and stays so whatever becomes of this run.",
   );
+
+const pinned = ({ pin, finished_at: hasEnded }) =>
+  pin &&
+  notice(
+    "warning",
+    `${hasEnded ? "It ended on" : "Pinned to"} build ${pin.build}`,
+    h("p", `The deployed code doesn't fit this run: ${pin.reason}.`),
+    !hasEnded && "Fixes don't reach it until a deploy fits, or it is retried from a step before the change.",
+  );
+
+function repairs({ repairs: notes }) {
+  const rows = notes.map((each, at) => [
+    at,
+    [h("code", each.from_step), !each.is_done && h("span.muted", " not yet done")],
+    relative(each.at),
+    each.was,
+    each.undo ? "Undone, with new keys" : "Run again with the same keys",
+    each.job && link("run", each.job, "a job"),
+  ]);
+  return rows.length > 0 && card("Repairs", table(["Taken back to", "When", "It was", "Later steps", "By"], rows));
+}
 
 const childAtFault = (child) =>
   child && card("Where the failure began", errorReport(child.error), link("run", child.id, child.workflow));

@@ -74,7 +74,11 @@ export const runTable = (runs) =>
     runs.map((run) => [
       run.id,
       [link("run", run.id, run.workflow), run.key && h("code.key", { title: run.key }, run.key)],
-      [badge(run.status), run.stopping && h("span.muted", " stopping")],
+      [
+        badge(run.status),
+        run.stopping && h("span.muted", " stopping"),
+        run.pinned_to && h("span.muted", { title: `Pinned to build ${run.pinned_to}` }, " pinned"),
+      ],
       h("code", { title: run.input }, run.input),
       [outcome(run), undoTags(run.undo).length > 0 && h("div.tags", undoTags(run.undo))],
       relative(run.created_at),

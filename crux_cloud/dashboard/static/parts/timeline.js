@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { count, elapsed, number, relative, utc } from "../lib/format.js";
 import { now } from "../lib/stack.js";
-import { abridged, input } from "./controls.js";
+import { abridged, button, input } from "./controls.js";
 import { badge, card, errorReport, facts, json, link } from "./data.js";
 import { empty } from "./states.js";
 
@@ -13,7 +13,8 @@ const urgency = (item) => (isNotable(item) ? WORST_FIRST.length - WORST_FIRST.in
 const isGroup = (step) => step.kind === "all" || step.kind === "race";
 const pathOf = (step) => (step.branch ? `${step.branch}.${step.name}` : step.name);
 
-export function timeline(run, view) {
+/** `retryFrom`, if the run can be taken back, is called with a step's path. */
+export function timeline(run, view, retryFrom) {
   if (!run.steps.length) {
     const why = run.finished_at ? "The run ended without taking one." : "They appear as the run reaches them.";
     return card("Timeline", atWork(run) || empty("No steps", why));
@@ -23,7 +24,7 @@ export function timeline(run, view) {
   const words = typed.toLowerCase().match(/\S+/g) ?? [];
   const start = Date.parse(run.created_at);
   const length = Math.max(1, (run.finished_at ? Date.parse(run.finished_at) : now()) - start);
-  const context = { view, start, length, isFlat: words.length > 0, ...grouped(all) };
+  const context = { view, retryFrom, start, length, isFlat: words.length > 0, ...grouped(all) };
   const isFound = (text) => words.every((word) => text.includes(word));
   const steps = context.isFlat ? all.filter((step) => isFound(textOf(context, step))) : context.top;
   const oninput = (event) => view.set("filter", event.target.value);
@@ -179,7 +180,7 @@ function row({ view, start, length }, key, item, label, body, startsOpen, aside)
   );
 }
 
-function details({ view }, step) {
+function details({ view, retryFrom }, step) {
   const event = step.kind === "wait_for_event" || step.kind === "emit" ? step.result : null;
   return h(
     "div.details",
@@ -193,5 +194,6 @@ function details({ view }, step) {
     }),
     step.error && [h("h3", step.status === "failed" ? "Error" : "Last error"), errorReport(step.error)],
     step.result !== null && [h("h3", "Result"), json(view, pathOf(step), step.result)],
+    retryFrom && step.kind !== "undo" && h("p", button("Retry from here", () => retryFrom(pathOf(step)))),
   );
 }

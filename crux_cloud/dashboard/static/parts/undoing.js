@@ -17,7 +17,7 @@ const LISTS = {
 };
 const filled = (undo) => Object.entries(LISTS).filter(([kind]) => undo?.[kind].length > 0);
 const more = (items) => items.length > NAMED && ` and ${number(items.length - NAMED)} more`;
-const some = (items) => [items.slice(0, NAMED).map((item, at) => [at > 0 && ", ", item]), more(items)];
+export const some = (items) => [items.slice(0, NAMED).map((item, at) => [at > 0 && ", ", item]), more(items)];
 
 /** For a row of a list. */
 export const undoTags = (undo) =>
