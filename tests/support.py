@@ -179,7 +179,8 @@ def as_deployed(cloud, quota=1000, mappings=None):
     def answer(request, send):
         if request.operation == "ListEventSourceMappings":
             return {"EventSourceMappings": (mappings or {}).get(request.params["FunctionName"], [])}
-        return invoke(request.params) if request.operation == "Invoke" else answers.get(request.operation) or send()
+        is_by_a_tool = request.operation == "Invoke" and "Qualifier" not in request.params
+        return invoke(request.params) if is_by_a_tool else answers.get(request.operation) or send()
 
     return cloud.intercept(answer)
 

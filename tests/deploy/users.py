@@ -52,7 +52,9 @@ def resources_of(on, stack_id, outputs):
     if on in in_words:
         return in_words[on]
     suffix = "/values/*" if "`values/*`" in on else "/*" if on.startswith("The objects") else ""
-    return [arn_of(name, outputs[name]) + suffix for name in re.findall(r"`(\w+)`", on) if name in outputs]
+    suffixes = [":*"] if on.startswith("The versions") else ["", ":*"] if "its versions" in on else [suffix]
+    names = [name for name in re.findall(r"`(\w+)`", on) if name in outputs]
+    return [arn_of(name, outputs[name]) + each for name in names for each in suffixes]
 
 
 def arn_of(output, value):

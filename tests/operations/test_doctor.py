@@ -9,8 +9,8 @@ from crux_cloud.cli._main import crux
 from tests.support import as_deployed
 
 READING = {"DescribeStacks", "GetItem", "BatchGetItem", "Query", "GetObject"}
-OF_RUNS = {"format", "sweeper", "overdue", "stalled"}
-CHECKS = {"template", "functions", "concurrency", "dead letters", *OF_RUNS}
+OF_RUNS = {"format", "sweeper", "overdue", "stalled", "pinned"}
+CHECKS = {"template", "functions", "concurrency", "build", "dead letters", *OF_RUNS}
 
 
 @pytest.fixture

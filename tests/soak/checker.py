@@ -291,16 +291,23 @@ class Checker:
         decided = {}
         for commit in self.notes.commits:
             if commit.new.get("method") == "race" and "winner" in commit.new:
-                decided.setdefault((commit.new["run"], commit.new["position"]), commit)
-            elif commit.old.get("method") == "race" and commit.old.get("status") == "failed":  # It is being retried.
-                decided.pop((commit.old["run"], commit.old["position"]), None)
+                decided.setdefault((commit.new["run"], commit.new["sk"]), commit)
+            elif (commit.old.get("method") == "race" and commit.old.get("status") == "failed") or (
+                commit.old.get("method") == "race" and not self.is_in_use(commit.old, commit.turn)
+            ):  # It is being retried.
+                decided.pop((commit.old["run"], commit.old["sk"]), None)
         for (run_id, position), commit in decided.items():
-            race = self.table[f"run#{run_id}|s#{position}"]
+            race = self.table[f"run#{run_id}|{position}"]
             require(race["winner"] == commit.new["winner"], "a race has one winner", run_id, position)
             # A worker that has lost its lease may yet record a step, which nothing will wait for.
             for step in self.items("step") if race.get("status") == "completed" and self.is_prompt else ():
-                if step["run"] == run_id and step["position"].startswith(f"{position}."):
+                if step["run"] == run_id and step["sk"].startswith(f"{position}."):
                     require(step.get("status") in ("completed", "failed", "cancelled"), promise, run_id, step["sk"])
+
+    def is_in_use(self, step, turn):
+        """A repair copies records to the next edition before its run has that, and may copy them anew."""
+        runs = (each.new for each in self.notes.commits if each.turn <= turn and each.new.get("id") == step["run"])
+        return int(step.get("edition", 0)) <= max(int(run.get("edition", 0)) for run in runs)
 
     def runs_end_as_they_should(self):
         promise = "every run finishes"
