@@ -1,12 +1,10 @@
 """Having every deploy that changes the worker publish a version of it, which the run queue's messages then go to.
 
 SAM publishes one when a hash of the function's properties changes. That hash has no parameter's value and nothing of
-the rest of the template, so the queue would stay with a version whose settings are out of date. Two things mend that:
+the rest of the template, so the queue would stay with a version whose settings are out of date. So the worker gets a
+variable with a digest of the template and the parameters that it depends on, and these are resolved before SAM hashes.
 
-- `AutoPublishCodeSha256` has a digest of the template. SAM adds it to the description.
-- With that set, SAM also resolves the parameters in the description before it hashes.
-
-Lambda refuses to publish a function that hasn't changed, so each of those parameters is in its environment too.
+It has to be a variable, since Lambda refuses to publish a function whose configuration and code haven't changed.
 """
 
 from __future__ import annotations
@@ -15,40 +13,44 @@ import hashlib
 import json
 import re
 import secrets
+from copy import deepcopy
 from typing import Any
 
-from crux_cloud._project import FUNCTIONS, Json, Stack, is_mapping, names_used, with_globals
+from crux_cloud._project import FUNCTIONS, Json, is_mapping, names_used, with_globals
 
+_SAM = "AWS::Serverless-2016-10-31"
+_LANGUAGE_EXTENSIONS = "AWS::LanguageExtensions"
 _DIGEST_LENGTH = 16
 _FROM_OUTSIDE = re.compile(r'"Fn::ImportValue"|\{\{resolve:|"Custom::|"AWS::CloudFormation::')
 _NOT_IN_A_VERSION = ("Events", "Role")  # The role's name is fixed, and its permissions apply to every version.
 
 
-def publish_each_change(document: Json, stack: Stack, *, has_unknown_variables: bool) -> None:
-    """Change the worker in a built template. `has_unknown_variables` says that the deploy will add some to it."""
+def publish_each_change(document: Json, *, has_unknown_values: bool = False) -> None:
+    """Give the worker its variable. `has_unknown_values` says that the deploy will put some into the template."""
     resource = document["Resources"][FUNCTIONS["worker"]]
     settings = with_globals(document, resource)
-    if "AutoPublishAlias" not in settings:
-        return
     used = _all_that_it_uses(document, {name: each for name, each in settings.items() if name not in _NOT_IN_A_VERSION})
-    parameters = {
-        name: each for name, each in document["Parameters"].items() if name in used or name in stack.base["Parameters"]
-    }
-    values = {name: _as_text(name, each) for name, each in parameters.items() if _may_be_shown(each)}
+    parameters = {name: each for name, each in document["Parameters"].items() if name in used}
+    values = [_as_text(name, each) for name, each in parameters.items() if _is_resolved_early(each)]
 
     # What no hash can follow gets a new version with each build.
-    is_unknown = has_unknown_variables or len(values) < len(parameters) or _FROM_OUTSIDE.search(_text([settings, used]))
+    is_unknown = has_unknown_values or len(values) < len(parameters) or _FROM_OUTSIDE.search(_text([settings, used]))
     digest = secrets.token_hex() if is_unknown else hashlib.sha256(_text(document).encode()).hexdigest()
 
-    properties = resource["Properties"]
-    description = settings.get("Description", "crux-cloud worker")
-    properties["AutoPublishCodeSha256"] = digest[:_DIGEST_LENGTH]
-    properties["Description"] = {"Fn::Select": [0, [description, {"Fn::Join": [" ", list(values.values())]}]]}
-    in_variables = list(settings["Environment"]["Variables"].values())
-    others = [_as_text(name, parameters[name]) for name in values if values[name] not in in_variables]
-    properties.setdefault("Environment", {}).setdefault("Variables", {})["CRUX_PARAMETERS"] = {
-        "Fn::Join": [" ", others]
-    }
+    # A function's variables may have only 4 KB together, so no value is repeated. Those of `Globals` are written out
+    # here instead, since only `Resources` is sure to be resolved.
+    variables = deepcopy(settings["Environment"]["Variables"])
+    others = [value for value in values if value not in variables.values()]
+    variables["CRUX_BUILT_FROM"] = {"Fn::Join": [" ", [digest[:_DIGEST_LENGTH], *others]]}
+    resource["Properties"]["Environment"] = {"Variables": variables}
+
+
+def resolve_parameters_first(document: Json) -> None:
+    """Have CloudFormation put the parameters' values into the template before SAM reads it."""
+    transforms = document["Transform"] if isinstance(document["Transform"], list) else [document["Transform"]]
+    if _LANGUAGE_EXTENSIONS not in transforms:
+        at = transforms.index(_SAM)
+        document["Transform"] = [*transforms[:at], _LANGUAGE_EXTENSIONS, *transforms[at:]]
 
 
 def _all_that_it_uses(document: Json, part: Any) -> Json:
@@ -66,8 +68,8 @@ def _all_that_it_uses(document: Json, part: Any) -> Json:
     return used
 
 
-def _may_be_shown(parameter: Any) -> bool:
-    """SAM would copy the value into the stack's template."""
+def _is_resolved_early(parameter: Any) -> bool:
+    """Say whether SAM can be counted on to see the value. It can't for a secret, or for one that is looked up."""
     if not is_mapping(parameter) or str(parameter.get("NoEcho")).lower() == "true":
         return False
     return not str(parameter.get("Type")).startswith("AWS::SSM::Parameter::Value")

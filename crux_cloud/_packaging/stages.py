@@ -30,7 +30,7 @@ from .binaries import check_binaries, is_binary, unloadable
 from .contents import Contents, gather
 from .distributions import Distribution
 from .import_check import Package, Start, check_imports, starts_of
-from .publishing import publish_each_change
+from .publishing import publish_each_change, resolve_parameters_first
 from .refusals import refusal
 from .requirements import Installer, find_requirements
 from .target import SYSTEM_LIBRARIES, Target, target_of
@@ -52,6 +52,8 @@ def build(folder: Path, report: Report, *, check_import: bool = True) -> None:
     (output / "template.yaml").unlink(missing_ok=True)  # After a refusal, `sam deploy` mustn't find an earlier build.
     stack = read_stack(folder)
     document = pack(stack, output / ARCHIVE, report, check_import=check_import)
+    publish_each_change(document)
+    resolve_parameters_first(document)
     move_paths(document, stack, output.absolute())
     (draft := output / "template.draft").write_text(to_yaml(document), encoding="utf-8", newline="\n")
     draft.replace(output / "template.yaml")
@@ -88,7 +90,6 @@ def pack(
             starts = starts_of(document, shared, parameters)
             added = dict(variables or {})
             packing.check_import(contents, [replace(each, variables={**each.variables, **added}) for each in starts])
-        publish_each_change(document, stack, has_unknown_variables=None in (variables or {}).values())
         move_into_place(packing.archive, archive)
     return document
 

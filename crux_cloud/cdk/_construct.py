@@ -16,7 +16,7 @@ from aws_cdk.cloudformation_include import CfnInclude
 from constructs import Construct
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._packaging import ARCHIVE, pack, resources_with_local_files
+from crux_cloud._packaging import ARCHIVE, pack, publish_each_change, resources_with_local_files
 from crux_cloud._project import FUNCTIONS, Json, Stack, fault_in_value, read_stack, suggestion
 
 from ._template import as_part_of_a_stack
@@ -63,6 +63,10 @@ class CruxApp(Construct):  # type: ignore[misc]
                 parameters=texts,
                 variables={name: None if _is_token(value) else value for name, value in environment.items()},
             )
+            # CDK writes the parameters' values into the template, where SAM sees them.
+            is_left_open = len(values) < len(stack.document["Parameters"])
+            has_tokens = bool(tokens) or any(map(_is_token, environment.values()))
+            publish_each_change(built, has_unknown_values=is_left_open or has_tokens)
             code = aws_s3_assets.Asset(self, "Code", path=str(archive))
             document = as_part_of_a_stack(built, stack.base, self._name, texts, tokens)
             (template := Path(scratch, "template.json")).write_text(json.dumps(document))

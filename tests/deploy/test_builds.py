@@ -18,14 +18,14 @@ def review(step, _):
     return step.run("close", lambda: ["old code", os.environ["REGION_NAME"], answer.value])
 """
 PARAMETER = "Parameters:\n  RegionName: {Type: String, Default: north}\n"
-VARIABLE = "    Environment: {Variables: {REGION_NAME: !Ref RegionName}}\n    Runtime:"
+VARIABLE = "REGION_NAME: !Ref RegionName"
 
 
 def test_an_old_run_finishes_on_its_build_and_a_new_one_on_the_new_code(tmp_path, ministack, wheel):
     project = initialize(tmp_path, ministack, wheel)
     project.run("make", "test")
     project.append("app.py", REVIEW)
-    replace_in(project.folder / "crux.yaml", {"Parameters:\n": PARAMETER, "    Runtime:": VARIABLE})
+    replace_in(project.folder / "crux.yaml", {"Parameters:\n": PARAMETER, "# ORDERS: !Ref Orders": VARIABLE})
     project.target()
     project.run("crux", "build")
     stack = project.deploy("builds")
@@ -40,7 +40,7 @@ def test_an_old_run_finishes_on_its_build_and_a_new_one_on_the_new_code(tmp_path
 
     def finish(run_id, token):
         assert stack.http("POST", f"/answers/{token}", "perhaps")[0] == 422
-        assert stack.http("POST", f"/answers/{token}", True)[0] in (200, 201)
+        assert stack.http("POST", f"/answers/{token}", True)[0] == 202
         run = when(run_id, "completed")
         return run["output"], run["pinned_to"]
 

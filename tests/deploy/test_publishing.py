@@ -1,4 +1,4 @@
-"""A deploy publishes a version of the worker whenever that changes. SAM's own translator says when it would."""
+"""A deploy publishes a version of the worker whenever that changes. SAM's own code says when it would."""
 
 import json
 import subprocess
@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from crux_cloud._packaging.publishing import publish_each_change
+from crux_cloud._packaging.publishing import publish_each_change, resolve_parameters_first
 from crux_cloud._packaging.template import deployable
 from crux_cloud._project import FUNCTIONS, read_stack
 from tests.deploy.project import SAM
 
 TRANSLATE = """
 import json, sys
+from samcli.lib.cfn_language_extensions.sam_integration import expand_language_extensions
 from samtranslator.translator.transform import transform
-json.dump(transform(*json.load(sys.stdin), None), sys.stdout)
+document, parameters = json.load(sys.stdin)
+document = expand_language_extensions(document, parameters, enabled=True).expanded_template
+json.dump(transform(document, parameters, None), sys.stdout)
 """
+OURS = "CRUX_BUILT_FROM"
 SETTINGS = """
 Parameters:
   App: {Default: "shop:app"}
@@ -40,7 +44,8 @@ def built(tmp_path):
         (tmp_path / "crux.yaml").write_text(SETTINGS + more)
         stack = read_stack(tmp_path)
         document = deployable(stack, dict.fromkeys(FUNCTIONS, "handlers.handler"), "s3://bucket/code.zip")
-        publish_each_change(document, stack, has_unknown_variables=False)
+        publish_each_change(document)
+        resolve_parameters_first(document)
         return document
 
     return built
@@ -59,9 +64,14 @@ def translated(document, **parameters):
 @pytest.mark.parametrize("name", ["Direct", "Stage", "App", "SubnetIds", "LogRetentionDays"])
 def test_a_parameter_alone_publishes_a_version_of_a_function_that_has_changed(built, name):
     document = built()
-    (before, _), (after, worker) = translated(document), translated(document, **{name: "other"})
+    (before, old), (after, new) = translated(document), translated(document, **{name: "7"})
     assert before != after
-    assert str({"Ref": name}) in str(worker["Environment"]["Variables"])
+    assert old["Environment"] != new["Environment"]
+
+
+def test_new_code_publishes_one(built):
+    document = built()
+    assert translated(document)[0] != translated(json.loads(json.dumps(document).replace("code.zip", "new.zip")))[0]
 
 
 def test_only_what_may_change_the_worker_does(built):
@@ -72,5 +82,21 @@ def test_only_what_may_change_the_worker_does(built):
 
 @pytest.mark.parametrize("value", ["!Ref Secret", "!ImportValue shared", "'{{resolve:ssm:/shop/url}}'"])
 def test_with_a_value_that_sam_cannot_follow_each_build_publishes_one(built, value):
-    (first, worker), (second, _) = (translated(built(f"        OTHER: {value}\n")) for _ in range(2))
-    assert (first != second, "hunter2" in str(worker)) == (True, False)
+    first, second = (built(f"        OTHER: {value}\n") for _ in range(2))
+    assert translated(first)[0] != translated(second)[0]
+    assert "Secret" not in str(first["Resources"]["WorkerFunction"]["Properties"]["Environment"]["Variables"][OURS])
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ("", ["AWS::LanguageExtensions", "AWS::Serverless-2016-10-31"]),
+        ("Transform: AWS::LanguageExtensions", ["AWS::LanguageExtensions", "AWS::Serverless-2016-10-31"]),
+        (
+            "Transform: [First, AWS::Serverless-2016-10-31, Last]",
+            ["First", "AWS::LanguageExtensions", "AWS::Serverless-2016-10-31", "Last"],
+        ),
+    ],
+)
+def test_parameters_are_resolved_once_just_before_sam_reads_the_template(built, own, expected):
+    assert built(own)["Transform"] == expected
