@@ -30,11 +30,17 @@ from .binaries import check_binaries, is_binary, unloadable
 from .contents import Contents, gather
 from .distributions import Distribution
 from .import_check import Package, Start, check_imports, starts_of
-from .publishing import publish_each_change, resolve_parameters_first
 from .refusals import refusal
 from .requirements import Installer, find_requirements
 from .target import SYSTEM_LIBRARIES, Target, target_of
-from .template import deployable, functions_of_the_package, move_paths, refuse_code_that_needs_building
+from .template import (
+    deployable,
+    functions_of_the_package,
+    move_paths,
+    publish_each_change,
+    refuse_code_that_needs_building,
+    resolve_parameters_first,
+)
 from .uv import find_python
 
 ARCHIVE = "crux-functions.zip"

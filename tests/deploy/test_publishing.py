@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crux_cloud._packaging.publishing import publish_each_change, resolve_parameters_first
-from crux_cloud._packaging.template import deployable
+from crux_cloud._packaging.template import deployable, publish_each_change, resolve_parameters_first
 from crux_cloud._project import FUNCTIONS, read_stack
 from tests.deploy.project import SAM
 

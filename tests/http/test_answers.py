@@ -136,7 +136,7 @@ def test_a_large_answer_is_within_the_apis_role(app, cloud):
 
 def test_code_that_cannot_check_an_answer_is_no_fault_of_the_callers(app, cloud, ask):
     url = ask()[1]
-    cloud.deploy(App("test"))
+    cloud.deploy(App("test"), keep=False)
     assert post(cloud, url, {"approved": True}).status_code == 503
     cloud.deploy(app)
     assert post(cloud, url, {"approved": True}).status_code == 202

@@ -8,8 +8,10 @@ import boto3
 import pytest
 
 from crux_cloud import App
-from tests.cli.conftest import crux, sleeps  # noqa: F401
+from tests.cli import conftest as cli_fixtures
 from tests.support import Crash, items, make_newer, through_deaths, writes
+
+crux, sleeps = cli_fixtures.crux, cli_fixtures.sleeps
 
 SOURCE = """
 from crux_cloud import App

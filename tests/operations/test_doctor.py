@@ -35,7 +35,7 @@ def outcomes(result):
 
 def test_with_only_the_read_permissions_it_checks_the_rest_and_names_what_it_needs(doctor):
     result = doctor(lambda request: request.operation not in READING, "--json")
-    assert outcomes(result) == dict.fromkeys(CHECKS, True) | {"concurrency": None, "dead letters": None}
+    assert outcomes(result) == dict.fromkeys(CHECKS, True) | dict.fromkeys(["build", "concurrency", "dead letters"])
     assert result.exit_code == 0
     shown = doctor(lambda request: request.operation not in READING).output
     assert "dead letters  unsure  Not checked. It needs sqs:GetQueueAttributes" in shown

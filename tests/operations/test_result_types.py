@@ -102,6 +102,11 @@ def test_every_result_fits_its_type(app, cloud, collect):
         operator.begin_cancel(started["limited"])
         operator.cancel(started["limited"])
         operator.retry(started["parent"])
+        assert operator.preview_repair(started["buggy"], "book", undo=True)
+        repair = operator.repair("book", "buggy", dry_run=True)
+        cloud.deploy(app)
+        assert len(operator.builds()["builds"]) == 2
+        operator.prune_builds(dry_run=True)
 
         assert operator.overview()["machines"]
         assert operator.activity()["workflows"]
@@ -135,6 +140,7 @@ def test_every_result_fits_its_type(app, cloud, collect):
         operator.erase_instance("order", "1", dry_run=True)
         cloud.drain()
         assert operator.job(job["id"])["counts"]
+        assert operator.job(repair["id"])["counts"]
         operator.run(job["id"])
 
     assert operator.called == set(OPERATIONS)

@@ -57,6 +57,28 @@ def test_every_granted_action_is_used(app, cloud):
         cloud.http("GET", "/runs")
         cloud.webhook("hook", {}, type="ping")
 
+    tokens = []
+
+    @app.workflow("asks")
+    def asks(step, _):
+        question = step.question("q", returns=int)
+        step.run("mail", tokens.append, question.token)
+        step.wait_for_answer("a", question)
+
+    def answer_pinned_runs():
+        """Only the build that asked can check these answers."""
+        for _ in range(3):
+            asks.trigger()
+        cloud.drain()
+        later = type(app)("test")
+        later.subscriber("answer", on="go")(lambda event: later.answer(tokens[0], 1))
+        later.source("go.ingest")(lambda event: later.answer(tokens[1], 1) and None)
+        cloud.deploy(later)
+        later.emit("go")
+        cloud.invoke("ingest", {"name": "go.ingest"})
+        cloud.http("POST", f"/answers/{tokens[2]}", json=1)
+        cloud.drain()
+
     with cloud.record() as requests:
         for name, start in {
             "api": over_http,
@@ -100,6 +122,7 @@ def test_every_granted_action_is_used(app, cloud):
         cloud.advance("15m")
         cloud.advance(8 * 86_400 - cloud.now.timestamp() % 86_400)  # The dead letters are now old.
         cloud.invoke("sweeper", {})
+        answer_pinned_runs()
 
     used = needs_by_function(requests)
     assert missing(cloud, requests) == set()

@@ -9,9 +9,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from crux_cloud._packaging.refusals import refusal
 from crux_cloud._project import FUNCTIONS, Json, Stack, is_mapping, with_globals
-
-from .refusals import refusal
 
 _PATH_PROPERTIES = {
     *("BodyS3Location", "Code", "CodeS3Location", "CodeUri", "Content", "ContentUri", "DefinitionS3Location"),
