@@ -69,6 +69,8 @@ nav:
       - Async: async.md
       - Flow control: flow-control.md
       - Agents: agents.md
+      - Changing code: changing-code.md
+      - Repairing runs: repairs.md
   - Testing:
       - Testing: testing.md
       - Under faults: faults.md

@@ -73,7 +73,7 @@ Parameters:
   ApiBurstLimit:
     Type: Number
     Default: 1000
-  # For steps and subscribers. The subnets need a way to DynamoDB, S3, SQS and whatever your code calls.
+  # For steps and subscribers. The subnets need a way to DynamoDB, S3, SQS, Lambda and whatever your code calls.
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""

@@ -1,10 +1,10 @@
-"""The load tables of docs/performance.md: all, or those named among `load`, `flow`, `stored` and `erasure`."""
+"""The load tables of docs/performance.md: all, or those among `load`, `flow`, `stored`, `erasure` and `deploys`."""
 
 import logging
 import sys
 
 from benchmarks import speed
-from benchmarks.load import erasure, flow, scenarios, stored
+from benchmarks.load import deploys, erasure, flow, scenarios, stored
 from benchmarks.load.network import Boto3Cost
 from benchmarks.report import table
 
@@ -103,6 +103,11 @@ def erasure_rows(model):
     )
 
 
+def deploy_rows(boto3_cost):
+    seconds, requests = deploys.check(10_000, boto3_cost)
+    yield "`crux check` on 10,000 live runs", f"{seconds:.0f} s, and {requests:,} requests"
+
+
 logging.disable(logging.WARNING)
 cost = Boto3Cost(*speed.boto3_cost())
 print(f"boto3 takes {cost.request:.2f} ms a request, and {cost.object * 1000:.1f} µs an object.\n")
@@ -111,6 +116,7 @@ TABLES = {
     "flow": (["Flow control", "Measured", "The fullest part"], flow_rows({"boto3_cost": cost})),
     "stored": (["Job", "Requests an event", "$ a million", "Largest page"], stored_rows()),
     "erasure": (["Tags and erasure", "Measured"], erasure_rows({"boto3_cost": cost})),
+    "deploys": (["Deploys", "Measured"], deploy_rows(cost)),
 }
 for name in sys.argv[1:] or TABLES:
     table(*TABLES[name])

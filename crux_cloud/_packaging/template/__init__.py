@@ -1,6 +1,6 @@
 """The template that a build writes: pointed at the package, and made to publish a version of the worker."""
 
-from .deployable import (
+from .code import (
     deployable,
     functions_of_the_package,
     move_paths,

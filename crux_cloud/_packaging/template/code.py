@@ -1,4 +1,4 @@
-"""The template that is deployed: a project's stack, pointed at the package that was built."""
+"""Where the code of each resource is: in the package that was built, or in files of its own."""
 
 from __future__ import annotations
 
