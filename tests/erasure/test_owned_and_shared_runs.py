@@ -221,6 +221,25 @@ def test_her_strings_are_followed_from_a_run_that_was_left_although_none_was_kep
     )
 
 
+def test_her_strings_are_followed_from_a_run_that_was_left_although_anothers_erasure_has_blanked_it(app, cloud):
+    @app.workflow("collect")
+    def collect(step, _):
+        names = [step.wait_for_event("next", "order.placed").payload["name"] for _ in range(2)]
+        step.sleep("nap", "1h")
+        step.emit("thank", "thanked", f"Dear {names[1]}")
+        step.emit("done", "thanked", "unrelated")
+
+    collect.trigger()
+    place_orders(app, cloud, [ORDERS[1], ORDERS[0]])
+    assert erased(app, cloud)["left"]["shared"]["count"] == 1
+    cloud.advance("1h")
+    assert erased(app, cloud, match={"customer": "c2"})["shared_runs"] == 1
+
+    assert erased(app, cloud)["live"] == 0
+    assert (traces_of(cloud, "lovelace"), job_items(cloud)) == ([], [])
+    assert traces_of(cloud, "unrelated")
+
+
 def test_an_erasure_that_repeats_its_first_page_still_knows_her_strings(app, cloud):
     child = app.workflow("child")(lambda step, _: None)
     app.workflow("batch", on="order.placed", batch=Batch(2, "1m"))(

@@ -57,10 +57,10 @@ def test_the_example_of_replay_notices_changed_code(app, cloud, tmp_path, monkey
     Path("tests/runs").mkdir(parents=True)
     Path("tests/runs/run.json").write_text(json.dumps(app.runs.export(run.id)))
 
-    function("test_live_runs_survive_this_code")(app)
+    function("test_live_runs_fit_this_code")(app)
     names[0] = "renamed"
     with pytest.raises(RunError, match="would fail"):
-        function("test_live_runs_survive_this_code")(app)
+        function("test_live_runs_fit_this_code")(app)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

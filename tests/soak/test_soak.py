@@ -17,6 +17,8 @@ RARE += [4752, 5929, 6312]
 RARE += [5488, 8564]
 # A frozen worker records its reply after its run has been cancelled, and the next has answered.
 RARE += [320488]
+# One person's erasure blanks a shared run that another's has left.
+RARE += [4634]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from crux_cloud._store import Judgement, MachineRecord, Note, Store, copy_with, leftovers_of
+from crux_cloud._store import Judgement, MachineRecord, Note, RunRecord, Store, copy_with, leftovers_of
 from crux_cloud._util import Pattern
 
+from .data import RunData, Strings
 from .worklist import Worklist
 
 
@@ -15,6 +16,7 @@ class Leftovers:
     """Reads and changes the leftovers during one page."""
 
     def __init__(self, store: Store, worklist: Worklist, arguments: dict[str, Any]) -> None:
+        self._store = store
         self._worklists = store.worklists
         self._worklist = worklist
         self._pattern: str | None = arguments.get("pattern")
@@ -39,9 +41,31 @@ class Leftovers:
         )
         self._worklist.add_writes(map(self._worklists.add, copies))
 
-    def remove(self, records: Iterable[Judgement] | Iterable[Note]) -> None:
+    def point_into(self, data: RunData, judgement: Judgement) -> None:
+        """Note where the person's strings stand in a shared run that is left, since it may yet pass them on."""
+        self.save([copy_with(judgement, spans=Strings.read(judgement.strings).spans_in(data.texts()))])
+        has_lost_them = data.run.erased_by is not None
+        note = self._worklists.left_run(data.run.id, self.id, judgement.strings if has_lost_them else None)
+        self._worklist.add_writes([self._worklists.add(note)])
+
+    def hand_over_strings(self, data: RunData) -> None:
+        """Give other people's unfinished erasures the strings that they point at, before the run loses them."""
+        for note in self._worklists.who_left(data.run.id):
+            theirs = self._worklists.judgements_of(note.id, [data.run.id]) if note.id != self.id else ()
+            for spans in filter(None, (each.spans for each in theirs)):
+                strings = Strings.from_spans(spans, data.texts()).plus(Strings.read(note.text))
+                self._store.commit_if(self._worklists.set_text(note, strings.write()))
+
+    def remove(self, records: Sequence[Judgement] | Sequence[Note]) -> None:
         """Delete the copies that these records have among the leftovers."""
-        self._worklist.add_writes(self._worklists.forget(copy_with(each, job=self.id)) for each in records)
+        may_have_been_left = (each for each in records if isinstance(each, Judgement) and _may_have_been_left(each))
+        notes = [self._worklists.left_run(each.id, self.id) for each in may_have_been_left]
+        copies = [copy_with(each, job=self.id) for each in records]
+        self._worklist.add_writes(map(self._worklists.forget, [*notes, *copies]))
+
+
+def _may_have_been_left(judgement: Judgement) -> bool:
+    return judgement.subject == RunRecord.kind and (judgement.is_shared or judgement.spans is not None)
 
 
 def _are_related(one: str | None, other: str | None) -> bool:

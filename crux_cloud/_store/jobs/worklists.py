@@ -34,6 +34,8 @@ R = TypeVar("R", bound=Record)
 SEGMENT = "segment"
 """Notes of how far the table has been read have this topic. A job has such a note before it has any edges."""
 
+_LEFT_RUNS = "left#runs"
+"""This stands in for a job's id in the notes that say which erasures have left a shared run."""
 _BUCKETS = 64
 _EDGE_PARTITIONS = 8
 _EDGES_AN_ITEM = 400
@@ -217,6 +219,19 @@ class Worklists:
     @staticmethod
     def forget(record: Judgement | Note) -> Write:
         return delete(record.item_key)
+
+    @staticmethod
+    def left_run(run_id: str, leftovers: str, strings: str | None = None) -> Note:
+        """Return the note that these leftovers point into the run's data. It has strings only once that is gone."""
+        return Note(_LEFT_RUNS, run_id, leftovers, strings)
+
+    def who_left(self, run_id: str) -> Iterator[Note]:
+        """Read the run's `left_run` notes."""
+        return self.notes(_LEFT_RUNS, run_id)
+
+    @staticmethod
+    def set_text(note: Note, text: str | None) -> Write:
+        return assign(note.item_key, {"source": text}, EXISTS)
 
     def judgements_of(self, job: str, ids: Iterable[str]) -> Iterator[Judgement]:
         return self._table.load_many(Judgement, (_judgement_key(job, id_) for id_ in ids))

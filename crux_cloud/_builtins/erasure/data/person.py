@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from crux_cloud._codec import MISSING, Match, canonical, value_at
-from crux_cloud._store import ERASED
+from crux_cloud._store import ERASED, leftovers_of
 from crux_cloud._util import Pattern, digits_or_same
 
 from .strings import Strings, folded, values_within
@@ -63,6 +63,8 @@ class Person:
         self._tag_fields = tags or self._payload_fields
         self.is_named_everywhere = "tags" in arguments or arguments.get("pattern") == "**"
         """If not, the match's fields may mean something else in a run's input, such as an order's id."""
+        self.leftovers = leftovers_of(arguments)
+        """Every erasure of this person keeps its leftovers under this id."""
 
     @property
     def may_be_named(self) -> bool:

@@ -120,12 +120,21 @@ class Received:
 
     def strings(self, input_strings: Strings) -> Strings:
         """Return the person's strings that the run has been given, without those that other people's data has too."""
-        old = self._worklist.judgement(self._data.run.id)
-        recovered = Strings.from_spans(old.spans, self._data.texts()) if old and old.spans else Strings()
         of_events = self._strings_of_events
         of_answers = [self._strings_of_answer(question) for question in self._erased_answers]
         received = input_strings.plus(self._person.strings, of_events.own, *of_answers)
-        return received.without(of_events.of_others).plus(recovered, self._strings_of_children())
+        return received.without(of_events.of_others).plus(self._strings_from_before(), self._strings_of_children())
+
+    def _strings_from_before(self) -> Strings:
+        """Return the strings that an earlier erasure knew, if it left this run."""
+        run = self._data.run
+        old = self._worklist.judgement(run.id)
+        if not (old and old.spans):
+            return Strings()
+        in_the_run = Strings.from_spans(old.spans, self._data.texts())
+        # This is read last, since whoever blanks the run writes here first.
+        notes = (note for note in self._store.worklists.who_left(run.id) if note.id == self._person.leftovers)
+        return in_the_run.plus(*(Strings.read(note.text) for note in notes))
 
     @cached_property
     def _strings_of_events(self) -> _EventStrings:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from crux_cloud._builtins.erasure.data import RunData, Strings
+from crux_cloud._builtins.erasure.data import RunData
 from crux_cloud._builtins.erasure.leftovers import Leftovers
 from crux_cloud._builtins.erasure.searching import Follower
 from crux_cloud._builtins.erasure.worklist import Topic, Worklist, topic_of_round
@@ -23,7 +23,6 @@ from crux_cloud._store import (
     RunRecord,
     Store,
     WaitQueue,
-    copy_with,
     erase_event,
     erase_input,
     erase_run,
@@ -111,6 +110,8 @@ class Remover:
             has_more_to_erase = run.erased_by is None or would_change(run, data.parts, kept)
             if not has_more_to_erase:
                 return _RunResult(is_counted=run.erased_by == self._job)
+            if judgement.is_shared and not self._dry_run:
+                self._leftovers.hand_over_strings(data)
             if self._dry_run or erase_run(self._store, run, data.parts, kept, self._job):
                 return _RunResult(is_counted=True)
             # The run has been retried since it was read.
@@ -144,8 +145,7 @@ class Remover:
         for event_id in self._worklist.judgements(data.uncopied_events):
             self._worklist.add_note(self._needed_topic, event_id)
         if judgement.is_shared and not self._dry_run:
-            spans = Strings.read(judgement.strings).spans_in(data.texts())
-            self._leftovers.save([copy_with(judgement, spans=spans)])
+            self._leftovers.point_into(data, judgement)
 
     # Events
 
