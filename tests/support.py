@@ -159,13 +159,13 @@ class Context:
         self.get_remaining_time_in_millis = lambda: millis
 
 
-def as_deployed(cloud, quota=1000, mappings=None):
+def as_deployed(cloud, quota=1000, mappings=None, status="UPDATE_COMPLETE"):
     """Have CloudFormation and Lambda answer for the local cloud, as for a deployed stack of any name."""
     outputs = [{"OutputKey": key, "OutputValue": value} for key, value in cloud.outputs.items()]
     functions = {cloud.outputs[f"{name.title()}FunctionName"]: name for name in ("api", "relay")}
     functions[cloud.outputs["IngestFunctionArn"]] = "ingest"
     answers = {
-        "DescribeStacks": {"Stacks": [{"Outputs": outputs}]},
+        "DescribeStacks": {"Stacks": [{"Outputs": outputs, "StackStatus": status}]},
         "GetAccountSettings": {"AccountLimit": {"UnreservedConcurrentExecutions": quota}},
     }
 

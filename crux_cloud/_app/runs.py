@@ -21,6 +21,7 @@ from crux_cloud._workflows import (
     check_repair_options,
     error_for,
     find_run,
+    misfit_finder,
     output_of,
     report_run,
     report_without_steps,
@@ -86,7 +87,9 @@ class Runs:
         """
         refuse_in_body("Retrying a run", "a step")
         check_repair_options(from_step, undo)
-        retry_or_repair(self._bus.store, require_run(self._bus, id), from_step, undo=undo)
+        retry_or_repair(
+            self._bus.store, require_run(self._bus, id), misfit_finder(self._workflows), from_step, undo=undo
+        )
         return self._report(require_run(self._bus, id))
 
     def export(self, id: str) -> dict[str, Any]:

@@ -12,9 +12,18 @@ from itertools import islice
 from typing import Any
 
 from crux_cloud._errors import RunError
-from crux_cloud._store import RunRecord, Store
+from crux_cloud._store import RunRecord
 from crux_cloud._util import MINUTE, SECOND, Backoff, in_parallel
-from crux_cloud._workflows import NoSuchStep, Page, RunFilter, ask_for_repair, plan_repair, status_of
+from crux_cloud._workflows import (
+    NoSuchStep,
+    Page,
+    RunFilter,
+    Workflows,
+    ask_for_repair,
+    misfit_finder,
+    plan_repair,
+    status_of,
+)
 
 _RUNS_A_PAGE = 25
 _IDS_COUNTED_A_PAGE = 10_000
@@ -38,17 +47,19 @@ class _State:
     repaired: int = 0
     first_repaired: str | None = None
     without_the_step: int = 0
+    first_without_the_step: str | None = None
     refused: int = 0
     refused_runs: list[str] = field(default_factory=list)
 
     def page(self, *, is_last: bool = False, wait: int | None = None) -> Page:
-        shown = ("total", "read", "repaired", "first_repaired", "without_the_step", "refused", "refused_runs")
-        return Page(asdict(self), {name: getattr(self, name) for name in shown}, is_last, wait)
+        counts = ("total", "read", "repaired", "without_the_step", "refused")
+        examples = ("first_repaired", "first_without_the_step", "refused_runs")
+        return Page(asdict(self), {name: getattr(self, name) for name in (*counts, *examples)}, is_last, wait)
 
 
-def repair_a_page(store: Store, job: str, arguments: dict[str, Any], stored: dict[str, Any]) -> Page:
-    state = _State(**stored)
-    repair = _BulkRepair(store, job, arguments)
+def repair_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], stored: dict[str, Any]) -> Page:
+    store, state = workflows.bus.store, _State(**stored)
+    repair = _BulkRepair(workflows, job, arguments)
     if state.counted_until is not None:
         ids = list(islice(repair.ids(state.counted_until), _IDS_COUNTED_A_PAGE))
         state.total += len(ids)
@@ -68,8 +79,9 @@ def repair_a_page(store: Store, job: str, arguments: dict[str, Any], stored: dic
 
 
 class _BulkRepair:
-    def __init__(self, store: Store, job: str, arguments: dict[str, Any]) -> None:
-        self._store = store
+    def __init__(self, workflows: Workflows, job: str, arguments: dict[str, Any]) -> None:
+        self._store = workflows.bus.store
+        self._find_misfit = misfit_finder(workflows)
         self._job = job
         self._wanted = RunFilter(arguments["workflow"], arguments["status"], arguments["tags"])
         self._after, before = arguments["span"]
@@ -116,7 +128,7 @@ class _BulkRepair:
     def _repair(self, run: RunRecord) -> RunError | None:
         act = plan_repair if self._dry_run else partial(ask_for_repair, job=self._job)
         try:
-            act(self._store, run, self._from_step, undo=self._undo)
+            act(self._store, run, self._find_misfit, self._from_step, undo=self._undo)
         except RunError as refusal:
             return refusal
         return None
@@ -124,6 +136,7 @@ class _BulkRepair:
     def _count(self, state: _State, run: RunRecord, refusal: RunError | None) -> None:
         if isinstance(refusal, NoSuchStep):
             state.without_the_step += 1
+            state.first_without_the_step = state.first_without_the_step or run.id
         elif refusal:
             state.refused += 1
             state.refused_runs = [*state.refused_runs, run.id][:_REFUSALS_NAMED]

@@ -150,7 +150,7 @@ class Jobs:
     def _repair_a_page(self, job: str, arguments: Json, state: Json) -> Page:
         from .bulk_repair import repair_a_page
 
-        return repair_a_page(self._bus.store, job, arguments, state)
+        return repair_a_page(self.workflows, job, arguments, state)
 
     def _erase_a_page(self, job: str, arguments: Json, state: Json) -> Page:
         from .erasure import erase_a_page

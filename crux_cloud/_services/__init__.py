@@ -1,7 +1,7 @@
 """Requests to AWS: the one way of sending them, and each service other than the store's DynamoDB and S3."""
 
 from .aws import RetryBudget, aws_client, batches, call_aws, deadline
-from .cloudformation import stack_output, stack_outputs
+from .cloudformation import is_being_deployed, stack_output, stack_outputs
 from .encryption import key_of_bucket, key_of_queue, key_of_table
 from .eventbridge import check_bus, put_on_bus
 from .failed_batches import FailedBatch, FailedBatches
@@ -41,6 +41,7 @@ __all__ = [
     "function_name",
     "invoke_function",
     "invoke_version",
+    "is_being_deployed",
     "key_of_bucket",
     "key_of_queue",
     "key_of_table",

@@ -1,9 +1,10 @@
-"""A deployed stack's outputs."""
+"""A deployed stack's outputs and status."""
 
 from __future__ import annotations
 
 import functools
 import re
+from typing import Any
 
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._util import well_formed
@@ -21,15 +22,30 @@ def stack_output(stack: str, name: str) -> str:
 @functools.cache
 def stack_outputs(stack: str) -> dict[str, str]:
     """`stack` is a stack's name. For one of several apps in a CDK stack, it is `STACK/APP`."""
-    name, app = re.fullmatch(r"(?s)(arn:.*|[^/]*)/?(.*)", stack).groups()  # type: ignore[union-attr]
-    reply = call_aws(
-        "cloudformation", "describe_stacks", {"StackName": well_formed(name)}, expected=("ValidationError",)
-    )
-    if "Error" in reply:
-        raise ConfigError(f"There is no stack {quote(name)} in this account and region. Check AWS_PROFILE too.")
-    outputs = {output["OutputKey"]: output["OutputValue"] for output in reply["Stacks"][0].get("Outputs", ())}
+    name, app = _name_and_app(stack)
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in _describe(name).get("Outputs", ())}
     prefix = _prefix_of_outputs(name, app, outputs)
     return {key.removeprefix(prefix): value for key, value in outputs.items() if key.startswith(prefix)}
+
+
+def is_being_deployed(stack: str) -> bool:
+    """Return whether a deploy is under way, or has stopped half-way, so that it may yet be rolled back."""
+    name, _ = _name_and_app(stack)
+    return not _describe(name)["StackStatus"].endswith("_COMPLETE")
+
+
+def _name_and_app(stack: str) -> tuple[str, str]:
+    name, app = re.fullmatch(r"(?s)(arn:.*|[^/]*)/?(.*)", stack).groups()  # type: ignore[union-attr]
+    return name, app
+
+
+def _describe(name: str) -> dict[str, Any]:
+    request = {"StackName": well_formed(name)}
+    reply = call_aws("cloudformation", "describe_stacks", request, expected=("ValidationError",))
+    if "Error" in reply:
+        raise ConfigError(f"There is no stack {quote(name)} in this account and region. Check AWS_PROFILE too.")
+    described: dict[str, Any] = reply["Stacks"][0]
+    return described
 
 
 def _prefix_of_outputs(stack: str, app: str, outputs: dict[str, str]) -> str:

@@ -18,7 +18,16 @@ from crux_cloud._errors import StoreError
 from .aws import call_aws
 
 _LONGEST_INVOCATION = 1800  # Seconds.
-_WILL_PASS = ("TooManyRequestsException", "ResourceConflictException", "ResourceNotReadyException")
+_WILL_PASS = (
+    "CodeArtifactUserPendingException",
+    "EC2ThrottledException",
+    "ENINotReadyException",
+    "ResourceConflictException",
+    "ResourceNotReadyException",
+    "SnapStartNotReadyException",
+    "TooManyRequestsException",
+)
+_SETTINGS = ("CodeSha256", "Environment", "Handler", "Layers", "MemorySize", "Runtime", "Timeout")
 
 
 class VersionGone(StoreError):
@@ -42,18 +51,18 @@ def invoke_function(name: str, event: dict[str, Any]) -> Any:
     return result
 
 
-def invoke_version(name: str, version: int, event: dict[str, Any]) -> Any:
+def invoke_version(name: str, version: int, event: dict[str, Any], seconds: int = _LONGEST_INVOCATION) -> Any:
     """Invoke a published version, and wait for its result. An error is transient only if AWS alone is the cause."""
     what = f"Version {version} of the function {name}"
     try:
-        is_done, result = _invoke(lambda_client(_LONGEST_INVOCATION), event, FunctionName=name, Qualifier=str(version))
+        is_done, result = _invoke(lambda_client(seconds), event, FunctionName=name, Qualifier=str(version))
     except BotoCoreError as error:
         raise StoreError(f"{what} gave no answer ({type(error).__name__}).", maybe_written=True) from error
     except ClientError as error:
         code = error.response["Error"].get("Code")
         if code == "ResourceNotFoundException":
             raise VersionGone(f"{what} is gone.", transient=False) from error
-        will_pass = code in _WILL_PASS or error.response["ResponseMetadata"].get("HTTPStatusCode") in (500, 503)
+        will_pass = code in _WILL_PASS or error.response["ResponseMetadata"].get("HTTPStatusCode") in (500, 503, 504)
         raise StoreError(f"{what} could not be invoked: {error}", transient=will_pass) from error
     if not is_done:  # The message may quote users' data, and is in that function's log.
         raise StoreError(f"{what} failed with {result.get('errorType', 'an error')}. See its log.", transient=False)
@@ -72,7 +81,8 @@ class Version(NamedTuple):
 
     number: int
     published_at: int
-    variables: dict[str, str]
+    settings: dict[str, Any]
+    """Those that decide what an invocation does, by Lambda's names for them."""
 
 
 def published_versions(name: str) -> Iterator[Version]:
@@ -97,8 +107,8 @@ def delete_version(name: str, version: int) -> None:
 def _version(configuration: dict[str, Any]) -> Version:
     number = configuration["Version"]
     published_at = int(datetime.fromisoformat(configuration["LastModified"]).timestamp() * 1000)
-    variables = configuration.get("Environment", {}).get("Variables", {})
-    return Version(int(number) if number.isdigit() else 0, published_at, variables)
+    settings = {name: configuration.get(name) for name in _SETTINGS}
+    return Version(int(number) if number.isdigit() else 0, published_at, settings)
 
 
 def function_name(arn: str) -> str:

@@ -14,9 +14,8 @@ from .values import Values
 
 
 def export_run(store: Store, run: RunRecord) -> dict[str, Any]:
-    steps = [
-        copy_with(step, secret=None) for step in store.steps.read_every_edition(run.id)
-    ]  # A token is a credential.
+    # A token is a credential.
+    steps = [copy_with(step, secret=None) for step in store.steps.read_every_edition(run.id)]
     inputs = store.runs.input_records(run)
     event_ids = [
         run.event,

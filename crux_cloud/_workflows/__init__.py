@@ -87,6 +87,7 @@ from .reading import (
 from .registry import Workflows
 from .repair import (
     MAX_REPAIRS,
+    FindMisfit,
     NoSuchStep,
     RepairPlan,
     ask_for_repair,
@@ -99,7 +100,7 @@ from .repair import (
 from .starting import entry_for, lock_of, new_run
 from .steps import Page, Question, read_transition, write_token
 from .unwinding import EngineFault, LeaseLost
-from .worker import Invocation, PinnedWork, RunMessage, Worker, check_fit, replay_export, write_answer
+from .worker import Invocation, PinnedWork, RunMessage, Worker, check_fit, misfit_finder, replay_export, write_answer
 
 if TYPE_CHECKING:
     from .api import TypedAsyncStep
@@ -121,6 +122,7 @@ __all__ = [
     "EngineFault",
     "Exceptions",
     "Failed",
+    "FindMisfit",
     "Inheritance",
     "Invocation",
     "Journal",
@@ -182,6 +184,7 @@ __all__ = [
     "loop_stand_ins",
     "mark_for_cancel",
     "marked_until",
+    "misfit_finder",
     "new_run",
     "no_output",
     "output_of",

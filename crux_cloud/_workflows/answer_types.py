@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._codec import checked_text, normalize, schema_for
 from crux_cloud._errors import ConfigError, Issue, SignalError, StoreError
-from crux_cloud._services import VersionGone, invoke_version
+from crux_cloud._services import RetryBudget, VersionGone, invoke_version
 from crux_cloud._store import RunRecord, Store
 
 from .journal import Journal
@@ -17,6 +17,7 @@ from .unwinding import EngineFault
 from .worker import run_dry_replay
 
 _WHAT = "The answer"
+_SECONDS_FOR_A_CHECK = 10  # The API must answer in 29.
 
 
 class Accepted(NamedTuple):
@@ -90,10 +91,22 @@ def _ask_its_builds(store: Store, run: RunRecord, position: str, value: Any) -> 
     event = {"answer": {"run": run.id, "position": position, "value": normalize(value, _WHAT)}}
     for build in sorted(run.builds, reverse=True):
         with contextlib.suppress(VersionGone):
-            reply = invoke_version(function, build, event)
+            reply = _invoke_until_answered(function, build, event)
             if "refusal" in reply:
                 issues = [Issue(path, reason) for path, reason, *_ in reply["issues"]]
                 raise SignalError(reply["refusal"], code=reply["code"], issues=issues)
             if "text" in reply:
                 return Accepted(reply["text"], frozenset(reply["digests"]))
     return None
+
+
+def _invoke_until_answered(function: str, build: int, event: dict[str, Any]) -> Any:
+    """A check only reads, so it can be repeated."""
+    budget = RetryBudget()
+    while True:
+        try:
+            return invoke_version(function, build, event, _SECONDS_FOR_A_CHECK)
+        except StoreError as error:
+            if not error.transient:
+                raise
+            budget.wait(str(error))

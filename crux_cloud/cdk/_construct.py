@@ -15,6 +15,7 @@ from aws_cdk import aws_dynamodb, aws_iam, aws_kms, aws_s3_assets, aws_sqs
 from aws_cdk.cloudformation_include import CfnInclude
 from constructs import Construct
 
+from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._packaging import ARCHIVE, pack, publish_each_change, resources_with_local_files
 from crux_cloud._project import FUNCTIONS, Json, Stack, fault_in_value, read_stack, suggestion
@@ -83,6 +84,9 @@ class CruxApp(Construct):  # type: ignore[misc]
             if resource.get("Properties", {}).get("CodeUri") == ARCHIVE:
                 self._configure(self._resource(name), code, environment)
 
+        worker = self._resource(FUNCTIONS["worker"])
+        worker.add_property_override("Environment.Variables.CRUX_TAGS", cdk.Lazy.string(_DigestOfTags(worker)))
+
         self.stack_name: str = f"{outer.stack_name}/{self._name}"
         """What names this app in `--stack`, `Client(stack=...)` and `App(stack=...)`."""
         api = self._resource("HttpApi").ref
@@ -126,6 +130,17 @@ class CruxApp(Construct):  # type: ignore[misc]
         for name, value in environment.items():
             function.add_property_override(f"Environment.Variables.{name}", value)
         function.node.add_dependency(self._roles.policy)  # New code mustn't run before its permissions exist.
+
+
+@jsii.implements(cdk.IStableStringProducer)
+class _DigestOfTags:
+    """SAM asks for a new version if only a tag has changed, and Lambda refuses that unless a variable has too."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def produce(self) -> str:
+        return digest(dict(self._function.tags.tag_values()))[:16]
 
 
 class _Roles(aws_iam.CompositePrincipal):  # type: ignore[misc]

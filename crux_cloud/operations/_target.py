@@ -14,7 +14,7 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._http import from_problem
 from crux_cloud._release import WORKER_ALIAS
 from crux_cloud._runtime import Runtime
-from crux_cloud._services import invoke_function, stack_outputs
+from crux_cloud._services import invoke_function, is_being_deployed, stack_outputs
 from crux_cloud._store import Location, connect
 from crux_cloud._util import Duration
 
@@ -41,6 +41,7 @@ class Target:
     skip: Callable[[Duration], None] | None = None
     """Moves the clock. Only a local stack has this."""
     outdated: Callable[[], list[Outdated]] = list
+    is_being_deployed: Callable[[], bool] = bool
 
     def output(self, name: str) -> str:
         return _output(self.outputs, name)
@@ -88,6 +89,7 @@ def deployed(stack: str) -> Target:
         outputs,
         invoke=lambda function, event: invoke_function(_output(outputs, _FUNCTION_OUTPUTS[function]), event),
         manifest=lambda: connect(Location(stack=stack)).catalog.manifest(),
+        is_being_deployed=lambda: is_being_deployed(stack),
     )
 
 

@@ -45,6 +45,7 @@ cdk.CfnOutput(stack, "Address", value=shop.api_url)
 own_key = aws_kms.Key(stack, "Key")
 auth = cdk.CfnParameter(stack, "Auth", default="ApiKey").value_as_string
 billing = CruxApp(stack, "Billing", parameters={"App": "flows:other", "Auth": auth, "KmsKeyArn": own_key.key_arn})
+cdk.Tags.of(billing).add("team", "accounts")
 aws_dynamodb.Table(stack, "Invoices", partition_key=key, encryption_key=own_key).grant_read_write_data(billing)
 
 # Neither of these may make the two stacks depend on each other.
@@ -86,8 +87,14 @@ def test_an_app_has_every_resource_and_property_of_the_librarys_template(company
         if resource["Type"].endswith("Function"):
             properties["Environment"]["Variables"]["ORDERS"] = ""
             properties["CodeUri"] = {"Bucket": "", "Key": ""}
+        if name == "WorkerFunction":
+            properties["Environment"]["Variables"] |= {"CRUX_BUILT_FROM": "", "CRUX_TAGS": ""}
         assert shape(included[f"ShopTemplate{name}"]["Properties"]) == shape(properties), name
         assert included[f"ShopTemplate{name}"].get("DeletionPolicy") == resource.get("DeletionPolicy")
+    assert made["Transform"] == "AWS::Serverless-2016-10-31"
+    shops, billings = (included[f"{app}TemplateWorkerFunction"]["Properties"] for app in ("Shop", "Billing"))
+    assert billings["Tags"] == {"team": "accounts"}
+    assert shops["Environment"]["Variables"]["CRUX_TAGS"] != billings["Environment"]["Variables"]["CRUX_TAGS"]
     assert list(made["Parameters"]) == ["Auth", "BootstrapVersion"]
     granted = str(included["CheckoutDefaultPolicy"])
     assert [

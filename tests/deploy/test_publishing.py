@@ -86,6 +86,19 @@ def test_with_a_value_that_sam_cannot_follow_each_build_publishes_one(built, val
     assert "Secret" not in str(first["Resources"]["WorkerFunction"]["Properties"]["Environment"]["Variables"][OURS])
 
 
+@pytest.mark.parametrize("kind", ["Serverless", "Lambda"])
+def test_with_a_layer_each_build_publishes_one(built, kind):
+    layer = f"    Layers: [!Ref Tools]\nResources:\n  Tools: {{Type: AWS::{kind}::LayerVersion}}\n"
+    first, second = (built(layer)["Resources"]["WorkerFunction"] for _ in range(2))
+    assert first != second
+
+
+def test_data_is_retained_by_a_policy_that_the_transform_knows(built):
+    resources = built()["Resources"]
+    assert {each.get("DeletionPolicy") for each in resources.values()} == {None, "Retain"}
+    assert [resources[name]["DeletionPolicy"] for name in ("Table", "Bucket")] == ["Retain", "Retain"]
+
+
 @pytest.mark.parametrize(
     ("own", "expected"),
     [

@@ -7,9 +7,10 @@ from pathlib import Path
 import boto3
 import pytest
 
-from crux_cloud import App
+from crux_cloud import App, StoreError
+from crux_cloud.operations import Operator, deployed
 from tests.cli import conftest as cli_fixtures
-from tests.support import Crash, items, make_newer, through_deaths, writes
+from tests.support import Crash, as_deployed, items, make_newer, through_deaths, writes
 
 crux, sleeps = cli_fixtures.crux, cli_fixtures.sleeps
 
@@ -70,7 +71,7 @@ def test_check_counts_the_runs_that_would_be_pinned_and_changes_nothing(app, clo
     (group,) = report.pop("misfits")
     assert report == {"checked": 5, "pinned": 4, "failing": 0}
     assert (group["workflow"], group["runs"], group["examples"]) == ("order", 4, runs[:3])
-    assert group["reason"] == "the new step 'fraud' comes before the recorded step 'nap'"
+    assert group["reason"] == "the new step 'fraud' comes before the recorded step 'price'"
     assert ([each for each in writes(requests) if not each.function], sys.modules["checked_shop"].ran) == ([], [])
 
     shown = crux("check", "checked_shop:app", exits=5)
@@ -143,6 +144,24 @@ def test_nothing_is_pruned_while_a_run_cannot_be_read(app, cloud, crux):
     assert "newer format" in crux("builds", "prune", exits=4)
 
 
+@pytest.mark.parametrize("status", ["UPDATE_IN_PROGRESS", "UPDATE_FAILED"])
+def test_nothing_is_pruned_while_a_deploy_may_be_rolled_back(cloud, status):
+    cloud.deploy(release())
+    with as_deployed(cloud, status=status):
+        operator = Operator(deployed("shop"))
+        with pytest.raises(StoreError, match="has yet to finish"):
+            operator.prune_builds()
+        assert [each["status"] for each in operator.builds()["builds"]] == ["deployed", "unneeded"]
+
+
+def test_the_doctor_tells_of_a_change_that_the_deployed_build_lacks(cloud, crux):
+    def edited(request, send):
+        return send() | {"Layers": [{"Arn": "new"}]} if request.params.get("Qualifier") == "$LATEST" else send()
+
+    with cloud.intercept(edited):
+        assert "lacks a change of Layers" in crux("doctor", exits=5)
+
+
 def test_the_doctor_tells_of_runs_that_stay_pinned(app, cloud, crux):
     def check(**options):
         return next(each for each in crux("doctor", "--json", **options)["checks"] if each["name"] == "pinned")
@@ -151,9 +170,34 @@ def test_the_doctor_tells_of_runs_that_stay_pinned(app, cloud, crux):
     cloud.drain()
     cloud.deploy(release(INSERTED))
     cloud.advance("2h")
-    assert check()["detail"] == "1 runs are pinned, none for a day yet."
+    assert check()["detail"] == "Pinned runs: 1, none for a day yet."
     cloud.advance("1d")
     assert run.id in check(exits=5)["detail"]
+
+
+@pytest.mark.usefixtures("sleeps")
+def test_a_repair_that_the_deployed_code_would_not_get_is_refused_unless_the_run_is_pinned(app, cloud, crux):
+    done = app.order.trigger("done").id
+    cloud.advance("4d")
+    pinned = app.order.trigger("pinned").id
+    cloud.drain()
+    cloud.deploy(release(INSERTED))
+    cloud.advance("2h")
+
+    reason = "the new step 'fraud' comes before the recorded step 'price'"
+    for options in ([done, "--dry-run"], [done, "--yes"], ["--status", "completed", "--yes"]):
+        assert reason in crux("runs", "retry", *options, "--from-step", "check", exits=1)
+    assert crux("runs", "show", done, "--json")["repairs"] == []
+    shown = crux("runs", "retry", pinned, "--from-step", "nap", "--dry-run")
+    assert ("stays on the old code of build 1" in shown, reason in shown) == (True, True)
+
+
+@pytest.mark.usefixtures("sleeps")
+def test_a_mistyped_step_or_span_is_an_error(app, cloud, crux):
+    app.order.trigger("a")
+    cloud.drain()
+    assert "Its steps are: 'price'" in crux("runs", "retry", "--all", "--from-step", "prise", "--yes", exits=1)
+    assert "earlier than" in crux("runs", "retry", "--since", "1h", "--until", "2h", "--from-step", "price", exits=2)
 
 
 class TestRepairs:
@@ -185,6 +229,10 @@ class TestRepairs:
         app.taxed.clear()
         return ids
 
+    def test_it_says_what_a_failure_would_undo_of_a_completed_run(self, app, cloud, crux):
+        (run,) = self.start(app, cloud, "done")
+        assert "although it had completed: charge" in crux("runs", "retry", run, "--from-step", "mail", "--dry-run")
+
     def test_it_shows_what_would_run_again_and_asks(self, app, cloud, crux):
         (run,) = self.start(app, cloud, "live")
         shown = crux("runs", "retry", run, "--from-step", "tax", "--undo", input="n\n", exits=1)
@@ -193,7 +241,7 @@ class TestRepairs:
             "  Undone first: charge",
             "  Without an undo, so they take effect a second time: tax, mail",
             "  Asked anew, with new tokens that must be sent out again: approve",
-            "  Children that are cancelled first: 1",
+            "  Children that are cancelled first, which undoes their steps: 1",
         ]
         assert crux("runs", "retry", run, "--from-step", "mail", "--dry-run", "--json")["runs"][0]["again"][0] == "mail"
         assert "no step 'tx'" in crux("runs", "retry", run, "--from-step", "tx", exits=1)

@@ -58,6 +58,12 @@ def test_a_run_is_found_by_id_key_or_cause_and_an_event_shows_its_consequences(a
     assert operator.events(before=operator.events(limit=1)["next"])["events"] == [oldest]
 
 
+def test_a_new_workflows_runs_are_listed_before_any_sweep(cloud, collect, operator):
+    run = collect.trigger(1)
+    relay(cloud)
+    assert [each["id"] for each in operator.runs()["runs"]] == [run.id]
+
+
 def test_the_deployed_code_checks_what_an_operator_sends(app, cloud, operator):
     class Order(BaseModel):
         total: int

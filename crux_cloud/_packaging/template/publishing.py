@@ -21,7 +21,10 @@ from crux_cloud._project import FUNCTIONS, Json, is_mapping, names_used, with_gl
 _SAM = "AWS::Serverless-2016-10-31"
 _LANGUAGE_EXTENSIONS = "AWS::LanguageExtensions"
 _DIGEST_LENGTH = 16
-_FROM_OUTSIDE = re.compile(r'"Fn::ImportValue"|\{\{resolve:|"Custom::|"AWS::CloudFormation::')
+_FROM_OUTSIDE = re.compile(
+    r'"Fn::(ImportValue|Transform)"|\{\{resolve:|"Custom::|"AWS::CloudFormation::|::(Application|LayerVersion)"'
+)
+"""With any of these, a value may change although the template doesn't. A layer's does with its file."""
 _NOT_IN_A_VERSION = ("Events", "Role")  # The role's name is fixed, and its permissions apply to every version.
 
 
@@ -51,6 +54,10 @@ def resolve_parameters_first(document: Json) -> None:
     if _LANGUAGE_EXTENSIONS not in transforms:
         at = transforms.index(_SAM)
         document["Transform"] = [*transforms[:at], _LANGUAGE_EXTENSIONS, *transforms[at:]]
+    # That transform is reported to refuse the newer policy. The older also keeps what a failed first deploy has made.
+    for resource in filter(is_mapping, document["Resources"].values()):
+        if resource.get("DeletionPolicy") == "RetainExceptOnCreate":
+            resource["DeletionPolicy"] = "Retain"
 
 
 def _all_that_it_uses(document: Json, part: Any) -> Json:

@@ -390,9 +390,8 @@ class AsyncDriver:
         drive(Branch(self._replay, root.path, mode=root.mode), plan)
 
     def _suspend(self) -> NoReturn:
-        if (
-            self._replay.mode is Mode.CHECK and not self._is_only_recalling_cleanup
-        ):  # It does no work to do this before.
+        # Other replays make this check before their first work, and a check does none.
+        if self._replay.mode is Mode.CHECK and not self._is_only_recalling_cleanup:
             self._check_that_all_was_reached("")
         if self._has_found_work:
             raise HasWork

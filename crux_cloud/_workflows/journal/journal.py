@@ -26,7 +26,7 @@ from .positions import (
     step_number,
     undo_branch,
 )
-from .precedents import Precedents, key_of_attempts
+from .precedents import Identity, Precedents, key_of_attempts
 
 UNDO_ALL = "undo_all"
 """The method of the record of `step.undo`. Each undo that it runs has a record of its own."""
@@ -150,9 +150,9 @@ class Journal:
             if not edition.records:
                 edition.read_tail(store)
 
-    def identity(self, record: StepRecord) -> tuple[str, str]:
+    def identity(self, record: StepRecord) -> Identity:
         """Return what makes it the same step in another edition, where it may have another position."""
-        return branch_label(record.position, self.records), record.name
+        return Identity(branch_label(record.position, self.records), record.name)
 
     def find(self, branch: str, name: str) -> StepRecord | None:
         position = self._by_name[branch].get(name)

@@ -1,42 +1,85 @@
 """What a step takes over from its *precedent*: the same step as it was before a repair took it back.
 
-The two are the same if they have one name, in branches of the same names. A step keeps its precedent's attempt key, so
-that other services don't act twice, unless the work under that key has been undone. The key is then *void*.
+A step keeps its precedent's attempt key, so that other services don't act twice, unless the work under that key has
+been undone. The key is then *void*.
+
+The two have one name, in branches of the same names. But the number of a task, or of a branch in a list, changes when a
+fix adds or sorts items, or when an agent calls one more tool. So there the call counts first, and a branch whose step
+has found its precedent in another is *paired* with that one.
 """
 
 from __future__ import annotations
 
 import re
 import threading
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import attempt_key
 
-from .call_digests import CallDigests
 from .positions import branch_of, is_in_a_task, own_position, step_number, undo_branch
 
-Identity = tuple[str, str]
-"""A step's branch, as users see it, and its name."""
+_BRANCH_NUMBER = re.compile(r"task\[\d+\]\.?|(?<=\[)\d+(?=\])")
+_AS_ALTERED = re.compile(r"~[0-9a-f]*")
 
-_TASK = re.compile(r"task\[\d+\]\.?")
+
+class Identity(NamedTuple):
+    branch: str
+    """This is as users see it, such as `pages[3]`."""
+    name: str
+
+
+class _Step(NamedTuple):
+    identity: Identity
+    record: StepRecord
+    given: str | None
+    """This has the digests of its call."""
+
+    def likenesses(self) -> list[tuple[str, ...]]:
+        """List what it has in common with a step that may be the same under another number, from the most to the least.
+
+        The last is only its name. The others have its call, with and without what its function closes over.
+        """
+        branch, name = self.identity
+        any_branch = _BRANCH_NUMBER.sub("", branch)
+        if any_branch == branch:
+            return []
+        arguments, closed_over, *_ = _AS_ALTERED.sub("", self.given or ";").split(";")
+        calls: list[tuple[str, ...]] = [(arguments, closed_over)] if closed_over else []
+        calls += [(arguments,)] if arguments else []
+        return [(any_branch, name, self.record.method, *call) for call in [*calls, ()]]
 
 
 class Precedents:
     def __init__(
-        self, first_run_id: str, by_identity: Mapping[Identity, StepRecord], void: Iterable[str], taken: Iterable[str]
+        self,
+        first_run_id: str,
+        by_identity: Mapping[Identity, StepRecord],
+        void: Iterable[str],
+        own: Mapping[Identity, StepRecord],
     ) -> None:
-        """`first_run_id` is of the run that first did this work. The run's own records have the keys in `taken`."""
+        """`first_run_id` is of the run that first did this work, and `own` has the records that the run has now."""
         self._first_run_id = first_run_id
-        self._by_identity = by_identity
         self._void = set(void)
-        self._taken = set(taken)
-        self._by_key = {key_of_attempts(record): record for record in by_identity.values()}
-        self._in_tasks: dict[Identity, list[StepRecord]] = defaultdict(list)
-        for identity, record in sorted(by_identity.items(), key=lambda entry: entry[1].position):
-            if is_in_a_task(record.position):
-                self._in_tasks[_in_any_task(identity)].append(record)
+        steps = [_Step(identity, record, record.given) for identity, record in by_identity.items()]
+        self._by_identity = {step.identity: step for step in steps}
+        self._by_key = {key_of_attempts(step.record): step for step in steps}
+        self._names = {(step.identity.branch, step_number(step.record.position)): step.identity.name for step in steps}
+        self._alike: dict[tuple[str, ...], deque[_Step]] = defaultdict(deque)
+        for step in sorted(steps, key=lambda step: step.record.position):
+            for likeness in step.likenesses():
+                self._alike[likeness].append(step)
+        waits = sorted((step.record for step in steps if step.record.event), key=lambda wait: wait.started_at)
+        self._last_received = {(branch_of(wait.position), wait.event_name): wait.started_at for wait in waits}
+        self._taken: set[str] = set()
+        self._old_branch_of: dict[str, str] = {}
+        self._new_branch_of: dict[str, str] = {}
+        for identity, record in own.items():
+            self._take(identity, key_of_attempts(record), self._by_key.get(key_of_attempts(record)))
+        self._proposed: dict[tuple[str, str], _Step] = {}
+        self._has_new_proposals = False
         self._given_out: dict[tuple[str, str], str] = {}
         self._lock = threading.Lock()
 
@@ -45,47 +88,102 @@ class Precedents:
 
     def of(self, record: StepRecord) -> StepRecord | None:
         """Return the precedent whose key the step has kept."""
-        return self._by_key.get(record.attempt_key or "")
+        precedent = self._by_key.get(record.attempt_key or "")
+        return precedent.record if precedent else None
+
+    def had_an_event_after(self, wait: StepRecord, names: Iterable[str]) -> bool:
+        """Return whether a later wait of this precedent's branch had received an event of one of these names."""
+        return any(self._last_received.get((branch_of(wait.position), name), 0) > wait.started_at for name in names)
 
     def note_undone(self, taken_back: StepRecord) -> None:
         self._void.add(key_of_attempts(taken_back))
 
-    def key_for(self, identity: Identity, record: StepRecord, digests: CallDigests | None) -> str:
-        """Return the attempt key of a new step. No two steps get the same."""
+    def propose(self, identity: Identity, record: StepRecord, given: str | None) -> str:
+        """Note a new step, and return the key that it would get. A step that is noted later may have a better claim."""
+        step = _Step(identity, record, given)
         with self._lock:
-            key = self._given_out.get((record.position, record.name))
-            if key is None:
-                key = self._unless_void(self._key_to_keep(identity, record, digests))
-                self._taken.add(key)
-                self._given_out[record.position, record.name] = key
-        return key
-
-    def _key_to_keep(self, identity: Identity, record: StepRecord, digests: CallDigests | None) -> str:
-        for precedent in self._candidates(identity, record, digests):
-            key = key_of_attempts(precedent)
-            if precedent.method == record.method and self._taken.isdisjoint([key, self._unless_void(key)]):
+            if key := self._given_out.get(_place_of(record)):
                 return key
+            self._proposed[_place_of(record)] = step
+            self._has_new_proposals = True
+            return self._key_for(step, self._with_same_call(step) or self._in_same_place(step))
+
+    def settle(self, record: StepRecord) -> str:
+        """Return the attempt key of a step that has been proposed, and is about to act. No two steps get the same."""
+        place = _place_of(record)
+        with self._lock:
+            for step in list(self._proposed.values()) if self._has_new_proposals else ():
+                if precedent := self._with_same_call(step):
+                    self._give_out(step, precedent)
+            self._has_new_proposals = False
+            while place in self._proposed:  # They take their turns in the order of their coming, as threads might not.
+                step = next(iter(self._proposed.values()))
+                self._give_out(step, self._in_same_place(step))
+            return self._given_out[place]
+
+    def _give_out(self, step: _Step, precedent: _Step | None) -> None:
+        place = _place_of(step.record)
+        del self._proposed[place]
+        self._given_out[place] = self._key_for(step, precedent)
+        self._take(step.identity, self._given_out[place], precedent)
+
+    def _take(self, identity: Identity, key: str, precedent: _Step | None) -> None:
+        self._taken.add(key)
+        if precedent:
+            self._old_branch_of[identity.branch] = precedent.identity.branch
+            self._new_branch_of[precedent.identity.branch] = identity.branch
+
+    def _with_same_call(self, step: _Step) -> _Step | None:
+        in_own_branch = self._in_own_branch(step)
+        for likeness in step.likenesses()[:-1]:
+            if in_own_branch and likeness in in_own_branch.likenesses():
+                return in_own_branch
+            if precedent := next(self._free_ones(likeness), None):
+                return precedent
+        return None
+
+    def _in_same_place(self, step: _Step) -> _Step | None:
+        """Find the precedent of a step whose call has changed."""
+        branch, name = step.identity
+        number = step_number(step.record.position)
+        in_own_branch = self._in_own_branch(step)
+        if in_own_branch and self._new_branch_of.get(in_own_branch.identity.branch, branch) != branch:
+            in_own_branch = None
+        # Without a sign that the numbers have moved, a namesake is of another branch that has yet to come as far.
+        may_have_moved = number == 1 or self._names.get((branch, number), name) != name
+        if branch in self._old_branch_of or not may_have_moved:
+            return in_own_branch
+        namesakes = (each for likeness in step.likenesses()[-1:] for each in self._free_ones(likeness))
+        unpaired = (each for each in namesakes if each.identity.branch not in self._new_branch_of)
+        if is_in_a_task(step.record.position) and number == 1:  # Tasks begin in the order of their creation.
+            return next(unpaired, in_own_branch)
+        return in_own_branch or next(unpaired, None)
+
+    def _in_own_branch(self, step: _Step) -> _Step | None:
+        branch, name = step.identity
+        precedent = self._by_identity.get(Identity(self._old_branch_of.get(branch, branch), name))
+        is_usable = precedent and precedent.record.method == step.record.method and self._is_free(precedent)
+        return precedent if is_usable else None
+
+    def _free_ones(self, likeness: tuple[str, ...]) -> Iterator[_Step]:
+        alike = self._alike.get(likeness, deque())
+        while alike and not self._is_free(alike[0]):
+            alike.popleft()
+        return filter(self._is_free, alike)
+
+    def _is_free(self, precedent: _Step) -> bool:
+        key = key_of_attempts(precedent.record)
+        return self._taken.isdisjoint([key, self._unless_void(key)])
+
+    def _key_for(self, step: _Step, precedent: _Step | None) -> str:
+        if precedent:
+            return self._unless_void(key_of_attempts(precedent.record))
         # An attempt that was lost has left no record, and had this key.
+        record = step.record
         key = attempt_key(self._first_run_id, branch_of(record.position), record.name)
         is_another_steps = key in self._by_key or key in self._taken  # Changed code has put it in that one's place.
-        return attempt_key(key, *identity, record.run, str(record.edition)) if is_another_steps else key
-
-    def _candidates(self, identity: Identity, record: StepRecord, digests: CallDigests | None) -> list[StepRecord]:
-        """List the steps that may be this one's precedent, the likeliest first.
-
-        A task's number changes whenever one more is started before it, as when an agent calls one more tool. So among
-        tasks the arguments count first. Failing those, tasks take their first steps in the order of their creation.
-        """
-        exact = [self._by_identity[identity]] if identity in self._by_identity else []
-        if not is_in_a_task(record.position):
-            return exact
-        namesakes = self._in_tasks[_in_any_task(identity)]
-        likeliest_first = namesakes if step_number(record.position) == 1 else exact + namesakes
-        arguments = digests.text.partition(";")[0] + ";" if digests and digests.arguments else None
-        with_same_arguments = [
-            each for each in likeliest_first if arguments and (each.given or "").startswith(arguments)
-        ]
-        return with_same_arguments + likeliest_first
+        own = attempt_key(key, *step.identity, record.run, str(record.edition)) if is_another_steps else key
+        return self._unless_void(own)
 
     def _unless_void(self, key: str) -> str:
         while key in self._void:
@@ -93,9 +191,8 @@ class Precedents:
         return key
 
 
-def _in_any_task(identity: Identity) -> Identity:
-    branch, name = identity
-    return _TASK.sub("", branch), name
+def _place_of(record: StepRecord) -> tuple[str, str]:
+    return record.position, record.name
 
 
 def key_of_attempts(record: StepRecord) -> str:

@@ -4,6 +4,7 @@ from .finding import NoSuchStep, full_name
 from .inheriting import read_precedents
 from .requesting import (
     MAX_REPAIRS,
+    FindMisfit,
     RepairPlan,
     ask_for_repair,
     can_be_taken_back,
@@ -15,6 +16,7 @@ from .scope import Scope, scope_of
 
 __all__ = [
     "MAX_REPAIRS",
+    "FindMisfit",
     "NoSuchStep",
     "RepairPlan",
     "Scope",

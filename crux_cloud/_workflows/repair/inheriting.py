@@ -24,7 +24,8 @@ def read_precedents(store: Store, run: RunRecord, journal: Journal) -> Precedent
             by_identity.update((edition.identity(record), record) for record in steps)
             void.update(_void_keys(each, its_journal, edition, steps))
     first = repeated[-1] if repeated else run
-    return Precedents(first.repeats or first.id, by_identity, void, map(key_of_attempts, steps_of_the_body(journal)))
+    own = {journal.identity(record): record for record in steps_of_the_body(journal)}
+    return Precedents(first.repeats or first.id, by_identity, void, own)
 
 
 def _has_something_to_pass_on(record: StepRecord) -> bool:

@@ -5,13 +5,14 @@ The request is one write to the run's item. So it is there whole or not at all, 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, RunError, quote
 from crux_cloud._observer import RepairAsked, telling
 from crux_cloud._store import MAX_WRITES, Repair, RunRecord, StepRecord, Store, Write, copy_with, write_repairs
 from crux_cloud._util import RESERVED, new_id
-from crux_cloud._workflows.journal import Journal, save_step
+from crux_cloud._workflows.journal import CANCEL_ON, Journal, save_step
 from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable
 from crux_cloud._workflows.lifecycle import has_halted_stopping, later_step, retry_run, status_of, was_undone_by_a_stop
 
@@ -20,6 +21,10 @@ from .scope import Scope, scope_of
 
 MAX_REPAIRS = 20
 _LONGEST_NAME_NOTED = 200
+
+
+FindMisfit = Callable[[RunRecord, Journal], str | None]
+"""It says why the code at hand doesn't fit this journal of a run, if it doesn't."""
 
 
 class RepairPlan(NamedTuple):
@@ -40,21 +45,25 @@ def check_repair_options(from_step: object, undo: object) -> None:
         raise ConfigError(f"from_step must be the name of a step, not {quote(from_step)}.")
 
 
-def retry_or_repair(store: Store, run: RunRecord, from_step: str | None = None, *, undo: bool = False) -> None:
+def retry_or_repair(
+    store: Store, run: RunRecord, find_misfit: FindMisfit, from_step: str | None = None, *, undo: bool = False
+) -> None:
     """Have a failed run go on or, with `from_step`, have any run taken back."""
     if from_step is None:
         retry_run(store, run)
     else:
-        ask_for_repair(store, run, from_step, undo=undo)
+        ask_for_repair(store, run, find_misfit, from_step, undo=undo)
 
 
-def ask_for_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool, job: str | None = None) -> None:
+def ask_for_repair(
+    store: Store, run: RunRecord, find_misfit: FindMisfit, from_step: str, *, undo: bool, job: str | None = None
+) -> None:
     """Have the run taken back to just before a step. Raise `RunError` if it can't be."""
     budget = store.budget()
     stamp = new_id()
     while not _was_asked_before(run, stamp, job):
         try:
-            plan = plan_repair(store, run, from_step, undo=undo)
+            plan = plan_repair(store, run, find_misfit, from_step, undo=undo)
         except NoSuchStep:
             if _has_yet_to_get_back_to(run, from_step, undo=undo):
                 return
@@ -68,7 +77,7 @@ def ask_for_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool, 
         run = store.runs.get(run.id) or copy_with(run, expiring=True)
 
 
-def plan_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool) -> RepairPlan:
+def plan_repair(store: Store, run: RunRecord, find_misfit: FindMisfit, from_step: str, *, undo: bool) -> RepairPlan:
     """Work out what a repair would do, and change nothing. Raise `RunError` if the run can't have it."""
     _check_has_its_data(run)
     journal = Journal.read(store, run)
@@ -86,6 +95,8 @@ def plan_repair(store: Store, run: RunRecord, from_step: str, *, undo: bool) -> 
         first = full_name(journal, undone[0])
         raise not_retryable(run, f"its earlier step {first!r} has been undone. Retry it from that step")
     _check_events_are_kept(store, run, scope)
+    if not (run.pinned_to or pending):  # A pinned run is known to be on old code, and a repair that has begun must end.
+        _check_code_fits(run, journal, scope, find_misfit)
     if run.live:
         return RepairPlan(repair, journal, scope, [], keeps_key=True)
     key_writes = keep_key_if_last_holder(store, run)
@@ -145,6 +156,18 @@ def _check_status(run: RunRecord) -> None:
         raise not_retryable(run, f"it has continued as run {run.continued_as}, which has gone on from its work")
     if run.edition >= MAX_REPAIRS:
         raise not_retryable(run, f"it has been taken back {MAX_REPAIRS} times, which is the limit. Start a new run")
+
+
+def _check_code_fits(run: RunRecord, journal: Journal, scope: Scope, find_misfit: FindMisfit) -> None:
+    """Otherwise the run would be pinned, and repeat its work with the code that the repair is meant to replace."""
+    staying = Journal(run)
+    staying.add_all([*scope.next_edition(), *journal.under(CANCEL_ON)])
+    if misfit := find_misfit(run, staying):
+        raise not_retryable(
+            run,
+            f"the code doesn't fit the steps that would stay, so its fix wouldn't reach the run: {misfit}. "
+            "Go back to a step from before that change, or guard the change with step.version",
+        )
 
 
 def _check_events_are_kept(store: Store, run: RunRecord, scope: Scope) -> None:

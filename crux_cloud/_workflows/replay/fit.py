@@ -12,6 +12,7 @@ from .branch import Branch
 from .mode import Mode
 
 MAX_STEPS = 10_000
+_SETTLED_AS_THEY_BEGIN = ("run", "invoke", "emit", "send")
 
 
 def reach(
@@ -93,7 +94,8 @@ def _numbered(counts: dict[str, int], name: str) -> str:
 def _new_record(branch: Branch, name: str, method: str, digests: CallDigests | None) -> StepRecord:
     lease = branch.lease
     if branch.unreached:
-        branch.code_changed(name, f"the new step {name!r} comes before the recorded step {branch.unreached.name!r}")
+        first, *_ = *lease.journal.between(branch.path, branch.record, branch.unreached), branch.unreached
+        branch.code_changed(name, f"the new step {name!r} comes before the recorded step {first.name!r}")
     if branch.group_has_ended and branch.is_ordered:  # Another task's failure ended the branch before this step began.
         raise Suspend
     if branch.group_has_ended:
@@ -109,7 +111,16 @@ def _new_record(branch: Branch, name: str, method: str, digests: CallDigests | N
     precedents = lease.journal.precedents
     if precedents is None or method == "undo":
         return record
-    return copy_with(record, attempt_key=precedents.key_for(lease.journal.identity(record), record, digests))
+    key = precedents.propose(lease.journal.identity(record), record, digests.text if digests else None)
+    return copy_with(record, attempt_key=key if method in _SETTLED_AS_THEY_BEGIN else precedents.settle(record))
+
+
+def with_its_key(branch: Branch, record: StepRecord) -> StepRecord:
+    """Settle the key of a step that is about to act. By now the steps that begin beside it have made their claims."""
+    precedents = branch.lease.journal.precedents
+    if precedents is None or record.is_stored or record.method not in _SETTLED_AS_THEY_BEGIN:
+        return record
+    return copy_with(record, attempt_key=precedents.settle(record))
 
 
 def precedent_of(branch: Branch, record: StepRecord) -> StepRecord | None:

@@ -15,7 +15,7 @@ from crux_cloud._store import RefusedError, StepRecord, Write, copy_with
 from crux_cloud._types import Receipt, Transition
 from crux_cloud._util import observe_id, time_of, to_datetime
 from crux_cloud._workflows.journal import CallDigests, error_of, refused, save_step
-from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork, precedent_of, reach
+from crux_cloud._workflows.replay import Begin, Branch, Plan, Save, StoreWork, precedent_of, reach, with_its_key
 from crux_cloud._workflows.unwinding import EngineFault
 
 Recorder = Callable[[str], list[Write]]
@@ -83,7 +83,7 @@ def _once(
 
     while not record.finished:
         yield Begin(has_effects=True)
-        record = copy_with(record, given=digests.write(), given_writes=given_writes)
+        record = copy_with(with_its_key(branch, record), given=digests.write(), given_writes=given_writes)
         precedent = precedent_of(branch, record)
         try:
             if precedent and (yield StoreWork(partial(is_repeat_of, precedent))):

@@ -25,6 +25,7 @@ from crux_cloud._workflows.replay import (
     StoreWork,
     precedent_of,
     reach,
+    with_its_key,
 )
 from crux_cloud._workflows.starting import new_run
 
@@ -59,6 +60,7 @@ def _start(
     """Create the child, and return the step's record. The step fails if the child's input is refused."""
     store, lease = branch.store, branch.lease
     yield Begin(has_effects=True)
+    record = with_its_key(branch, record)
     try:
         text, _ = definition.accept_input(input, keyed=False)
         yield StoreWork(partial(check_depth, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))

@@ -2,7 +2,7 @@
 
 from .dry_replay import run_dry_replay
 from .export_check import replay_export
-from .fit_check import check_fit
+from .fit_check import check_fit, misfit_finder
 from .messages import Invocation, PinnedWork, RunMessage, write_answer
 from .worker import Worker
 
@@ -12,6 +12,7 @@ __all__ = [
     "RunMessage",
     "Worker",
     "check_fit",
+    "misfit_finder",
     "replay_export",
     "run_dry_replay",
     "write_answer",

@@ -13,6 +13,8 @@ from crux_cloud._user_code import call_user, decisive
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Failed, Journal, Outcome, as_bug, describe_failure, input_reader
 from crux_cloud._workflows.lease import Code, Lease
+from crux_cloud._workflows.registry import Workflows
+from crux_cloud._workflows.repair import FindMisfit
 from crux_cloud._workflows.replay import Mode, Replay
 from crux_cloud._workflows.unwinding import EngineFault, HasWork
 
@@ -50,6 +52,22 @@ def check_fit(
     if run.stopping and not fit.misfit:
         return Fit(UndoFinder(bus, lease, definition).obstacle(journal.undoable()), fit.is_doubtful)
     return fit
+
+
+def misfit_finder(workflows: Workflows) -> FindMisfit:
+    """Return the check that a repair makes. Code that lacks the run's workflow has no fix for it, and finds nothing."""
+
+    def find_misfit(run: RunRecord, journal: Journal) -> str | None:
+        definition = workflows.definitions.get(run.workflow)
+        if definition is None:
+            return None
+        try:
+            misfit = check_fit(workflows.bus, workflows.bus.store, run, journal, definition, workflows.code_id).misfit
+        except EngineFault as fault:
+            raise fault.error from None
+        return misfit.misfit if misfit else None
+
+    return find_misfit
 
 
 def replay_recorded(bus: Bus, lease: Lease, definition: Definition) -> Fit:

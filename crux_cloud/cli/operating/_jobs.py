@@ -94,7 +94,7 @@ def _finish(operator: Operator, job: JobReport, describe: Describe, explain: Exp
 
 def _follow(operator: Operator, job: JobReport, describe: Describe, *, is_a_preview: bool) -> JobReport:
     """Show the job's progress until it has completed. Ctrl-C cancels a preview, and pauses a real job."""
-    label = "Counting" if is_a_preview else f"Run {job['id']}"
+    label = "Counting" if is_a_preview else f"Job {job['id']}"
     try:
         with progress() as show:
             while job["status"] in LIVE:

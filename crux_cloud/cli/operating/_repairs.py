@@ -54,7 +54,8 @@ def repair_in_a_job(
                 for line in _in_words(preview, undo=undo):
                     remark(line)
         is_previewed = False
-        for run_id in counts["refused_runs"]:
+        may_be_mistyped = counts["first_without_the_step"] and not counts["repaired"]
+        for run_id in [*counts["refused_runs"], *([counts["first_without_the_step"]] if may_be_mistyped else [])]:
             try:
                 operator.preview_repair(id=run_id, from_step=from_step, undo=undo)
             except RunError as refusal:
@@ -72,7 +73,8 @@ def resume_repair(operator: Operator, job: str, *, as_json: bool) -> Exit:
 
 
 def _exit(counts: Json) -> Exit:
-    return Exit.REFUSED if counts.get("refused") else Exit.OK
+    has_no_such_step = counts.get("without_the_step") and not counts["repaired"]
+    return Exit.REFUSED if counts.get("refused") or has_no_such_step else Exit.OK
 
 
 def _describe(counts: Json) -> str:
@@ -87,13 +89,16 @@ def _in_words(preview: RepairPreview, *, undo: bool) -> list[str]:
         "Undone first": preview["undone"],
         "Without an undo, so they take effect a second time": preview["repeated"],
         "Asked anew, with new tokens that must be sent out again": preview["questions"],
+        "Undone if the run then fails, although it had completed": preview["at_stake"],
     }
-    children = [f"  Children that are cancelled first: {preview['children']:,}"] if preview["children"] else []
-    return [
-        f"Run {preview['id']} of {preview['workflow']} would go back to just before {preview['from_step']}.",
-        *(f"  {what}: {_listed(names)}" for what, names in lines.items() if names),
-        *children,
-    ]
+    said = [f"{what}: {_listed(names)}" for what, names in lines.items() if names]
+    if preview["children"]:
+        said.append(f"Children that are cancelled first, which undoes their steps: {preview['children']:,}")
+    if pin := preview["pin"]:
+        said.append(f"It stays on the old code of build {pin['build']}, unless it goes back to before this change:")
+        said.append(f"  {pin['reason']}")
+    first_line = f"Run {preview['id']} of {preview['workflow']} would go back to just before {preview['from_step']}."
+    return [first_line, *(f"  {line}" for line in said)]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -48,6 +48,7 @@ _PARAMETERS: dict[Route, tuple[str, ...]] = {
     _runs.trigger: ("delay", "tag"),
     _runs.list_runs: ("workflow", "status", "tag", "before"),
     _runs.get_run: ("steps",),
+    _runs.retry: ("dry_run",),
 }
 # Each of these routes checks a credential of its own: a signature, or a token.
 _OPEN: set[Route] = {_events.receive_webhook, _answers.answer, _answers.answer_with_error, _answers.heartbeat}

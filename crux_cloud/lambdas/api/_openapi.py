@@ -122,6 +122,7 @@ def _operations(payloads: dict[str, Json], receipt: Json, run: Json, transition:
     all_accepted = {**accepted, 202: {"anyOf": [results, receipt]}, 207: results}
     start_parameters = [_KEY_HEADER, *_query(delay=_DURATION, tag=_TAGS)]
     read_parameters = _query(steps={"type": "boolean", "default": True})
+    dry_run = _query(dry_run={"type": "boolean", "default": False})
     signals = [
         _Operation(f"post /events/{quote(name)}", f"Emit {name}", accepted, payload, [_KEY_HEADER])
         for name, payload in payloads.items()
@@ -134,7 +135,9 @@ def _operations(payloads: dict[str, Json], receipt: Json, run: Json, transition:
         _Operation("get /runs", "List runs, newest first", {200: _RUNS}, parameters=_RUN_FILTERS),
         _Operation("get /runs/{id}", "Read a run", {200: run}, parameters=read_parameters),
         _Operation("post /runs/{id}/cancel", "Cancel a run and its descendants", {200: run}),
-        _Operation("post /runs/{id}/retry", "Retry a failed run, or take a run back to a step", {200: run}, _REPAIR),
+        _Operation(
+            "post /runs/{id}/retry", "Retry a failed run, or take a run back to a step", {200: run}, _REPAIR, dry_run
+        ),
         _Operation("put /machines/{name}/{id}", "Create a machine", {201: _STATE, 200: _STATE}, _NEW_INSTANCE),
         _Operation("get /machines/{name}/{id}", "Read a machine's state", {200: _STATE}),
         _Operation(

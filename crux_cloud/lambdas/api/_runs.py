@@ -18,7 +18,9 @@ from crux_cloud._workflows import (
     Definition,
     RunFilter,
     check_repair_options,
+    misfit_finder,
     page_of_runs,
+    plan_repair,
     report_run,
     report_without_steps,
     require_run,
@@ -83,10 +85,7 @@ def list_runs(request: Request) -> Response[str]:
 
 
 def get_run(request: Request, id: str) -> Response[str]:
-    steps = request.query.get("steps", "true")
-    if steps not in ("true", "false"):
-        raise SignalError("The query parameter 'steps' must be true or false.", code="malformed")
-    if steps == "true":
+    if _flag(request, "steps", default=True):
         return _answer(request, _allowed(request, id))
     return document(request, 200, report_without_steps(request.runtime.store, _allowed(request, id), None))
 
@@ -106,8 +105,21 @@ def retry(request: Request, id: str) -> Response[str]:
         check_repair_options(options.get("from_step"), options.get("undo", False))
     except ConfigError as error:
         raise SignalError(str(error), code="malformed") from None
-    retry_or_repair(request.runtime.store, run, **options)
+    store, find_misfit = request.runtime.store, misfit_finder(request.runtime.workflows)
+    if not _flag(request, "dry_run", default=False):
+        retry_or_repair(store, run, find_misfit, **options)
+    elif options.get("from_step"):
+        plan_repair(store, run, find_misfit, options["from_step"], undo=options.get("undo", False))
+    else:
+        raise SignalError("The query parameter 'dry_run' goes with a from_step.", code="malformed")
     return _answer(request, require_run(request.runtime.bus, id))
+
+
+def _flag(request: Request, name: str, *, default: bool) -> bool:
+    given = request.query.get(name)
+    if given not in (None, "true", "false"):
+        raise SignalError(f"The query parameter {name!r} must be true or false.", code="malformed")
+    return default if given is None else given == "true"
 
 
 def _allowed(request: Request, run_id: str) -> RunRecord:

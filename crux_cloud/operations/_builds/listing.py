@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from crux_cloud._errors import StoreError
 from crux_cloud._release import WORKER_ALIAS
 from crux_cloud._services import delete_version, published_versions, version_of_alias
 from crux_cloud._store import RunRecord, Store
@@ -40,6 +41,8 @@ def prune_builds(target: Target, store: Store, workflows: Sequence[str], *, dry_
     if unneeded and not dry_run:
         current_clock().pause(_SECONDS_FOR_THE_INDEXES)
         unneeded &= _unneeded(list_builds(target, store, workflows))
+        if target.is_being_deployed():
+            raise StoreError("A deploy has yet to finish, and its rollback would need a build. Prune after that.")
         for build in sorted(unneeded):
             delete_version(target.output("WorkerFunctionName"), build)
     return {"builds": list(map(str, sorted(unneeded)))}

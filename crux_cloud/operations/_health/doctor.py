@@ -128,7 +128,7 @@ def _check_runs(store: Store) -> list[Check]:
 
 def _check_pinned(pinned: list[RunRecord], now: int) -> Check:
     for_long = [run for run in pinned if (run.pinned_at or now) <= now - _LONGEST_PIN]
-    for_now = f"{len(pinned):,} runs are pinned, none for a day yet." if pinned else "No run is pinned."
+    for_now = f"Pinned runs: {len(pinned):,}, none for a day yet." if pinned else "No run is pinned."
     remedy = "have been pinned to earlier builds for over a day, so fixes don't reach them. See `crux builds`"
     return _expect_no_runs("pinned", [run.id for run in for_long], if_none=for_now, if_some=remedy)
 
@@ -137,8 +137,9 @@ def _check_build(target: Target) -> Check:
     """A deploy that changes only a secret parameter, with no `crux build` before it, publishes no version."""
     function = target.output("WorkerFunctionName")
     deployed = version_of_alias(function, WORKER_ALIAS)
-    if deployed.variables != version_of_alias(function, "$LATEST").variables:
-        detail = f"Runs go to build {deployed.number}, whose variables are out of date. Run `crux build`, and deploy."
+    latest = version_of_alias(function, "$LATEST")
+    if stale := ", ".join(name for name, value in latest.settings.items() if value != deployed.settings[name]):
+        detail = f"Runs go to build {deployed.number}, which lacks a change of {stale}. Run `crux build`, and deploy."
         return Check("build", False, detail)
     return Check("build", True, f"Runs go to build {deployed.number}.")
 

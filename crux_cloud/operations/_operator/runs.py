@@ -6,8 +6,11 @@ from typing import Any
 
 from crux_cloud._app import Runs
 from crux_cloud._errors import SignalError
+from crux_cloud._store import RunRecord
 from crux_cloud._util import check_name, check_tags
 from crux_cloud._workflows import (
+    FindMisfit,
+    Journal,
     RunFilter,
     check_repair_options,
     page_of_runs,
@@ -91,11 +94,21 @@ class RunOperations(OperatorBase):
         run = self._require_run(id)
         was_retried_since = retries not in (None, run.retries) and status_of(run) != "cancelled"
         if not was_retried_since:
-            retry_or_repair(self._store, run, from_step, undo=undo)
+            retry_or_repair(self._store, run, self._misfit_finder(from_step, undo=undo), from_step, undo=undo)
         return summarize_run(self._require_run(id))
 
     def preview_repair(self, id: str, from_step: str, undo: bool = False) -> RepairPreview:
         """Say what a `retry` from that step would do, or raise its refusal."""
         check_repair_options(from_step, undo)
         run = self._require_run(id)
-        return preview_repair(run, plan_repair(self._store, run, from_step, undo=undo))
+        find_misfit = self._misfit_finder(from_step, undo=undo)
+        return preview_repair(run, plan_repair(self._store, run, find_misfit, from_step, undo=undo))
+
+    def _misfit_finder(self, from_step: str | None, *, undo: bool) -> FindMisfit:
+        """Only the stack has the code, so its API is asked for a dry run, which raises any refusal."""
+
+        def find_misfit(run: RunRecord, _journal: Journal) -> None:
+            options = {"from_step": from_step, "undo": undo}
+            self._target.call_api("POST", f"/runs/{run.id}/retry", options, query=[("dry_run", "true")])
+
+        return find_misfit

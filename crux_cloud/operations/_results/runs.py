@@ -55,7 +55,11 @@ class RepairPreview(TypedDict):
     """The steps that would get new keys although nothing undoes them."""
     questions: list[str]
     children: int
-    """How many would be cancelled."""
+    """How many would be cancelled, which undoes their steps."""
+    at_stake: list[str]
+    """The steps of a completed run that could be undone again, if it were then to fail."""
+    pin: Pin | None
+    """The run stays on this build unless the deployed code fits the steps that stay."""
 
 
 class OpenBundle(TypedDict):

@@ -43,6 +43,7 @@ def preview_repair(run: RunRecord, plan: RepairPlan) -> RepairPreview:
     undone = {record.position for record in to_undo}
     with_effects = (each for each in scope.taken_back if each.method in ("run", "emit", "send") and each.has_result)
     not_undone = [each for each in with_effects if each.position not in undone and not journal.undo_of(each)]
+    at_stake = [each for each in journal.undoable() if each.position not in undone]
     return {
         "id": run.id,
         "workflow": run.workflow,
@@ -52,4 +53,6 @@ def preview_repair(run: RunRecord, plan: RepairPlan) -> RepairPreview:
         "repeated": names(not_undone) if plan.repair.undo else [],
         "questions": names([record for record in scope.taken_back if record.secret]),
         "children": len(scope.with_live_children()),
+        "at_stake": names(at_stake[::-1]) if run.status == "completed" else [],
+        "pin": describe_pin(run),
     }

@@ -178,6 +178,36 @@ def test_a_repair_brings_a_pinned_run_back_to_the_deployed_code(local_cloud, ban
     assert (new.runs.get(run.id).pinned_to, bank.ledger) == (None, [10, -10, 20])
 
 
+@pytest.mark.parametrize("keep", [True, False])
+@pytest.mark.parametrize("after", ["1m", "2h"], ids=["live", "completed"])
+def test_a_repair_that_would_run_the_old_code_again_is_refused_before_it_undoes_anything(
+    local_cloud, bank, keep, after
+):
+    def release(amount, *first_steps):
+        def body(step, _):
+            for name in (*first_steps, "reserve"):
+                step.run(name, int)
+            bank.pay(step, amount)
+            step.sleep("nap", "1h")
+
+        app = App("shop")
+        app.order = app.workflow("order")(body)
+        return app
+
+    cloud = local_cloud(old := release(100))
+    run = old.order.trigger()
+    cloud.advance(after)
+    cloud.deploy(new := release(120, "fraud"), keep=keep)
+    for runs in (new.runs, cloud.client().runs):
+        with pytest.raises(RunError, match="'fraud' comes before the recorded step 'reserve'"):
+            runs.retry(run.id, from_step="charge", undo=True)
+    cloud.drain()
+    assert bank.ledger == [100]
+    new.runs.retry(run.id, from_step="reserve", undo=keep)  # Only the old build reaches the undo.
+    cloud.advance("2h")
+    assert (new.runs.get(run.id).status, bank.ledger) == ("completed", [100, -100, 120] if keep else [100])
+
+
 def test_each_of_three_builds_undoes_what_only_it_knows(local_cloud, bank):
     def release(amount):
         def body(step, _):

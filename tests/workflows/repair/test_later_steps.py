@@ -293,6 +293,96 @@ def test_steps_keep_their_keys_when_a_task_is_started_before_theirs(repaired, wo
     assert (repaired(body, "tax").output, sorted(bank.ledger)) == ([1, 2], [1, 2])
 
 
+def side_by_side(how, items, do):
+    """A body that does something for each item, in tasks or in the branches of a list."""
+
+    async def in_tasks(step, _):
+        await asyncio.gather(*(do(step, item) for item in await items(step)))
+
+    def in_branches(step, _):
+        step.all("each", [lambda step, item=item: do(step, item) for item in items(step)])
+
+    return {"tasks": in_tasks, "branches": in_branches}[how]
+
+
+@pytest.mark.parametrize("how", ["tasks", "branches"])
+@pytest.mark.parametrize("what", ["step", "named step", "closure", "child"])
+@pytest.mark.parametrize(("before", "after"), [([7], [5, 7]), ([7, 5], [5, 7]), ([5, 7, 9], [9, 3, 5, 7])])
+def test_each_item_keeps_its_key_when_a_fix_adds_or_sorts_them(app, repaired, work, bank, how, what, before, after):
+    child = app.workflow("child")(lambda step, amount: bank.pay(step, amount))
+    do = {
+        "step": bank.pay,
+        "named step": lambda step, amount: bank.pay(step, amount, f"charge {amount}"),
+        "closure": lambda step, amount: step.run("charge", lambda: bank.charge(amount)),
+        "child": lambda step, amount: step.invoke("charge", child, amount),
+    }[what]
+    body = side_by_side(how, lambda step: step.run("list", lambda: after if work.is_mended else before), do)
+    assert (repaired(body, "list").status, sorted(bank.ledger)) == ("completed", sorted({*before, *after}))
+
+
+def test_a_branchs_later_steps_follow_its_first_although_their_calls_have_changed(repaired, work, bank):
+    def order(step, item):
+        step.run("reserve", str, item)
+        return bank.pay(step, item * 10 + work.is_mended)["amount"]
+
+    def body(step, _):
+        items = step.run("list", lambda: [1, 2, 3] if work.is_mended else [3, 2])
+        return step.all("each", [lambda step, item=item: order(step, item) for item in items])
+
+    assert (repaired(body, "list").output, sorted(bank.ledger)) == ([11, 20, 30], [11, 20, 30])
+
+
+def test_a_step_that_is_named_after_its_item_keeps_its_key_in_another_branch(repaired, work, bank):
+    def order(step, item):
+        step.sleep("nap", "1m")
+        return bank.pay(step, item * 10 + work.is_mended, f"charge {item}")["amount"]
+
+    def body(step, _):
+        items = step.run("list", lambda: [2, 3] if work.is_mended else [3, 2])
+        return step.all("each", [lambda step, item=item: order(step, item) for item in items])
+
+    assert (repaired(body, "list").output, sorted(bank.ledger)) == ([20, 30], [20, 30])
+
+
+def test_a_task_that_now_comes_first_does_not_take_anothers_key(repaired, work, bank):
+    async def body(step, _):
+        async def order(amount, delay):
+            await step.sleep("nap", delay)
+            return (await bank.pay(step, amount))["amount"]
+
+        is_mended = await work(step, "plan") == "PLAN"
+        return await asyncio.gather(order(1, "30m"), order(2, "1m" if is_mended else "9d"))
+
+    assert (repaired(body, "plan").output, bank.ledger) == ([1, 2], [1, 2])
+
+
+def test_a_wait_that_had_timed_out_leaves_a_later_waits_event_to_that(app, output, cloud, work):
+    def body(step, _):
+        work(step, "tax")
+        return [(event := step.wait_for_event("next", "order", timeout="1d")) and event.payload for _ in range(3)]
+
+    run = app.workflow("w")(body).trigger()
+    app.emit("order", 1)
+    cloud.advance("25h")
+    app.emit("order", 2)
+    assert output(run.id, "20d") == [1, None, 2]
+    app.emit("order", 3)
+    app.runs.retry(run.id, from_step="tax")
+    assert output(run.id, "1m") == [1, None, 2]
+
+
+def test_the_last_wait_that_had_timed_out_waits_anew(app, output, cloud, repaired, work):
+    run = repaired(
+        lambda step, _: [work(step, "ask"), step.wait_for_event("w", "paid", timeout="1h")], "ask", after="50m"
+    )
+    assert run.status == "waiting"
+    assert output(run.id) == ["ASK", None]
+    app.runs.retry(run.id, from_step="ask")
+    cloud.advance("30m")
+    app.emit("paid", 7)
+    assert output(run.id)[1].payload == 7
+
+
 def test_an_event_is_emitted_again_if_its_writes_differ(app, repaired, work, rows):
     def body(step, _):
         tax = work(step, "tax")

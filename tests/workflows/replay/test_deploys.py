@@ -129,7 +129,7 @@ def test_a_stored_run_is_replayed_against_new_code_with_nothing_executed(tmp_pat
     saved.write_bytes(codecs.BOM_UTF8 + json.dumps(export).encode())
 
     assert replay(app, export) == replay(release(["a", "wait1", "wait2", "b"], calls)[0], saved) == "waiting"
-    with pytest.raises(RunError, match="new step 'b' comes before the recorded step 'wait2'"):
+    with pytest.raises(RunError, match="new step 'b' comes before the recorded step 'wait1'"):
         replay(release(["a", "b", "wait1", "wait2"], calls)[0], export)
     with pytest.raises(RunError, match="no workflow named"):
         replay(App("empty"), export)

@@ -317,6 +317,27 @@ def test_its_own_code_checks_its_answers(shop, has_workflow, is_pinned_yet):
     assert shop.get(run).output == "kim"
 
 
+@pytest.mark.parametrize("code", ["TooManyRequestsException", "ENINotReadyException"])
+def test_the_check_of_an_answer_outlasts_a_build_that_is_not_ready(shop, code):
+    tokens = []
+
+    def body(_app, step, _):
+        question = step.question("approve", returns=Approval)
+        tokens.append(question.token)
+        return step.wait_for_answer("approval", question).value.by
+
+    run = shop.start(body)
+    errors = [code, code]
+
+    def not_ready(request, send):
+        return request.fail(errors.pop()) if request.operation == "Invoke" and errors else send()
+
+    with shop.cloud.intercept(not_ready):
+        shop.new.answer(tokens[0], {"by": "kim"})
+    shop.cloud.drain()
+    assert (errors, shop.get(run).output) == ([], "kim")
+
+
 def test_an_answer_is_refused_if_no_code_is_left_to_check_it(shop):
     tokens = []
 

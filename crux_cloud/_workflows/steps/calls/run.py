@@ -16,7 +16,19 @@ from crux_cloud._user_code import decisive
 from crux_cloud._util import END_OF_TIME, now_millis, observe_id, to_datetime
 from crux_cloud._workflows.declaring import Retry, StepOptions
 from crux_cloud._workflows.journal import CallDigests, Undo, blame, key_of_attempts, read_exception, read_failure
-from crux_cloud._workflows.replay import Begin, Branch, Call, Pause, Plan, Raised, Returned, Save, StoreWork, reach
+from crux_cloud._workflows.replay import (
+    Begin,
+    Branch,
+    Call,
+    Pause,
+    Plan,
+    Raised,
+    Returned,
+    Save,
+    StoreWork,
+    reach,
+    with_its_key,
+)
 from crux_cloud._workflows.steps.results import recorded_result, with_its_call
 
 from .lost_attempts import begin_attempt, end_after_lost_attempt
@@ -48,7 +60,7 @@ def plan_run(
         if pause := _pause_before_attempt(branch, record):
             yield pause
         yield Begin(has_effects=True, may_take=options.timeout or 0)
-        record = with_its_call(branch, record, digests, undo)
+        record = with_its_call(branch, with_its_key(branch, record), digests, undo)
         if options.limit or record.queue_state:
             record = yield from call.attempt_under_limits(record, with_arguments or arguments_of(fn))
         else:

@@ -97,9 +97,9 @@ def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) 
     plan = plan_run(
         branch, name, partial(with_result, fn), options, patient, "undo", for_keys, key_of_undo(record, name)
     )
-    plan = (
-        _unless_its_child_has_undone(branch, record, name, plan) if record.edition < branch.lease.run.edition else plan
-    )
+    was_taken_back = record.edition < branch.lease.run.edition
+    if was_taken_back:
+        plan = _unless_its_child_has_undone(branch, record, name, plan)
     return branch.follow(partial(undo.context.copy().run, drive, branch, plan))
 
 

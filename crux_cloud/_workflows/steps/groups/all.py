@@ -66,6 +66,8 @@ class _Scheduler:
         group = self._group
         begun = self._begun(concurrency)
         moving = begun if is_new else self._expected_to_move() & begun
+        if is_new and self._parent.lease.journal.precedents:  # The check lets each first step claim its precedent.
+            moving = set()
         endings = yield from group.follow(begun - moving, self._check_one)
         if unexpected := {number for number, ending in endings.items() if isinstance(ending, HasWork)}:
             yield from self._make_way_for(unexpected, moving)

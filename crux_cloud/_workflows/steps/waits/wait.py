@@ -120,8 +120,10 @@ def _go_on(
         after = asked_for or by_default
         if isinstance(after, Ambiguous):
             branch.abort("ambiguous_wait", _AMBIGUOUS.format(first=after.earlier_wait, second=name), record.name)
-        after = min(after, _opening_before_repair(branch, record, channels) or after)
         deadline = None if timeout is None else record.started_at + timeout
+        if earlier := _wait_to_repeat(branch, record, channels):
+            after = min(after, earlier.after or after)
+            deadline = earlier.wake_at if _has_timed_out(earlier) and timeout is not None else deadline
         record = copy_with(record, after=after, wake_at=deadline, has_predicate=sources.has_predicate)
 
     try:
@@ -135,14 +137,22 @@ def _go_on(
     return record
 
 
-def _opening_before_repair(branch: Branch, record: StepRecord, channels: list[Source]) -> str | None:
-    """Return where the wait's window opened before it was taken back, so that it gets its event again."""
-    earlier = precedent_of(branch, record)
-    if earlier is None:
+def _wait_to_repeat(branch: Branch, record: StepRecord, channels: list[Source]) -> StepRecord | None:
+    """Return the wait as it was before it was taken back, if it is to end in the same way again.
+
+    One that had timed out waits anew, unless it would then take the event of a later wait.
+    """
+    earlier, precedents = precedent_of(branch, record), branch.lease.journal.precedents
+    if precedents is None or earlier is None:
         return None
-    has_timed_out = earlier.status == "completed" and not earlier.event
-    has_same_sources = earlier.sources in (None, StepRecord.write_sources(channels))  # A cancelled one has none.
-    return earlier.after if has_same_sources and not has_timed_out else None
+    if earlier.sources not in (None, StepRecord.write_sources(channels)):  # A cancelled one has none.
+        return None
+    names = [name for name, *_ in channels]
+    return earlier if not _has_timed_out(earlier) or precedents.had_an_event_after(earlier, names) else None
+
+
+def _has_timed_out(wait: StepRecord) -> bool:
+    return wait.status == "completed" and not wait.event
 
 
 def _read_event(branch: Branch, record: StepRecord) -> Event[Any]:

@@ -206,13 +206,16 @@ def retry(
     """
     if resume:
         sys.exit(resume_repair(operator, resume, as_json=as_json))
-    if sum(map(bool, (runs, workflow or tags or since or until, everything))) != 1:
+    has_a_filter = workflow or tags or since or until or (status and not (runs or everything))
+    if sum(map(bool, (runs, has_a_filter, everything))) != 1:
         raise click.UsageError("Give either the ids of runs, or --workflow, --tag, --since or --until, or --all.")
     if from_step is None and (undo or status or dry_run):
         raise click.UsageError("--undo, --status and --dry-run go with --from-step.")
     if runs and status:
         raise click.UsageError("--status goes with a filter, and not with ids.")
     after, before = stamp_of(operator, since, "--since"), stamp_of(operator, until, "--until")
+    if after and before and after >= before:
+        raise click.UsageError("--since must be earlier than --until.")
     if from_step is None:
         failed = [] if runs else [run["id"] for run in _selected(operator, "retry", workflow, "failed", tags)["runs"]]
         in_the_span = [run_id for run_id in failed if (after or "") < run_id and (before is None or run_id < before)]

@@ -13,7 +13,7 @@ export function retryFrom(view, run, step) {
   const undo = h("input", { type: "checkbox", name: "undo", id: "field-undo", onchange: () => show(undo.checked) });
   const { submit } = ask(view, {
     title: `Retry from ${step}?`,
-    body: [preview, h("label", undo, " Undo those steps first, and give them new keys")],
+    body: [preview, h("label.choice", undo, "Undo those steps first, and give them new keys")],
     verb: "Retry from here",
     async act() {
       await call("retry", { id: run.id, from_step: step, undo: undo.checked });
@@ -46,5 +46,12 @@ function inWords(plan, withUndo) {
     line("These have no undo, so they take effect a second time: ", plan.repeated),
     line("These are asked anew, with new tokens that must be sent out again: ", plan.questions),
     plan.children > 0 && h("p", `This first cancels ${count(plan.children, "child", "children")}, with their undos.`),
+    line("The run had completed, but if it now fails, these are undone: ", plan.at_stake),
+    plan.pin &&
+      notice(
+        "warning",
+        `It may stay on the old code of build ${plan.pin.build}`,
+        `It leaves that only if it goes back to before this change: ${plan.pin.reason}.`,
+      ),
   ];
 }

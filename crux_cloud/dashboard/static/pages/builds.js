@@ -19,7 +19,7 @@ export default {
     card(
       "All builds",
       table(
-        ["Build", "Status", "Published", "Pinned runs", "Live runs", "Failed runs"],
+        ["Build", "Status", "Published", "Pinned runs", "Unfinished runs", "Failed runs"],
         builds.map((each) => [
           each.build,
           h("strong", each.build),

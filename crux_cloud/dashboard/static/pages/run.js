@@ -137,7 +137,7 @@ function repairs({ repairs: notes }) {
     relative(each.at),
     each.was,
     each.undo ? "Undone, with new keys" : "Run again with the same keys",
-    each.job && link("run", each.job, "a job"),
+    each.job ? link("run", each.job, "A job") : "A request",
   ]);
   return rows.length > 0 && card("Repairs", table(["Taken back to", "When", "It was", "Later steps", "By"], rows));
 }
