@@ -52,10 +52,12 @@ class SlotAcquirer:
         owner: tuple[str, str],
         note: Callable[[QueueState], None],
         places_above: Callable[[], Sequence[Place]],
+        check_lease: Callable[[], None],
     ) -> None:
         """`owner` is a run's id and a step's position, which is empty for the run itself.
 
         `note` stores the owner's queue state. `places_above` gives its ancestors' places, the nearest first.
+        `check_lease` raises if another worker has taken over.
         """
         self.queue_state = queue_state
         self._store = store
@@ -63,6 +65,7 @@ class SlotAcquirer:
         self._run_id, self._position = owner
         self._note = note
         self._places_above = places_above
+        self._check_lease = check_lease
         self._stored_state = queue_state
         self._slots_held: set[Place] = set()
         self._queues: Sequence[WaitQueue] = ()
@@ -148,6 +151,9 @@ class SlotAcquirer:
         read = self._take_slot(queue)
         if read is None:
             return Blocked()
+        # After a freeze, this may be the ticket with which a later worker has left the owner waiting. To use it would
+        # be to remove it. If it stays, the queue's audit wakes the owner.
+        self._check_lease()
         if queue.kind == QueueKind.PAUSE:  # The workflow was resumed. The queue only lets its backlog out in order.
             self.give_up(self._places_in(queue))
         if rate := self._limits.rate_of(queue):

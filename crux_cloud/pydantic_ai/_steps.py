@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NotRequired, TypedDict
 
-from pydantic_ai import RunContext, RunUsage, SystemPromptPart
+from pydantic_ai import RunContext, RunUsage, SystemPromptPart, ToolCallPart
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BoundDurableOperation,
@@ -48,7 +48,7 @@ class _Call:
     """A tool's own copy of the run's usage. An agent that the tool runs adds to it, and a replay wouldn't."""
     usage_of_the_run: RunUsage = field(default_factory=RunUsage)
     digests: CallDigests | None = None
-    """What tells one run of an agent from another. Its first request has that, and all else follows from the answer."""
+    """What tells this step from others of its name. A run's first request has them, and so does a tool call."""
 
 
 class _Result(TypedDict):
@@ -103,7 +103,12 @@ class _WithItsCall(BoundDurableOperation[Any, Any, Any]):
         if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
             context = copy(params.ctx)
             context.usage = deepcopy(context.usage)
-            call = _Call(context, usage=context.usage, usage_of_the_run=params.ctx.usage)
+            call = _Call(
+                context,
+                usage=context.usage,
+                usage_of_the_run=params.ctx.usage,
+                digests=_digests_of_the_tool_call(context),
+            )
             params = replace(params, ctx=context)
         elif isinstance(params, ModelRequestParams) and params.run_context.run_step == 1:
             call = _Call(params.run_context, digests=_digests_of_the_run(params))
@@ -123,6 +128,13 @@ def _digests_of_the_run(first: ModelRequestParams) -> CallDigests:
     return CallDigests.of(prompt=context.prompt).closing_over(
         deps=context.deps, history=said, instructions=instructions
     )
+
+
+def _digests_of_the_tool_call(context: RunContext[Any]) -> CallDigests | None:
+    """Digest the arguments as the model gave them, which a deploy that changes the tool's types leaves as they are."""
+    parts = (part for message in reversed(context.messages) for part in message.parts)
+    calls = (part for part in parts if isinstance(part, ToolCallPart) and part.tool_call_id == context.tool_call_id)
+    return next((CallDigests.of(arguments=call.args_as_dict()) for call in calls), None)
 
 
 async def run_as_step(

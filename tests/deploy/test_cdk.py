@@ -103,7 +103,7 @@ def test_an_app_has_every_resource_and_property_of_the_librarys_template(company
         if word not in granted
     ] == []
     key_arn = made["Outputs"]["BillingKmsKeyArn"]["Value"]
-    assert sum(str(key_arn) in str(each) for id, each in included.items() if id.startswith("BillingTemplate")) == 17
+    assert sum(str(key_arn) in str(each) for id, each in included.items() if id.startswith("BillingTemplate")) == 18
     assert "Role" not in str([included["Key"], included["Orders"]])  # That would make a cycle.
 
 

@@ -20,6 +20,8 @@ VISIBILITY = WORKER_TIMEOUT + 6
 
 
 class Context:
+    function_name, function_version = "killed", "$LATEST"
+
     def __init__(self, seconds):
         self.aws_request_id = str(uuid.uuid4())
         self.deadline = int((time.time() + seconds) * 1000)

@@ -3,6 +3,7 @@
 import asyncio
 from datetime import timedelta
 
+import boto3
 import pytest
 
 from crux_cloud import App
@@ -149,3 +150,26 @@ def test_the_audit_takes_a_slot_back_from_a_step_that_the_code_no_longer_comes_t
     new.emit("end")
     cloud.advance("20m")
     assert started == ["behind"]
+
+
+def test_a_frozen_worker_leaves_the_ticket_with_which_its_step_is_waiting(app, cloud):
+    """It thaws as the slot is free, and would take that and give it up again."""
+    one = app.limit("one", concurrency=1)
+    app.workflow("hold", limit=one)(lambda step, _: step.sleep("nap", "9d")).trigger()
+    cloud.drain()
+    run = app.workflow("call")(lambda step, _: step.run("call", int, limit=one)).trigger()
+    holders = items(cloud, "ticket")
+
+    def freeze(request, send):
+        reply = send()
+        if holders and request.params.get("Item", {}).get("sk", {}).get("S", "").startswith("w#"):
+            holder = holders.pop()
+            cloud.advance("20m")
+            key = {name: holder[name] for name in ("pk", "sk")}
+            boto3.client("dynamodb").delete_item(TableName=cloud.table_name, Key=key)
+        return reply
+
+    with cloud.intercept(freeze):
+        cloud.drain()
+    cloud.advance("1d")
+    assert (holders, app.runs.get(run.id).status) == ([], "completed")

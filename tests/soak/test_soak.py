@@ -19,6 +19,8 @@ RARE += [5488, 8564]
 RARE += [320488]
 # One person's erasure blanks a shared run that another's has left.
 RARE += [4634]
+# A frozen worker would give up the ticket with which its step is waiting for a rate.
+RARE += [5253]
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ def _acquirer_for(lease: Lease) -> SlotAcquirer:
         owner=(run.id, ""),
         note=lambda changed: lease.note(queue_state=changed.write()),
         places_above=lambda: places_above(lease),
+        check_lease=lease.check_time,
     )
     if queue_state.retries != run.retries:  # The run was retried before its end had given up these places.
         acquirer.give_up(queue_state.places)

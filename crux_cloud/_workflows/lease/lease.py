@@ -122,6 +122,11 @@ class Lease:
         run = self.store.runs.get(self.run.id)
         return run is not None and run.lease == self.run.lease
 
+    def check_time(self) -> None:
+        """Raise `LeaseLost` if the worker has outlasted its invocation, and another has had the run since."""
+        if self.time.left() <= 0 and not self.is_still_valid():
+            raise LeaseLost
+
     def is_paused(self) -> bool:
         """Tell whether an operator has paused the run's workflow.
 

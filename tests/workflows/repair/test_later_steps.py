@@ -4,7 +4,8 @@ import asyncio
 
 import boto3
 import pytest
-from pydantic_ai import Agent
+from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
 from crux_cloud import ConfigError, NonRetryableError, RunError, SignalError
@@ -407,3 +408,20 @@ def test_an_agent_goes_back_to_a_tool_call(app, output, cloud, work):
     app.runs.retry(run.id, from_step=tool.name)
     assert output(run.id) == '{"tax":"TAX"}'
     assert app.runs.get(run.id).steps[0] == first
+
+
+def test_a_tool_call_keeps_its_key_when_the_model_now_makes_another_before_it(repaired, work, bank):
+    def model(messages, _):
+        calls = [ToolCallPart("charge", {"amount": amount}) for amount in ([5, 7] if work.is_mended else [7])]
+        return ModelResponse(calls if len(messages) == 1 else [TextPart("Done")])
+
+    def charge(amount: int):
+        return bank.charge(amount)
+
+    agent = Agent(FunctionModel(model), name="helper", capabilities=[CruxDurability()])
+    agent.tool_plain(charge)
+
+    async def body(step, _):
+        return (await agent.run(await work(step, "prompt"))).output
+
+    assert (repaired(body, "prompt").output, bank.ledger) == ("Done", [7, 5])

@@ -40,7 +40,9 @@ class StepSlots:
         else:
             state = QueueState(queue_age(lease.run, new_id()))
         owner = (record.run, record.position)
-        self._acquirer = SlotAcquirer(lease.store, lease.limits, state, owner, self._save, self._places_above)
+        self._acquirer = SlotAcquirer(
+            lease.store, lease.limits, state, owner, self._save, self._places_above, lease.check_time
+        )
 
     def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Blocked | Raised | None:
         """Take a slot of each limit, or return what stands in the way."""
