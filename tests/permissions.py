@@ -58,8 +58,7 @@ def needs(request):
             request.operation, {on_the_object}
         )
     if request.operation == "Invoke":
-        function = f"arn:aws:lambda:{where}:function:{params['FunctionName']}"
-        return {("lambda:InvokeFunction", f"{function}:{params['Qualifier']}")}
+        return {("lambda:InvokeFunction", f"arn:aws:lambda:{where}:function:{params['FunctionName']}")}
     if request.service == "ssm":
         return {(action, f"arn:aws:ssm:{where}:parameter{params['Name']}")}
     return {(action, "*")}

@@ -179,7 +179,7 @@ def as_deployed(cloud, quota=1000, mappings=None, status="UPDATE_COMPLETE"):
     def answer(request, send):
         if request.operation == "ListEventSourceMappings":
             return {"EventSourceMappings": (mappings or {}).get(request.params["FunctionName"], [])}
-        is_by_a_tool = request.operation == "Invoke" and "Qualifier" not in request.params
+        is_by_a_tool = request.operation == "Invoke" and request.params["FunctionName"] in functions
         return invoke(request.params) if is_by_a_tool else answers.get(request.operation) or send()
 
     return cloud.intercept(answer)

@@ -43,7 +43,7 @@ def lambda_client(seconds: int) -> Any:
 
 def invoke_function(name: str, event: dict[str, Any]) -> Any:
     try:
-        is_done, result = _invoke(lambda_client(60), event, FunctionName=name)
+        is_done, result = _invoke(lambda_client(60), event, name)
     except (BotoCoreError, ClientError) as error:
         raise StoreError(f"The function {name} could not be invoked: {error}", maybe_written=True) from error
     if not is_done:
@@ -55,7 +55,7 @@ def invoke_version(name: str, version: int, event: dict[str, Any], seconds: int 
     """Invoke a published version, and wait for its result. An error is transient only if AWS alone is the cause."""
     what = f"Version {version} of the function {name}"
     try:
-        is_done, result = _invoke(lambda_client(seconds), event, FunctionName=name, Qualifier=str(version))
+        is_done, result = _invoke(lambda_client(seconds), event, _qualified(name, version))
     except BotoCoreError as error:
         raise StoreError(f"{what} gave no answer ({type(error).__name__}).", maybe_written=True) from error
     except ClientError as error:
@@ -69,10 +69,10 @@ def invoke_version(name: str, version: int, event: dict[str, Any], seconds: int 
     return result
 
 
-def _invoke(client: Any, event: dict[str, Any], **function: str) -> tuple[bool, Any]:
+def _invoke(client: Any, event: dict[str, Any], function: str) -> tuple[bool, Any]:
     """Return whether the function came to its end, and its result or else its error."""
     # A lone surrogate becomes its escape in JSON, so that the function judges what it was given.
-    reply = client.invoke(Payload=compact_json(event).encode(errors="backslashreplace"), **function)
+    reply = client.invoke(FunctionName=function, Payload=compact_json(event).encode(errors="backslashreplace"))
     return "FunctionError" not in reply, json.load(reply["Payload"])
 
 
@@ -96,12 +96,17 @@ def published_versions(name: str) -> Iterator[Version]:
 
 
 def version_of_alias(name: str, alias: str) -> Version:
-    return _version(call_aws("lambda", "get_function_configuration", {"FunctionName": name, "Qualifier": alias}))
+    return _version(call_aws("lambda", "get_function_configuration", {"FunctionName": _qualified(name, alias)}))
 
 
 def delete_version(name: str, version: int) -> None:
-    request = {"FunctionName": name, "Qualifier": str(version)}  # Without that, the whole function would go.
+    request = {"FunctionName": _qualified(name, version)}  # With the name alone, the whole function would go.
     call_aws("lambda", "delete_function", request, expected=("ResourceNotFoundException",))
+
+
+def _qualified(name: str, version: int | str) -> str:
+    """Lambda takes this or a `Qualifier`, but an emulator's IAM may see only the name."""
+    return f"{name}:{version}"
 
 
 def _version(configuration: dict[str, Any]) -> Version:

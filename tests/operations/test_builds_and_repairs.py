@@ -156,7 +156,7 @@ def test_nothing_is_pruned_while_a_deploy_may_be_rolled_back(cloud, status):
 
 def test_the_doctor_tells_of_a_change_that_the_deployed_build_lacks(cloud, crux):
     def edited(request, send):
-        return send() | {"Layers": [{"Arn": "new"}]} if request.params.get("Qualifier") == "$LATEST" else send()
+        return send() | {"Layers": [{"Arn": "new"}]} if "$LATEST" in request.params.get("FunctionName", "") else send()
 
     with cloud.intercept(edited):
         assert "lacks a change of Layers" in crux("doctor", exits=5)

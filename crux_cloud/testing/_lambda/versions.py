@@ -36,10 +36,11 @@ class Builds:
             "GetFunctionConfiguration": self._configuration,
             "DeleteFunction": self._delete,
         }
-        return answers.get(operation) if params.get("FunctionName") == self._worker.resource.name else None
+        function_name, _, _ = params.get("FunctionName", "").partition(":")
+        return answers.get(operation) if function_name == self._worker.resource.name else None
 
     def _find(self, params: Json) -> Build:
-        qualifier = params.get("Qualifier", "")
+        qualifier = params.get("Qualifier") or params["FunctionName"].partition(":")[2]
         build = self._builds.get(qualifier) if qualifier.isdigit() else self._worker.build
         if build is None:
             raise Refusal("ResourceNotFoundException", f"Function not found: {self._worker.resource.arn}:{qualifier}")

@@ -79,7 +79,7 @@ def napping(app, step, _):
 
 
 def invokes(requests):
-    return [request.params["Qualifier"] for request in requests if request.operation == "Invoke"]
+    return [request.params["FunctionName"].partition(":")[2] for request in requests if request.operation == "Invoke"]
 
 
 def test_an_old_run_finishes_on_its_build_and_a_new_one_on_the_deployed_code(shop):
