@@ -35,6 +35,7 @@ _DETAILS: dict[type, tuple[str, ...]] = {RunError: ("run_id",), TransitionError:
 
 def to_problem(error: CruxError) -> dict[str, Any]:
     status = HTTPStatus(_STATUS_OF_CODE.get(error.code, 400))
+    public_class = next((kind for kind in _CLASSES.values() if isinstance(error, kind)), type(error))
     # AWS's own messages name roles and tables, which are no business of the caller's.
     unavailable = "It could not be done just now, and may or may not have been. Repeat it with the same key."
     problem: dict[str, Any] = {
@@ -43,11 +44,11 @@ def to_problem(error: CruxError) -> dict[str, Any]:
         "status": status.value,
         "detail": unavailable if status == HTTPStatus.SERVICE_UNAVAILABLE else str(error),
         "code": error.code,
-        "error": type(error).__name__,
+        "error": public_class.__name__,
     }
     if isinstance(error, SignalError) and error.issues:
         problem["issues"] = [asdict(issue) for issue in error.issues]
-    for name in _DETAILS.get(type(error), ()):
+    for name in _DETAILS.get(public_class, ()):
         if value := getattr(error, name):
             problem[name] = value
     return problem

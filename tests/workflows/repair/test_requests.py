@@ -154,6 +154,18 @@ def test_it_works_over_http(cloud, work, waiting):
     for body in ({"from_step": "tax", "undo": "yes"}, {"from": "tax"}, ["tax"]):
         assert cloud.http("POST", f"/runs/{waiting}/retry", json=body).status_code == 400
     assert cloud.http("POST", f"/runs/{waiting}/retry", json={"from_step": "other"}).status_code == 409
+    with pytest.raises(RunError, match="has no step 'other'"):
+        client.runs.retry(waiting, from_step="other")
+
+
+def test_a_dry_run_over_http_only_checks(cloud, work, waiting):
+    def status(query, body):
+        return cloud.http("POST", f"/runs/{waiting}/retry?dry_run={query}", json=body).status_code
+
+    assert [status("true", {"from_step": name}) for name in ("tax", "other")] == [200, 409]
+    assert [status("true", None), status("yes", {"from_step": "tax"})] == [400, 400]
+    cloud.drain()
+    assert work.ran == ["price", "tax"]
 
 
 def test_a_repaired_run_can_be_exported_and_replayed(app, cloud, waiting):
