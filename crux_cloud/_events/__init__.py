@@ -1,7 +1,7 @@
 """The rules for events: how one is committed, and how it finds its consumers."""
 
 from .bus import Bus, Writes
-from .causes import Origin, acting_as, chain_of_causes, check_depth, current_origin, refuse_in_body
+from .causes import Origin, acting_as, chain_of_causes, check_origin, current_origin, refuse_in_body
 from .consumers import Bundled, Callback, Consumers, Listener, NewRun, Trigger
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
 from .inbound import Delivery, Inbound, Provenance, Rewrite
@@ -54,7 +54,7 @@ __all__ = [
     "acting_as",
     "as_seen_by",
     "chain_of_causes",
-    "check_depth",
+    "check_origin",
     "check_own_writes",
     "current_origin",
     "deliver_to_subscriber",

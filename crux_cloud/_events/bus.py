@@ -15,7 +15,7 @@ from crux_cloud._store import IdempotencyRecord, Location, Store, check_user_wri
 from crux_cloud._types import Event, Receipt
 from crux_cloud._util import RESERVED, Cache, check_emitted_name, new_id, time_of, to_datetime
 
-from .causes import Origin, acting_as, check_depth, current_origin, refuse_in_body
+from .causes import Origin, acting_as, check_origin, current_origin, refuse_in_body
 from .consumers import Consumers
 from .emit import Draft, Emission, JointWrites, first_answer, hash_idempotency_key
 
@@ -76,7 +76,7 @@ class Bus:
         self.consumers.require_durable(draft.name)
         store = self.store
         if not draft.name.startswith(RESERVED):  # A run's end is announced at any depth.
-            check_depth(store, origin, self.max_depth, draft.name)
+            check_origin(store, origin, self.max_depth, draft.name)
         with during(Emitting(draft.name)):
             receipt = Emission(store, self.consumers, draft, origin, joint or JointWrites()).commit()
         if not receipt.duplicate:

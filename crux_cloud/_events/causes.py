@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import EventRecord, Store, Write
-from crux_cloud._util import Setting
+from crux_cloud._util import Setting, now_millis
 
 _CHAIN_SHOWN = 6
 
@@ -33,6 +33,8 @@ class Origin(NamedTuple):
     """The build that a run which is started from here falls back on, if the deployed code can't take it."""
     retired: frozenset[str] = frozenset()
     """The workflows that this code has and the deployed code lacks. An event from here doesn't trigger them."""
+    lease_until: int | None = None
+    """If the cause is a run, this is when its worker's time is over."""
 
     @classmethod
     def of_event(cls, event: EventRecord) -> Origin:
@@ -81,7 +83,12 @@ def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
             return
 
 
-def check_depth(store: Store, origin: Origin, limit: int, name: str) -> None:
+def check_origin(store: Store, origin: Origin, limit: int, name: str) -> None:
+    """Refuse an event or a run that would end too long a chain, or that would come of a run which has been erased."""
+    # An erasure waits for a lease to run out, but a worker that was frozen may go on after that.
+    is_late = origin.lease_until is not None and now_millis() > origin.lease_until
+    if is_late and (run := store.runs.get(origin.cause or "")) and run.erased_by:
+        raise SignalError(f"{name} is refused: run {run.id} has been erased meanwhile.", code="run_ended")
     if origin.depth > limit:
         nearest_causes = islice(chain_of_causes(store, origin.cause), _CHAIN_SHOWN)
         chain = " → ".join(reversed([name, *nearest_causes]))

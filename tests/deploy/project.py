@@ -198,6 +198,11 @@ class Stack:
             )
 
     def physical_ids(self):
+        """The worker's version is left out, since each deploy publishes another."""
         pages = self.project.ministack.client("cloudformation").get_paginator("list_stack_resources")
         found = pages.paginate(StackName=self.id).search("StackResourceSummaries")
-        return {each["LogicalResourceId"]: each["PhysicalResourceId"] for each in found}
+        return {
+            each["LogicalResourceId"]: each["PhysicalResourceId"]
+            for each in found
+            if each["ResourceType"] != "AWS::Lambda::Version"
+        }

@@ -189,3 +189,19 @@ def test_nor_does_one_record_what_it_made_of_her_data_in_a_run_that_has_been_era
     with cloud.intercept(freeze):
         cloud.drain()
     assert (counts["live"], counts["runs"], traces_of(cloud, ADA)) == (0, 1, [])
+
+
+@pytest.mark.parametrize("how", ["emit", "trigger"])
+def test_a_frozen_worker_starts_nothing_with_her_data_once_its_run_has_been_erased(app, cloud, how):
+    echo, counts = app.workflow("echo", on="heard")(lambda step, given: None), {}
+
+    def pass_on(who):
+        job = Context().run(app.erase, "user.*", match={"who": ADA}, cancel=True)
+        Context().run(cloud.advance, "2h")
+        counts.update(Context().run(app.runs.get, job.id).output)
+        return (app.emit("heard", who) if how == "emit" else echo.trigger(who)).id
+
+    app.workflow("greet", on="user.joined")(lambda step, event: step.run("greet", pass_on, event.payload["who"]))
+    app.emit("user.joined", {"who": ADA})
+    cloud.advance("1h")
+    assert (counts["live"], counts["runs"], traces_of(cloud, ADA)) == (0, 1, [])

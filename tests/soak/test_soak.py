@@ -21,6 +21,8 @@ RARE += [320488]
 RARE += [4634]
 # A frozen worker would give up the ticket with which its step is waiting for a rate.
 RARE += [5253]
+# A frozen worker would start a run with the data of one that has been erased.
+RARE += [509]
 
 
 @pytest.mark.parametrize(

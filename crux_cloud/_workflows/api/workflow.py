@@ -10,7 +10,7 @@ from crux_cloud._errors import StoreError, unconfirmed
 from crux_cloud._events import (
     Bus,
     NewRun,
-    check_depth,
+    check_origin,
     current_origin,
     first_answer,
     hash_idempotency_key,
@@ -116,7 +116,7 @@ def start_run(
     try:
         with deadline():
             store.calibrate()
-            check_depth(store, origin, bus.max_depth, f"workflow {definition.name}")
+            check_origin(store, origin, bus.max_depth, f"workflow {definition.name}")
             run = new_run(
                 store,
                 definition,

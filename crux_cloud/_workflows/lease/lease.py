@@ -52,6 +52,7 @@ class Lease:
         self.limits = limits or Limits()
         self.wakeups = Wakeups(journal)
         self.time = TimeBudget(time_left)
+        self._until = now_millis() + time_left()
         self.deferred = DeferredSaves()
         self.overrun = Overrun(end_process)
         self.places_above: list[Place] | None = None
@@ -96,7 +97,14 @@ class Lease:
     def origin(self) -> Origin:
         """The origin of what a step's function emits or starts."""
         run, code = self.run, self.code
-        return Origin(run.id, run.depth + 1, is_linked=run.is_linked, build=code.build, retired=code.retired)
+        return Origin(
+            run.id,
+            run.depth + 1,
+            is_linked=run.is_linked,
+            build=code.build,
+            retired=code.retired,
+            lease_until=self._until,
+        )
 
     @property
     def body_origin(self) -> Origin:

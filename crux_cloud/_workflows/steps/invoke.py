@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, cast
 
 from crux_cloud._errors import SignalError
-from crux_cloud._events import Bus, NewRun, check_depth
+from crux_cloud._events import Bus, NewRun, check_origin
 from crux_cloud._store import RunRecord, StepRecord, copy_with
 from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
@@ -63,7 +63,7 @@ def _start(
     record = with_its_key(branch, record)
     try:
         text, _ = definition.accept_input(input, keyed=False)
-        yield StoreWork(partial(check_depth, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))
+        yield StoreWork(partial(check_origin, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))
     except SignalError as error:
         return cast(StepRecord, (yield Save(refused(record, error))))
     loan = loan_from(bus.consumers, lease, branch.inbox)
