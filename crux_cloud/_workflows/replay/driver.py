@@ -15,6 +15,7 @@ from crux_cloud._workflows.unwinding import LeaseLost
 from .attempts import make_attempt
 from .branch import Branch
 from .commands import Begin, Call, Command, Defer, Follow, Pause, Plan, Raised, Save, StoreValue, StoreWork
+from .unknown_result import ResultIsUnknown, UnknownResult
 
 T = TypeVar("T")
 
@@ -49,6 +50,8 @@ def run_commands(
                 command = plan.send(answer)
     except StopIteration as end:
         return None, end.value
+    except ResultIsUnknown:
+        return None, UnknownResult()
     return command, None
 
 

@@ -10,6 +10,7 @@ from crux_cloud._workflows.unwinding import HasWork, Suspend
 
 from .branch import Branch
 from .mode import Mode
+from .unknown_result import ResultIsUnknown
 
 MAX_STEPS = 10_000
 
@@ -36,6 +37,8 @@ def reach(
         raise Suspend  # Whatever cancelled it will do so again.
     if position in branch.lease.wakeups and record.finished:
         _go_on_from_outside_end(branch, record)
+    if branch.replay.look_ahead and position in branch.replay.look_ahead.with_unknown_results:
+        raise ResultIsUnknown
     return record
 
 

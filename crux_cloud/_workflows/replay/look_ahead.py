@@ -18,6 +18,8 @@ class LookAhead:
     def __init__(self, precedents: Precedents, journal: Journal) -> None:
         """The stand-ins are added to `journal`, so it must be a copy."""
         self.foreseen: list[Foreseen] = []
+        self.with_unknown_results: set[str] = set()
+        """The positions of the steps that act, and for which no result can stand in."""
         self._precedents = precedents.copy()
         self._journal = journal
         self._branches: dict[str, _BranchState] = defaultdict(_BranchState)
@@ -31,7 +33,7 @@ class LookAhead:
         identity, precedent = self._journal.identity(record), None
         if not branch.has_a_borrowed_result:
             precedent = self._precedents.claim(identity, record, given)
-            branch.has_a_borrowed_result = precedent is None and record.method in ACTING_METHODS
+            branch.has_a_borrowed_result = bool(example) and precedent is None and record.method in ACTING_METHODS
         self.foreseen.append(Foreseen(identity, given, precedent))
 
         if precedent and precedent.status == "completed":
@@ -40,6 +42,8 @@ class LookAhead:
             example = self._precedents.result_in_place_of(identity, record.method) or example
         if record.method == "question":
             branch.last_question = record.position
+        if example is None and record.method in ACTING_METHODS:
+            self.with_unknown_results.add(record.position)
         stand_in = copy_with(
             example or _made_up(record),
             position=record.position,
@@ -53,8 +57,8 @@ class LookAhead:
 
 
 def _made_up(record: StepRecord) -> StepRecord:
-    """Complete a step that the run has never had. A made-up value could lead the body where it won't really go."""
-    if record.method not in ("sleep", "now", "all"):
+    """Complete a step that the run has never had. A wait can't be, since the body may go by whether it timed out."""
+    if record.method not in ("sleep", "now", "all", *ACTING_METHODS):
         raise HasWork
     return record.revised(status="completed", after=new_id())
 

@@ -1,7 +1,8 @@
 """Keys follow a loop's items, and don't keep a question's new token from being sent."""
 
 import asyncio
-from operator import mul
+from contextlib import suppress
+from operator import mul, not_
 
 import pytest
 from pydantic_ai import Agent
@@ -75,6 +76,48 @@ def test_an_item_that_a_fix_adds_to_a_loop_takes_no_others_key(app, repaired, wo
     assert sorted(shipper.ledger) == (sorted(after) if what == "twice" else [])
 
 
+@pytest.mark.parametrize("after", [[3, 5, 7], [5, 3, 7], [7, 3, 5, 1]])
+@pytest.mark.parametrize("where", ["before", "between", "after"])
+@pytest.mark.parametrize("what", ["run", "emit", "invoke", "async"])
+def test_a_fix_may_add_both_an_item_and_a_step_to_a_loop(app, repaired, work, bank, what, where, after):
+    child = app.workflow("child")(lambda step, amount: amount)
+    added = {
+        "emit": lambda step, amount: step.emit("note", "noted", {"amount": amount}),
+        "invoke": lambda step, amount: step.invoke("note", child, amount),
+    }.get(what, lambda step, amount: step.run("note", abs, amount))
+
+    def steps_for(step, item):
+        if work.is_mended and where == "before":
+            yield added(step, item)
+        price = yield step.run("price", abs, item)
+        if work.is_mended and where == "between":
+            yield added(step, item)
+        yield bank.pay(step, price)
+        if work.is_mended and where == "after":
+            yield added(step, item)
+
+    def items():
+        return after if work.is_mended else [5, 7]
+
+    def body(step, _):
+        for item in step.run("list", items):
+            steps, result = steps_for(step, item), None
+            with suppress(StopIteration):
+                while True:
+                    result = steps.send(result)
+            step.sleep("nap", "1m")
+
+    async def async_body(step, _):
+        for item in await step.run("list", items):
+            steps, result = steps_for(step, item), None
+            with suppress(StopIteration):
+                while True:
+                    result = await steps.send(result)
+
+    run = repaired(async_body if what == "async" else body, "list")
+    assert (run.status, sorted(bank.ledger)) == ("completed", sorted(after))
+
+
 @pytest.mark.parametrize(("after", "ledger"), [([5, 7, 9], [5, 7, 90]), ([9, 5, 7], [5, 7, 90])])
 def test_a_fix_may_change_every_amount_and_add_an_item(repaired, work, bank, after, ledger):
     def price(item):
@@ -125,10 +168,11 @@ def test_keys_stay_with_items_that_are_priced_first_and_may_now_need_a_review(re
     assert (repaired(lambda step, _: list(body(step, _)), "given").output, sorted(bank.ledger)) == (items, items)
 
 
-def test_no_key_is_kept_for_a_step_that_only_a_made_up_result_would_lead_to(repaired, work, bank):
+@pytest.mark.parametrize("is_refused", [not_, lambda ok: ok != 1, lambda ok: f"{ok}" != "True", lambda ok: ok < 1])
+def test_no_key_is_kept_for_a_step_that_only_a_made_up_result_would_lead_to(repaired, work, bank, is_refused):
     def body(step, _):
         bank.pay(step, step.run("amount", lambda: 8 if work.is_mended else 10))
-        if work.is_mended and not step.run("verify", lambda: True):
+        if work.is_mended and is_refused(step.run("verify", lambda: True)):
             bank.pay(step, 10)
 
     assert (repaired(body, "amount").status, bank.ledger) == ("completed", [10])
