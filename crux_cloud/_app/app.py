@@ -34,6 +34,7 @@ from crux_cloud._workflows import (
     check_flag,
     check_limit_option,
     check_optional_text,
+    check_priority_option,
     declare_step,
     explains_wrong_arguments,
     send_heartbeat,
@@ -206,6 +207,7 @@ class App:
         version: int = 1,
         timeout: Duration | None = None,
         limit: Limit | Sequence[Limit] | None = None,
+        priority: Duration | Callable[[Any], object] | None = None,
         debounce: Debounce | None = None,
         batch: Batch | None = None,
     ) -> Any:
@@ -217,6 +219,7 @@ class App:
         Only one run at a time has the same `key(input)`, and `on_conflict` says what becomes of another: `"skip"`,
         `"replace"` or `"queue"`. `limit` holds runs back, and `batch` or `debounce` makes one run of several events.
         `tags(input)` gives the tags by which a run can be found. `version` is kept with each run, as `step.version`.
+        With `priority`, a duration or `priority(input)`, a run waits for limits as if it had come that much earlier.
         """
         if callable(name):
             raise ConfigError("app.workflow needs the workflow's name. Write @app.workflow('name') above the function.")
@@ -226,6 +229,7 @@ class App:
         timeout_millis = None if timeout is None else to_millis(timeout)
         limits = () if limit is None else check_limit_option(limit, f"workflow {name!r}")
         bundling = check_bundling(name, debounce, batch)
+        checked_priority = check_priority_option(priority, name)
 
         def register(fn: Callable[[Any, Any], Any]) -> Workflow[Any]:
             definition = Definition(
@@ -243,6 +247,7 @@ class App:
                 limits=limits,
                 bundling=bundling,
                 tags=tags,
+                priority=checked_priority,
             )
             self._runtime.workflows.add(definition)
             return Workflow(self._bus, definition)

@@ -4,7 +4,7 @@ from .acquiring import Blocked, Deadlock, SlotAcquirer
 from .auditing import audit
 from .granting import grant_free_slots, leave, leave_queues_of_steps, read_queue
 from .limits import Limit, LimitKey, Limits, check_limits, checked_key, key_functions
-from .ordering import order_key, queue_age
+from .ordering import order_key, queue_age, waiting_since
 from .queue_state import Place, QueueState, place_of, queue_from_json
 
 __all__ = [
@@ -28,4 +28,5 @@ __all__ = [
     "queue_age",
     "queue_from_json",
     "read_queue",
+    "waiting_since",
 ]

@@ -50,11 +50,12 @@ class SlotAcquirer:
         limits: Limits,
         queue_state: QueueState,
         owner: tuple[str, str],
+        priority: int,
         note: Callable[[QueueState], None],
         places_above: Callable[[], Sequence[Place]],
         check_lease: Callable[[], None],
     ) -> None:
-        """`owner` is a run's id and a step's position, which is empty for the run itself.
+        """`owner` is a run's id and a step's position, which is empty for the run itself. `priority` is the run's.
 
         `note` stores the owner's queue state. `places_above` gives its ancestors' places, the nearest first.
         `check_lease` raises if another worker has taken over.
@@ -63,6 +64,7 @@ class SlotAcquirer:
         self._store = store
         self._limits = limits
         self._run_id, self._position = owner
+        self._priority = priority
         self._note = note
         self._places_above = places_above
         self._check_lease = check_lease
@@ -206,11 +208,12 @@ class SlotAcquirer:
 
     def _join(self, queue: WaitQueue, *, as_holder: bool) -> Place:
         """Store a new place in the queue state, and then put its ticket."""
-        place = Place(queue, order_key(self.queue_state.age, self._ancestor_key(queue)))
+        priority = 0 if queue.kind == QueueKind.KEY else self._priority  # One key's runs go in the order of arrival.
+        place = Place(queue, order_key(self.queue_state.age, priority, self._ancestor_key(queue)))
         self.queue_state = self.queue_state._replace(places=(*self.queue_state.places, place), waits_at=queue)
         self.save()
         queues = self._store.wait_queues
-        ticket = self._ticket(place)
+        ticket = self._ticket(place)._replace(priority=priority)
         self._store.commit_if(queues.add_holder(ticket) if as_holder else queues.enqueue(ticket))
         return place
 

@@ -37,6 +37,8 @@ class Ticket(NamedTuple):
     granted_by: str = ""
     """If someone else granted the ticket its slot, this says who, and `granted_at` says when."""
     granted_at: int = 0
+    priority: int = 0
+    """The time in `order` is this much earlier than the real one."""
 
 
 def ticket_from(item: Item) -> Ticket:
@@ -47,6 +49,7 @@ def ticket_from(item: Item) -> Ticket:
         position=item.get("position", {}).get("S", ""),
         granted_by=item.get("by", {}).get("S", ""),
         granted_at=int(item.get("at", {}).get("N", 0)),
+        priority=int(item.get("priority", {}).get("N", 0)),
     )
 
 
@@ -59,7 +62,13 @@ def _waiting_key(ticket: Ticket) -> ItemKey:
 
 
 def _item(key: ItemKey, ticket: Ticket) -> Item:
-    fields = {"run": ticket.run, "position": ticket.position, "by": ticket.granted_by, "at": ticket.granted_at}
+    fields = {
+        "run": ticket.run,
+        "position": ticket.position,
+        "by": ticket.granted_by,
+        "at": ticket.granted_at,
+        "priority": ticket.priority,
+    }
     return new_item("ticket", key, **{name: value for name, value in fields.items() if value})
 
 

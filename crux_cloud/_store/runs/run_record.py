@@ -198,6 +198,8 @@ class RunRecord(Record):
     """The run got its input at this stamp. It is set only if the run's own id is of an earlier time."""
     limit_key: str | None = stored_as("limit_key", absent=None)
     """While the run is live, this is a short digest of its key in its workflow's `limit=`, or else of its parent's."""
+    priority: int | None = stored_as("priority", absent=None)
+    """The run and its steps wait for limits as if they had come this much earlier. An event replay lowers it."""
 
     @property
     def tenant(self) -> str | None:

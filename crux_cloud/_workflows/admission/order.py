@@ -20,7 +20,15 @@ from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Cancelled, Failed, Skipped, timed_out
 from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, await_key, hand_over, skipped_if_taken, take_key
 from crux_cloud._workflows.lease import Lease
-from crux_cloud._workflows.starting import is_to_join_a_bundle, key_of, lacks_own_tags, lock_of, with_own_tags
+from crux_cloud._workflows.starting import (
+    is_to_join_a_bundle,
+    key_of,
+    lacks_own_priority,
+    lacks_own_tags,
+    lock_of,
+    own_priority,
+    with_own_tags,
+)
 from crux_cloud._workflows.unwinding import faults_as_the_engines
 
 from .bundling import bundle_late
@@ -59,10 +67,13 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
         with faults_as_the_engines(store):
             return bundle_late(store, definition, run, read_input())
 
-    # 5. The tags.
+    # 5. The tags and the priority.
     if not has_steps and lacks_own_tags(run, definition):
         with faults_as_the_engines(store):
             lease.note_tags(with_own_tags(run, definition, read_input))
+    if not has_steps and lacks_own_priority(run, definition):
+        with faults_as_the_engines(store):
+            lease.note(priority=own_priority(run, definition, read_input))
 
     # 6. The key.
     if is_new:

@@ -79,18 +79,19 @@ def _acquirer_for(lease: Lease) -> SlotAcquirer:
     if run.queue_state:
         queue_state = QueueState.read(run.queue_state)
     else:
-        queue_state = QueueState(queue_age(run, since=_asked_at(run)), retries=run.retries)
+        queue_state = QueueState(queue_age(_asked_at(run)), retries=run.retries)
     acquirer = SlotAcquirer(
         lease.store,
         lease.limits,
         queue_state,
         owner=(run.id, ""),
+        priority=run.priority or 0,
         note=note,
         places_above=lambda: places_above(lease),
         check_lease=lease.check_time,
     )
     if queue_state.retries != run.retries:  # The run was retried before its end had given up these places.
         acquirer.give_up(queue_state.places)
-        age = queue_age(run, since=_asked_at(run)) if run.repairs_text else queue_state.age
+        age = queue_age(_asked_at(run)) if run.repairs_text else queue_state.age
         acquirer.queue_state = QueueState(age, retries=run.retries)
     return acquirer

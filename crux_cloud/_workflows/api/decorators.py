@@ -35,6 +35,7 @@ class WorkflowOptions(TypedDict, total=False):
     version: int
     timeout: Duration | None
     limit: Limit | Sequence[Limit] | None
+    priority: Duration | Callable[[Any], Duration | Awaitable[Duration]] | None
     debounce: Debounce | None
 
 

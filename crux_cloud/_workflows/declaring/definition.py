@@ -56,6 +56,8 @@ class Definition:
     limits: Sequence[Limit] = ()
     bundling: Batch | Debounce | None = None
     tags: Callable[[Any], object] | None = None
+    priority: int | Callable[[Any], object] | None = None
+    """In milliseconds, unless it is a function."""
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.body)
@@ -135,8 +137,8 @@ class Definition:
         """The payload type that each function of the run's input declares, by the function's `id`."""
         owner = f"workflow {self.name!r}"
         bundle_key = self.bundling.key if self.bundling else None
-        options = [self.key, self.cancel_on, self.tags, bundle_key, *key_functions(self.limits)]
-        declared = {id(fn): PayloadType(owner, fn, 0, self.scope) for fn in options if fn}
+        options = [self.key, self.cancel_on, self.tags, self.priority, bundle_key, *key_functions(self.limits)]
+        declared = {id(fn): PayloadType(owner, fn, 0, self.scope) for fn in options if callable(fn)}
         declared[id(self.body)] = PayloadType(owner, self.body, 1, self.scope)
         return declared
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._limits import Limit, check_limits
 from crux_cloud._user_code import check_function
+from crux_cloud._util import DAY, to_millis
 
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
+
+_HIGHEST_PRIORITY = 365 * DAY
 
 
 def explains_wrong_arguments(what: str, advice: str = "") -> Callable[[AnyFunction], AnyFunction]:
@@ -83,6 +87,26 @@ def may_take_one_argument(fn: object) -> bool:
     required = code.co_argcount - len(fn.__defaults__ or ())
     takes_any = code.co_argcount > 0 or bool(code.co_flags & inspect.CO_VARARGS)
     return takes_any and required <= 1
+
+
+def check_priority_option(given: object, workflow: str) -> int | Callable[[Any], object] | None:
+    """Return a workflow's `priority=`, with a duration as milliseconds."""
+    what = f"The priority= of workflow {workflow!r}"
+    if callable(given):
+        check_function_of_one(given, what, "lambda input: '10m' if input['paid'] else 0")
+        return given
+    return None if given is None else checked_priority(given, f"{what} must be a function of the input, or")
+
+
+def checked_priority(given: object, demand: str) -> int:
+    """Return a priority in milliseconds. The refusal doesn't show the value, which may be a part of a payload."""
+    with suppress(ConfigError):
+        if (priority := to_millis(given)) <= _HIGHEST_PRIORITY:
+            return priority
+    raise ConfigError(
+        f"{demand} a duration from 0 to 365 days, such as '10m'. The {type(given).__name__} that it gave isn't one.",
+        code="invalid_priority",
+    )
 
 
 def check_limit_option(given: object, what: str) -> tuple[Limit, ...]:

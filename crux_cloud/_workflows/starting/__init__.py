@@ -1,6 +1,7 @@
 """Building a new run, for whatever transaction starts it."""
 
 from .creation import Loan, deadline_from, is_to_join_a_bundle, new_run, successor_of
+from .priority import lacks_own_priority, own_priority
 from .run_keys import key_of, lock_of
 from .tags import lacks_own_tags, with_own_tags
 from .triggers import entry_for, respond_to
@@ -11,9 +12,11 @@ __all__ = [
     "entry_for",
     "is_to_join_a_bundle",
     "key_of",
+    "lacks_own_priority",
     "lacks_own_tags",
     "lock_of",
     "new_run",
+    "own_priority",
     "respond_to",
     "successor_of",
     "with_own_tags",

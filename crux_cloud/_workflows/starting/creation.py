@@ -28,6 +28,7 @@ from crux_cloud._util import RESERVED, new_id, now_millis, time_of, to_datetime
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Continued
 
+from .priority import first_priority
 from .run_keys import key_of, lock_of
 from .tags import lacks_own_tags, with_given_tags, with_own_tags
 
@@ -65,6 +66,7 @@ def new_run(
     inherited_tags: Mapping[str, str] | None = None,
     given_tags: Mapping[str, str] | None = None,
     inherited_limit_key: str | None = None,
+    inherited_priority: int | None = None,
     defers_tags: bool = False,
     repeats: str | None = None,
 ) -> NewRun:
@@ -138,6 +140,7 @@ def new_run(
     own_limit_key = None if bundle or is_to_join_a_bundle(definition, run) else _try_limit_key(definition, read_input)
     if limit_key := own_limit_key or inherited_limit_key:
         run = copy_with(run, limit_key=limit_key)
+    run = copy_with(run, priority=first_priority(run, definition, inherited_priority))
     if delay:
         run = _delayed(run, definition, delay)
     key_writes: list[Write] = []
@@ -160,6 +163,7 @@ def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
         succeeds=(run, outcome.inheritance),
         inherited_tags=run.tags,
         inherited_limit_key=run.limit_key,
+        inherited_priority=run.priority,
         repeats=_successor_to_repeat(store, run),
     )
     writes = list(successor.writes)
@@ -198,7 +202,7 @@ def _as_successor(run: RunRecord, predecessor: RunRecord) -> RunRecord:
     queue_state = None
     if predecessor.queue_state:
         places = QueueState.places_in(predecessor.queue_state)
-        queue_state = QueueState(queue_age(run, since=run.id), places, has_started=True).write()
+        queue_state = QueueState(queue_age(run.id), places, has_started=True).write()
     return copy_with(
         _with_key_of(run, predecessor),
         first=predecessor.first or predecessor.id,
@@ -277,8 +281,8 @@ def _with_place_for_key(
     if run.parent:  # Its place depends on whether an ancestor has the key.
         return run, []
     queue = WaitQueue.of(QueueKind.KEY, definition.name, key)
-    place = Place(queue, order_key(age=run.arrived))  # In order of arrival, even for an event replay's run.
-    queue_state = QueueState(queue_age(run, since=run.arrived), places=(place,), waits_at=queue)
+    place = Place(queue, order_key(age=run.arrived))
+    queue_state = QueueState(queue_age(run.arrived), places=(place,), waits_at=queue)
     return copy_with(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]
 
 

@@ -81,6 +81,7 @@ def _start(
             inherited_tags=lease.run.tags,
             given_tags=tags,
             inherited_limit_key=lease.run.limit_key,
+            inherited_priority=lease.run.priority,
             repeats=repeats,
         )
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import chain, islice
 from typing import NamedTuple, cast
 
-from crux_cloud._limits import QueueState, place_of
+from crux_cloud._limits import QueueState, place_of, waiting_since
 from crux_cloud._store import QueueKind, QueueRead, RunRecord, Store, WaitQueue
 from crux_cloud._util import in_parallel, time_of
 from crux_cloud._workflows import queue_of_bundle
@@ -28,8 +28,8 @@ class _Usage(NamedTuple):
     read: QueueRead
     holding_runs: list[str]
     waiting_runs: list[str]
-    stamps: list[str]
-    """An id for each waiting ticket or event, whose time says since when it has waited."""
+    arrivals: list[int]
+    """The time since which each waiting ticket or event has waited."""
 
 
 class _Busiest(NamedTuple):
@@ -53,8 +53,8 @@ def busiest_wait_queues(
         are_all_compared = len(compared) == len(found)
         compared |= {queue.id: queue for queue in of_the_run.values() if (queue.kind, queue.name) == (kind, name)}
         usages = in_parallel(lambda queue: _read_usage(store, queue), list(compared.values()))
-        in_use = [usage for usage in usages if usage.holding_runs or usage.stamps]
-        in_use.sort(key=lambda it: (it.read.queue.id not in of_the_run, -len(it.stamps), -len(it.holding_runs)))
+        in_use = [usage for usage in usages if usage.holding_runs or usage.arrivals]
+        in_use.sort(key=lambda it: (it.read.queue.id not in of_the_run, -len(it.arrivals), -len(it.holding_runs)))
         shown = in_parallel(lambda it: _summarize(store, it, has_run=it.read.queue.id in of_the_run), in_use[:limit])
         return _Busiest(name, shown, are_all_compared, are_all_shown=are_all_compared and len(in_use) <= limit)
 
@@ -92,8 +92,8 @@ def _queues_of_run(store: Store, run: RunRecord) -> list[WaitQueue]:
 def _read_usage(store: Store, queue: WaitQueue) -> _Usage:
     read = store.wait_queues.read(queue, _COUNTED // 2)
     if queue.kind in _KINDS_WITH_EVENTS:
-        event_ids = [entry.event for entry in islice(read.entries(), _COUNTED)]
-        return _Usage(read, holding_runs=[], waiting_runs=[], stamps=event_ids)
+        arrivals = [time_of(entry.event) for entry in islice(read.entries(), _COUNTED)]
+        return _Usage(read, holding_runs=[], waiting_runs=[], arrivals=arrivals)
 
     granted = list(read.holders.values())
     not_granted = (ticket for ticket in read.waiting() if ticket.order not in read.holders)
@@ -107,7 +107,7 @@ def _read_usage(store: Store, queue: WaitQueue) -> _Usage:
         read,
         holding_runs=[ticket.run for ticket in holding],
         waiting_runs=[ticket.run for ticket in waiting],
-        stamps=[ticket.order.rpartition(".")[2] for ticket in waiting],
+        arrivals=[waiting_since(ticket) for ticket in waiting],
     )
 
 
@@ -120,9 +120,9 @@ def _summarize(store: Store, usage: _Usage, *, has_run: bool) -> WaitQueueSummar
         "name": queue.name,
         "held": len(usage.holding_runs),
         "holders": usage.holding_runs[:_RUNS_SHOWN],
-        "waiting": len(usage.stamps),
+        "waiting": len(usage.arrivals),
         "held_back": usage.waiting_runs[:_RUNS_SHOWN],
-        "oldest": to_timestamp(time_of(min(usage.stamps))) if usage.stamps else None,
+        "oldest": to_timestamp(min(usage.arrivals)) if usage.arrivals else None,
         "run": header.run if header else None,
         "key": queue.key or _find_key(store, usage.read),
         "has_run": has_run,

@@ -35,13 +35,16 @@ class StepSlots:
         self._has_lost_an_attempt = record.begun is not None
         self._deaths = deaths_so_far(branch, record)
         lease = branch.lease
-        if record.queue_state:
-            state = QueueState.read(record.queue_state)
-        else:
-            state = QueueState(queue_age(lease.run, new_id()))
-        owner = (record.run, record.position)
+        state = QueueState.read(record.queue_state) if record.queue_state else QueueState(queue_age(new_id()))
         self._acquirer = SlotAcquirer(
-            lease.store, lease.limits, state, owner, self._save, self._places_above, lease.check_time
+            lease.store,
+            lease.limits,
+            state,
+            owner=(record.run, record.position),
+            priority=lease.run.priority or 0,
+            note=self._save,
+            places_above=self._places_above,
+            check_lease=lease.check_time,
         )
 
     def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Blocked | Raised | None:
