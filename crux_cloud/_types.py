@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, get_args
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, get_args
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -257,8 +258,17 @@ class Run:
     """The earlier build that it goes on with, or has ended on, because the deployed code didn't fit it."""
 
 
-class Attempt(NamedTuple):
-    """One try at running a step's function, as `current_attempt()` gives it."""
+class _AttemptTuple(NamedTuple):
+    number: int
+    deadline: datetime | None
+    key: str
+
+
+class Attempt(_AttemptTuple):
+    """One try at running a step, an undo or a subscriber, as `current_attempt()` gives it and middleware gets it.
+
+    It unpacks and compares as `number`, `deadline` and `key`.
+    """
 
     number: int
     """Which try this is, counted from 1."""
@@ -266,6 +276,37 @@ class Attempt(NamedTuple):
     """When this try runs out of time, or None if nothing limits it."""
     key: str
     """For other services, as an idempotency key: the same for each attempt, and different for every other step."""
+    run_id: str | None
+    """The id of the step's run. It is None for a subscriber."""
+    workflow: str | None
+    """The name of the step's workflow. It is None for a subscriber."""
+    name: str
+    """The name of the step or the subscriber. An undo has its step's name after `undo`, as in `undo charge`."""
+
+    def __new__(
+        cls,
+        number: int,
+        deadline: datetime | None,
+        key: str,
+        *,
+        run_id: str | None = None,
+        workflow: str | None = None,
+        name: str = "",
+        tags: Mapping[str, str] | None = None,
+    ) -> Self:
+        attempt = super().__new__(cls, number, deadline, key)
+        vars(attempt).update(run_id=run_id, workflow=workflow, name=name, _read_tags=partial(dict, tags or {}))
+        return attempt
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        """The tags of the step's run. A subscriber has those of the run that its event came of, if there is one."""
+        return dict(vars(self)["_read_tags"]())
+
+    def _replace(self, **changes: Any) -> Self:
+        attempt = super()._replace(**changes)
+        vars(attempt).update(vars(self))
+        return attempt
 
     def stream(self, value: Any) -> None:
         """Send a chunk, which is any JSON value, to whoever follows the run.

@@ -149,7 +149,10 @@ def test_inherited_members_are_in_the_reference():
     classes = {kind: options for kind, options in shown if inspect.isclass(kind)}
     whole = {base for kind, options in classes.items() if "inherited_members" in options for base in own_classes(kind)}
     hidden = {base for kind in classes for base in own_classes(kind)} - whole - set(classes)
-    assert [name for base in hidden for name, _ in members(definition(base).body) if not name.startswith("_")] == []
+    for kind in classes:
+        inherited = {name for base in hidden & set(own_classes(kind)) for name, _ in members(definition(base).body)}
+        declared_again = {name for name, _ in members(definition(kind).body)} if inherited else set()
+        assert [name for name in inherited - declared_again if not name.startswith("_")] == []
 
 
 def test_everything_in_the_reference_has_a_docstring():

@@ -15,6 +15,7 @@ from crux_cloud._machines import Machine, States
 from crux_cloud._runtime import Runtime
 from crux_cloud._store import Location
 from crux_cloud._types import AnswerReceipt, Event, Receipt, Run
+from crux_cloud._user_code import Middleware, check_middleware
 from crux_cloud._util import Duration, check_label, check_name, to_millis
 from crux_cloud._workflows import (
     Batch,
@@ -48,6 +49,7 @@ Rewriter = TypeVar("Rewriter", bound=Rewrite)
 Output = TypeVar("Output")
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 Fn = TypeVar("Fn", bound=Callback)
+AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
 def _callers_names() -> Mapping[str, Any]:
@@ -270,8 +272,18 @@ class App:
         """Declare a function whose every call in a workflow's body is a step. It takes the options of `step.run`."""
         if isinstance(fn, str):
             raise ConfigError(f"Give a step's name as @app.step(name={fn!r}), or leave it to the function's own.")
-        declare = partial(declare_step, name=name, given=options, limits=self._runtime.workflows.limits)
+        declare = partial(declare_step, name=name, given=options, workflows=self._runtime.workflows)
         return declare if fn is None else declare(fn)
+
+    def middleware(self, fn: AnyMiddleware) -> AnyMiddleware:
+        """Declare a generator `fn(attempt)`, plain or async, to surround each attempt of a step or a subscriber.
+
+        The function runs at its one `yield`, and the function's exception is raised there. Undos and an agent's tools
+        are steps too. Of several, the first to be declared is the outermost.
+        """
+        check_middleware(fn)
+        self._bus.middleware.append(fn)
+        return fn
 
     def erase(self, pattern: str, match: Mapping[str, Any], *, cancel: bool = False, dry_run: bool = False) -> Run:
         """Remove the data of the events that match, and of all that came of them. `{}` matches every event.

@@ -13,6 +13,7 @@ from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._observer import Emitting, during
 from crux_cloud._store import IdempotencyRecord, Location, Store, check_user_writes, connect
 from crux_cloud._types import Event, Receipt
+from crux_cloud._user_code import Middleware
 from crux_cloud._util import RESERVED, Cache, check_emitted_name, new_id, time_of, to_datetime
 
 from .causes import Origin, acting_as, check_origin, current_origin, refuse_in_body
@@ -29,6 +30,7 @@ class Bus:
         self.location = location
         self.max_depth = max_depth
         self.consumers = Consumers()
+        self.middleware: list[Middleware] = []
         self._machine_of: dict[str, str] = {}
         self._local_keys: Cache[tuple[IdempotencyRecord, Receipt]] = Cache(LOCAL_KEYS)
         """By idempotency hash, the first publish of a process-local signal with that key."""

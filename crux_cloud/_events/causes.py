@@ -84,6 +84,16 @@ def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
             return
 
 
+def tags_behind(store: Store, event: EventRecord) -> dict[str, str]:
+    """Return the tags of the run that emitted the event, or that it came of through subscribers."""
+    behind: EventRecord | None = event
+    while behind and behind.cause and behind.is_linked:
+        if run := store.runs.get(behind.cause):
+            return run.tags
+        behind = store.events.get(behind.cause)
+    return {}
+
+
 def refuse_if_erased(store: Store, origin: Origin, name: str) -> None:
     """Refuse what would come of an erased cause, later than its erasure looks for such things."""
     if origin.cause is None or origin.awaited_until is None or now_millis() <= origin.awaited_until:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from crux_cloud._codec import schema_for
 from crux_cloud._errors import ConfigError
 from crux_cloud._observer import CallbackFailed, tell
 from crux_cloud._store import EventRecord, RunRecord, Store, Write
-from crux_cloud._types import Event
-from crux_cloud._user_code import call_back, call_user, check_function
+from crux_cloud._types import Attempt, Event
+from crux_cloud._user_code import Middleware, call_attempt, call_back, call_user, check_function, refuse_generator
 from crux_cloud._util import SWITCHED_OFF, Pattern, Safeguard, check_name
 
 from .payload_types import PayloadType
@@ -49,6 +50,10 @@ class Listener:
 
     def __call__(self, event: Event[Any]) -> Any:
         return call_user(self._what, self._fn, self.typed(event))
+
+    def attempt(self, event: Event[Any], attempt: Attempt, middleware: Sequence[Middleware]) -> None:
+        """Call the function as a subscriber."""
+        refuse_generator(self._what, call_attempt(partial(self._fn, self.typed(event)), attempt, middleware))
 
     def call_back(self, event: Event[Any]) -> None:
         """Call the function as a callback, whose failure is reported and never reaches the emitter."""

@@ -12,12 +12,12 @@ from crux_cloud._errors import ConfigError, StoreError
 from crux_cloud._observer import Delivering, during
 from crux_cloud._services import check_bus, put_on_bus
 from crux_cloud._store import EventRecord
-from crux_cloud._types import Event
-from crux_cloud._user_code import requested_delay
-from crux_cloud._util import HOUR, SECOND, Backoff, now_millis, observe_id
+from crux_cloud._types import Attempt, Event
+from crux_cloud._user_code import requested_delay, with_tags_from
+from crux_cloud._util import HOUR, RESERVED, SECOND, Backoff, now_millis, observe_id
 
 from .bus import Bus
-from .causes import Origin, acting_as
+from .causes import Origin, acting_as, tags_behind
 from .consumers import Consumers
 from .selectors import wanted
 
@@ -37,8 +37,11 @@ def subscriber_messages(consumers: Consumers, event: EventRecord, payload: Calla
     ]
 
 
-def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
-    """Call the subscriber with the event, unless the event is erased or a predicate refuses it."""
+def deliver_to_subscriber(bus: Bus, name: str, event_id: str, attempt: Attempt) -> None:
+    """Call the subscriber with the event, unless the event is erased or a predicate refuses it.
+
+    Of `attempt`, only the number, the deadline and the key count.
+    """
     listener = bus.consumers.subscribers.get(name)
     if listener is None:
         raise ConfigError(f"The deployed code has no subscriber named {name!r}.")
@@ -53,8 +56,9 @@ def deliver_to_subscriber(bus: Bus, name: str, event_id: str) -> None:
     )
     with acting_as(origin):
         if wanted(listener.selectors, events.open(record)):
+            named = with_tags_from(functools.partial(tags_behind, bus.store, record), Attempt(*attempt, name=name))
             with during(Delivering(name, record)):
-                listener(events.open(record))
+                listener.attempt(events.open(record), named, () if name.startswith(RESERVED) else bus.middleware)
     if name in record.failed_for:
         with contextlib.suppress(StoreError):  # It isn't worth calling the subscriber again for.
             bus.store.failures.forget(record.id, name)

@@ -1,14 +1,38 @@
 """The boundary with users' functions: how they are called, and what may come out of them."""
 
-from .attempts import attempt_for_plain_call, attempt_key, attempting, current_attempt, reset_stream, streaming_to
-from .calling import call_back, call_body, call_step, call_user, check_function, is_async, try_briefly
+from .attempts import (
+    attempt_for_plain_call,
+    attempt_key,
+    attempting,
+    current_attempt,
+    reset_stream,
+    streaming_to,
+    with_tags_from,
+)
+from .calling import (
+    Middleware,
+    call_attempt,
+    call_back,
+    call_body,
+    call_step,
+    call_user,
+    check_function,
+    check_middleware,
+    is_async,
+    mocked,
+    refuse_generator,
+    try_briefly,
+    use_mocks,
+)
 from .raised import (
     STOPS,
     Interruption,
+    MiddlewareError,
     NonRetryableError,
     RetryAfterError,
     as_raised,
     decisive,
+    is_invalid_middleware,
     loggable,
     requested_delay,
 )
@@ -16,23 +40,32 @@ from .raised import (
 __all__ = [
     "STOPS",
     "Interruption",
+    "Middleware",
+    "MiddlewareError",
     "NonRetryableError",
     "RetryAfterError",
     "as_raised",
     "attempt_for_plain_call",
     "attempt_key",
     "attempting",
+    "call_attempt",
     "call_back",
     "call_body",
     "call_step",
     "call_user",
     "check_function",
+    "check_middleware",
     "current_attempt",
     "decisive",
     "is_async",
+    "is_invalid_middleware",
     "loggable",
+    "mocked",
+    "refuse_generator",
     "requested_delay",
     "reset_stream",
     "streaming_to",
     "try_briefly",
+    "use_mocks",
+    "with_tags_from",
 ]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, Protocol
 
 from crux_cloud._errors import ConfigError
@@ -32,13 +34,21 @@ class _StreamingAttempt(Attempt):
         return repr(Attempt(*self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Attempt, tuple(self)
+        plain = Attempt(*self, run_id=self.run_id, workflow=self.workflow, name=self.name, tags=self.tags)
+        return Attempt, tuple(self), vars(plain)
 
 
 def streaming_to(stream: _Stream | None, attempt: Attempt) -> Attempt:
     streaming = _StreamingAttempt(*attempt)
-    streaming.target = stream
+    vars(streaming).update(vars(attempt), target=stream)
     return streaming
+
+
+def with_tags_from(read: Callable[[], Mapping[str, str]], attempt: Attempt) -> Attempt:
+    """Return the attempt with tags that are read only if some code asks for them."""
+    lazy = streaming_to(None, attempt)
+    vars(lazy).update(_read_tags=cache(read))
+    return lazy
 
 
 def _stream_of(attempt: Attempt) -> _Stream | None:
@@ -62,13 +72,13 @@ _current: ContextVar[_AttemptScope | None] = ContextVar("attempt", default=None)
 
 
 def current_attempt() -> Attempt:
-    """Return the attempt that is under way. It works only inside a step's function.
+    """Return the attempt that is under way. It works only inside a step's function, a subscriber or middleware.
 
     Give its `key` to other services as an idempotency key, since a step can run more than once.
     """
     scope = _current.get()
     if scope is None:
-        raise ConfigError("current_attempt() works only in a step's function.", code="outside_step")
+        raise ConfigError("current_attempt() works only in a step's function or a subscriber.", code="outside_step")
     return scope.attempt
 
 
@@ -84,11 +94,11 @@ def attempt_for_plain_call(name: str) -> Attempt:
     """
     outer = _current.get()
     if outer is None:
-        return Attempt(1, None, new_token())
+        return Attempt(1, None, new_token(), name=name)
     number = outer.calls.get(name, 0) + 1
     outer.calls[name] = number
     key = attempt_key(outer.attempt.key, name, str(number))
-    return streaming_to(_stream_of(outer.attempt), outer.attempt._replace(key=key))
+    return outer.attempt._replace(key=key)
 
 
 def attempt_key(*parts: str) -> str:

@@ -39,6 +39,7 @@ class Interruption(BaseException):
 
 
 STOPS = (Interruption, KeyboardInterrupt)
+INVALID_MIDDLEWARE = "invalid_middleware"
 
 
 class EscapedError(Exception):
@@ -47,6 +48,21 @@ class EscapedError(Exception):
     def __init__(self, raised: BaseException) -> None:
         super().__init__(type(raised).__name__)
         self.raised = raised
+
+
+class MiddlewareError(EscapedError):
+    """Carries what middleware has raised though its function raised nothing."""
+
+    def __init__(self, raised: BaseException, *, has_returned: bool) -> None:
+        super().__init__(raised)
+        self.has_returned = has_returned
+        """Whether the function has done its work. Otherwise it was never called."""
+
+
+def is_invalid_middleware(error: BaseException) -> bool:
+    """Tell whether middleware has been refused. Another attempt would repeat any effects, only to be refused again."""
+    cause = decisive(error)
+    return isinstance(cause, ConfigError) and cause.code == INVALID_MIDDLEWARE
 
 
 def contained(error: BaseException) -> BaseException:
@@ -61,7 +77,7 @@ def contained(error: BaseException) -> BaseException:
 
 
 def as_raised(error: BaseException) -> BaseException:
-    """Return what the user's function raised, without the wrapper that `contained` may have added."""
+    """Return what the user's function raised, without the wrapper that it may have been given."""
     return error.raised if isinstance(error, EscapedError) else error
 
 

@@ -25,7 +25,14 @@ from .clock import (
 from .code_id import new_code_id, this_code_id
 from .context import Setting
 from .durations import Duration, to_millis
-from .event_loop import await_before_call_ends, await_on_event_loop, is_on_event_loop
+from .event_loop import (
+    await_as_call,
+    await_before_call_ends,
+    await_on_event_loop,
+    is_on_event_loop,
+    lend_loop,
+    shared_loop,
+)
 from .merging import merged
 from .names import (
     MAX_KEY,
@@ -65,6 +72,7 @@ __all__ = [
     "Setting",
     "Tags",
     "as_segments",
+    "await_as_call",
     "await_before_call_ends",
     "await_on_event_loop",
     "call_later",
@@ -83,6 +91,7 @@ __all__ = [
     "is_on_event_loop",
     "keep_requests_in_order",
     "latest_stamp",
+    "lend_loop",
     "merged",
     "new_code_id",
     "new_id",
@@ -90,6 +99,7 @@ __all__ = [
     "now_millis",
     "observe_id",
     "parse_tags",
+    "shared_loop",
     "side_by_side",
     "this_code_id",
     "time_of",

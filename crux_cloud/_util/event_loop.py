@@ -10,9 +10,11 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
+
+from .context import Setting
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
@@ -51,10 +53,29 @@ class _Call:
 
 _current_call: ContextVar[_Call | None] = ContextVar("call", default=None)
 """The call that the code now running belongs to."""
+_borrowers: set[int] = set()
+"""The thread that is running a task's code while the loop's own thread stands still."""
 
 
 def is_on_event_loop() -> bool:
-    return threading.current_thread().name == _THREAD_NAME
+    """Tell whether the loop can't go on until the code now running lets it."""
+    return threading.current_thread().name == _THREAD_NAME or threading.get_ident() in _borrowers
+
+
+def lend_loop() -> contextlib.AbstractContextManager[None]:
+    """Return a context within which another thread counts as being on the loop, in the call that is running here."""
+    call = _current_call.get()
+
+    @contextlib.contextmanager
+    def loan() -> Iterator[None]:
+        _borrowers.add(threading.get_ident())
+        try:
+            with Setting(_current_call, call):
+                yield
+        finally:
+            _borrowers.discard(threading.get_ident())
+
+    return loan()
 
 
 def await_on_event_loop(awaitable: Awaitable[Any], cancel_after: float | None = None) -> Any:
@@ -64,7 +85,7 @@ def await_on_event_loop(awaitable: Awaitable[Any], cancel_after: float | None = 
     """
     import asyncio
 
-    future = asyncio.run_coroutine_threadsafe(_await_as_call(awaitable, cancel_after), _loop())
+    future = asyncio.run_coroutine_threadsafe(await_as_call(awaitable, cancel_after), shared_loop())
     try:
         value, error = future.result()
     finally:
@@ -91,7 +112,7 @@ def await_before_call_ends(awaitable: Awaitable[Any], on_error: Callable[[BaseEx
         await awaitable
 
     async def report_errors() -> None:
-        _, error = await _await_as_call(after_the_previous(), None)
+        _, error = await await_as_call(after_the_previous(), None)
         if error is not None:
             on_error(error)
 
@@ -106,7 +127,7 @@ def _keep_until_done(task: Task[Any], tasks: set[Task[Any]]) -> None:
     task.add_done_callback(tasks.discard)
 
 
-async def _await_as_call(awaitable: Awaitable[Any], cancel_after: float | None) -> tuple[Any, BaseException | None]:
+async def await_as_call(awaitable: Awaitable[Any], cancel_after: float | None) -> tuple[Any, BaseException | None]:
     """Await something as a call of its own, and return its result and its error.
 
     If it fails, the tasks that it has started are cancelled: the rest of a `gather` would otherwise run on, beside
@@ -141,7 +162,7 @@ async def _cancel(tasks: Iterable[Task[Any]]) -> None:
     await asyncio.gather(*cancelled, return_exceptions=True)
 
 
-def _loop() -> AbstractEventLoop:
+def shared_loop() -> AbstractEventLoop:
     """Return this process's loop, which is started on first use."""
     import asyncio
 

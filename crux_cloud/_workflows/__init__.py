@@ -20,6 +20,7 @@ from .api import (
     start_run,
 )
 from .declaring import (
+    DECLARED,
     Batch,
     Debounce,
     Definition,
@@ -56,6 +57,7 @@ from .journal import (
     no_output,
     owes_undos,
     read_failure,
+    unbind,
     undo_summary,
     undos_failed_by_bugs,
     write_failure,
@@ -114,6 +116,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CANCELLED_BY_ERASURE",
+    "DECLARED",
     "MAIN",
     "MAX_CHUNK_BYTES",
     "MAX_REPAIRS",
@@ -220,6 +223,7 @@ __all__ = [
     "start_run",
     "status_of",
     "time_to_give_up",
+    "unbind",
     "undo_summary",
     "undos_failed_by_bugs",
     "was_undone_by_a_stop",

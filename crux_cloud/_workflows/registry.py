@@ -23,6 +23,8 @@ class Workflows:
         """Names this code, so that a replay can tell whether the code has changed since a step was recorded."""
         self.limits = Limits()
         self.definitions: dict[str, Definition] = {}
+        self.declared_steps: set[str] = set()
+        """The names of the functions of `@app.step`."""
         self.schedules: dict[str, Schedule] = {}
 
     def add(self, definition: Definition) -> None:

@@ -18,6 +18,8 @@ from crux_cloud._events import SUBSCRIBER_TRIES, deliver_to_subscriber, is_nearl
 from crux_cloud._observer import Invoked, SubscriberFailed, during, tell
 from crux_cloud._services import MAX_DELAY, Queue
 from crux_cloud._store import SubscriberFailure, after_hops
+from crux_cloud._types import Attempt
+from crux_cloud._user_code import attempt_key
 from crux_cloud._workflows import describe_failure, write_failure
 
 from ._setup import Json, setting, structured_logs
@@ -55,8 +57,9 @@ class SubscribersHandler:
 
     def _try(self, message: Json, tries: int) -> None:
         """Call the subscriber. If it fails, send the message again later, or to the dead letters."""
+        attempt = Attempt(tries, None, attempt_key(message["event"], message["subscriber"]))
         try:
-            deliver_to_subscriber(self._runtime.bus, message["subscriber"], message["event"])
+            deliver_to_subscriber(self._runtime.bus, message["subscriber"], message["event"], attempt)
         except Exception as error:
             tell(SubscriberFailed(message["subscriber"], message["event"], tries, error))
             if is_nearly_a_dead_letter(tries):

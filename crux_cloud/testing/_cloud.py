@@ -22,7 +22,7 @@ from crux_cloud._client import AsyncClient, Client, async_client_over, client_ov
 from crux_cloud._errors import ConfigError, CruxError
 from crux_cloud._project import Json
 from crux_cloud._store import Location, disconnect
-from crux_cloud._user_code import check_function
+from crux_cloud._user_code import check_function, use_mocks
 from crux_cloud._util import (
     Duration,
     ProcessClock,
@@ -42,6 +42,7 @@ from ._environment import dummy_account, environment
 from ._faults import Faults
 from ._gateway import Response
 from ._lambda import APP_MODULE, variables
+from ._mocks import Mocks
 from ._simulator import Simulator
 from ._stack import Stack
 from ._webhooks import signed_delivery
@@ -123,6 +124,10 @@ class LocalCloud:
             exits.enter_context(_engine_reset(self._engine_clock_type()))
             self._locations = exits.enter_context(ExitStack())
             self._raised: BaseException | None = None
+            self._mocks = Mocks()
+            self._deployed: list[App] = []
+            use_mocks(self._mocks)
+            exits.callback(use_mocks)
             self.deploy(self._app)
             stack.sweep_if_due()  # Cron schedules begin when a sweep first sees them.
             if self._faults is not None:
@@ -137,6 +142,8 @@ class LocalCloud:
         # The exception isn't passed on: `contextmanager` assigns to it, and a user's may be frozen.
         self._raised = raised
         self._exits.close()
+        if raised is None:
+            self._mocks.check_names(self._deployed)
 
     @property
     def now(self) -> datetime:
@@ -192,6 +199,7 @@ class LocalCloud:
             if old.workflows.limits.manifest():
                 self._stack.timers.ask_for_a_sweep()
         self._app = vars(sys.modules[APP_MODULE])["app"] = app
+        self._deployed.append(app)
         runtime_of(app).workflows.code_id = new_code_id()  # A test may have changed what the same app does.
         self._locations.enter_context(patch.object(runtime_of(app).bus, "location", Location()))
         if "AutoPublishAlias" in worker.resource.properties:
@@ -200,6 +208,15 @@ class LocalCloud:
             function.stop()
         if self._simulator:
             self._simulator.forget_hosts()
+
+    def mock(self, step: Callable[..., Any] | str, replacement: Callable[..., Any]) -> None:
+        """Until the cloud closes, call `replacement`, plain or async, with the arguments of a step's function.
+
+        `step` is that function, or the step's name. It stays a step, with its retries, undo, limit and middleware.
+        If a name turns out to be no step's, closing the cloud raises `ConfigError`.
+        """
+        self._check_open()
+        self._mocks.add(step, replacement)
 
     def http(
         self,

@@ -8,17 +8,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from crux_cloud._limits import Limits
 from crux_cloud._types import Attempt
-from crux_cloud._user_code import attempt_for_plain_call, attempting, check_function
+from crux_cloud._user_code import attempt_for_plain_call, attempting, check_function, mocked
 from crux_cloud._util import check_label
 from crux_cloud._workflows.declaring import DECLARED, check_step_options
+from crux_cloud._workflows.registry import Workflows
 
 from .step import check_step_function, current_step
 
 
 def declare_step(
-    fn: Callable[..., Any], name: str | None, given: Mapping[str, Any], limits: Limits
+    fn: Callable[..., Any], name: str | None, given: Mapping[str, Any], workflows: Workflows
 ) -> Callable[..., Any]:
     """Check the options that `@app.step` was `given`, and return the function that takes the place of `fn`."""
     check_step_function(fn, "@app.step")
@@ -27,7 +27,8 @@ def declare_step(
         name = getattr(fn, "__name__", type(fn).__name__)
     label = check_label(name, "Step name")
     options = check_step_options(f"Step {label!r}", given)
-    limits.note_user(f"step {label}", options.limit)
+    workflows.limits.note_user(f"step {label}", options.limit)
+    workflows.declared_steps.add(label)
 
     @functools.wraps(fn)
     def call(*args: Any, **keywords: Any) -> Any:
@@ -37,7 +38,7 @@ def declare_step(
             return step.run(label, bound)
         attempt = attempt_for_plain_call(label)
         with attempting(attempt):
-            result = fn(*args, **keywords)
+            result = mocked(label, fn, is_plain_call=True)(*args, **keywords)
         return _awaited_as(attempt, result) if inspect.iscoroutine(result) else result
 
     setattr(call, DECLARED, options)

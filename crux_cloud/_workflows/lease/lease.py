@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from crux_cloud._events import Origin
 from crux_cloud._limits import Limits, Place
 from crux_cloud._store import EVERY_STEP, RunRecord, Store, copy_with
+from crux_cloud._user_code import Middleware
 from crux_cloud._util import new_token, now_millis
 from crux_cloud._workflows.journal import Cancelled, Failed, Journal, write_stop
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -31,6 +32,7 @@ class Code(NamedTuple):
     """This is 0 for code that is no published version."""
     retired: frozenset[str] = frozenset()
     """The workflows that it has and the deployed code lacks, if it is an earlier build."""
+    middleware: Sequence[Middleware] = ()
 
 
 class Lease:

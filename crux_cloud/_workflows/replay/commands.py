@@ -68,7 +68,6 @@ class Call(NamedTuple):
     """Call a step's function. The answer is `Returned`, `Raised`, or None if it outlasted `limit` milliseconds."""
 
     fn: Callable[[], Any]
-    step: str
     attempt: Attempt
     limit: int
     has_own_timeout: bool

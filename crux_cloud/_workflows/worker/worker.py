@@ -96,7 +96,7 @@ class Worker:
                 return self._pass_on(message, terms, run.pinned_to)
 
         journal = self._journal_of(run) if is_claimed else Journal(run)
-        code = Code(self._code_id, terms.invocation.build, terms.retired or frozenset())
+        code = Code(self._code_id, terms.invocation.build, terms.retired or frozenset(), self._bus.middleware)
         lease = Lease(store, run, journal, time_left, terms.limits, self._end_process, code)
         try:
             if is_claimed:

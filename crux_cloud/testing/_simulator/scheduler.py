@@ -15,7 +15,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 from crux_cloud._store import Store
 from crux_cloud._user_code import Interruption
-from crux_cloud._util import ProcessClock, use_clock
+from crux_cloud._util import ProcessClock, is_on_event_loop, use_clock
 from crux_cloud.testing._clock import Clock
 from crux_cloud.testing._lambda import Instance
 
@@ -86,8 +86,8 @@ class Scheduler:
 
     @property
     def in_charge(self) -> bool:
-        """False on a thread that the app started itself, whose requests are let through as they are."""
-        return threading.get_ident() == self._thread
+        """False in async code and on the app's own threads, whose requests are let through as they are."""
+        return threading.get_ident() == self._thread and not is_on_event_loop()
 
     def spawn(
         self, invocation: Invocation, fn: Callable[[], object], context: Context | None = None, at: int = 0

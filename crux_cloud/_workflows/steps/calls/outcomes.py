@@ -10,7 +10,7 @@ from crux_cloud._limits import Deadlock
 from crux_cloud._observer import AttemptFailed, tell
 from crux_cloud._store import StepRecord
 from crux_cloud._types import Failure
-from crux_cloud._user_code import NonRetryableError, RetryAfterError, decisive, requested_delay
+from crux_cloud._user_code import NonRetryableError, RetryAfterError, decisive, is_invalid_middleware, requested_delay
 from crux_cloud._util import latest_stamp, new_id, now_millis
 from crux_cloud._workflows.declaring import Retry
 from crux_cloud._workflows.journal import as_bug, describe_failure, write_exception, write_failure
@@ -67,7 +67,8 @@ def raised(record: StepRecord, error: Exception, retry: Retry) -> Changes:
     delay = requested_delay(error)
     counted = attempts - record.forgiven
     is_retried_kind = Exception in retry.on or isinstance(cause, (*retry.on, RetryAfterError))
-    if counted >= retry.attempts or isinstance(cause, NonRetryableError) or not is_retried_kind:
+    is_final = isinstance(cause, NonRetryableError) or is_invalid_middleware(cause)
+    if counted >= retry.attempts or is_final or not is_retried_kind:
         return _failed(failure)
     if delay is None:
         delay = int(retry.backoff.delay(counted))

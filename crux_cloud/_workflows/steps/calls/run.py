@@ -12,8 +12,8 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._limits import Blocked
 from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._types import Attempt
-from crux_cloud._user_code import decisive
-from crux_cloud._util import END_OF_TIME, now_millis, observe_id, to_datetime
+from crux_cloud._user_code import MiddlewareError, decisive, is_invalid_middleware, mocked
+from crux_cloud._util import END_OF_TIME, RESERVED, now_millis, observe_id, to_datetime
 from crux_cloud._workflows.declaring import Retry, StepOptions
 from crux_cloud._workflows.journal import CallDigests, Undo, blame, key_of_attempts, read_exception, read_failure
 from crux_cloud._workflows.lease import AttemptStream
@@ -88,6 +88,12 @@ def _result_type(fn: Callable[[], Any], options: StepOptions) -> Any:
     return annotation_of(fn) if options.returns is None else options.returns
 
 
+def _is_declared(error: Exception, options: StepOptions) -> bool:
+    """Tell whether `raises=` covers the error. What middleware raises of its own accord is never the step's answer."""
+    is_the_middlewares = isinstance(error, MiddlewareError) or is_invalid_middleware(error)
+    return not is_the_middlewares and isinstance(decisive(error), options.raises)
+
+
 class _StepCall:
     """A step's function with its options. Each of the two public plans makes one attempt at most."""
 
@@ -157,13 +163,18 @@ class _StepCall:
         branch, options = self._branch, self._options
         allowed = min(options.timeout or END_OF_TIME, branch.lease.time.for_an_attempt())
         began = now_millis()
-        attempt = Attempt(record.attempts + 1, to_datetime(began + allowed), key_of_attempts(record))
+        run, deadline, key = branch.lease.run, to_datetime(began + allowed), key_of_attempts(record)
+        attempt = Attempt(
+            record.attempts + 1, deadline, key, run_id=run.id, workflow=run.workflow, name=record.name, tags=run.tags
+        )
+        is_a_users_step = record.method == "run" and not run.workflow.startswith(RESERVED)
+        fn = mocked(record.name, self._fn) if is_a_users_step else self._fn
 
         def timed_out() -> StepRecord:
             return self._ended(record, self._outlasted(record, allowed), began)
 
         stream = self._stream = AttemptStream(branch.lease.chunks, record)
-        ending = yield Call(self._fn, record.name, attempt, allowed, options.timeout is not None, timed_out, stream)
+        ending = yield Call(fn, attempt, allowed, options.timeout is not None, timed_out, stream)
         if ending is None:
             return timed_out()
         if isinstance(ending, Returned):
@@ -171,7 +182,11 @@ class _StepCall:
                 yield StoreWork(branch.lease.chunks.flush)
             value = None if record.method == "undo" else ending.value
             changes = yield from returned(record, value, self.result_type, options.returns)
-        elif isinstance(decisive(ending.error), options.raises):
+        elif isinstance(ending.error, MiddlewareError) and ending.error.has_returned:
+            retry = Retry(attempts=1) if options.at_most_once else self._retry
+            changes = raised(record, ending.error, retry)
+            changes["in_doubt"] = record.can_undo
+        elif _is_declared(ending.error, options):
             changes = yield from raised_as_declared(record, ending.error)
         else:
             changes = raised(record, ending.error, self._retry)

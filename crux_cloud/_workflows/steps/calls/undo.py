@@ -8,6 +8,7 @@ from typing import Any
 
 from crux_cloud._codec import decode_result
 from crux_cloud._store import StepRecord, Store, copy_with
+from crux_cloud._user_code import mocked
 from crux_cloud._util import MAX_NAME, new_id, observe_id
 from crux_cloud._workflows.declaring import Retry, StepOptions, declared_options
 from crux_cloud._workflows.journal import (
@@ -95,7 +96,14 @@ def follow_undo(branch: Branch, record: StepRecord, undo: Undo, default: Retry) 
     options = StepOptions(retries=own.retries, timeout=own.timeout, at_most_once=own.at_most_once, limit=limit)
     name = f"undo {record.name}"[:MAX_NAME]
     plan = plan_run(
-        branch, name, partial(with_result, fn), options, patient, "undo", for_keys, key_of_undo(record, name)
+        branch,
+        name,
+        lambda: with_result(mocked(name, fn)),
+        options,
+        patient,
+        "undo",
+        for_keys,
+        key_of_undo(record, name),
     )
     was_taken_back = record.edition < branch.lease.run.edition
     if was_taken_back:
