@@ -2,7 +2,7 @@
 
 from .fan_out import add_fan_out
 from .jobs import Jobs
-from .limit_changes import add_limit_change, start_limit_changes
+from .limit_changes import OverrideChanges, add_limit_change, start_limit_changes
 from .names import REPLAY, TIMER
 from .probe import PROBE_BYTES, PROBE_SECONDS, PROBE_STAGES, probe_event
 
@@ -13,6 +13,7 @@ __all__ = [
     "REPLAY",
     "TIMER",
     "Jobs",
+    "OverrideChanges",
     "add_fan_out",
     "add_limit_change",
     "probe_event",

@@ -1,20 +1,22 @@
-"""The built-in workflow by which a deploy that has changed a limit takes effect on the runs that wait for the limit.
+"""The built-in workflow by which a change to a limit, by a deploy or an override, takes effect on the runs that wait.
 
 A run's input is a *change*: the `kind` and `name` of the wait queues to go through, whether it `wakes_all` their
-tickets or only grants the free slots, and the cursor to start `after`.
+tickets or only grants the free slots, and the cursor to start `after`. It may name the one `queue` to go through, a
+`delay` before it begins, and the changes that are `then` to follow.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from crux_cloud._codec import compact_json
-from crux_cloud._events import Origin
-from crux_cloud._limits import Limits, grant_free_slots, read_queue
-from crux_cloud._store import QueueKind, Store, Ticket
+from crux_cloud._events import Origin, refuse_in_body
+from crux_cloud._limits import Limits, grant_free_slots, read_queue, remove_override, store_override
+from crux_cloud._store import Override, QueueKind, Store, Ticket, WaitQueue, Write
 from crux_cloud._util import in_parallel
 from crux_cloud._workflows import Definition, Step, Workflows, new_run
 
@@ -23,6 +25,7 @@ from .names import LIMIT_CHANGE
 _QUEUES_A_STEP = 50
 _TICKETS_A_STEP = 500
 _STEPS_A_RUN = 500
+_SECONDS_FOR_THE_INDEX = 20
 
 Cursor = list[str]
 """The id of the last wait queue that is done, and the order of the last ticket that was woken in the next queue."""
@@ -39,11 +42,57 @@ def add_limit_change(workflows: Workflows) -> None:
         after = change["after"]
         for _ in range(_STEPS_A_RUN):
             after = step.run("page", page, change, after)
-            if after is None:
+            if after is not None:
+                continue
+            if not change.get("then"):
                 return
+            change = _first_of(change["then"])
+            after = change["after"]
+            if "delay" in change:
+                step.sleep("delay", change["delay"])
         step.continue_as_new(change | {"after": after})
 
     workflows.add(Definition(LIMIT_CHANGE, body, retries=sys.maxsize))
+    limits.writer = OverrideChanges(workflows)
+
+
+def _first_of(changes: list[dict[str, Any]]) -> dict[str, Any]:
+    first, *rest = changes
+    return first | {"then": rest}
+
+
+def _change(kind: str, name: str, *, wakes_all: bool = False, **more: Any) -> dict[str, Any]:
+    return {"kind": kind, "name": name, "wakes_all": wakes_all, "after": ["", ""], **more}
+
+
+def _run_for(workflows: Workflows, change: dict[str, Any]) -> list[Write]:
+    definition = workflows.definitions[LIMIT_CHANGE]
+    return list(new_run(workflows.bus.store, definition, Origin(), input_text=compact_json(change)).writes)
+
+
+class OverrideChanges:
+    """Stores and removes overrides, each time with a run that applies the change. The run isn't told the key."""
+
+    def __init__(self, workflows: Workflows) -> None:
+        self._workflows = workflows
+
+    def store(self, override: Override) -> None:
+        refuse_in_body("Setting a limit", "a step")
+        store_override(self._workflows.bus.store, override, partial(self._waking, override))
+
+    def remove(self, override: Override) -> bool:
+        refuse_in_body("Resetting a limit", "a step")
+        return remove_override(self._workflows.bus.store, override, partial(self._waking, override))
+
+    def _waking(self, override: Override) -> list[Write]:
+        name = override.limit
+        if override.key == "":
+            slots, rate = _change(QueueKind.SLOTS, name), _change(QueueKind.RATE, name)
+            # The index that lists the queues may lack the newest, so they are gone through twice.
+            changes = [slots, rate, slots | {"delay": _SECONDS_FOR_THE_INDEX}, rate]
+        else:
+            changes = [_change(queue.kind, name, queue=queue.id) for queue in override.queues]
+        return _run_for(self._workflows, _first_of(changes))
 
 
 def _apply_to_a_page(store: Store, limits: Limits, change: dict[str, Any], after: Cursor) -> Cursor | None:
@@ -54,20 +103,27 @@ def _apply_to_a_page(store: Store, limits: Limits, change: dict[str, Any], after
 
     last_queue, last_ticket = after
     most_woken = _TICKETS_A_STEP if change["wakes_all"] else 0
-    headers = list(islice(store.wait_queues.listed(change["kind"], change["name"], last_queue), _QUEUES_A_STEP))
-    for header in headers:
-        state = read_queue(store, limits, header.queue)
+    queues = _queues_after(store, change, last_queue)
+    for queue in queues:
+        state = read_queue(store, limits, queue)
         grant_free_slots(store, limits, state)
         # A rate's holders sleep until a time that the old rate gave.
         wakes_holders = change["kind"] == QueueKind.RATE and not last_ticket
         holders = list(state.holders.values()) if wakes_holders else []
-        waiting = list(islice(store.wait_queues.waiting(header.queue, last_ticket), most_woken))
+        waiting = list(islice(store.wait_queues.waiting(queue, last_ticket), most_woken))
         in_parallel(wake, holders + waiting)
         if len(waiting) == _TICKETS_A_STEP:
             return [last_queue, waiting[-1].order]
-        last_queue = header.id
+        last_queue = queue.id
         last_ticket = ""
-    return [last_queue, ""] if len(headers) == _QUEUES_A_STEP else None
+    return [last_queue, ""] if len(queues) == _QUEUES_A_STEP else None
+
+
+def _queues_after(store: Store, change: dict[str, Any], after: str) -> list[WaitQueue]:
+    if "queue" in change:
+        return [WaitQueue(change["queue"], change["kind"], change["name"], key="")]
+    headers = store.wait_queues.listed(change["kind"], change["name"], after)
+    return [header.queue for header in islice(headers, _QUEUES_A_STEP)]
 
 
 def start_limit_changes(workflows: Workflows, old: Mapping[str, Any]) -> None:
@@ -81,9 +137,7 @@ def start_limit_changes(workflows: Workflows, old: Mapping[str, Any]) -> None:
         has_changed = name in old and old[name] != new.get(name)
         if is_of_a_limit and has_changed:
             wakes_all = _may_no_longer_apply(kind, old[name], new.get(name, {}))
-            change = {"kind": kind, "name": name, "wakes_all": wakes_all, "after": ["", ""]}
-            run = new_run(store, workflows.definitions[LIMIT_CHANGE], Origin(), input_text=compact_json(change))
-            store.commit_if(*run.writes)
+            store.commit_if(*_run_for(workflows, _change(kind, name, wakes_all=wakes_all)))
 
 
 def _may_no_longer_apply(kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from crux_cloud._errors import ConfigError
 from crux_cloud._store import QueueKind, QueueRead, Store, Ticket, WaitQueue
 from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, current_clock, new_token, now_millis
 
+from .demands import Demand
 from .granting import grant_one_slot, is_deadlocked, leave, read_queue
 from .limits import Limits
 from .ordering import LONGEST_ANCESTOR_KEY, has_ancestor, order_key
@@ -42,7 +43,7 @@ class Deadlock(ConfigError):
 
 
 class SlotAcquirer:
-    """Gets the slots of one run or step, its *owner*. Call `enter`, and then `pace` unless that was blocked."""
+    """Gets the slots of one run or step, its *owner*. Call `meet`, and then `pace` unless that was blocked."""
 
     def __init__(
         self,
@@ -71,7 +72,18 @@ class SlotAcquirer:
         self._stored_state = queue_state
         self._slots_held: set[Place] = set()
         self._queues: Sequence[WaitQueue] = ()
+        self._demand = Demand(store, limits, keys=())
         self._pacers: list[Pacer] = []
+
+    def meet(
+        self, demand: Demand, first: Sequence[WaitQueue] = (), leaving_alone: Collection[str] = ()
+    ) -> Blocked | None:
+        """Get a slot in each of the queues in `first`, and then in each of the demand's."""
+        self._demand = demand
+        if self.queue_state.reserved_under != demand.rates_digest:
+            self.queue_state = self.queue_state._replace(start_at=0, reserved_under="")
+        blocked = self.enter([*first, *demand.queues], leaving_alone)
+        return self._unless_changed(blocked) if blocked else None
 
     def enter(self, queues: Sequence[WaitQueue], leaving_alone: Collection[str] = ()) -> Blocked | None:
         """Get a slot in each of these queues. Leave any other queue, unless its kind is in `leaving_alone`."""
@@ -93,9 +105,13 @@ class SlotAcquirer:
 
     def pace(self) -> Blocked | None:
         """Reserve a start under the owner's rates, and pause until then. Unless blocked, start at once."""
+        if not (self._pacers or self.queue_state.start_at):
+            return None if self._demand.allows_a_start() else self._ask_again()
+        blocked = self._keep_pace()
+        return self._unless_changed(blocked) if blocked else None
+
+    def _keep_pace(self) -> Blocked | None:
         start_at = self.queue_state.start_at
-        if not (self._pacers or start_at):
-            return None
         margin = 0  # How far ahead to reserve, for a worker that has been too slow before.
         for _ in range(_TRIES_TO_BE_ON_TIME):
             if not start_at:
@@ -109,6 +125,8 @@ class SlotAcquirer:
 
             if _pause_until(start_at - _TIME_TO_LEAVE_RATES):
                 self._leave_rate_queues()
+                if not self._demand.allows_a_start(within=_TIME_TO_LEAVE_RATES + _MAY_BE_LATE):
+                    return self._ask_again()
             if not _pause_until(start_at):
                 return self._block_with_reservation(start_at)
 
@@ -121,6 +139,14 @@ class SlotAcquirer:
             margin = min(2 * lateness, LONGEST_PAUSE // 2)
         self.queue_state = self.queue_state._replace(start_at=0)
         return Blocked(now_millis() + SECOND)
+
+    def _unless_changed(self, blocked: Blocked) -> Blocked:
+        """Wait only if the overrides are as they were read. A change may have woken the queue before the owner came."""
+        return self._ask_again() if self._demand.has_changed() else blocked
+
+    def _ask_again(self) -> Blocked:
+        self.queue_state = self.queue_state._replace(start_at=0)
+        return Blocked(now_millis())
 
     def give_up(self, places: Iterable[Place]) -> None:
         for place in list(places):
@@ -142,10 +168,10 @@ class SlotAcquirer:
         return [place for place in self.queue_state.places if place.queue == queue]
 
     def _read_queue(self, queue: WaitQueue) -> QueueRead:
-        return read_queue(self._store, self._limits, queue)
+        return read_queue(self._store, self._limits, queue, self._demand.overrides.get(queue))
 
     def _capacity(self, read: QueueRead) -> int:
-        return self._limits.capacity(self._store, read.queue, read.header)
+        return self._limits.capacity(self._store, read)
 
     # Getting a slot in one queue.
 
@@ -158,7 +184,7 @@ class SlotAcquirer:
         self._check_lease()
         if queue.kind == QueueKind.PAUSE:  # The workflow was resumed. The queue only lets its backlog out in order.
             self.give_up(self._places_in(queue))
-        if rate := self._limits.rate_of(queue):
+        if rate := self._limits.rate_of(read):
             return self._add_pacer(rate, read)
         return None
 
@@ -182,6 +208,8 @@ class SlotAcquirer:
             lost_place = place
             place = self._join(queue, as_holder=False)
             self.give_up([lost_place])
+            if self._demand.has_changed():
+                return None
             budget.wait("others kept taking the slot")
             read = self._read_queue(queue)
 
@@ -313,7 +341,9 @@ class SlotAcquirer:
     def _block_with_reservation(self, start_at: int) -> Blocked:
         """Keep a reserved start for the next replay, because the clock stands still, as a local cloud's does."""
         waits_at = self._pacers[-1].queue if self._pacers else self.queue_state.waits_at
-        self.queue_state = self.queue_state._replace(start_at=start_at, waits_at=waits_at)
+        self.queue_state = self.queue_state._replace(
+            start_at=start_at, waits_at=waits_at, reserved_under=self._demand.rates_digest
+        )
         return Blocked(start_at)
 
     def _leave_rate_queues(self) -> None:

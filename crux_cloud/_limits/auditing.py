@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from crux_cloud._store import WATCHDOG, QueueHeader, RunRecord, Store, Ticket
+from crux_cloud._store import WATCHDOG, QueueHeader, QueueKind, RunRecord, Store, Ticket
 from crux_cloud._util import MINUTE, SWITCHED_OFF, Safeguard, in_parallel, now_millis
 
 from .granting import grant_free_slots, is_deadlocked, read_queue
@@ -76,8 +76,8 @@ def _must_wait(store: Store, limits: Limits, owner: Owner, holder: Ticket) -> bo
     place = places_waited_at[-1]
     if place != owner.place and store.wait_queues.is_waiting(place.ticket(holder.run, holder.position)):
         return True
-    rate = limits.rate_of(place.queue)
-    if rate is None:
+    if place.queue.kind != QueueKind.RATE:
         return False
-    header = store.wait_queues.read(place.queue, page=1).header
-    return rate.earliest_start(header) > now_millis() + LONGEST_PAUSE
+    read = store.wait_queues.read(place.queue, page=1)
+    rate = limits.rate_of(read)
+    return rate is not None and rate.earliest_start(read.header) > now_millis() + LONGEST_PAUSE

@@ -9,11 +9,11 @@ shows a grant that is under way or was cut short.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import partial
 
-from crux_cloud._store import QueueRead, StepRecord, Store, Ticket, WaitQueue
+from crux_cloud._store import Override, QueueRead, StepRecord, Store, Ticket, WaitQueue
 from crux_cloud._util import SECOND, in_parallel, new_token, now_millis
 
 from .limits import Limits
@@ -32,8 +32,14 @@ class _Grant(Enum):
     """The ticket is no longer wanted, so the slot is free again."""
 
 
-def read_queue(store: Store, limits: Limits, queue: WaitQueue) -> QueueRead:
-    return store.wait_queues.read(queue, limits.usual_capacity(queue) + _TICKETS_READ_BEYOND_HOLDERS)
+def read_queue(
+    store: Store, limits: Limits, queue: WaitQueue, overrides: Sequence[Override] | None = None
+) -> QueueRead:
+    """Read all of the queue's holders in one page. A caller that has read its `overrides` can pass them."""
+    if overrides is None and store.overrides.are_likely(queue):
+        (overrides,) = store.overrides.of_queues([queue])
+    page = limits.usual_capacity(queue, overrides or ()) + _TICKETS_READ_BEYOND_HOLDERS
+    return store.wait_queues.read(queue, page, overrides)
 
 
 def leave(store: Store, limits: Limits, place: Place, ticket: Ticket, *, may_be_waiting: bool = True) -> None:
@@ -113,7 +119,7 @@ def _tickets_to_grant(store: Store, limits: Limits, read: QueueRead, by: str) ->
     if not read.has_backlog:
         return []
     tickets = []
-    free_slots = limits.capacity(store, read.queue, read.header) - len(read.holders)
+    free_slots = limits.capacity(store, read) - len(read.holders)
     for ticket in read.waiting():
         if holder := read.holders.get(ticket.order):
             if _was_granted_by(holder, by) or holder.granted_at < now_millis() - _LONGEST_GRANT:
@@ -177,7 +183,7 @@ def _wake(store: Store, limits: Limits, read: QueueRead, ticket: Ticket) -> bool
 
     Under a slow rate the run is given a timer instead, which it would otherwise have to wake up to set.
     """
-    if rate := limits.rate_of(read.queue):
+    if rate := limits.rate_of(read):
         wake_at = rate.earliest_start(read.header) - LONGEST_PAUSE
         if wake_at > now_millis() and store.commit_if(store.runs.wake_later(ticket.run, ticket.position, wake_at)):
             return True

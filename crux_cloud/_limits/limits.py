@@ -1,4 +1,4 @@
-"""Limits as they were declared, and how many each of their wait queues lets through."""
+"""Limits as they were declared and overridden, and how many each of their wait queues lets through."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from crux_cloud._errors import ConfigError, quote
-from crux_cloud._store import QueueHeader, QueueKind, Store, WaitQueue
+from crux_cloud._store import Override, QueueKind, QueueRead, Store, WaitQueue, copy_with
 from crux_cloud._user_code import check_function
 from crux_cloud._util import VERIFY, check_name, digits_or_same, now_millis, to_millis
 
@@ -18,12 +18,25 @@ from .pacing import Rate, divide_rounding_up
 MAX_CONCURRENCY = 1000
 MAX_BURST = 1000
 MAX_LIMITS = 5
+_LONGEST_OVERRIDDEN_KEY = 1000
 _SHORTEST_INTERVAL = 1000  # Microseconds.
 _DRAINING_CAPACITY = 100
 """The slots of a queue that no longer limits anything. Each holder leaves it, and grants its slot to the next."""
 _MICROSECONDS_GRANTED_AHEAD = 800_000
 
 LimitKey = str | Callable[..., Any]
+
+
+class Settings(NamedTuple):
+    concurrency: int | None
+    rate: Rate | None
+
+
+class OverrideWriter(Protocol):
+    """Changes overrides in an app's table."""
+
+    def store(self, override: Override) -> None: ...
+    def remove(self, override: Override) -> bool: ...
 
 
 class Limit:
@@ -39,6 +52,7 @@ class Limit:
         self.burst = burst
         """How many may start together after a quiet time."""
         self._key = key
+        self._writer: OverrideWriter | None = None
         if concurrency is None and rate is None:
             raise ConfigError(f"Limit {name!r} needs a concurrency=, a rate= or both.")
         if concurrency is not None:
@@ -46,7 +60,7 @@ class Limit:
         _check_count(burst, f"The burst of limit {name!r}", MAX_BURST)
         if rate is None and burst != 1:
             raise ConfigError(f"Limit {name!r} has a burst= but no rate=. Give it a rate, or leave the burst out.")
-        self._rate = None if rate is None else Rate(_interval_of(rate), burst)
+        self._interval = None if rate is None else _interval_of(rate)
 
     def __repr__(self) -> str:
         return f"<Limit {self.name!r}>"
@@ -58,7 +72,76 @@ class Limit:
         """
         if not (isinstance(key, str) and key):
             check_function(key, f"The key of limit {self.name!r}, unless it is text that isn't empty,")
-        return Limit(self.name, self.concurrency, self.rate, self.burst, key)
+        keyed = copy.copy(self)
+        keyed._key = key
+        return keyed
+
+    def set(
+        self,
+        key: str | int | None = None,
+        *,
+        concurrency: int | None = None,
+        rate: str | None = None,
+        burst: int | None = None,
+    ) -> None:
+        """Override settings for one key, or without a key for the whole limit, until `reset`. It outlasts deploys.
+
+        This replaces any earlier override of the same key. A setting that is left out is that of the whole limit.
+        The call takes a second, or six for a limit's first override. Nothing starts by the old settings after it.
+        """
+        self._own_writer().store(checked_override(self, self._key_or_own(key), concurrency, rate, burst))
+
+    def reset(self, key: str | int | None = None) -> None:
+        """End the override of one key, or without a key that of the whole limit, which leaves those of its keys."""
+        self._own_writer().remove(override_of(self.name, self._key_or_own(key)))
+
+    def _key_or_own(self, key: object) -> object:
+        """Return the given key, or else the text that `per` was given."""
+        return self._key if key is None and self._key and isinstance(self._key, str) else key
+
+    def _own_writer(self) -> OverrideWriter:
+        if self._writer is None:
+            raise ConfigError(f"Limit {self.name!r} belongs to no app. Declare it with app.limit().")
+        return self._writer
+
+
+def override_of(limit: str, given_key: object) -> Override:
+    """Check a key, which is None for the whole limit, and return its override without any settings."""
+    if given_key is None:
+        return Override.of(limit, "")
+    key = digits_or_same(given_key)
+    if not (isinstance(key, str) and 0 < len(key) <= _LONGEST_OVERRIDDEN_KEY):
+        found = f"text of {len(key):,} characters" if isinstance(key, str) else type(key).__name__
+        raise ConfigError(
+            f"A key of limit {limit!r} must be text of 1 to {_LONGEST_OVERRIDDEN_KEY:,} characters or a whole number, "
+            f"not {found}. For the whole limit, leave the key out.",
+            code="invalid_key",
+        )
+    return Override.of(limit, key)
+
+
+def checked_override(
+    limit: Limit, key: object, concurrency: int | None, rate: str | None, burst: int | None
+) -> Override:
+    """Check the arguments of `set`, and return the override that they make."""
+    name = limit.name
+    override = override_of(name, key)
+    if concurrency is None and rate is None and burst is None:
+        raise ConfigError(f"Give limit {name!r} a concurrency, a rate or a burst. To end an override, use reset.")
+    if concurrency is not None:
+        _check_count(concurrency, f"The concurrency of limit {name!r}", MAX_CONCURRENCY)
+        if limit.concurrency is None:
+            raise ConfigError(
+                f"Limit {name!r} is declared without a concurrency, so it hasn't counted what is under way. "
+                f"Declare one, which may be as high as {MAX_CONCURRENCY:,}, and then override that."
+            )
+    if rate is not None:
+        _interval_of(rate)
+    if burst is not None:
+        _check_count(burst, f"The burst of limit {name!r}", MAX_BURST)
+        if rate is None and limit.rate is None:
+            raise ConfigError(f"Limit {name!r} is declared without a rate. Give one with the burst.")
+    return copy_with(override, concurrency=concurrency, rate=rate, burst=burst)
 
 
 def _check_count(count: object, what: str, most: int) -> None:
@@ -101,13 +184,6 @@ def check_limits(given: object, what: str) -> tuple[Limit, ...]:
     return limits
 
 
-def _acquiring_order(queue: WaitQueue) -> tuple[bool, bool, str, str]:
-    """Put slots before rates, and one key's queues before those that everyone shares."""
-    is_rate = queue.kind == QueueKind.RATE
-    is_shared = not queue.key
-    return is_rate, is_shared, queue.name, queue.id
-
-
 def key_functions(limits: Sequence[Limit]) -> list[Callable[..., Any]]:
     keys = [limit._key for limit in limits]  # noqa: SLF001
     return [key for key in keys if not isinstance(key, str)]
@@ -130,11 +206,14 @@ class Limits:
         self._declared: dict[str, Limit] = {}
         self._in_force = self._declared
         self._users: dict[str, set[str]] = defaultdict(set)
+        self.writer: OverrideWriter | None = None
+        """The `set` and `reset` of each limit that is added go through this."""
 
     def add(self, limit: Limit) -> None:
         if limit.name in self._declared:
             raise ConfigError(f"There is already a limit named {limit.name!r}. Use that one.", code="duplicate_limit")
         self._declared[limit.name] = limit
+        limit._writer = self.writer  # noqa: SLF001
 
     def check_own(self, limits: Iterable[Limit]) -> None:
         for limit in limits:
@@ -167,47 +246,54 @@ class Limits:
         }
         return limits
 
-    def queues_of(self, limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]) -> list[WaitQueue]:
-        """Return the wait queues of these limits. `call_key` calls a key function with the run's or the step's input.
-
-        They are in the one order in which everyone takes them, so that no two can each wait for what the other has.
-        """
-        queues = set()
+    def keys_in(
+        self, limits: Sequence[Limit], call_key: Callable[[Callable[..., Any]], object]
+    ) -> list[tuple[str, str]]:
+        """Return each limit's name with its key. `call_key` calls a key function with the run's or the step's input."""
+        keys = []
         for limit in limits:
-            in_force = self._in_force.get(limit.name)
-            if in_force is None:  # A deploy has removed it.
+            if limit.name not in self._in_force:  # A deploy has removed it.
                 continue
             key = limit._key  # noqa: SLF001
             if not isinstance(key, str):
                 key = checked_key(call_key(key), f"limit {limit.name!r}")
-            if in_force.concurrency:
-                queues.add(WaitQueue.of(QueueKind.SLOTS, limit.name, key))
-            if in_force.rate:
-                queues.add(WaitQueue.of(QueueKind.RATE, limit.name, key))
-        return sorted(queues, key=_acquiring_order)
+            keys.append((limit.name, key))
+        return keys
 
-    def rate_of(self, queue: WaitQueue) -> Rate | None:
+    def settings(self, queue: WaitQueue, overrides: Sequence[Override]) -> Settings:
+        """Return the settings of a limit's queue: those of the code, then the whole limit's override, then its key's."""
         limit = self._in_force.get(queue.name)
-        return limit._rate if limit and queue.kind == QueueKind.RATE else None  # noqa: SLF001
+        if limit is None:
+            return Settings(None, None)
+        concurrency, interval, burst = limit.concurrency, limit._interval, limit.burst  # noqa: SLF001
+        for override in overrides:
+            concurrency = override.concurrency or concurrency
+            interval = _interval_of(override.rate) if override.rate else interval
+            burst = override.burst or burst
+        return Settings(concurrency, Rate(interval, burst) if interval else None)
 
-    def usual_capacity(self, queue: WaitQueue) -> int:
-        """Return how many of the queue's tickets may hold a slot, as far as the code says."""
+    def rate_of(self, read: QueueRead) -> Rate | None:
+        return self.settings(read.queue, read.overrides).rate if read.queue.kind == QueueKind.RATE else None
+
+    def usual_capacity(self, queue: WaitQueue, overrides: Sequence[Override]) -> int:
+        """Return how many of the queue's tickets may hold a slot, as far as its settings say."""
         if queue.kind == QueueKind.KEY:
             return 1
-        if rate := self.rate_of(queue):
+        concurrency, rate = self.settings(queue, overrides)
+        if queue.kind == QueueKind.RATE and rate:
             # A rate's holders are those that are on their way to start. Enough of them hide the time that takes.
             return max(_MICROSECONDS_GRANTED_AHEAD // rate.interval, 1)
-        limit = self._in_force.get(queue.name)
-        if queue.kind == QueueKind.SLOTS and limit and limit.concurrency:
-            return limit.concurrency
+        if queue.kind == QueueKind.SLOTS and concurrency:
+            return concurrency
         return _DRAINING_CAPACITY
 
-    def capacity(self, store: Store, queue: WaitQueue, header: QueueHeader | None) -> int:
+    def capacity(self, store: Store, read: QueueRead) -> int:
         """Return how many may hold a slot now: none during a pause, and more while a rate has some burst left."""
-        if queue.kind == QueueKind.PAUSE and queue.name in store.pauses.read():
+        if read.queue.kind == QueueKind.PAUSE and read.queue.name in store.pauses.read():
             return 0
-        if rate := self.rate_of(queue):
-            time_ahead = max(rate.next_start(header) - now_millis() * 1000, 0)
+        usual = self.usual_capacity(read.queue, read.overrides)
+        if rate := self.rate_of(read):
+            time_ahead = max(rate.next_start(read.header) - now_millis() * 1000, 0)
             burst_left = max(rate.tolerance - time_ahead, 0) // rate.interval
-            return self.usual_capacity(queue) + burst_left
-        return self.usual_capacity(queue)
+            return usual + burst_left
+        return usual

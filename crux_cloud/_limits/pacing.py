@@ -33,9 +33,11 @@ class Rate(NamedTuple):
         """Return when the next start would be due if there were no burst, in microseconds."""
         if header is None or not header.interval:
             return 0
-        # If a deploy has changed the rate, the starts that are still to be made up for count at the new one.
+        # If the rate has been changed, the starts that are still to be made up for count at the new one.
         time_ahead = header.next_start - now_millis() * 1000
         starts_ahead = max(divide_rounding_up(time_ahead, header.interval), 1)
+        if self.interval > header.interval:  # Any beyond the burst were only reserved ahead, and kept to the old rate.
+            starts_ahead = min(starts_ahead, self.burst)
         return header.next_start + starts_ahead * (self.interval - header.interval)
 
     def earliest_start(self, header: QueueHeader | None) -> int:

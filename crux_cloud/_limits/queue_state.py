@@ -40,10 +40,14 @@ class QueueState(NamedTuple):
     """Whether a run's body has started. None if that goes by whether the run has steps."""
     retries: int = 0
     """How often its run had been retried. A retried run starts anew."""
+    reserved_under: str = ""
+    """`start_at` was reserved under these overrides: see `Demand.rates_digest`. It is stored only if there were any."""
 
     def write(self) -> str:
         fields = self._asdict()
         fields["places"] = [[*place.queue, place.order] for place in self.places]
+        if not self.reserved_under:
+            del fields["reserved_under"]
         return compact_json(list(fields.values()))
 
     @classmethod

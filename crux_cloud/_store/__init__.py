@@ -44,7 +44,7 @@ from .jobs import (
     WorklistClosedError,
     leftovers_of,
 )
-from .limits import BundleEntry, QueueHeader, QueueKind, QueueRead, Ticket, WaitQueue, shown_key
+from .limits import BundleEntry, Override, QueueHeader, QueueKind, QueueRead, Ticket, WaitQueue, shown_key
 from .machines import MachineRecord, TransitionRecord
 from .maintenance import (
     SEGMENTS,
@@ -131,6 +131,7 @@ __all__ = [
     "LogEntry",
     "MachineRecord",
     "Note",
+    "Override",
     "Part",
     "QuestionRecord",
     "QueueHeader",

@@ -18,7 +18,7 @@ from .events import Channels, Events, Failures
 from .following import Chunks, Seats, Shares
 from .index_shards import FEWEST_SHARDS, IndexShards, ShardCounts
 from .jobs import Links, Retained, Worklists
-from .limits import Pauses, WaitQueues
+from .limits import Overrides, Pauses, Switches, WaitQueues
 from .machines import Machines
 from .runs import Locks, Questions, RunIndexes, Runs, Steps, TagIndex
 from .values import Placeholders, Values
@@ -71,8 +71,10 @@ class Store:
         self.seats = Seats(table)
         self.locks = Locks(table)
         self.api_keys = ApiKeys(table)
-        self.wait_queues = WaitQueues(table, self.catalog)
-        self.pauses = Pauses(table)
+        switches = Switches(table)
+        self.pauses = Pauses(table, switches)
+        self.overrides = Overrides(table, switches)
+        self.wait_queues = WaitQueues(table, self.catalog, self.overrides)
         self.machines = Machines(table, self.catalog)
         self.failures = Failures(table)
         self.retained = Retained(table)

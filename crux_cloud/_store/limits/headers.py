@@ -24,13 +24,13 @@ class QueueKind:
     DEBOUNCE = "debounce"
 
 
-def _escape_surrogates(key: str) -> str:
+def escape_surrogates(key: str) -> str:
     return key.encode(errors="backslashreplace").decode()
 
 
 def shown_key(key: str) -> str:
     """Return the beginning of a key, for people to read."""
-    return _escape_surrogates(key)[:_KEY_SHOWN]
+    return escape_surrogates(key)[:_KEY_SHOWN]
 
 
 class WaitQueue(NamedTuple):
@@ -43,7 +43,7 @@ class WaitQueue(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, name: str, key: str = "") -> WaitQueue:
-        queue_id = digest([kind, name, _escape_surrogates(key)])[:24]
+        queue_id = digest([kind, name, escape_surrogates(key)])[:24]
         return cls(queue_id, kind, name, shown_key(key))
 
 

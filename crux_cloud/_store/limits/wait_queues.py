@@ -9,7 +9,7 @@ transaction.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from crux_cloud._store.catalog import Catalog
 from crux_cloud._store.dynamodb import (
@@ -30,6 +30,7 @@ from crux_cloud._util import DAY, now_millis
 
 from .bundles import BundleEntry, BundleWrites
 from .headers import HEADER_SORT_KEY, QueueHeader, WaitQueue, queue_due_attributes, queue_partition
+from .overrides import Override, Overrides
 from .rates import RateWrites
 from .tickets import HOLDER_PREFIX, Ticket, TicketItems, ticket_from
 
@@ -39,8 +40,12 @@ _FAR_OFF = 30 * DAY
 class QueueRead:
     """One read of a wait queue. It has every holder, and reads on as its waiting tickets or entries are asked for."""
 
-    def __init__(self, queue: WaitQueue, items: Iterator[Item]) -> None:
+    def __init__(
+        self, queue: WaitQueue, items: Iterator[Item], all_overrides: Overrides, overrides: Sequence[Override] | None
+    ) -> None:
         self.queue = queue
+        self._all_overrides = all_overrides
+        self._overrides = overrides
         self.header: QueueHeader | None = None
         self.holders: dict[str, Ticket] = {}
         self._backlog_read: list[Item] = []
@@ -61,6 +66,13 @@ class QueueRead:
         """Say whether any ticket or entry is waiting."""
         return bool(self._backlog_read)
 
+    @property
+    def overrides(self) -> Sequence[Override]:
+        """Return the overrides that apply to the queue. Unless the reader gave them, the first use reads them."""
+        if self._overrides is None:
+            (self._overrides,) = self._all_overrides.of_queues([self.queue])
+        return self._overrides
+
     def waiting(self) -> Iterator[Ticket]:
         return map(ticket_from, self._backlog())
 
@@ -79,12 +91,14 @@ def _listing(kind: str, name: str) -> str:
 
 
 class WaitQueues(TicketItems, RateWrites, BundleWrites):
-    def __init__(self, table: Table, catalog: Catalog) -> None:
+    def __init__(self, table: Table, catalog: Catalog, overrides: Overrides) -> None:
         self._table = table
         self._catalog = catalog
+        self._overrides = overrides
 
-    def read(self, queue: WaitQueue, page: int) -> QueueRead:
-        return QueueRead(queue, self._table.query("#pk = :partition", page=page, partition=queue_partition(queue.id)))
+    def read(self, queue: WaitQueue, page: int, overrides: Sequence[Override] | None = None) -> QueueRead:
+        items = self._table.query("#pk = :partition", page=page, partition=queue_partition(queue.id))
+        return QueueRead(queue, items, self._overrides, overrides)
 
     def get_due(self, keys: Iterable[ItemKey]) -> tuple[list[QueueHeader], list[BundleEntry]]:
         """Read the headers and entries to which these keys from the `due` index lead."""

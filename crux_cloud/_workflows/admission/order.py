@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from crux_cloud._events import wanted
-from crux_cloud._limits import Blocked
+from crux_cloud._limits import Blocked, Demand
 from crux_cloud._store import QueueKind, RunRecord, Store, WaitQueue, position_hash
 from crux_cloud._types import Failure
 from crux_cloud._user_code import call_user
@@ -102,17 +102,15 @@ def acquire_slots(lease: Lease, definition: Definition, read_input: Callable[[],
         return call_user("A limit's key", key, definition.typed_input(read_input(), key))
 
     with faults_as_the_engines(lease.store):
-        limit_queues = lease.limits.queues_of(definition.limits, call_key)
-        queues = []
+        keys = lease.limits.keys_in(definition.limits, call_key)
 
         # 9. A pause.
         may_be_paused = not (has_steps or run.first or run.workflow.startswith(RESERVED))
-        if may_be_paused and lease.run.workflow in lease.store.pauses.recent():
-            queues.append(WaitQueue.of(QueueKind.PAUSE, definition.name))
+        is_paused = may_be_paused and lease.run.workflow in lease.store.pauses.recent()
+        pause = WaitQueue.of(QueueKind.PAUSE, definition.name) if is_paused else None
 
         # 10. The limits.
-        queues += limit_queues
-        return enter_limit_queues(lease, queues)
+        return enter_limit_queues(lease, pause, Demand(lease.store, lease.limits, keys))
 
 
 def take_key_in_turn(lease: Lease, definition: Definition, read_input: Callable[[], Any]) -> Blocked | None:

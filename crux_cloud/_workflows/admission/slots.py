@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from crux_cloud._limits import Blocked, Place, QueueState, SlotAcquirer, queue_age
+from crux_cloud._limits import Blocked, Demand, Place, QueueState, SlotAcquirer, queue_age
 from crux_cloud._observer import RunBlocked, tell
 from crux_cloud._store import QueueKind, RunRecord, WaitQueue
 from crux_cloud._workflows.keys import ancestors
@@ -25,15 +23,15 @@ def enter_key_queue(lease: Lease, queue: WaitQueue | None) -> Blocked | None:
     return blocked
 
 
-def enter_limit_queues(lease: Lease, queues: Sequence[WaitQueue]) -> Blocked | None:
-    """Get a slot of each of these queues, and a start under their rates. Unless blocked, start the body at once."""
+def enter_limit_queues(lease: Lease, pause: WaitQueue | None, demand: Demand) -> Blocked | None:
+    """Get through any pause, get the demand's slots and a start under its rates. Unless blocked, start at once."""
     run = lease.run
-    if not (queues or run.queue_state):
+    if not (pause or demand.queues or run.queue_state):
         return None
     acquirer = _acquirer_for(lease)
     if run.retries or run.deaths:  # It has steps from before, or a frozen worker may yet record one.
         acquirer.queue_state = acquirer.queue_state._replace(has_started=False)
-    blocked = acquirer.enter(queues, leaving_alone=[QueueKind.KEY])
+    blocked = acquirer.meet(demand, [pause] if pause else [], leaving_alone=[QueueKind.KEY])
     if blocked is None:
         acquirer.save()
         blocked = acquirer.pace()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crux_cloud._events import acting_as
-from crux_cloud._limits import Blocked, Deadlock, Limit, Place, QueueState, SlotAcquirer, queue_age
+from crux_cloud._limits import Blocked, Deadlock, Demand, Limit, Place, QueueState, SlotAcquirer, queue_age
 from crux_cloud._store import StepRecord
 from crux_cloud._user_code import call_user, decisive
 from crux_cloud._util import new_id
@@ -53,14 +53,14 @@ class StepSlots:
         try:
             lease.limits.check_own(limits)
             with acting_as(lease.origin):
-                queues = lease.limits.queues_of(limits, lambda key: call_user("A limit's key", with_arguments, key))
+                keys = lease.limits.keys_in(limits, lambda key: call_user("A limit's key", with_arguments, key))
         except Exception as error:
             cause = decisive(error)
             if lease.store.is_outage(cause):
                 raise EngineFault(cause) from None
             return Raised(error)
         try:
-            return self._acquirer.enter(queues)
+            return self._acquirer.meet(Demand(lease.store, lease.limits, keys))
         except Deadlock as error:
             return Raised(error)
 
