@@ -256,6 +256,8 @@ class Run:
     """The tags by which it can be found."""
     pinned_to: str | None = None
     """The earlier build that it goes on with, or has ended on, because the deployed code didn't fit it."""
+    priority: float | None = None
+    """It waits for limits as if it had come this many seconds earlier. It is None if the run has no priority."""
 
 
 class _AttemptTuple(NamedTuple):

@@ -76,6 +76,9 @@ class OverrideChanges:
     def __init__(self, workflows: Workflows) -> None:
         self._workflows = workflows
 
+    def __deepcopy__(self, _memo: object) -> OverrideChanges:
+        return self  # A copy of a limit is still that app's.
+
     def store(self, override: Override) -> None:
         refuse_in_body("Setting a limit", "a step")
         store_override(self._workflows.bus.store, override, partial(self._waking, override))

@@ -73,7 +73,7 @@ class Limit:
         if not (isinstance(key, str) and key):
             check_function(key, f"The key of limit {self.name!r}, unless it is text that isn't empty,")
         keyed = copy.copy(self)
-        keyed._key = key
+        keyed._key = key  # noqa: SLF001
         return keyed
 
     def set(
@@ -261,7 +261,7 @@ class Limits:
         return keys
 
     def settings(self, queue: WaitQueue, overrides: Sequence[Override]) -> Settings:
-        """Return the settings of a limit's queue: those of the code, then the whole limit's override, then its key's."""
+        """Return the settings of a limit's queue: the code's, with each override in turn laid over them."""
         limit = self._in_force.get(queue.name)
         if limit is None:
             return Settings(None, None)

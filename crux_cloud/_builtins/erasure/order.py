@@ -38,6 +38,7 @@ USUAL_ORDER = (
     Phase.REPORT_OUTSIDE_PATTERN,
     # These follow the last round.
     Phase.REMOVE_HISTORY,
+    Phase.ERASE_KEYS_OF_OVERRIDES,
     Phase.REMOVE_ORPHANS,
     Phase.REMOVE_LEFTOVERS,
     Phase.REMOVE_LEFTOVERS_OF_0_2,
@@ -122,6 +123,7 @@ class PhaseOrder:
             Phase.MARK_FOR_CANCEL: is_real and arguments["cancel"],
             Phase.CANCEL: is_real and arguments["cancel"],
             Phase.REMOVE_HISTORY: is_real and "machine" in arguments,
+            Phase.ERASE_KEYS_OF_OVERRIDES: is_real,
             Phase.REMOVE_ORPHANS: is_finished and bool(self._store.values.bucket),
             Phase.REMOVE_LEFTOVERS: is_finished,
             Phase.REMOVE_LEFTOVERS_OF_0_2: is_real,

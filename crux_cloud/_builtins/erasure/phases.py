@@ -110,6 +110,7 @@ class _Phases:
             Phase.ERASE_EVENTS: self._erase_events,
             Phase.REPORT_OUTSIDE_PATTERN: self._report_outside_pattern,
             Phase.REMOVE_HISTORY: self._remove_history,
+            Phase.ERASE_KEYS_OF_OVERRIDES: self._erase_keys_of_overrides,
             Phase.REMOVE_ORPHANS: self._remove_orphans,
             Phase.REMOVE_LEFTOVERS: self._remove_leftovers,
             Phase.REMOVE_LEFTOVERS_OF_0_2: self._remove_leftovers_of_0_2,
@@ -301,6 +302,12 @@ class _Phases:
         history = list(islice(machines.history(self._arguments["machine"], self._arguments["id"], _PAGE), _PAGE))
         machines.remove_history(history)
         return len(history) == _PAGE
+
+    def _erase_keys_of_overrides(self) -> bool:
+        """The overrides themselves stay, since an erasure must not change what anyone may use."""
+        if name := self._person.name:
+            self._store.overrides.erase_key(name)
+        return False
 
     def _remove_orphans(self) -> bool:
         state = self._state

@@ -30,6 +30,7 @@ class Phase:
     ERASE_EVENTS = "erasing_events"
     REPORT_OUTSIDE_PATTERN = "reporting"
     REMOVE_HISTORY = "history"
+    ERASE_KEYS_OF_OVERRIDES = "overrides"
     REMOVE_ORPHANS = "orphans"
     REMOVE_LEFTOVERS = "forgetting"
     REMOVE_LEFTOVERS_OF_0_2 = "forgetting_0_2"

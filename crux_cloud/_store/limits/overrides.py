@@ -165,9 +165,10 @@ class Overrides:
     def remove(self, override: Override) -> list[Write]:
         return [delete(_item_key(queue)) for queue in override.queues]
 
-    def erase_key(self, override: Override) -> Write:
-        """Remove the text of an override's key. It stays in force, since it is found by a digest of the key."""
-        return assign(override.item_key, {"key": None}, EXISTS)
+    def erase_key(self, key: str) -> None:
+        """Remove this key's text from its overrides. They stay in force, since they are found by a digest of it."""
+        for limit in self.limits():
+            self._table.commit_if(assign(Override.of(limit, key).item_key, {"key": None}, EXISTS))
 
 
 def _switch(limit: str, verb: str) -> Write:

@@ -68,6 +68,7 @@ def report_run(
         progress=json.loads(run.progress or "null"),
         tags=run.tags,
         pinned_to=str(run.pinned_to) if run.pinned_to else None,
+        priority=None if run.priority is None else run.priority / 1000,
     )
 
 

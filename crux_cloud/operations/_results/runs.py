@@ -225,6 +225,7 @@ class RunDetails(TypedDict):
     progress: Any
     tags: dict[str, str]
     pinned_to: str | None
+    priority: float | None
 
     pin: Pin | None
     repairs: list[RepairNote]

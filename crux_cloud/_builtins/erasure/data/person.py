@@ -75,14 +75,16 @@ class Person:
         return self.pattern is not None and event_id < job and self.pattern.matches(event_name)
 
     @property
-    def strings(self) -> Strings:
+    def name(self) -> str | None:
         """The value by which the person is known, if there is just one. Of several, one may be a whole tenant's."""
         if len(self._tag_fields) != 1:
-            return Strings()
+            return None
         name = digits_or_same(self._tag_fields[0].value)
-        if isinstance(name, str) and folded(name):
-            return Strings(frozenset([folded(name)]))
-        return Strings()
+        return name if isinstance(name, str) and folded(name) else None
+
+    @property
+    def strings(self) -> Strings:
+        return Strings(frozenset([folded(self.name)])) if self.name else Strings()
 
     def judge_instance_data(self, data: Any) -> Verdict | None:
         """Judge an instance's data by whom it names. Like an input, the data counts only if `is_named_everywhere`."""
