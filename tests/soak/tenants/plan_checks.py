@@ -48,7 +48,9 @@ class PlanChecker(FlowChecker):
         return found
 
     def slots_for(self, limit, tenant, call):
-        return max(int(each["concurrency"]) for each in self.in_force(limit, tenant, call.at - TAKES_EFFECT_IN, call.at))
+        return max(
+            int(each["concurrency"]) for each in self.in_force(limit, tenant, call.at - TAKES_EFFECT_IN, call.at)
+        )
 
     def new_starts(self):
         """The first call of each run's body, and after each retry. A successor has its predecessor's slot."""
