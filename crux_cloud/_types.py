@@ -283,7 +283,7 @@ class Attempt(_AttemptTuple):
     workflow: str | None
     """The name of the step's workflow. It is None for a subscriber."""
     name: str
-    """The name of the step or the subscriber. An undo has its step's name after `undo`, as in `undo charge`."""
+    """The subscriber's name, or the step's as its run shows it: `charge`, `charge#2` for a repeat, `undo charge`."""
 
     def __new__(
         cls,

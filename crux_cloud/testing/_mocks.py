@@ -53,7 +53,7 @@ class Mocks:
         fn, args, keywords = (call, (), {}) if is_plain_call else unbind(call)
         if not self._mocks or hasattr(fn, OWN_DIGESTS):  # An agent's steps have the library's own functions.
             return call
-        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, fn)]
+        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, _unnumbered(name), fn)]
         for mock in mocks:
             mock.was_used = True
         if not mocks:
@@ -92,13 +92,18 @@ class Mocks:
         names = {name for app in apps for name in _names_of_steps(app)}
         known = names | {f"undo {name}" for name in names}
         for name in unused:
-            if name not in known:
+            if _unnumbered(name) not in known:
                 nearest = get_close_matches(name, sorted(known | self._called_for_real), 1)
                 hint = f"Did you mean {quote(nearest[0])}?" if nearest else "Check the name, or mock the function."
                 raise ConfigError(
                     f"No step was named {quote(name)}, so its mock was never used, and real functions ran. {hint}",
                     code="unused_mock",
                 )
+
+
+def _unnumbered(name: str) -> str:
+    """Return the name that the code gave, for a repeat such as `page#2`."""
+    return re.sub(r"#\d+$", "", name)
 
 
 def _call_replacement(mock: _Mock, /, *args: Any, **keywords: Any) -> Any:

@@ -66,6 +66,15 @@ def test_it_stays_a_step_with_its_retries_undo_limit_and_middleware(app, cloud, 
     assert (surrounded, held, refunds) == (["charge", "charge", "ship", "undo charge"], [1, 1], ["payment-1"])
 
 
+def test_a_name_covers_its_repeats_and_a_repeat_can_be_singled_out(app, cloud):
+    cloud.mock("charge", lambda order: "any")
+    cloud.mock("charge#2", lambda order: "second")
+
+    run = finish(app, cloud, lambda step, _: [step.run("charge", charge, order) for order in "abc"])
+
+    assert run.output == ["any", "second", "any"]
+
+
 def test_its_result_has_the_real_functions_type(app, cloud):
     @app.step
     def total() -> Total:
