@@ -194,4 +194,4 @@ class _Replay:
         open_event = partial(self._store.events.open, event)
         if not wanted(self._selectors, open_event()):
             return None
-        return entry_for(self._definition, open_event(), event.depth)
+        return entry_for(self._definition, open_event(), event.depth, event.confinement)

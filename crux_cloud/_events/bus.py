@@ -14,7 +14,7 @@ from crux_cloud._observer import Emitting, during
 from crux_cloud._store import IdempotencyRecord, Location, Store, check_user_writes, connect
 from crux_cloud._types import Event, Receipt
 from crux_cloud._user_code import Middleware
-from crux_cloud._util import RESERVED, Cache, check_emitted_name, new_id, time_of, to_datetime
+from crux_cloud._util import RESERVED, Cache, check_emitted_name, namespace_of, new_id, time_of, to_datetime
 
 from .causes import Origin, acting_as, check_origin, current_origin, refuse_in_body
 from .consumers import Consumers
@@ -54,7 +54,7 @@ class Bus:
             raise SignalError(message, code="invalid_name")
         if writes:
             self.consumers.require_durable(name)
-        idempotency_hash = hash_idempotency_key(key, "event", name)
+        idempotency_hash = hash_idempotency_key(key, "event", name, *namespace_of(current_origin().confinement))
         what = f"The payload of {name!r}"
         signal = self.consumers.signals.get(name)
         if signal and signal.schema:

@@ -12,8 +12,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, SignalError
-from crux_cloud._store import EventRecord, Store, Write
-from crux_cloud._util import Setting, now_millis
+from crux_cloud._store import EventRecord, RunRecord, Store, Write
+from crux_cloud._util import Setting, contradicted, now_millis, tags_of
 
 _CHAIN_SHOWN = 6
 
@@ -36,11 +36,13 @@ class Origin(NamedTuple):
     awaited_until: int | None = None
     """An erasure of the cause finds whatever this code does until then. Later, the code must check for itself."""
     in_subscriber: bool = False
+    confinement: str | None = None
+    """That of the API key which all this came of. Whatever is emitted or started from here has it too."""
 
     @classmethod
     def of_event(cls, event: EventRecord) -> Origin:
         """Return the origin of a run that the event triggers."""
-        return cls(event.id, event.depth, is_linked=event.is_linked)
+        return cls(event.id, event.depth, is_linked=event.is_linked, confinement=event.confinement)
 
     def link_to(self, store: Store, target: str) -> list[Write]:
         """Return the write, if one is needed, by which an erasure by tag finds that consequence.
@@ -85,13 +87,27 @@ def chain_of_causes(store: Store, cause: str | None) -> Iterator[str]:
 
 
 def tags_behind(store: Store, event: EventRecord) -> dict[str, str]:
-    """Return the tags of the run that emitted the event, or that it came of through subscribers."""
+    """Return the tags of the run that emitted the event, or that it came of through subscribers.
+
+    An event that came of a confined API key has that key's tags in any case.
+    """
     behind: EventRecord | None = event
     while behind and behind.cause and behind.is_linked:
         if run := store.runs.get(behind.cause):
-            return run.tags
+            return tags_of(event.confinement) | run.tags
         behind = store.events.get(behind.cause)
-    return {}
+    return tags_of(event.confinement)
+
+
+def may_reach(store: Store, event: EventRecord, run: RunRecord) -> bool:
+    """Return whether the event may end one of the run's waits, as far as their confinements go.
+
+    A confined event reaches only runs with its tags. A confined run also hears the app's own events, unless they came
+    from a run of another tenant's.
+    """
+    if event.confinement:
+        return run.has_tags(tags_of(event.confinement))
+    return not (run.confinement and contradicted(run.confinement, tags_behind(store, event)))
 
 
 def refuse_if_erased(store: Store, origin: Origin, name: str) -> None:

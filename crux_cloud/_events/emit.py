@@ -195,19 +195,21 @@ class Emission:
         )
 
     def _new_event(self, stored_payload: str, shapes: Shapes) -> EventRecord:
-        draft = self.draft
+        draft, origin = self.draft, self.origin
+        is_linked = origin.is_linked or bool(origin.confinement)
         return EventRecord(
             self._event_id,
             draft.name,
             stored_payload,
-            depth=self.origin.depth,
-            cause=self.origin.cause,
+            depth=origin.depth,
+            cause=origin.cause,
+            confinement=origin.confinement,
             idempotency_hash=draft.idempotency_hash,
             shapes=frozenset(shape.id for shape in shapes.all if shape.paths),
             inert=draft.inert,
             carries=draft.carries,
             trace=current_trace(),
-            is_linked=self.origin.is_linked or self.consumers.triggers_tagged_runs(draft.name, lambda: draft.payload),
+            is_linked=is_linked or self.consumers.triggers_tagged_runs(draft.name, lambda: draft.payload),
         )
 
     def _required_writes(

@@ -10,10 +10,10 @@ from typing import Any
 from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError
 from crux_cloud._types import Event, InboundEvent, Receipt
-from crux_cloud._util import now_millis, to_datetime
+from crux_cloud._util import namespace_of, now_millis, to_datetime
 
 from .bus import Bus
-from .causes import Origin
+from .causes import Origin, current_origin
 from .consumers import Listener
 from .emit import hash_idempotency_key
 
@@ -76,6 +76,8 @@ class Inbound:
     def store(self, delivery: Delivery) -> Receipt:
         """Emit the delivery's event, unless the same delivery has been stored before."""
         draft = self._bus.draft(delivery.name, delivery.payload, delivery.idempotency_key)
+        confinement = current_origin().confinement
         if delivery.identity and not draft.idempotency_hash:
-            draft = draft._replace(idempotency_hash=hash_idempotency_key(digest(delivery.identity), "delivery"))
-        return self._bus.commit(draft._replace(redelivery=True), Origin())
+            hashed = hash_idempotency_key(digest(delivery.identity), "delivery", *namespace_of(confinement))
+            draft = draft._replace(idempotency_hash=hashed)
+        return self._bus.commit(draft._replace(redelivery=True), Origin(confinement=confinement))

@@ -51,9 +51,7 @@ def deliver_to_subscriber(bus: Bus, name: str, event_id: str, attempt: Attempt) 
     if record.is_erased:
         return
     observe_id(record.id)  # What the subscriber emits comes after its cause, even if this clock is behind.
-    origin = Origin(
-        record.id, record.depth + 1, is_linked=record.is_linked, awaited_until=awaited_until, in_subscriber=True
-    )
+    origin = Origin.of_event(record)._replace(depth=record.depth + 1, awaited_until=awaited_until, in_subscriber=True)
     with acting_as(origin):
         if wanted(listener.selectors, events.open(record)):
             named = with_tags_from(functools.partial(tags_behind, bus.store, record), Attempt(*attempt, name=name))

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from crux_cloud._store import ChannelRead, EventRecord, Role, Shape, Shapes, Store, Waiter, Write
 from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis, time_of
 
+from .causes import may_reach
 from .consumers import Consumers
 from .index import catch_up_quickly
 from .scanning import POINTER_PAGE, digest_of_ids
@@ -116,6 +117,11 @@ class WaiterWrites:
             for waiter in channel.read.waiters
             if _in_window(waiter, self._event.id) and waiter.run not in self._ended_runs
         ]
+        if self._event.confinement:
+            # None is delivered to. Whether one could be depends on other tenants' events, which the receipt would show.
+            runs = self._store.runs.get_many(sorted({waiter.run for waiter in waiters}))
+            reached = {run.id for run in runs if may_reach(self._store, self._event, run)}
+            return [waiter for waiter in waiters if waiter.run in reached], set()
         candidates = [waiter for waiter in waiters if waiter.role == Role.ONLY]
         deliverable = _up_to_date(self._store, shapes, channel, candidates)
         # The event that puts a waiter in doubt may be the very one that has just disarmed it, in a racing emit.

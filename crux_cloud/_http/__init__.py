@@ -1,6 +1,6 @@
 """What the HTTP API shares with its callers: problems, documents, API keys and webhook signatures."""
 
-from .api_keys import GRANTS, Caller, caller_with, create_key
+from .api_keys import GRANTS, READ, Caller, caller_with, create_key
 from .documents import as_json
 from .problems import EXACT, from_problem, to_problem
 from .webhooks import Webhook, WebhookScheme
@@ -8,6 +8,7 @@ from .webhooks import Webhook, WebhookScheme
 __all__ = [
     "EXACT",
     "GRANTS",
+    "READ",
     "Caller",
     "Webhook",
     "WebhookScheme",

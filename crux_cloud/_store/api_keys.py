@@ -21,6 +21,8 @@ class ApiKeyRecord(Record):
     created_at: int = stored_as("created_at")
     patterns: frozenset[str] = stored_as("patterns")
     grants: frozenset[str] = stored_as("grants")
+    confinement: str | None = stored_as("confinement", absent=None)
+    """The key reaches only runs with these tags."""
 
     @property
     def item_key(self) -> ItemKey:

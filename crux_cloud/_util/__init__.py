@@ -46,7 +46,7 @@ from .names import (
     check_name,
 )
 from .safeguards import SWITCHED_OFF, Safeguard
-from .tags import MAX_TAGS, Tags, check_tags, digits_or_same, parse_tags
+from .tags import MAX_TAGS, Tags, check_tags, confinement_to, contradicted, namespace_of, tags_of, digits_or_same, parse_tags
 from .text import well_formed
 from .threads import call_within, has_left_threads_behind, in_parallel, keep_requests_in_order, side_by_side, use_runner
 from .timers import call_later
@@ -81,6 +81,10 @@ __all__ = [
     "check_label",
     "check_name",
     "check_tags",
+    "confinement_to",
+    "contradicted",
+    "namespace_of",
+    "tags_of",
     "current_clock",
     "digits_or_same",
     "from_datetime",

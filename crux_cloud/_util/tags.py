@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 
 from crux_cloud._errors import ConfigError, quote
@@ -54,6 +55,28 @@ def parse_tags(pairs: Iterable[str], separator: str) -> dict[str, str]:
         if tags.setdefault(name, value) != value:
             raise _refusal("The tags", f"{quote(name)} has two values", "A run has only one for each name.")
     return check_tags(tags)
+
+
+def confinement_to(tags: Mapping[str, str]) -> str | None:
+    """Return the *confinement* to these tags, as it is stored and compared. With no tags there is none.
+
+    An API key may have one. Each run and event that comes of the key, however indirectly, then has the same.
+    """
+    return json.dumps(dict(tags), sort_keys=True, separators=(",", ":"), ensure_ascii=False) if tags else None
+
+
+def tags_of(confinement: str | None) -> dict[str, str]:
+    return json.loads(confinement) if confinement else {}
+
+
+def namespace_of(confinement: str | None) -> list[str]:
+    """Return what to add to the parts of a digest, so that it differs in each confinement."""
+    return [confinement] if confinement else []
+
+
+def contradicted(confinement: str | None, tags: Mapping[str, str]) -> str | None:
+    """Return the name of one of the confinement's tags that has another value in `tags`, if there is one."""
+    return next((name for name, value in tags_of(confinement).items() if tags.get(name, value) != value), None)
 
 
 def _problem_with_text(text: object) -> str | None:

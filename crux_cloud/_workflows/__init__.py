@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from .admission import check_due_bundle, ensure_collector, has_started, join_bundle, queue_of_bundle
 from .answer_types import check_for_another_build
-from .answers import answer_question, send_heartbeat
+from .answers import answer_question, send_heartbeat, without_tokens
 from .api import (
     AsyncStep,
     DeclaresBatchedWorkflow,
@@ -219,6 +219,7 @@ __all__ = [
     "retry_run",
     "seconds_to_next_poll",
     "send_heartbeat",
+    "without_tokens",
     "share_run",
     "start_run",
     "status_of",

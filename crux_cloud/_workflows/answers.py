@@ -62,6 +62,14 @@ def send_heartbeat(bus: Bus, token: str) -> None:
         bus.store.commit_if(bus.store.questions.beat(question, now_millis()))
 
 
+def without_tokens(store: Store, text: str) -> str:
+    """Return the text with the secret of each question's token blanked, so that its reader can't answer."""
+    for run_id, secret in set(_TOKEN.findall(text)):
+        if store.questions.get(run_id, secret):  # Users' own data may look the same.
+            text = text.replace(secret, "withheld")
+    return text
+
+
 def _find(bus: Bus, token: str) -> tuple[RunRecord, QuestionRecord]:
     """Find the run and the question of a token. No message here may show the token."""
     parts = _TOKEN.fullmatch(token.strip()) if isinstance(token, str) else None

@@ -1,6 +1,7 @@
 """DynamoDB itself: items, expressions and requests. It knows no kind of record."""
 
 from .items import (
+    CONFINED_VERSION,
     FORMAT_VERSION,
     Item,
     ItemKey,
@@ -19,6 +20,7 @@ from .writes import EXISTS, IS_NEW, Write, assign, check, delete, expressions, p
 
 __all__ = [
     "EXISTS",
+    "CONFINED_VERSION",
     "FORMAT_VERSION",
     "IS_NEW",
     "MAX_WRITES",

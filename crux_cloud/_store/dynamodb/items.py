@@ -9,6 +9,8 @@ from crux_cloud._util import well_formed
 
 FORMAT_VERSION = 7
 """The newest format that this code reads. An item is written as version 1 unless an older reader would misread it."""
+CONFINED_VERSION = 7
+"""The format of a run, an event or an entry that has a confinement. An older reader would let it reach any tenant."""
 
 Item = dict[str, dict[str, Any]]
 ItemKey = tuple[str, str]

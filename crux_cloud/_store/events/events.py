@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from crux_cloud._errors import StoreError
 from crux_cloud._store.dynamodb import (
+    CONFINED_VERSION,
     EXISTS,
     IS_NEW,
     Item,
@@ -62,6 +63,8 @@ class EventRecord(Record):
     """The data in a machine's transition came of this run or event. It is None if the data came of this very event."""
     trace: str | None = stored_as("trace", absent=None)
     """This is the `traceparent` of the emit."""
+    confinement: str | None = stored_as("confinement", absent=None)
+    """The event came of an API key that is confined to these tags, and reaches only runs that have them."""
 
     # Consequences
 
@@ -98,6 +101,8 @@ class EventRecord(Record):
 
     @property
     def format_version(self) -> int:
+        if self.confinement:
+            return CONFINED_VERSION
         return GONE_VERSION if self.gone else 1
 
     @property
@@ -116,7 +121,7 @@ class EventRecord(Record):
             return item
         packed = zlib.compress(plain)
         if len(packed) <= len(plain) - _WRITE_UNIT:
-            item |= {"payload": {"B": packed}, "v": {"N": str(_PACKED_VERSION)}}
+            item |= {"payload": {"B": packed}, "v": {"N": str(max(_PACKED_VERSION, self.format_version))}}
         return item
 
     @classmethod

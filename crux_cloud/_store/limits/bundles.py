@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from crux_cloud._store.dynamodb import (
+    CONFINED_VERSION,
     EXISTS,
     ItemKey,
     Record,
@@ -39,6 +40,12 @@ class BundleEntry(Record):
     replay: str = stored_as("replay", absent="")
     """If an event replay has brought the event, this is the stamp at which that replay began."""
     replayed_at: int = stored_as("replayed_at", absent=0)
+    confinement: str | None = stored_as("confinement", absent=None)
+    """This is its event's, and that of every other entry in its wait queue."""
+
+    @property
+    def format_version(self) -> int:
+        return CONFINED_VERSION if self.confinement else 1
 
     @property
     def item_key(self) -> ItemKey:

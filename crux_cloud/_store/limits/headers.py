@@ -8,7 +8,7 @@ from crux_cloud._codec import digest
 from crux_cloud._store.dynamodb import ItemKey, Record, shard_of, stored_as
 from crux_cloud._store.index_shards import FEWEST_SHARDS
 from crux_cloud._store.runs import WATCHDOG
-from crux_cloud._util import now_millis
+from crux_cloud._util import namespace_of, now_millis
 
 HEADER_SORT_KEY = "a"
 _KEY_SHOWN = 100
@@ -42,8 +42,8 @@ class WaitQueue(NamedTuple):
     """This is the beginning of the key, for people to read. It is empty if the wait queue is everyone's."""
 
     @classmethod
-    def of(cls, kind: str, name: str, key: str = "") -> WaitQueue:
-        queue_id = digest([kind, name, escape_surrogates(key)])[:24]
+    def of(cls, kind: str, name: str, key: str = "", confinement: str | None = None) -> WaitQueue:
+        queue_id = digest([kind, name, escape_surrogates(key), *namespace_of(confinement)])[:24]
         return cls(queue_id, kind, name, shown_key(key))
 
 

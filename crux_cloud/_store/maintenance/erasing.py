@@ -38,6 +38,7 @@ _ERASABLE = (
     "lock",
     "tags",
     "given_tags",
+    "confinement",
     "misfit",
     "repairs",
     "chunks",
@@ -177,6 +178,7 @@ def _erased_run(run: RunRecord, kept: Kept) -> RunRecord:
         key_lock=None,
         tags_text=None,
         given_tags=frozenset(),
+        confinement=None,
     )
 
 

@@ -127,7 +127,7 @@ def _label_in_log(store: Store, shapes: Shapes, event: EventRecord, labels: set[
 def drop_payload(store: Store, gone: EventRecord) -> None:
     """Remove an event's payload, and store the fields of `gone` that say why."""
     fields = {name: value or None for name, value in to_stored(gone, "gone", "channels", "erased_by").items()}
-    fields["v"] = GONE_VERSION
+    fields |= {"v": GONE_VERSION, "confinement": None}  # A tag's value may be a person's.
     if store.values.in_s3(gone.payload):
         store.commit_if(assign(gone.item_key, fields, EXISTS))  # From here on, no reader asks for the object.
         store.values.delete(gone.payload)

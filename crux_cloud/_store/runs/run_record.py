@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
-from crux_cloud._store.dynamodb import Item, ItemKey, Record, copy_with, stored_as
+from crux_cloud._store.dynamodb import CONFINED_VERSION, Item, ItemKey, Record, copy_with, stored_as
 from crux_cloud._types import LIVE, RunStatus
 from crux_cloud._util import SECOND, time_of
 
@@ -91,6 +91,8 @@ class RunRecord(Record):
 
     @property
     def format_version(self) -> int:
+        if self.confinement:
+            return CONFINED_VERSION
         return REPAIRED_VERSION if self.repairs_text or self.repeats else 1
 
     @property
@@ -136,6 +138,8 @@ class RunRecord(Record):
     """Its workflow's `tags=` has been applied."""
     is_linked: bool = stored_as("is_linked", absent=False)
     """The run has or had tags, or came of something that is linked. What its steps' functions cause gets a link."""
+    confinement: str | None = stored_as("confinement", absent=None)
+    """The run came of an API key that is confined to these tags, so it has them, and so has all that it causes."""
 
     @property
     def tags(self) -> dict[str, str]:
@@ -144,6 +148,9 @@ class RunRecord(Record):
     @property
     def tags_not_inherited(self) -> dict[str, str]:
         return {name: value for name, value in self.tags.items() if name in self.given_tags}
+
+    def has_tags(self, tags: Mapping[str, str]) -> bool:
+        return tags.items() <= self.tags.items()
 
     def with_tags(self, tags: Mapping[str, str]) -> RunRecord:
         if not tags:

@@ -54,7 +54,7 @@ def bundle_late(store: Store, definition: Definition, run: RunRecord, event: Eve
 
     It got that run because its emitter's code is older, or because the key function failed there.
     """
-    join_bundle(store, entry_for(definition, event, run.depth), replay=run.id if run.is_replay else None)
+    join_bundle(store, entry_for(definition, event, run.depth, run.confinement), replay=run.id if run.is_replay else None)
     return Skipped(Failure("bundled", "Its event has joined the others of its key, and another run gets them."))
 
 
@@ -115,7 +115,7 @@ def _start_collector(store: Store, definition: Definition, read: QueueRead) -> b
         return True
     # The id has the first event's time. That gives the run its age under a limit, and has retention keep its events.
     run_id = first.event[:16] + new_token()[:16]
-    origin = Origin(first.event, first.depth)
+    origin = Origin(first.event, first.depth, confinement=first.confinement)
     run = new_run(store, definition, origin, id=run_id, input_text="null", bundle=compact_json(first.queue))
     opened = QueueHeader(
         queue.id,

@@ -122,8 +122,13 @@ def take_key_in_turn(lease: Lease, definition: Definition, read_input: Callable[
         if not definition.key:
             return enter_key_queue(lease, None)
         key = key_of(definition, read_input())
-        queue = WaitQueue.of(QueueKind.KEY, definition.name, key) if definition.on_conflict == "queue" else None
+        queue = _key_queue(definition, run, key)
         return enter_key_queue(lease, queue) or await_key(lease, key, partial(hand_over, store, definition, asking=run))
+
+
+def _key_queue(definition: Definition, run: RunRecord, key: str) -> WaitQueue | None:
+    is_queued = definition.on_conflict == "queue"
+    return WaitQueue.of(QueueKind.KEY, definition.name, key, run.confinement) if is_queued else None
 
 
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:
@@ -151,11 +156,10 @@ def _acquire_key(
     run = lease.run
 
     event_may_be_taken = position_hash(EVENT_TAKEN) in run.touched
-    if event_may_be_taken and (skipped := skipped_if_taken(store, run, lock_of(run.workflow, key))):
+    if event_may_be_taken and (skipped := skipped_if_taken(store, run, lock_of(run.workflow, key, run.confinement))):
         return skipped
 
-    queue = WaitQueue.of(QueueKind.KEY, definition.name, key) if definition.on_conflict == "queue" else None
-    if blocked := enter_key_queue(lease, queue):
+    if blocked := enter_key_queue(lease, _key_queue(definition, run, key)):
         return blocked
 
     return take_key(lease, key, definition.on_conflict, cancel, partial(hand_over, store, definition, asking=run))

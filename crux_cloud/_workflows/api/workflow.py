@@ -19,7 +19,7 @@ from crux_cloud._events import (
 from crux_cloud._services import deadline
 from crux_cloud._store import IdempotencyRecord, RefusedError, RunRecord, Store, Write
 from crux_cloud._types import Run
-from crux_cloud._util import Duration, Tags, check_tags, to_millis
+from crux_cloud._util import Duration, Tags, check_tags, namespace_of, to_millis
 from crux_cloud._workflows.declaring import Definition, explains_wrong_arguments
 from crux_cloud._workflows.reading import report_run
 from crux_cloud._workflows.starting import new_run
@@ -107,12 +107,12 @@ def start_run(
     Unless `typed`, the run's values are returned as they are stored, and not as their declared types.
     """
     refuse_in_body("Triggering a workflow", "step.invoke(name, workflow, input)")
-    idempotency_hash = hash_idempotency_key(idempotency_key, "run", definition.name)
+    origin = current_origin()
+    idempotency_hash = hash_idempotency_key(idempotency_key, "run", definition.name, *namespace_of(origin.confinement))
     delay_millis = 0 if delay is None else to_millis(delay)
     given_tags = {} if tags is None else check_tags(tags)
     text, digests = definition.accept_input(given, keyed=idempotency_hash is not None)
     store = bus.store
-    origin = current_origin()
     try:
         with deadline():
             store.calibrate()

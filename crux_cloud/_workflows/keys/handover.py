@@ -127,10 +127,12 @@ def _is_of_its_key(store: Store, definition: Definition, run: RunRecord, event: 
     """Return whether the event triggers the workflow, with the key that `run` has."""
     if event.inert or event.is_erased or run.workflow in event.bundled or not definition.key:
         return False
+    if event.confinement != run.confinement:
+        return False
     opened = store.events.open(event)
     try:
         is_wanted = wanted(definition.selectors, opened)
-        return is_wanted and lock_of(run.workflow, key_of(definition, opened)) == run.key_lock
+        return is_wanted and lock_of(run.workflow, key_of(definition, opened), run.confinement) == run.key_lock
     except Exception as error:
         cause = decisive(error)
         if store.caused(cause):

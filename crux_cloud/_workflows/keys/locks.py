@@ -32,7 +32,7 @@ def take_key(
     store = lease.store
     run = lease.run
     budget = store.budget()
-    lock_name = lock_of(run.workflow, key)
+    lock_name = lock_of(run.workflow, key, run.confinement)
     end_handed_over = None  # The `ended` of the last holder that `hand_over` was called for.
     while True:
         lock, arrivals = store.locks.get_with_arrivals(lock_name)
@@ -78,7 +78,7 @@ def await_key(lease: Lease, key: str, hand_over: Callable[[RunRecord], None]) ->
     budget = store.budget()
     end_handed_over = None
     while True:
-        lock = store.locks.get(lock_of(run.workflow, key))
+        lock = store.locks.get(lock_of(run.workflow, key, run.confinement))
         holder = other_holder(store, lock, run)
         if holder and holder.live:
             if store.commit_if(store.runs.await_key(holder, run.id)):

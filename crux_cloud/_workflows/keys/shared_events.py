@@ -96,11 +96,13 @@ def own_run_of(store: Store, event: EventRecord, workflow: str) -> RunRecord | N
 
 
 def was_handled_by_another(store: Store, event: EventRecord, holder: RunRecord) -> bool:
-    """Return whether an earlier holder of the key has had the event, by a wait or as its trigger."""
+    """Return whether another holder of the key has the event, by a wait or as its trigger."""
     if other_taker(event, holder.key_lock or "", holder):
         return True
     own_run = own_run_of(store, event, holder.workflow)
     if own_run is None:
         return False
+    if own_run.confinement != holder.confinement:  # It has a lock of its own for the same key, so it isn't skipped.
+        return own_run.key_shown == holder.key_shown
     is_the_holder = own_run.id == (holder.first or holder.id)
     return own_run.key_lock == holder.key_lock and not is_the_holder

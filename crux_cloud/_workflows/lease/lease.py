@@ -113,6 +113,7 @@ class Lease:
             build=code.build,
             retired=code.retired,
             awaited_until=self._until,
+            confinement=run.confinement,
         )
 
     @property

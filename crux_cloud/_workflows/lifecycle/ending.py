@@ -161,5 +161,5 @@ def _commit_with_event(bus: Bus, run: RunRecord, reason: Failure, journal: Journ
     text = well_formed(compact_json(payload))  # A user's error may have any text as its code.
     draft = Draft(f"crux.run.{run.status}", payload, text, inert=earlier_ends >= _HANDLER_GENERATIONS)
     written_runs = {run.id, run.replaced_by} if run.replaced_by else {run.id}
-    origin = Origin(run.id, run.depth + 1, is_linked=run.is_linked)
+    origin = Origin(run.id, run.depth + 1, is_linked=run.is_linked, confinement=run.confinement)
     bus.commit(draft, origin, JointWrites(lambda _receipt: writes, written_runs))

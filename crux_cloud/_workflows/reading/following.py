@@ -56,8 +56,17 @@ def _invalid_cursor(run_id: str) -> RunError:
 class Follower:
     """Reads the updates of a run and its successors, a page at a time."""
 
-    def __init__(self, bus: Bus, run: RunRecord, after: str | None, final: Callable[[RunRecord], Any]) -> None:
-        """`run` has just been read. `final` makes the value of the `end` from the last run."""
+    def __init__(
+        self,
+        bus: Bus,
+        run: RunRecord,
+        after: str | None,
+        final: Callable[[RunRecord], Any],
+        may_see: Callable[[RunRecord], bool] = lambda _run: True,
+    ) -> None:
+        """`run` has just been read. `final` makes the value of the `end` from the last run that it `may_see`."""
+        self._followed = run.id
+        self._may_see = may_see
         self._bus = bus
         self._final = final
         self._cursor = _Cursor(run.id) if after is None else _Cursor.parse(after, run.id)
@@ -73,7 +82,7 @@ class Follower:
         if run_id == followed.id:
             return followed
         later = find_run(self._bus, run_id) if run_id > followed.id else None
-        if later is None or later.first != (followed.first or followed.id):
+        if later is None or later.first != (followed.first or followed.id) or not self._may_see(later):
             raise _invalid_cursor(followed.id)
         return later
 
@@ -89,14 +98,17 @@ class Follower:
         is_over = False
         for _ in range(_PAGE_RUNS):
             run = run or require_run(self._bus, page.cursor.run)
+            if not self._may_see(run):  # Its worker has given it other tags.
+                raise _invalid_cursor(self._followed)
             if not self._catch_up(run, page) or not run.ended:
                 break
-            if run.continued_as is None:
+            successor = require_run(self._bus, run.continued_as) if run.continued_as else None
+            if successor is None or not self._may_see(successor):
                 if page.cursor.end != run.retries:
                     page.add("end", None, self._final(run), page.cursor._replace(end=run.retries))
                 is_over = True
                 break
-            page.cursor, run = _Cursor(run.continued_as), None
+            page.cursor, run = _Cursor(successor.id), successor
         else:
             page.is_full = True
         self._cursor, self.is_over, self.has_more = page.cursor, is_over, page.is_full

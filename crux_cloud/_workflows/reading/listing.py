@@ -9,7 +9,7 @@ from typing import NamedTuple
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._store import RunRecord, Store, is_run
 from crux_cloud._types import LIVE, STATUSES
-from crux_cloud._util import RESERVED, check_name, check_tags, is_id
+from crux_cloud._util import RESERVED, check_name, check_tags, is_id, tags_of
 from crux_cloud._workflows.lifecycle import status_of
 from crux_cloud._workflows.registry import Workflows
 
@@ -25,6 +25,8 @@ class RunFilter(NamedTuple):
     workflow: str | None
     status: str | None
     tags: Mapping[str, str]
+    confinement: str | None = None
+    """No run outside it may show in a page, in its length or in its cursor."""
 
     @classmethod
     def of(cls, workflow: str | None = None, status: str | None = None, tags: object = None) -> RunFilter:
@@ -39,7 +41,7 @@ class RunFilter(NamedTuple):
         return name == self.workflow if self.workflow else not name.startswith(RESERVED)
 
     def takes(self, run: RunRecord) -> bool:
-        has_the_tags = self.tags.items() <= run.tags.items()
+        has_the_tags = run.has_tags(self.tags)
         has_the_status = self.status in (None, status_of(run))
         return has_the_tags and has_the_status and self.takes_workflow(run.workflow) and not run.expiring
 
@@ -72,6 +74,9 @@ def _candidates(
 ) -> Iterator[RunRecord]:
     """Read the runs that the most fitting index gives, newest first. Not all of them are wanted."""
     store = workflows.bus.store
+    if own_tags := tags_of(wanted.confinement):
+        runs = store.runs.get_many(store.tags.candidates(own_tags, before))
+        return (run for run in runs if run.has_tags(own_tags))
     if wanted.tags:
         return store.runs.get_many(store.tags.candidates(wanted.tags, before))
     names = sorted(filter(wanted.takes_workflow, _workflow_names(workflows, wanted, known)))

@@ -1,4 +1,7 @@
-"""Shared links. A link's token has a run's id, when the link expires, and a signature of both by the run's secret."""
+"""Shared links. A link's token has a run's id, when the link expires, and a signature of both by the run's secret.
+
+It may also have digests of some tags, and then leads to no successor that lacks them.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +9,35 @@ import hmac
 import os
 import re
 import secrets
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, RunError
 from crux_cloud._events import Bus
 from crux_cloud._services import stack_output
-from crux_cloud._store import RunRecord
+from crux_cloud._store import RunRecord, short_digest
 from crux_cloud._util import DAY, Duration, now_millis, to_millis
 
 from .finding import find_run
 
 _LONGEST = 30 * DAY
-_TOKEN = re.compile(r"(?P<signed>(?P<run>[0-9a-f]{32})-(?P<expires>[0-9a-f]{12}))(?P<signature>[0-9a-f]{32})")
+_TOKEN = re.compile(
+    r"(?P<signed>(?P<run>[0-9a-f]{32})-(?P<expires>[0-9a-f]{12})(?P<tags>(?:[0-9a-f]{8}){0,10}))"
+    r"(?P<signature>[0-9a-f]{32})"
+)
+
+
+class SharedLink(NamedTuple):
+    run: RunRecord
+    expires: int
+    tag_digests: frozenset[str]
+
+    def leads_to(self, run: RunRecord) -> bool:
+        return self.tag_digests <= _digests_of(run.tags)
+
+
+def _digests_of(tags: Mapping[str, str]) -> set[str]:
+    return {short_digest(f"{name}={value}") for name, value in tags.items()}
 
 
 def lifetime_of_link(expires: Duration) -> int:
@@ -27,19 +48,19 @@ def lifetime_of_link(expires: Duration) -> int:
     return millis
 
 
-def share_run(bus: Bus, run: RunRecord, expires: Duration) -> str:
-    """Return a URL by which anyone can follow the run, until it expires."""
+def share_run(bus: Bus, run: RunRecord, expires: Duration, within: Mapping[str, str] | None = None) -> str:
+    """Return a URL by which anyone can follow the run, and its successors with the tags `within`, until it expires."""
     lifetime = lifetime_of_link(expires)
     api_url = _api_url(bus)
     secret = bus.store.shares.secret_of(run, secrets.token_urlsafe(16))
     if secret is None:
         raise RunError(f"Run {run.id} has just been removed.", code="not_found", run_id=run.id)
-    signed = f"{run.id}-{now_millis() + lifetime:012x}"
+    signed = f"{run.id}-{now_millis() + lifetime:012x}" + "".join(sorted(_digests_of(within or {})))
     return f"{api_url.rstrip('/')}/follow/{signed}{_signature(secret, signed)}"
 
 
-def open_link(bus: Bus, token: str) -> tuple[RunRecord, int]:
-    """Return a link's run, and the time at which the link expires. No error has any part of the token."""
+def open_link(bus: Bus, token: str) -> SharedLink:
+    """Return the link that has this token. No error has any part of the token."""
     parts = _TOKEN.fullmatch(token)
     run = find_run(bus, parts["run"]) if parts else None
     expected = _signature(run.share_secret, parts["signed"]) if parts and run and run.share_secret else None
@@ -48,7 +69,7 @@ def open_link(bus: Bus, token: str) -> tuple[RunRecord, int]:
     expires = int(parts["expires"], 16)
     if expires <= now_millis():
         raise RunError("This link has expired. Ask for a new one.", code="link_expired")
-    return run, expires
+    return SharedLink(run, expires, frozenset(re.findall(".{8}", parts["tags"])))
 
 
 def _signature(secret: str, signed: str) -> str:

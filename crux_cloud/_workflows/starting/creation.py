@@ -114,6 +114,7 @@ def new_run(
         depth=origin.depth,
         cause=origin.cause,
         is_linked=origin.is_linked,
+        confinement=origin.confinement,
         idempotency_hash=idempotency_hash,
         window_from=window_from,
         builds=frozenset([origin.build] if origin.build else []),
@@ -133,7 +134,7 @@ def new_run(
         run = copy_with(_with_key_of(run, handed_over_by), deadline=deadline_from(definition, now_millis()))
 
     # What admission needs of it.
-    if inherited_tags or given_tags:
+    if inherited_tags or given_tags or run.confinement:
         run = with_given_tags(run, inherited_tags or {}, given_tags or {})
     if not (defers_tags or bundle):
         run = _try_own_tags(run, definition, read_input)
@@ -157,7 +158,7 @@ def successor_of(store: Store, run: RunRecord, outcome: Continued) -> NewRun:
     successor = new_run(
         store,
         outcome.definition,
-        Origin(run.cause, run.depth, is_linked=run.is_linked, build=run.last_build),
+        Origin(run.cause, run.depth, is_linked=run.is_linked, build=run.last_build, confinement=run.confinement),
         id=new_id(after=run.id),
         input_text=outcome.input,
         succeeds=(run, outcome.inheritance),
@@ -275,12 +276,12 @@ def _with_place_for_key(
     if definition.on_conflict == "skip":
         if run.is_replay:  # Its id doesn't say which of two runs came first.
             return run, []
-        lock = lock_of(definition.name, key)
+        lock = lock_of(definition.name, key, run.confinement)
         return copy_with(run, arrival=lock), [store.locks.announce(lock, run.id)]
 
     if run.parent:  # Its place depends on whether an ancestor has the key.
         return run, []
-    queue = WaitQueue.of(QueueKind.KEY, definition.name, key)
+    queue = WaitQueue.of(QueueKind.KEY, definition.name, key, run.confinement)
     place = Place(queue, order_key(age=run.arrived))
     queue_state = QueueState(queue_age(run.arrived), places=(place,), waits_at=queue)
     return copy_with(run, queue_state=queue_state.write()), [store.wait_queues.enqueue(place.ticket(run.id))]

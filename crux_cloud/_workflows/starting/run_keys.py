@@ -7,7 +7,7 @@ from typing import Any
 from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError
 from crux_cloud._user_code import call_user
-from crux_cloud._util import digits_or_same
+from crux_cloud._util import digits_or_same, namespace_of
 from crux_cloud._workflows.declaring import Definition
 
 
@@ -21,6 +21,6 @@ def key_of(definition: Definition, given: Any) -> str:
     return key
 
 
-def lock_of(workflow: str, key: str) -> str:
-    """Return the name of the item that says which run has this key."""
-    return digest([workflow, key])[:32]
+def lock_of(workflow: str, key: str, confinement: str | None = None) -> str:
+    """Return the name of the item that says which run has this key. Each confinement has keys of its own."""
+    return digest([workflow, key, *namespace_of(confinement)])[:32]

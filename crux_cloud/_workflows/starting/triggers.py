@@ -35,7 +35,7 @@ def respond_to(
     def entry_writes() -> list[Write]:
         if needs_predicate and not wanted(definition.selectors, copy_of_event()):
             return []
-        return [store.wait_queues.add_entry(entry_for(definition, copy_of_event(), event.depth))]
+        return [store.wait_queues.add_entry(entry_for(definition, copy_of_event(), event.depth, event.confinement))]
 
     if definition.bundling:
         found = try_briefly(entry_writes)
@@ -55,7 +55,7 @@ def respond_to(
     )
 
 
-def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEntry:
+def entry_for(definition: Definition, event: Event[Any], depth: int, confinement: str | None) -> BundleEntry:
     """Build an event's entry in its batch or debounce. Any error of the user's key function is raised."""
     option = definition.bundling
     assert option
@@ -64,5 +64,5 @@ def entry_for(definition: Definition, event: Event[Any], depth: int) -> BundleEn
     if option.key:
         given = call_user("key=", option.key, definition.typed_input(event, option.key))
         key = checked_key(given, f"the {option.kind} of workflow {definition.name!r}")
-    queue = WaitQueue.of(option.kind, definition.name, key)
-    return BundleEntry(queue.id, event.id, queue.kind, queue.name, queue.key, size, depth)
+    queue = WaitQueue.of(option.kind, definition.name, key, confinement)
+    return BundleEntry(queue.id, event.id, queue.kind, queue.name, queue.key, size, depth, confinement=confinement)

@@ -6,12 +6,13 @@ The gateway can't stream. So an answer waits for news, gives it and ends, and th
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from aws_lambda_powertools.event_handler import Response
 
-from crux_cloud._http import as_json
+from crux_cloud._http import READ, as_json
 from crux_cloud._services import deadline
 from crux_cloud._store import RunRecord
 from crux_cloud._types import Update
@@ -19,6 +20,7 @@ from crux_cloud._util import SECOND, current_clock, now_millis
 from crux_cloud._workflows import Follower, open_link, output_of, share_run, status_of
 from crux_cloud.lambdas._setup import Json
 
+from ._confinement import tags_to_check
 from ._documents import document, problem_of, refusal
 from ._request import Request
 from ._runs import allowed_run
@@ -40,13 +42,16 @@ class _News(NamedTuple):
 
 
 def share(request: Request, id: str) -> Response[str]:
-    url = share_run(request.runtime.bus, allowed_run(request, id), request.query.get("expires", "1h"))
+    run = allowed_run(request, id, "runs")
+    url = share_run(request.runtime.bus, run, request.query.get("expires", "1h"), tags_to_check(request, run))
     return document(request, 200, {"url": url}, {"Cache-Control": "no-store"})
 
 
 def get_updates(request: Request, id: str) -> Response[str]:
     wanted = time_to_wait(request)
-    follower = _follower(request, allowed_run(request, id), request.query.get("after"))
+    run = allowed_run(request, id, READ)
+    tags = tags_to_check(request, run)
+    follower = _follower(request, run, request.query.get("after"), lambda each: each.has_tags(tags))
     news = _next_news(request, follower, wanted)
     updates = [vars(update) for update in news.updates]
     page = {"updates": updates, "cursor": follower.cursor, "ended": follower.is_over, "retry": news.retry}
@@ -78,12 +83,13 @@ def allow_any_origin(_request: Request, _token: str) -> Response[str]:
 def _server_sent_events(request: Request, token: str) -> Response[str]:
     wanted = time_to_wait(request, default=LONGEST_WAIT)
     with deadline(_TIME_TO_READ):
-        run, expires = open_link(request.runtime.bus, token)
-        follower = _follower(request, run, request.headers.get("last-event-id") or request.query.get("after") or None)
-    news = _next_news(request, follower, min(wanted, expires - now_millis()))
+        link = open_link(request.runtime.bus, token)
+        after = request.headers.get("last-event-id") or request.query.get("after") or None
+        follower = _follower(request, link.run, after, link.leads_to)
+    news = _next_news(request, follower, min(wanted, link.expires - now_millis()))
     if follower.is_over and not news.updates:
         return Response(204, None, "")
-    events = "".join(_as_event(update, run.id) for update in news.updates)
+    events = "".join(_as_event(update, link.run.id) for update in news.updates)
     has_moved_on = not news.updates or news.updates[-1].cursor != follower.cursor
     return _event_stream(f"retry: {news.retry}\n\n{events}" + (f"id: {follower.cursor}\n\n" if has_moved_on else ""))
 
@@ -99,8 +105,8 @@ def _event_stream(text: str) -> Response[str]:
     return Response(200, "text/event-stream", text)
 
 
-def _follower(request: Request, run: RunRecord, after: str | None) -> Follower:
-    return Follower(request.runtime.bus, run, after, partial(_outcome, request))
+def _follower(request: Request, run: RunRecord, after: str | None, may_see: Callable[[RunRecord], bool]) -> Follower:
+    return Follower(request.runtime.bus, run, after, partial(_outcome, request), may_see)
 
 
 def _outcome(request: Request, run: RunRecord) -> Json:

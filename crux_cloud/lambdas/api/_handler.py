@@ -10,9 +10,11 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import CruxError
+from crux_cloud._events import Origin, acting_as
 from crux_cloud._observer import Invoked, during
 from crux_cloud._services import Secrets
 from crux_cloud._store import after_hops
+from crux_cloud._workflows import without_tokens
 from crux_cloud.lambdas._setup import Json, structured_logs
 
 from . import _answers, _events, _following, _machines, _runs
@@ -98,11 +100,15 @@ class ApiHandler:
             matched = re.match(rule, event.path)
             path_arguments = matched.groups() if matched else ()
             try:
-                if route not in _OPEN:
-                    _ = request.caller  # This authenticates, before anything else is read or revealed.
+                # This authenticates, before anything else is read or revealed.
+                caller = None if route in _OPEN else request.caller
                 if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
                     request.check_parameters(_PARAMETERS.get(route, ()))
-                return route(request, *path_arguments)
+                with acting_as(Origin(confinement=caller.confinement if caller else None)):
+                    response = route(request, *path_arguments)
+                if caller and caller.is_read_only and isinstance(response.body, str):
+                    response.body = without_tokens(self._runtime.store, response.body)
+                return response
             except Exception as error:
                 return refusal(problem_of(error))
 

@@ -132,4 +132,5 @@ class OpenWait:
             return Role.UNDECIDED
         # An emit can't tell where the wait's end comes among those of other tasks, and writes only to a first edition.
         can_deliver = len(self._channels) == 1 and not self._branch.is_ordered and not record.edition
-        return Role.ONLY if can_deliver else Role.ONE_OF_SEVERAL
+        may_refuse_it = bool(self._branch.lease.run.confinement)
+        return Role.ONLY if can_deliver and not may_refuse_it else Role.ONE_OF_SEVERAL

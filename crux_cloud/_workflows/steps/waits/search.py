@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from functools import cache, partial
 
-from crux_cloud._events import COMMIT_WINDOW, Channel, ExpiredError, Scan, scan, wanted, window_end
+from crux_cloud._events import COMMIT_WINDOW, Channel, ExpiredError, Scan, may_reach, scan, wanted, window_end
 from crux_cloud._store import EventRecord, StepRecord
 from crux_cloud._util import id_bound, new_id, now_millis, time_of
 from crux_cloud._workflows.journal import Source
@@ -88,6 +88,8 @@ class Search:
 
     def _takes(self, event: EventRecord) -> bool:
         run, sharing, events = self._branch.lease.run, self._sharing, self._store.events
+        if not may_reach(self._store, event, run):
+            return False
         is_an_ancestors = bool(sharing.ancestors_sharing(event.name))
         usual_opening = run.heard_until if is_an_ancestors and run.heard_until else run.window_start
         # A since= can reach further back, to events that other runs may have had too.
