@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -20,12 +20,14 @@ import boto3
 from crux_cloud._app import App, runtime_of
 from crux_cloud._client import AsyncClient, Client, async_client_over, client_over
 from crux_cloud._errors import ConfigError, CruxError
+from crux_cloud._http import create_key
 from crux_cloud._project import Json
 from crux_cloud._store import Location, disconnect
 from crux_cloud._user_code import check_function, use_mocks
 from crux_cloud._util import (
     Duration,
     ProcessClock,
+    Tags,
     from_datetime,
     keep_requests_in_order,
     new_code_id,
@@ -243,6 +245,15 @@ class LocalCloud:
         content = body.encode() if isinstance(body, str) else body or b""
         self._stack.meter.add("HTTP requests")
         return self._stack.gateway.request(method.upper(), path, content, headers or {}, signed, self.now)
+
+    def create_key(
+        self, *allow: str, grants: Collection[str] = (), read_only: bool = False, tags: Tags | None = None
+    ) -> str:
+        """Make an API key for the names that match `allow`, as `crux keys create` does, and return it."""
+        self._check_open()
+        if not self._stack.gateway.takes_keys:
+            raise ConfigError('This stack takes no API keys. Use LocalCloud(app, parameters={"Auth": "ApiKey"}).')
+        return create_key(runtime_of(self._app).store, "test", allow, grants, read_only=read_only, tags=tags)[1]
 
     def client(self, *, api_key: str | None = None) -> Client:
         """A `Client` that calls the API through its gateway: with an IAM identity, unless there is an `api_key`."""

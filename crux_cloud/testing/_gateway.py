@@ -85,6 +85,7 @@ class Gateway:
             if route.get("Target") in targets and "RouteKey" in route
         ]
         self._routes = sorted(routes, key=_Route.vagueness)
+        self.takes_keys = not any(route.needs_identity for route in routes if route.key == "GET /runs")
         # An instance of a function has one request at a time, and Powertools' router relies on that.
         self.one_at_a_time = RLock()
         self._turn = Condition(self.one_at_a_time)
