@@ -1,7 +1,16 @@
 """The rules for events: how one is committed, and how it finds its consumers."""
 
 from .bus import Bus, Writes
-from .causes import Origin, acting_as, chain_of_causes, check_origin, current_origin, may_reach, refuse_if_erased, refuse_in_body
+from .causes import (
+    Origin,
+    acting_as,
+    chain_of_causes,
+    check_origin,
+    current_origin,
+    may_reach,
+    refuse_if_erased,
+    refuse_in_body,
+)
 from .consumers import Bundled, Callback, Consumers, Listener, NewRun, Trigger
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
 from .inbound import Delivery, Inbound, Provenance, Rewrite
@@ -59,12 +68,12 @@ __all__ = [
     "check_origin",
     "check_own_writes",
     "current_origin",
-    "may_reach",
     "deliver_to_subscriber",
     "first_answer",
     "hash_idempotency_key",
     "is_nearly_a_dead_letter",
     "matches",
+    "may_reach",
     "redelivery_delay",
     "refuse_if_erased",
     "refuse_in_body",

@@ -82,7 +82,9 @@ def create_key(
     allowed = frozenset(Pattern(pattern).text for pattern in patterns)
     label = check_label(name, "Key name")
     granted = frozenset({READ} if read_only else {"emit", *grants})
-    store.api_keys.add(ApiKeyRecord(key_id, label, _hash(key, confinement), now_millis(), allowed, granted, confinement))
+    store.api_keys.add(
+        ApiKeyRecord(key_id, label, _hash(key, confinement), now_millis(), allowed, granted, confinement)
+    )
     return key_id, key
 
 

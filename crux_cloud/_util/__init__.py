@@ -46,7 +46,17 @@ from .names import (
     check_name,
 )
 from .safeguards import SWITCHED_OFF, Safeguard
-from .tags import MAX_TAGS, Tags, check_tags, confinement_to, contradicted, namespace_of, tags_of, digits_or_same, parse_tags
+from .tags import (
+    MAX_TAGS,
+    Tags,
+    check_tags,
+    confinement_to,
+    contradicted,
+    digits_or_same,
+    namespace_of,
+    parse_tags,
+    tags_of,
+)
 from .text import well_formed
 from .threads import call_within, has_left_threads_behind, in_parallel, keep_requests_in_order, side_by_side, use_runner
 from .timers import call_later
@@ -83,8 +93,6 @@ __all__ = [
     "check_tags",
     "confinement_to",
     "contradicted",
-    "namespace_of",
-    "tags_of",
     "current_clock",
     "digits_or_same",
     "from_datetime",
@@ -97,6 +105,7 @@ __all__ = [
     "latest_stamp",
     "lend_loop",
     "merged",
+    "namespace_of",
     "new_code_id",
     "new_id",
     "new_token",
@@ -105,6 +114,7 @@ __all__ = [
     "parse_tags",
     "shared_loop",
     "side_by_side",
+    "tags_of",
     "this_code_id",
     "time_of",
     "to_datetime",

@@ -1,7 +1,6 @@
 """A key with a tag neither sees nor changes another tenant's runs, and all that comes of it has the tag."""
 
 import hashlib
-import json
 from contextlib import suppress
 from datetime import timedelta
 
@@ -11,7 +10,7 @@ from crux_cloud import Batch, ConfigError, CruxError, Debounce, NonRetryableErro
 from crux_cloud._workflows.reading import listing
 from crux_cloud.lambdas.api import _confinement
 from crux_cloud.lambdas.api._handler import _OPEN, ROUTES
-from tests.support import items, parse_events, traces_of
+from tests.support import items, parse_events
 
 ACME, GLOBEX = {"tenant": "acme"}, {"tenant": "globex"}
 
@@ -130,7 +129,9 @@ def test_each_confinement_has_idempotency_keys_of_its_own(app, cloud, acme, glob
         return [
             caller.http("POST /workflows/w/runs", key, json=data).status_code,
             caller.http("POST /events/e", key, json=data).status_code,
-            caller.http("POST /events", json=[{"name": "f", "payload": data, "idempotency_key": "k"}]).json()[0]["status"],
+            caller.http("POST /events", json=[{"name": "f", "payload": data, "idempotency_key": "k"}]).json()[0][
+                "status"
+            ],
             caller.http("POST /events", json=cloudevent | {"data": data}).status_code,
         ]
 
@@ -194,7 +195,9 @@ def test_a_key_cannot_give_its_tag_another_value(app, cloud, acme):
 
 def test_a_run_whose_tags_function_names_another_tenant_fails_before_its_body(app, cloud, acme, globex):
     called = []
-    app.workflow("on", on="e", tags=lambda event: {"tenant": event.payload})(lambda _, event: called.append(event.payload))
+    app.workflow("on", on="e", tags=lambda event: {"tenant": event.payload})(
+        lambda _, event: called.append(event.payload)
+    )
     app.workflow("w", tags=lambda name: {"tenant": name})(lambda _, name: called.append(name))
     ids = [*acme.emit("e", "globex").run_ids, acme.trigger("w", "globex").id, acme.trigger("w", "globex", delay=1).id]
     acme.emit("e", "acme")
@@ -391,7 +394,9 @@ def test_a_family_that_is_too_large_to_check_is_refused(app, cloud, acme, monkey
 
 
 def test_a_key_learns_nothing_of_the_rival_of_a_run_that_the_app_started(app, cloud, acme):
-    workflow = app.workflow("w", key=lambda _: "k")(lambda step, fails: step.run("s", refuse) if fails else wait_for_go(step, 0))
+    workflow = app.workflow("w", key=lambda _: "k")(
+        lambda step, fails: step.run("s", refuse) if fails else wait_for_go(step, 0)
+    )
     failed = workflow.trigger(True, tags=ACME)
     cloud.drain()
     rival, skipped = workflow.trigger(False, tags=GLOBEX), workflow.trigger(False, tags=ACME)
@@ -463,10 +468,14 @@ def test_a_read_only_key_reads_and_follows_and_nothing_else(app, cloud, order):
     before = items(cloud)
 
     routes = [route for route, function in ROUTES.items() if function not in _OPEN]
-    answers = {route: reader.http(route.format(name="order" if "machines" in route else "w", id=run.id)) for route in routes}
+    answers = {
+        route: reader.http(route.format(name="order" if "machines" in route else "w", id=run.id)) for route in routes
+    }
     allowed = {route for route, answer in answers.items() if answer.status_code == 200}
     assert allowed == {"GET /runs", "GET /runs/{id}", "GET /runs/{id}/updates", "GET /openapi.json"}
-    assert all(answers[route].status_code == 403 and "read-only" in answers[route].text for route in answers.keys() - allowed)
+    assert all(
+        answers[route].status_code == 403 and "read-only" in answers[route].text for route in answers.keys() - allowed
+    )
     assert ([each.id for each in reader.runs.list()], items(cloud)) == ([run.id], before)
 
 

@@ -79,6 +79,8 @@ class Checker:
         self.world.records.check(self)
         self.world.chats.check()
         self.world.people.check()
+        if self.world.keys:
+            self.world.keys.check()
         StreamChecker(self.world.streams).check()
 
     def events_have_their_consequences(self):

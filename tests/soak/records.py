@@ -12,6 +12,7 @@ from tests.soak import chats, people
 from tests.soak.edits import part as edits
 from tests.soak.scenario import PEOPLE
 from tests.soak.streams import part as streams
+from tests.soak.tenants import keys
 from tests.soak.violations import SKEW, require
 from tests.support import traces_of
 
@@ -29,7 +30,7 @@ STATES = {
 
 
 def is_its_own(name):
-    return name.startswith((PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX, streams.PREFIX))
+    return name.startswith((PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX, streams.PREFIX, keys.PREFIX))
 
 
 class Records:

@@ -23,7 +23,8 @@ def run_seed(seed):
     """Returns the cloud, for its trace and counts. A violation raises, with the seed and the trace."""
     scenario, requests = generate(seed), []
     world = World(scenario)
-    with LocalCloud(world.app, faults=Faults.only(seed)) as cloud:
+    parameters = {"Auth": "ApiKey"} if scenario.has_keys else None
+    with LocalCloud(world.app, faults=Faults.only(seed), parameters=parameters) as cloud:
 
         def watch(request, send):
             payload = world.emitting.get(cloud._simulator.scheduler.current.invocation)

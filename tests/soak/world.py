@@ -14,6 +14,7 @@ from tests.soak.interpreter import Interpreter, accepted, payload_of
 from tests.soak.people import People
 from tests.soak.records import Records, is_its_own
 from tests.soak.streams.part import Streams
+from tests.soak.tenants.keys import Keys
 
 TIMEOUT = timedelta(minutes=30)
 BATCH = 3
@@ -73,6 +74,7 @@ class World:
         self.chats = Chats(app, self.notes.commits)
         self.people = People(app, self.notes.commits)
         self.streams = Streams(app, self.notes.commits)
+        self.keys = Keys(app, self.notes.commits) if scenario.has_keys else None
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -110,6 +112,8 @@ class World:
         )
         self.records.cloud = self.people.cloud = self.streams.cloud = cloud
         self.machine.create("1")
+        if self.keys:
+            self.keys.begin(cloud)
         cloud.faults = scenario.faults
         for number, actions in enumerate(scenario.producers):
             cloud.spawn(partial(self.produce, f"p{number}", actions, [0]))
@@ -198,6 +202,8 @@ class World:
                 self.chats.act(action, uid)
             case "people":
                 self.people.act(action, uid)
+            case "keys":
+                self.keys.act(action)
             case "stream":
                 self.streams.act(action, uid)
             case other:

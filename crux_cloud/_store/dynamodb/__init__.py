@@ -19,8 +19,8 @@ from .user_writes import check_user_writes
 from .writes import EXISTS, IS_NEW, Write, assign, check, delete, expressions, put, still_has, update
 
 __all__ = [
-    "EXISTS",
     "CONFINED_VERSION",
+    "EXISTS",
     "FORMAT_VERSION",
     "IS_NEW",
     "MAX_WRITES",

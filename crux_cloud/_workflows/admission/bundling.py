@@ -54,7 +54,9 @@ def bundle_late(store: Store, definition: Definition, run: RunRecord, event: Eve
 
     It got that run because its emitter's code is older, or because the key function failed there.
     """
-    join_bundle(store, entry_for(definition, event, run.depth, run.confinement), replay=run.id if run.is_replay else None)
+    join_bundle(
+        store, entry_for(definition, event, run.depth, run.confinement), replay=run.id if run.is_replay else None
+    )
     return Skipped(Failure("bundled", "Its event has joined the others of its key, and another run gets them."))
 
 
