@@ -176,9 +176,9 @@ def test_all_that_comes_of_a_keys_event_has_its_tag(app, cloud, acme):
 
 def test_a_workflow_that_the_emitter_did_not_know_or_a_replay_starts_has_the_tag_too(app, cloud, acme):
     acme.emit("placed")
-    late = app.workflow("late", on="placed")(lambda step, _: None)
+    app.workflow("late", on="placed")(lambda step, _: None)
     cloud.drain()
-    app.events.replay("placed", to=late, since=cloud.now - timedelta(hours=1))
+    app.events.replay("placed", to="late", since=cloud.now - timedelta(hours=1))
     cloud.advance("1m")
     assert [run.tags for run in app.runs.list("late")] == [ACME, ACME]
 
@@ -344,10 +344,10 @@ def test_a_bundle_has_the_events_of_one_confinement(app, cloud, acme, globex, op
     if is_replayed:
         emit()
         cloud.drain()
-    workflow = app.workflow("w", on="e", **option)(
+    app.workflow("w", on="e", **option)(
         lambda _, given: [event.payload for event in (given if isinstance(given, list) else [given])]
     )
-    app.events.replay("e", to=workflow, since=cloud.now - timedelta(hours=1)) if is_replayed else emit()
+    app.events.replay("e", to="w", since=cloud.now - timedelta(hours=1)) if is_replayed else emit()
     cloud.advance("10m")
 
     outputs = sorted((run.tags.get("tenant", ""), run.output) for run in app.runs.list("w", "completed"))

@@ -25,7 +25,7 @@ _PROMISE = "a confined key reaches no other tenant"
 
 def producers(seed):
     """Both tenants and the app do much the same, each at its own pace."""
-    chance = random.Random(f"keys {seed}")
+    chance = random.Random(f"tenants' keys {seed}")
     if chance.random() > 1 / 6:
         return []
     program = chance.choices(["wait", "tell", "child", "continue", "fail"], [4, 2, 1, 1, 1], k=chance.randint(1, 2))
