@@ -79,9 +79,9 @@ class OverrideChanges:
     def __deepcopy__(self, _memo: object) -> OverrideChanges:
         return self  # A copy of a limit is still that app's.
 
-    def store(self, override: Override) -> None:
+    def store(self, override: Override) -> Override:
         refuse_in_body("Setting a limit", "a step")
-        store_override(self._workflows.bus.store, override, partial(self._waking, override))
+        return store_override(self._workflows.bus.store, override, partial(self._waking, override))
 
     def remove(self, override: Override) -> bool:
         refuse_in_body("Resetting a limit", "a step")

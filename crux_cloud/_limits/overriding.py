@@ -14,19 +14,20 @@ from crux_cloud._util import SECOND, current_clock, now_millis
 from .demands import OVERRIDES_HOLD_FOR
 
 
-def store_override(store: Store, override: Override, waking: Callable[[], Sequence[Write]]) -> None:
+def store_override(store: Store, override: Override, waking: Callable[[], Sequence[Write]]) -> Override:
+    """Create or replace the override, and return it as it is stored."""
     while True:
         announcement = store.overrides.announce(override.limit)
-        writes = store.overrides.store(copy_with(override, set_at=now_millis()), announcement)
+        override = copy_with(override, set_at=now_millis())
         creates_the_run = waking()
         try:
-            store.commit(*writes, *creates_the_run)
+            store.commit(*store.overrides.store(override, announcement), *creates_the_run)
         except RefusedError as refusal:
             was_applied_unanswered = creates_the_run[0] in refusal.failed
             if not was_applied_unanswered:  # A reset has withdrawn the announcement.
                 continue
         _wait_for_starts_under_way()
-        return
+        return override
 
 
 def remove_override(store: Store, override: Override, waking: Callable[[], Sequence[Write]]) -> bool:

@@ -1,6 +1,7 @@
 """The commands for a stack's health, shapes, API keys and limits."""
 
 import re
+from datetime import datetime
 
 from crux_cloud import Batch
 
@@ -63,3 +64,35 @@ def test_limits_shows_who_holds_and_who_waits_and_pauses_a_workflow(app, cloud, 
     crux("limits", "resume", "import")
     cloud.advance("2h")
     assert len(list(app.runs.list("import", "completed"))) == 3
+
+
+def test_limits_are_overridden_listed_and_reset(app, cloud, crux):
+    key, limit = "acme\x1b[2J", app.limit("imports", concurrency=1).per(str)
+    workflow = app.workflow("import", limit=limit, priority="10m")(lambda step, _: step.sleep("nap", "1h"))
+    cloud.invoke("sweeper", {})
+    runs = [workflow.trigger(key) for _ in range(4)]
+    cloud.advance("1m")
+    assert "as if it had come 0:10:00 earlier" in crux("runs", "show", runs[3].id)
+    oldest = crux("limits", "--json")["lines"][0]["oldest"]
+    assert datetime.fromisoformat(oldest) == runs[1].created_at
+
+    assert "no limit named" in crux("limits", "set", "typo", "--concurrency", "2", exits=3)
+    assert "from 1 to 1,000" in crux("limits", "set", "imports", "--concurrency", "0", exits=2)
+    assert crux("limits", "--json")["overrides"] == []
+    assert "\x1b" not in crux("limits", "set", "imports", key, "--concurrency", "3")
+    crux("limits", "set", "imports", "other", "--rate", "5/s", "--burst", "2")
+    crux("limits", "set", "imports", "--concurrency", "2")
+    cloud.drain()
+    shown = crux("limits")
+    assert re.search(r"\(whole limit\) +2 .*\n.*acme\\x1b\[2J +3 .*\n.*other .* 5/s +2 ", shown), shown
+    assert re.search(r"imports +concurrency +acme\\x1b\[2J +3 +1 ", shown), shown
+    assert [each["key"] for each in crux("limits", "--key", "other", "--json")["overrides"]] == ["", "other"]
+    assert "imports has more overrides" in crux("limits", "--limit", "2")
+
+    app.runs.erase(tags={"tenant": "other"})
+    cloud.advance("1m")
+    (erased,) = re.findall(r"\(erased, id (\w+)\)", crux("limits"))
+    for arguments in (["--id", erased], [key], []):
+        assert "no longer overridden" in crux("limits", "reset", "imports", *arguments)
+    assert "has no override" in crux("limits", "reset", "imports", "--id", "nonsense")
+    assert crux("limits", "--json")["overrides"] == []

@@ -53,3 +53,32 @@ def test_the_limits_that_a_held_back_run_leads_to_are_as_they_are(app, live, pag
     expect(card(page, "api").locator("td.waiting").last.get_by_role("link")).to_have_count(3)
     expect(page.locator("[data-key=call]")).to_contain_text("paused")
     expect(page.get_by_text("api has more keys, with no larger backlog")).to_be_visible()
+
+
+def test_a_limit_is_overridden_changed_and_reset_and_a_priority_is_shown(app, live, page, visit):
+    key, limit = "<b>acme</b>", app.limit("imports", concurrency=1).per(str)
+    workflow = app.workflow("import", limit=limit, priority="10m")(lambda step, _: step.sleep("nap", "1h"))
+    live.invoke("sweeper", {})
+    runs = [workflow.trigger(key) for _ in range(3)]
+    visit(f"run?id={runs[0].id}")
+    expect(page.locator("dl.facts")).to_contain_text("Priorityas if it had come 10m earlier")
+
+    page.get_by_role("link", name="Limits").click()
+    press(card(page, "imports"), "Override")
+    page.get_by_label("Key").fill(key)
+    page.get_by_label("Rate").fill("fast")
+    press(page.get_by_role("dialog"), "Set")
+    expect(page.get_by_role("dialog")).to_contain_text("is not a rate")
+    page.get_by_label("Rate").fill("")
+    page.get_by_label("Concurrency").fill("2")
+    confirm(page, "Set")
+    row = page.get_by_role("row").filter(has_text="at once")
+    expect(row).to_contain_text(f"{key}2 at once")
+    press(row, "Change")
+    page.get_by_label("Concurrency").fill("3")
+    confirm(page, "Set")
+    expect(row).to_contain_text(f"{key}3 at once")
+    expect(card(page, "imports").locator(".holders a")).to_have_count(3)
+    press(row, "Reset")
+    confirm(page, "Reset")
+    expect(row).to_have_count(0)

@@ -89,6 +89,9 @@ def test_every_result_fits_its_type(app, cloud, collect):
         cloud.drain()
         kinds = {queue["kind"] for queue in operator.limits(run=started["limited"])["lines"]}
         assert kinds == {"slots", "rate", "pause", "batch", "debounce"}
+        operator.set_limit("slots", "c7", concurrency=2)
+        assert operator.limits()["overrides"]
+        operator.reset_limit("slots", "c7")
         operator.resume("again")
         operator.skip("1h")
 

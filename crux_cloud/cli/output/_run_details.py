@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ._tables import run_status, table
@@ -44,6 +45,7 @@ def _show_facts(run: RunDetails) -> None:
             "Finished": moment(run["finished_at"]),
             "Cause": cause_in_words(run["cause"]),
             "Tags": " ".join(f"{name}={value}" for name, value in run["tags"].items()) or None,
+            "Priority": _priority(run["priority"]),
             "Parent": run["parent_id"],
             "Retries": run["retries"] or None,
             "Input": _collected(run["collecting"]) if run["collecting"] else brief(run["input"]),
@@ -53,6 +55,12 @@ def _show_facts(run: RunDetails) -> None:
             "Continued": f"as run {run['continued_as']}" if run["continued_as"] else None,
         }
     )
+
+
+def _priority(seconds: float | None) -> str | None:
+    if not seconds:
+        return None
+    return f"as if it had come {timedelta(seconds=abs(seconds))} {'earlier' if seconds > 0 else 'later'}"
 
 
 def _show_pin_and_repairs(run: RunDetails) -> None:

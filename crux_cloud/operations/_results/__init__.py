@@ -29,6 +29,8 @@ from .health import (
 from .limits import (
     BusiestWaitQueues,
     LimitDefinition,
+    LimitOverride,
+    LimitResetResult,
     LimitsReport,
     PauseResult,
     ResumeResult,
@@ -124,6 +126,8 @@ __all__ = [
     "JoinedBundle",
     "Json",
     "LimitDefinition",
+    "LimitOverride",
+    "LimitResetResult",
     "LimitsReport",
     "MachineDefinition",
     "Misfits",

@@ -16,6 +16,20 @@ class LimitDefinition(TypedDict):
     users: list[str]
 
 
+class LimitOverride(TypedDict):
+    """Settings that a limit was given at run time. One that is None isn't overridden."""
+
+    id: str
+    name: str
+    """The name of the limit."""
+    key: str | None
+    """It is empty for the whole limit, and None if it has been erased."""
+    concurrency: int | None
+    rate: str | None
+    burst: int | None
+    set_at: Timestamp | None
+
+
 class WaitQueueSummary(TypedDict):
     """The wait queue for one key of a limit, or of a workflow's queue, pause, batch or debounce."""
 
@@ -52,6 +66,13 @@ class BusiestWaitQueues(TypedDict):
 class LimitsReport(BusiestWaitQueues):
     limits: dict[str, LimitDefinition]
     paused: list[str]
+    overrides: list[LimitOverride]
+    has_more_overrides: list[str]
+    """The limits that have more overrides than are listed."""
+
+
+class LimitResetResult(TypedDict):
+    was_overridden: bool
 
 
 class PauseResult(TypedDict):

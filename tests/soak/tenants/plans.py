@@ -60,7 +60,7 @@ class Plans:
         self.bodies, self.attempts = [], []
         self.jobs = {}
         """What each run was triggered with."""
-        self.is_mended = False
+        self.is_mended = self.has_erased = False
         self.child = app.workflow(f"{PREFIX}-child")(self.body_of_child)
         options = {"priority": lambda job: job["priority"], "tags": lambda job: {"plan": job["tenant"]}}
         limits = {OF_RUNS: self.limits[OF_RUNS].per(lambda job: job["tenant"]), OF_STEPS: None}
@@ -113,6 +113,11 @@ class Plans:
     def body_of_child(self, step, job):
         self.take_a_step(step, job)
 
+    def erase_again(self):
+        """The first erasure has left the runs that were live, and its notes of them."""
+        if self.has_erased:
+            self.world.cloud.spawn(partial(self.world.produce, "plans", [{"do": "plans", "what": "erase"}], [0]))
+
     def act(self, action, uid):
         world, runs = self.world, self.world.app.runs
         match action["what"]:
@@ -131,6 +136,7 @@ class Plans:
                     with suppress(RunError):
                         runs.retry(run_id)
             case "erase":
+                self.has_erased = True
                 runs.erase(tags={"plan": "a"})
             case "deploy" if not world.edits:  # Otherwise that part deploys.
                 world.cloud.deploy(world.app)

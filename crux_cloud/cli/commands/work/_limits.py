@@ -1,4 +1,4 @@
-"""`crux limits`: who holds each limit's slots, what is held back, and pausing a workflow."""
+"""`crux limits`: who holds each limit's slots, what is held back, overriding a limit, and pausing a workflow."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from crux_cloud.cli.operating import connected, json_option, limit_option
 from crux_cloud.cli.output import heading, moment, print_json, remark, say, table
 
 if TYPE_CHECKING:
-    from crux_cloud.operations import Operator, WaitQueueSummary
+    from crux_cloud.operations import LimitOverride, Operator, WaitQueueSummary
 
 
 _KINDS = {"slots": "concurrency", "key": "queue"}
@@ -25,7 +25,7 @@ class _ListsByDefault(click.Group):
 
 @click.group(cls=_ListsByDefault)
 def command() -> None:
-    """Show limits, queues and open batches, or pause a workflow. Without a command, it lists."""
+    """Show limits, queues and open batches, override a limit, or pause a workflow. Without a command, it lists."""
 
 
 @command.command("list")
@@ -35,7 +35,7 @@ def command() -> None:
 @json_option
 @connected
 def list_limits(operator: Operator, name: str | None, key: str | None, limit: int, as_json: bool) -> None:
-    """Show the holders and the backlog of each key, of every limit and workflow or of NAME."""
+    """Show the overrides, the holders and the backlog of each key, of every limit and workflow or of NAME."""
     found = operator.limits(name=name, key=key, limit=limit)
     if as_json:
         print_json(found)
@@ -47,14 +47,24 @@ def list_limits(operator: Operator, name: str | None, key: str | None, limit: in
     table(["LIMIT", "CONCURRENCY", "RATE", "BURST"], declared)
     if found["limits"]:
         say()
+    if found["overrides"]:
+        table(["OVERRIDE OF", "KEY", "CONCURRENCY", "RATE", "BURST", "SET"], map(_override_row, found["overrides"]))
+        say()
     rows = (_row(queue, found["counted_up_to"]) for queue in found["lines"])
     headers = ["NAME", "KIND", "KEY", "HOLDING", "WAITING", "OLDEST", "RUNS", "NEXT"]
     table(headers, rows, "Nothing holds a slot or is held back.")
     for each in found["has_more_keys"]:
         shown = "only some of them were compared" if each in found["not_all_compared"] else "these are the busiest"
         remark(f"{each} has more keys than are shown, and {shown}. Raise --limit, or give --key.")
+    for each in found["has_more_overrides"]:
+        remark(f"{each} has more overrides than are shown. Raise --limit, or give --key.")
     for workflow in found["paused"]:
         heading(f"{workflow} is paused. To go on: crux limits resume {workflow}")
+
+
+def _override_row(it: LimitOverride) -> list[object]:
+    key = f"(erased, id {it['id']})" if it["key"] is None else it["key"] or "(whole limit)"
+    return [it["name"], key, it["concurrency"], it["rate"], it["burst"], moment(it["set_at"])]
 
 
 def _row(queue: WaitQueueSummary, counted_up_to: int) -> list[object]:
@@ -72,6 +82,39 @@ def _runs_of(queue: WaitQueueSummary) -> str:
     ids = [id_ for id_ in (queue["run"], *queue["holders"][:_HOLDERS_NAMED]) if id_]
     text = " ".join(dict.fromkeys(ids))
     return f"{text} …" if queue["held"] > _HOLDERS_NAMED else text
+
+
+@command.command("set")
+@click.argument("name")
+@click.argument("key", required=False)
+@click.option("--concurrency", type=int, help="How many may be under way at once.")
+@click.option("--rate", help="How many may start in a span, such as 10/s.")
+@click.option("--burst", type=int, help="How many may start together after a quiet time.")
+@connected
+def set_limit(
+    operator: Operator, name: str, key: str | None, concurrency: int | None, rate: str | None, burst: int | None
+) -> None:
+    """Override the limit NAME for KEY, or without one as a whole. This replaces any earlier override of it."""
+    operator.set_limit(name=name, key=key, concurrency=concurrency, rate=rate, burst=burst)
+    settings = {"concurrency": concurrency, "rate": rate, "burst": burst}
+    given = ", ".join(f"{setting} {value}" for setting, value in settings.items() if value)
+    say(f"{_subject(name, key)} now has {given}, until it is reset.")
+
+
+@command.command("reset")
+@click.argument("name")
+@click.argument("key", required=False)
+@click.option("--id", "id_", help="In place of KEY, the id of an override whose key has been erased.")
+@connected
+def reset_limit(operator: Operator, name: str, key: str | None, id_: str | None) -> None:
+    """End the override of the limit NAME for KEY, or without one that of the whole limit."""
+    was_overridden = operator.reset_limit(name=name, key=key, id=id_)["was_overridden"]
+    subject = _subject(name, key or id_)
+    say(f"{subject} is no longer overridden." if was_overridden else f"{subject} has no override.")
+
+
+def _subject(name: str, key: str | None) -> str:
+    return f"Key {key} of limit {name}" if key else f"Limit {name}"
 
 
 @command.command()

@@ -1,6 +1,7 @@
-// Who holds each limit's slots, what is held back, the open batches, and the workflows that are paused.
+// Each limit's overrides and holders, what is held back, the open batches, and the workflows that are paused.
 
 import { ask } from "../actions/dialog.js";
+import { resetLimit, setLimit } from "../actions/overrides.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { number, relative } from "../lib/format.js";
@@ -24,12 +25,13 @@ export default {
     const bundles = found.lines.filter(isBundle);
     const queues = found.lines.filter((line) => line.kind === "key" || line.kind === "pause");
     const limited = found.lines.filter((line) => !bundles.includes(line) && !queues.includes(line));
-    const names = new Set([...Object.keys(found.limits), ...limited.map((line) => line.name)]);
+    const names = new Set([...Object.keys(found.limits), ...[...limited, ...found.overrides].map(({ name }) => name)]);
     return [
-      heading("Limits", "What is held back waits here, oldest first, and is never dropped.", live()),
+      heading("Limits", "What is held back waits here in turn, and is never dropped.", live()),
       [...names].map((name) =>
         limitCard(
           found,
+          view,
           name,
           limited.filter((line) => line.name === name),
         ),
@@ -37,27 +39,57 @@ export default {
       queues.length > 0 && card("Queued runs", lineTable(found, queues, true)),
       bundles.length > 0 && card("Open batches and debounces", bundleTable(found, bundles)),
       found.has_more_keys.map((name) => moreKeys(found, name, view.query)),
+      found.has_more_overrides.map((name) => h("p.muted", `${name} has more overrides. `, showMore(name, view.query))),
       card("Workflows", workflowTable(found, view)),
     ];
   },
 };
 
-function limitCard(found, name, lines) {
-  const { concurrency, rate, burst } = found.limits[name] ?? {};
-  const settings = [concurrency && `${number(concurrency)} at once`, rate, burst > 1 && `bursts of ${number(burst)}`];
+function limitCard(found, view, name, lines) {
+  const declared = found.limits[name];
+  const overrides = found.overrides.filter((override) => override.name === name);
   return card(
     name,
-    lines.length ? lineTable(found, lines, false) : h("p.muted.padded", "Nothing holds a slot or is held back."),
-    h("span.muted", settings.filter(Boolean).join(" · ") || "no longer declared"),
+    [
+      overrides.length > 0 && overrideTable(view, overrides, declared),
+      lines.length ? lineTable(found, lines, false) : h("p.muted.padded", "Nothing holds a slot or is held back."),
+    ],
+    h("span.muted", declared ? inWords(declared, declared.burst > 1) : "no longer declared"),
+    declared && button("Override", () => setLimit(view, name, declared)),
   );
 }
 
-function moreKeys({ not_all_compared: notAllCompared }, name, query) {
+const inWords = ({ concurrency, rate, burst }, showsBurst) =>
+  [concurrency && `${number(concurrency)} at once`, rate, showsBurst && `bursts of ${number(burst)}`]
+    .filter(Boolean)
+    .join(" · ");
+
+const overrideTable = (view, overrides, declared) =>
+  table(
+    ["Override", "Settings", "Set", "Action"],
+    overrides.map((override) => [
+      override.id,
+      override.key ? h("code", override.key) : h("span.muted", override.key === null ? "erased key" : "whole limit"),
+      inWords(override, Boolean(override.burst)),
+      relative(override.set_at),
+      [
+        declared && override.key !== null && button("Change", () => setLimit(view, override.name, declared, override)),
+        " ",
+        button("Reset", () => resetLimit(view, override)),
+      ],
+    ]),
+  );
+
+function showMore(name, query) {
   const keys = Math.min(4 * (Number(query.keys) || KEYS), MOST_KEYS);
+  return h("a", { href: to("limits", { ...query, name, keys }) }, "Show more");
+}
+
+function moreKeys({ not_all_compared: notAllCompared }, name, query) {
   const which = notAllCompared.includes(name)
     ? "too many keys to compare them all"
     : "more keys, with no larger backlog";
-  return h("p.muted", `${name} has ${which}. `, h("a", { href: to("limits", { ...query, name, keys }) }, "Show more"));
+  return h("p.muted", `${name} has ${which}. `, showMore(name, query));
 }
 
 const keyOf = (line) => [

@@ -4,7 +4,7 @@ import { retryFrom } from "../actions/repair.js";
 import { answer, cancel, retry } from "../actions/runs.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, elapsed, relative } from "../lib/format.js";
+import { count, elapsed, relative, span } from "../lib/format.js";
 import { to } from "../lib/routes.js";
 import { now } from "../lib/stack.js";
 import { chunks, followChunks } from "../parts/chunks.js";
@@ -97,10 +97,13 @@ export default {
   ],
 };
 
+const priority = (seconds) => `as if it had come ${span(1000 * Math.abs(seconds))} ${seconds > 0 ? "earlier" : "later"}`;
+
 const summary = (run) =>
   facts({
     Key: run.key && h("code", run.key),
     Tags: Object.keys(run.tags).length > 0 && tagLinks(run.tags),
+    Priority: Boolean(run.priority) && priority(run.priority),
     Created: relative(run.created_at),
     Starts: run.status === "queued" && run.starts_at && relative(run.starts_at),
     Finished: run.finished_at && relative(run.finished_at),
