@@ -77,7 +77,7 @@ def test_limits_are_overridden_listed_and_reset(app, cloud, crux):
     assert datetime.fromisoformat(oldest) == runs[1].created_at
 
     assert "no limit named" in crux("limits", "set", "typo", "--concurrency", "2", exits=3)
-    assert "from 1 to 1,000" in crux("limits", "set", "imports", "--concurrency", "0", exits=2)
+    assert "from 1 to 1,000" in crux("limits", "set", "imports", "--concurrency", "0", exits=1)
     assert crux("limits", "--json")["overrides"] == []
     assert "\x1b" not in crux("limits", "set", "imports", key, "--concurrency", "3")
     crux("limits", "set", "imports", "other", "--rate", "5/s", "--burst", "2")

@@ -65,7 +65,7 @@ def test_a_limit_is_overridden_changed_and_reset_and_a_priority_is_shown(app, li
 
     page.get_by_role("link", name="Limits").click()
     press(card(page, "imports"), "Override")
-    page.get_by_label("Key").fill(key)
+    page.get_by_label("Key", exact=True).fill(key)
     page.get_by_label("Rate").fill("fast")
     press(page.get_by_role("dialog"), "Set")
     expect(page.get_by_role("dialog")).to_contain_text("is not a rate")
