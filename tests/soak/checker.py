@@ -10,6 +10,7 @@ from tests.soak.flow import BUNDLING, FlowChecker
 from tests.soak.interpreter import accepted
 from tests.soak.records import is_its_own
 from tests.soak.streams.checks import StreamChecker
+from tests.soak.tenants.plan_checks import PlanChecker
 from tests.soak.violations import PROMPT, SKEW, require
 from tests.soak.world import TIMEOUT
 
@@ -74,6 +75,8 @@ class Checker:
         self.nothing_outlives_its_run()
         self.cost_follows_the_work()
         FlowChecker(self).check()
+        if self.world.plans:
+            PlanChecker(self).check()
         if self.world.edits:
             EditChecker(self).check()
         self.world.records.check(self)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from datetime import timedelta
 from itertools import combinations, pairwise
 
+from tests.soak.tenants import plans
 from tests.soak.violations import PROMPT, SKEW, require
 from tests.soak.world import BATCH, QUIET
 
@@ -140,6 +141,7 @@ class FlowChecker:
 
     def a_free_slot_is_handed_on(self):
         headers = {c.new["pk"]: c.new for c in self.notes.commits if c.new.get("line_kind") in ("slots", "key")}
+        headers = {pk: header for pk, header in headers.items() if header["name"] not in plans.DECLARED}
         tickets, idle_since = defaultdict(set), {}
         for commit in self.notes.commits if self.checker.is_prompt else ():
             item = commit.new or commit.old

@@ -12,7 +12,7 @@ from tests.soak import chats, people
 from tests.soak.edits import part as edits
 from tests.soak.scenario import PEOPLE
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys
+from tests.soak.tenants import keys, plans
 from tests.soak.violations import SKEW, require
 from tests.support import traces_of
 
@@ -30,7 +30,9 @@ STATES = {
 
 
 def is_its_own(name):
-    return name.startswith((PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX, streams.PREFIX, keys.PREFIX))
+    return name.startswith(
+        (PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX, plans.PREFIX, streams.PREFIX, keys.PREFIX)
+    )
 
 
 class Records:

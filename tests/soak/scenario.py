@@ -7,7 +7,7 @@ from crux_cloud.testing import Faults
 from tests.soak import chats, people
 from tests.soak.edits.versions import Versions, generate_edit
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys
+from tests.soak.tenants import keys, plans
 
 NAMES = ["a", "b"]
 PEOPLE = ["adalovelace", "bobbytables"]
@@ -30,6 +30,10 @@ class Scenario:
     is_async: bool = False
     limits: Limits = field(default_factory=Limits)
     versions: Versions | None = None
+
+    @property
+    def has_plans(self):
+        return any(action["do"] == "plans" for actions in self.producers for action in actions)
 
     @property
     def has_keys(self):
@@ -66,6 +70,7 @@ def generate(seed):
     producers += people.producers(seed)
     producers += streams.producers(seed)
     producers += keys.producers(seed)
+    producers += plans.producers(seed)
     limits = Limits(*map(chance.choice, ([1, 1, 2], [1, 2], [0.1, 0.5, 2, 60], [1, 1, 3])))
     versions, operators = generate_edit(seed, maker.is_async) if seed % 8 in (0, 1, 4) else (None, [])
     return Scenario(Faults(**rates | {"seed": seed}), producers + operators, maker.is_async, limits, versions)

@@ -15,6 +15,7 @@ from tests.soak.people import People
 from tests.soak.records import Records, is_its_own
 from tests.soak.streams.part import Streams
 from tests.soak.tenants.keys import Keys
+from tests.soak.tenants.plans import Plans
 
 TIMEOUT = timedelta(minutes=30)
 BATCH = 3
@@ -75,6 +76,7 @@ class World:
         self.people = People(app, self.notes.commits)
         self.streams = Streams(app, self.notes.commits)
         self.keys = Keys(app, self.notes.commits) if scenario.has_keys else None
+        self.plans = Plans(self) if scenario.has_plans else None
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -139,6 +141,8 @@ class World:
                     self.cloud.advance("6h")
             self.records.erase_again()
             self.people.erase_again()
+            if self.plans:
+                self.plans.erase_again()
             self.cloud.advance("1d")
 
     def produce(self, producer, actions, progress):
@@ -206,6 +210,8 @@ class World:
                 self.keys.act(action)
             case "stream":
                 self.streams.act(action, uid)
+            case "plans":
+                self.plans.act(action, uid)
             case other:
                 getattr(self.records, other)(action, uid)
 
