@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crux_cloud._builtins import Jobs, add_fan_out, add_limit_change, start_limit_changes
+from crux_cloud._builtins import Jobs, add_fan_out, add_limit_change, add_maps, start_limit_changes
 from crux_cloud._errors import ConfigError
 from crux_cloud._events import Bus, Inbound
 from crux_cloud._http import Webhook
@@ -24,6 +24,7 @@ class Runtime:
         self.bus = Bus(location, max_depth)
         self.workflows = Workflows(self.bus)
         add_fan_out(self.workflows)
+        add_maps(self.workflows)
         add_limit_change(self.workflows)
         self.machines: dict[str, Machine] = {}
         self.jobs = Jobs(self.workflows, self.machines)

@@ -30,6 +30,7 @@ StepKind = Literal[
     "question",
     "wait_for_answer",
     "invoke",
+    "map",
     "all",
     "race",
     "emit",

@@ -192,13 +192,26 @@ def _remove_runs(store: Store, removal: Removal) -> None:
     retain_for(store, removal.round, kept, unreadable)
 
 
+def _is_needed_by_parent(store: Store, run: RunRecord) -> bool:
+    parent_id = run.mapped_by or run.parent  # A retry of that run reopens even a root or a page that was cancelled.
+    parent = store.runs.get(parent_id) if parent_id else None
+    if parent is None or parent.expiring:
+        return _is_awaited_by_page(store, run)
+    # A repair finds the children of a map only through its root and pages.
+    return bool(parent.closing or parent.may_go_on or run.map_terms) or _is_awaited_by_page(store, run)
+
+
+def _is_awaited_by_page(store: Store, run: RunRecord) -> bool:
+    """A bug can leave a map at work after the run that took it has ended."""
+    parent = store.runs.get(run.parent) if run.parent and run.mapped_by not in (None, run.parent) else None
+    return parent is not None and bool(parent.live or parent.closing)
+
+
 def _remove_if_expired(store: Store, cutoff: int, run: RunRecord) -> bool:
     if run.ended is None or run.closing or time_of(run.ended) >= cutoff:
         return False
     try:
-        parent = store.runs.get(run.parent) if run.parent else None
-        is_needed_by_parent = parent and (parent.closing or parent.may_go_on) and not parent.expiring
-        if is_needed_by_parent or owes_undos(store, run):
+        if _is_needed_by_parent(store, run) or owes_undos(store, run):
             return False
         return remove_run(store, run)
     except StoreError as error:

@@ -15,12 +15,14 @@ from .payloads import normalize
 
 if TYPE_CHECKING:
     from .schemas import LenientJsonSchema, Schema
+from .outputs import ItemError, join_outcomes, read_outcomes, write_outcomes
 
 __all__ = [
     "MAX_BYTES",
     "MISSING",
     "FieldPath",
     "Fingerprints",
+    "ItemError",
     "LenientJsonSchema",
     "Match",
     "Paths",
@@ -41,6 +43,7 @@ __all__ = [
     "input_digest",
     "is_container",
     "is_exact",
+    "join_outcomes",
     "log_channel",
     "match_validator_for",
     "needs_schema",
@@ -48,11 +51,13 @@ __all__ = [
     "parse_input",
     "parse_json",
     "parts_within",
+    "read_outcomes",
     "read_stored_json",
     "schema_for",
     "signature_of",
     "too_large",
     "value_at",
+    "write_outcomes",
     "written_annotation",
 ]
 

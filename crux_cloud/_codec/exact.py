@@ -128,9 +128,14 @@ def _without_types(record: Any) -> Any:
     return normalize(record)
 
 
+def is_typed(text: str) -> bool:
+    """Tell whether a result can be read only with its declared type."""
+    return text.startswith(_TYPED)
+
+
 def decode_result(text: str, what: str = "The result", declared: TypeSource | None = None) -> Any:
     """Read what `encode_result` wrote. Without `declared`, a model or dataclass comes back in its JSON form."""
-    if not text.startswith(_TYPED):
+    if not is_typed(text):
         return _DECODER.decode(text)
     form = json.loads(text.removeprefix(_TYPED))
     if declared is None:

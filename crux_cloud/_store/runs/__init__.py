@@ -5,6 +5,7 @@ from .due_writes import WATCHDOG
 from .indexes import Due, RunIndexes, due_key, is_run
 from .lease_writes import Claimant
 from .locks import LockRecord, Locks
+from .maps import MAP_PAGE, MAP_ROOT, MapTally, MapTerms
 from .questions import QuestionRecord, Questions
 from .run_record import (
     EVERY_STEP,
@@ -31,6 +32,8 @@ __all__ = [
     "HAS_SAME_END",
     "HAS_SAME_LEASE",
     "LEASE_GRACE",
+    "MAP_PAGE",
+    "MAP_ROOT",
     "WATCHDOG",
     "Claimant",
     "Closing",
@@ -39,6 +42,8 @@ __all__ = [
     "JournalId",
     "LockRecord",
     "Locks",
+    "MapTally",
+    "MapTerms",
     "QuestionRecord",
     "Questions",
     "QueuingWrite",

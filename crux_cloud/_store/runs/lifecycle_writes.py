@@ -84,10 +84,13 @@ class LifecycleWrites(DueWrites):
         """Take a run that has finished closing out of the `due` index."""
         return assign(run.item_key, _NOT_DUE | {"turn": None, "bundle": None}, HAS_SAME_END, ended=run.ended)
 
-    def reopen(self, run: RunRecord, stopping: str | None = None, *, keeps_key: bool = True) -> Write:
-        """Queue a run that has ended, to go on or to be stopped. It gets the repairs that `run` has."""
+    def reopen(
+        self, run: RunRecord, stopping: str | None = None, *, keeps_key: bool = True, **changes: str | None
+    ) -> Write:
+        """Queue a run that has ended, to go on or to be stopped. It gets the repairs of `run`, and `changes`."""
         fields: dict[str, Any] = {
             **dict.fromkeys(_ONLY_WHILE_ENDED),
+            **changes,
             "stopping": stopping,
             "lock": run.key_lock if keeps_key else None,
             "status": "queued",

@@ -128,6 +128,18 @@ class RunRecord(Record):
         """Return the stamp after which a wait's window opens by default."""
         return self.window_from or self.event or self.id
 
+    # Maps
+
+    mapped_by: str | None = stored_as("mapped_by", absent=None)
+    """The run is the root, a page or an item's child of a `step.map` that this run took."""
+    map_terms: str | None = stored_as("map_terms", absent=None)
+    """The run is a map's root or page, and is to do what these `MapTerms` say."""
+
+    @property
+    def parent_shown(self) -> str | None:
+        """Return the parent as users know it. To them, the children of a map are those of the run that took it."""
+        return self.parent if self.map_terms else self.mapped_by or self.parent
+
     # Tags and progress
 
     progress: str | None = stored_as("progress", absent=None)
@@ -382,6 +394,11 @@ class RunRecord(Record):
     def left_by_bug(self) -> bool:
         """Say whether a bug ended the run with undos or children that a cancel would see to."""
         return self.ended is not None and self.left_at == self.ended
+
+    @property
+    def has_kept_work(self) -> bool:
+        """Say whether the run is a map's root or page, some of whose children completed work that had undos."""
+        return self.map_terms is not None and self.had_undos
 
     @property
     def may_go_on(self) -> bool:

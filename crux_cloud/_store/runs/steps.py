@@ -32,6 +32,7 @@ from crux_cloud._store.events import EventRecord, Waiter
 from crux_cloud._store.values import Values
 from crux_cloud._util import SWITCHED_OFF, Safeguard, now_millis
 
+from .maps import MapTally
 from .run_record import REPAIRED_VERSION, JournalId
 
 # A larger payload would take the record past one write unit, for each run that the event wakes.
@@ -99,7 +100,7 @@ class StepRecord(Record):
     @property
     def has_acted(self) -> bool:
         """Say whether the step has had, or may have had, an effect outside the journal."""
-        can_have_effects = self.method in ("run", "emit", "send", "invoke")
+        can_have_effects = self.method in ("run", "emit", "send", "invoke", "map")
         return can_have_effects and bool(self.attempts or self.child or self.in_doubt or self.begun)
 
     @property
@@ -227,6 +228,18 @@ class StepRecord(Record):
     def without_child(self) -> StepRecord:
         """Return the step as it is to start a new child. After a repair, that must keep this one's attempt keys."""
         return copy_with(self, child=None, repeats=(self.child or self.repeats) if self.attempt_key else None)
+
+    # Maps
+
+    round: int = stored_as("round", absent=0)
+    """The run had been retried this many times when the step's child was last set going."""
+    output_bytes: int = stored_as("output_bytes", absent=0)
+    """An item's output takes this much of the map's result."""
+    tally: str | None = stored_as("tally", absent=None)
+    """This is the `MapTally` of the step's child, which is a page."""
+
+    def with_tally(self, tally: MapTally) -> StepRecord:
+        return copy_with(self, tally=tally.write())
 
     # Groups
 

@@ -85,6 +85,12 @@ class WakeWrites:
         write = _wake(run.id, _NO_PARTICULAR_STEP, "#repairs = :new, #v = :v", when=when, **values)
         return queuing(write, run.id, run.tenant, may_be_needless=True)
 
+    def set_map_terms(self, page: RunRecord, terms: str) -> Write:
+        """Wake a map's live page with new terms, unless it has got others since it was read."""
+        values = {"old": page.map_terms, "new": terms}
+        write = _wake(page.id, _NO_PARTICULAR_STEP, "#map_terms = :new", when="#map_terms = :old", **values)
+        return queuing(write, page.id, page.tenant, may_be_needless=True)
+
     def unmark(self, run: RunRecord, stopping: str) -> Write:
         """Replace the provisional `stopping` that a cancel of many runs gave this run, and wake the run."""
         is_as_read_or_replaced = "#stopping IN (:mark, :new)"

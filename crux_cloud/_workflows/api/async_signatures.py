@@ -123,6 +123,42 @@ class TypedAsyncStep(BaseStep):
     async def invoke(
         self, name: str, workflow: Workflow[Any], input: Any = None, *, undo: Any = None, tags: Any = None
     ) -> Any: ...
+    @overload
+    async def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: Literal[False] = False,
+        keep_outputs: Literal[True] = True,
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        return_exceptions: bool,
+        keep_outputs: Literal[True] = True,
+    ) -> list[T | Exception]: ...
+    @overload
+    async def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: bool = False,
+        keep_outputs: bool,
+    ) -> list[T | Exception | None]: ...
+    async def map(self, *args: Any, **options: Any) -> Any: ...
     async def undo(self, name: str) -> None: ...
     @overload
     async def all(

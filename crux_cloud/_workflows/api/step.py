@@ -17,6 +17,7 @@ from crux_cloud._errors import ConfigError, quote
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
 from crux_cloud._limits import Limit
 from crux_cloud._machines import Machine, Sending
+from crux_cloud._store import MAP_ROOT
 from crux_cloud._types import Answer, Event, Receipt, Transition
 from crux_cloud._user_code import call_body
 from crux_cloud._util import Duration, Tags, check_label, check_tags, from_datetime, now_millis, to_millis
@@ -304,17 +305,78 @@ class Step(BaseStep):
         If this run is stopped after the child has completed, `undo` is called with that output. The child inherits
         this run's tags, and `tags` are added to them.
         """
-        if not isinstance(workflow, Workflow):
-            raise ConfigError(
-                f"Step {name!r} needs a workflow, as @app.workflow returns it, not {type(workflow).__name__}. "
-                "To call a function, use step.run."
-            )
-        child = definition_of(workflow)
+        child = _definition_of_child(name, workflow)
         options = check_step_options(f"Step {name!r}", {"undo": undo})
         own_tags = {} if tags is None else check_tags(tags, f"The tags of step {name!r}")
         if own_tags:  # With the inherited tags, there may be too many.
             check_tags(self._running_branch.lease.run.tags | own_tags, f"The tags of step {name!r}")
         return self._take(lambda branch: plan_invoke(branch, self._bus, name, child, input, options, own_tags))
+
+    @overload
+    def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: Literal[False] = False,
+        keep_outputs: Literal[True] = True,
+    ) -> list[T]: ...
+    @overload
+    def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        return_exceptions: bool,
+        keep_outputs: Literal[True] = True,
+    ) -> list[T | Exception]: ...
+    @overload
+    def map(
+        self,
+        name: str,
+        workflow: Workflow[T, Input],
+        items: Iterable[Input],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: bool = False,
+        keep_outputs: bool,
+    ) -> list[T | Exception | None]: ...
+    @explains_wrong_arguments("step.map", "Options such as retries=, limit= and tags= go on the child's @app.workflow.")
+    def map(
+        self,
+        name: str,
+        workflow: Workflow[Any, Any],
+        items: Iterable[Any],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        return_exceptions: bool = False,
+        keep_outputs: bool = True,
+    ) -> list[Any]:
+        """Run a child workflow for each of up to 100,000 items, and return their outputs in order.
+
+        At most `concurrency` children, by default 1,000, are unfinished at once. The first failure in order is raised
+        at the end as a `RunError` or, with `fail_fast`, the first in time stops the others. Without `keep_outputs`,
+        the list has None for each output, so their size doesn't matter.
+        """
+        from crux_cloud._workflows.maps import check_map, plan_map  # Most apps' cold starts can do without.
+
+        child = _definition_of_child(name, workflow)
+        listed, terms = check_map(
+            name,
+            items,
+            concurrency,
+            fail_fast=fail_fast,
+            return_exceptions=return_exceptions,
+            keep_outputs=keep_outputs,
+        )
+        return self._take(lambda branch: plan_map(branch, self._bus, name, child, listed, terms))
 
     def undo(self, name: str) -> None:
         """Undo the steps that this branch has completed so far, the newest first, and go on.
@@ -430,6 +492,14 @@ class Step(BaseStep):
         """Take the one step of a built-in job."""
         return self._take(lambda branch: plan_job(branch, advance))
 
+    def _part_of_map(self, definitions: Mapping[str, Definition]) -> Any:
+        """Do the work of a map's root or page."""
+        from crux_cloud._workflows.maps import plan_page, plan_root
+
+        if self._definition.name == MAP_ROOT:
+            return self._take(lambda branch: plan_root(branch, self._bus))
+        return self._take(lambda branch: plan_page(branch, self._bus, definitions))
+
     @classmethod
     def _call(
         cls, branch: Branch, bus: Bus, definition: Definition, what: str, fn: Callable[..., Any], *args: Any
@@ -467,6 +537,15 @@ def check_step_function(fn: object, what: str) -> None:
             f"{what} needs a function, not the workflow {fn.name!r}. Call that with step.invoke(name, workflow, input)."
         )
     raise ConfigError(f"{what} needs a function, and not the result of calling one.")
+
+
+def _definition_of_child(name: str, workflow: object) -> Definition:
+    if not isinstance(workflow, Workflow):
+        raise ConfigError(
+            f"Step {name!r} needs a workflow, as @app.workflow returns it, not {type(workflow).__name__}. "
+            "To call a function, use step.run."
+        )
+    return definition_of(workflow)
 
 
 def _check_branch_count(given: object, option: str) -> None:

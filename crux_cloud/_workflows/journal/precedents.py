@@ -27,7 +27,7 @@ from .positions import branch_of, is_in_a_task, own_position, step_number, undo_
 _BRANCH_NUMBER = re.compile(r"task\[\d+\]\.?|(?<=\[)\d+(?=\])")
 _USE_NUMBER = re.compile(r"#\d+$")
 _AS_ALTERED = re.compile(r"~[0-9a-f]*")
-ACTING_METHODS = ("run", "invoke", "emit", "send")
+ACTING_METHODS = ("run", "invoke", "map", "emit", "send")
 _STEPS_FOR_LOOKING_AHEAD = 50_000  # Each look is a whole replay, so one for every step would take quadratic time.
 
 _Place = tuple[str, str]

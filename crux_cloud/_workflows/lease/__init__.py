@@ -1,6 +1,6 @@
 """One worker's exclusive right to one run, and what the worker keeps track of while it lasts."""
 
-from .batching import defer, store_deferred
+from .batching import defer, store_deferred, store_together
 from .chunks import MAX_CHUNK_BYTES, AttemptStream
 from .lease import WORKER_DIED, Code, Lease, new_lease_token
 from .releasing import abandon_attempts, give_back, release
@@ -19,4 +19,5 @@ __all__ = [
     "release",
     "resets_owed",
     "store_deferred",
+    "store_together",
 ]

@@ -31,6 +31,13 @@ def defer(lease: Lease, record: StepRecord, along: Sequence[Write]) -> None:
             _store(lease, batch)
 
 
+def store_together(lease: Lease, starts: Sequence[tuple[StepRecord, Sequence[Write]]]) -> None:
+    """Store the records of several steps, each with the writes that create its child, in few transactions."""
+    for record, along in starts:
+        lease.deferred.add(DeferredSave(record, save_step(lease.store, record), along))
+    store_deferred(lease)
+
+
 def store_deferred(lease: Lease) -> None:
     """Store all that is deferred, and keep the lease."""
     while lease.deferred:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from crux_cloud._workflows.journal import (
     Failed,
     Journal,
     children_to_cancel,
+    kept_children,
     parent_stopped,
     request_by,
     write_stop,
@@ -33,6 +35,8 @@ class Cancellation(NamedTuple):
     """The run, or its last successor, if that had completed before it could be told."""
     obstacle: Failure | None = None
     """The bug that has kept it from being undone."""
+    has_kept_work: bool = False
+    """Whether it is a map's root or page, some of whose children had completed work that had undos."""
 
 
 def cancel_run(
@@ -52,7 +56,7 @@ def cancel_run(
         return Cancellation(runs=0, has_ended=True, completed=before)
     if not before.live:
         obstacle = reason_of(before) if has_halted_stopping(before) else None
-        return Cancellation(runs=0, has_ended=True, obstacle=obstacle)
+        return Cancellation(runs=0, has_ended=True, obstacle=obstacle, has_kept_work=before.has_kept_work)
 
     if marked_until(before) and store.commit_if(store.runs.unmark(before, stopping)):
         before = copy_with(before, stopping=stopping)
@@ -68,7 +72,13 @@ def cancel_run(
         end_run(bus, copy_with(before, stopping=stopping), Cancelled(reason), journal, clean_up=None)
     elif before.lease is None:
         store.dispatcher.send_for(before)
-    return Cancellation(runs=1 + sum(child.runs for child in children.values()), has_ended=can_end)
+    has_kept_work = bool(before.map_terms and kept_children(journal))
+    return Cancellation(_count(before, children.values()), has_ended=can_end, has_kept_work=has_kept_work)
+
+
+def _count(run: RunRecord, children: Iterable[Cancellation]) -> int:
+    """Count a run and its descendants, but not the roots and pages of maps, which users didn't start."""
+    return (0 if run.map_terms else 1) + sum(child.runs for child in children)
 
 
 def _tell_to_stop(store: Store, run: RunRecord, stopping: str, replaced_by: str | None) -> RunRecord:
@@ -126,10 +136,10 @@ def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Canc
         return cancellation
     # A worker that is stopping the same parent may have been quicker. The child counts all the same.
     child = runs.latest(runs.require(child_id))
-    if reason_of(child) != reason:
+    if reason_of(child) != reason or child.map_terms:
         return cancellation
     descendants = cancel_children(bus, child, Journal.read(bus.store, child), Cancelled(reason)).values()
-    return Cancellation(runs=1 + sum(each.runs for each in descendants), has_ended=not child.live)
+    return Cancellation(_count(child, descendants), has_ended=not child.live)
 
 
 def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellation) -> dict[str, Any]:
@@ -137,15 +147,19 @@ def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellati
 
     The step keeps its status, because the body never got the output.
     """
-    if not (cancellation.completed and _has_left_work(record, cancellation)):
+    if not _has_left_work(record, cancellation):
         return {}
     child = cancellation.completed
+    if child is None:
+        return {"child_had_undos": True}
     output = store.values.keep(store.values.read(child.output or "null"), record.run)
     return {"child": child.id, "result": output, "after": child.ended, "child_had_undos": child.had_undos}
 
 
 def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
     """Return whether the step's child completed work that has an undo, and the step doesn't show that yet."""
+    if cancellation.has_kept_work:
+        return not record.child_had_undos
     child = cancellation.completed
     return child is not None and record.result is None and (record.can_undo or child.had_undos)
 

@@ -91,7 +91,7 @@ def _as_ended(
 ) -> tuple[RunRecord, Sequence[Write]]:
     """Return the run's record with this outcome, and the writes that create its successor, if it has one."""
     reason = _reason_in(outcome)
-    if reason is None and live.parent and (journal.undoable() or kept_children(journal)):
+    if (reason is None or live.map_terms) and live.parent and (journal.undoable() or kept_children(journal)):
         live = copy_with(live, had_undos=True)
     successor = successor_of(store, live, outcome) if isinstance(outcome, Continued) else None
     output = store.values.keep(outcome.output, live.id) if isinstance(outcome, Completed) else None
@@ -126,10 +126,11 @@ def _commit_end(
     end = store.runs.end(ended, by_worker=by_worker)
     wake_next_holder = [store.runs.wake(ended.replaced_by, [""])] if ended.replaced_by else []
     run = copy_with(ended, stopping=None)
+    is_announced = not (run.workflow.startswith(VERIFY) or run.map_terms)  # The run that took the map speaks for it.
     while True:
         writes = [end, *other_writes, *wake_next_holder]
         try:
-            if isinstance(outcome, Failed | Cancelled) and not run.workflow.startswith(VERIFY):
+            if isinstance(outcome, Failed | Cancelled) and is_announced:
                 _commit_with_event(bus, run, outcome.reason, journal, writes)
             else:
                 store.commit(*writes)
@@ -153,7 +154,7 @@ def _commit_with_event(bus: Bus, run: RunRecord, reason: Failure, journal: Journ
     payload = {
         "run_id": run.id,
         "workflow": run.workflow,
-        "parent_id": run.parent,
+        "parent_id": run.parent_shown,
         "error": {"code": reason.code, "message": reason.message, "step": reason.step},
         "undo": {kind: names[:_MAX_UNDO_NAMES_IN_EVENT] for kind, names in undo_summary(journal, run).items()},
     }

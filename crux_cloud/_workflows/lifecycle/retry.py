@@ -82,6 +82,8 @@ def _check_run(run: RunRecord) -> None:
         raise not_retryable(
             run, f"it is {status_of(run)}, and only a failed run can be, unless a step is given to go back to"
         )
+    if run.map_terms:
+        raise not_retryable(run, f"it is part of a step.map. Retry run {run.mapped_by}, which took that step")
     if run.erased_by:
         raise not_retryable(run, "its data has been erased. Start a new run")
     if run.has_worklist:
@@ -135,6 +137,8 @@ def _reopen_step(store: Store, record: StepRecord) -> list[StepRecord]:
         changes["winner"] = None
     elif record.method == "wait_for_answer":
         changes |= _waiting_anew()
+    elif record.method == "map":  # Its worker takes up the children, as there is room for them.
+        changes["status"] = "waiting"
     elif record.child:
         child = store.runs.get(record.child)
         if child and child.status == "failed":
@@ -157,7 +161,7 @@ def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[St
         if any(group.winner is not None or group.status in ("completed", "failed") for group in groups):
             continue
         changes = _waiting_anew() if record.question else {}
-        to_go_on = record if record.has_result else record.without_child()
+        to_go_on = record if record.has_result or record.method == "map" else record.without_child()
         yield to_go_on.revised(status="running", finished_at=None, child_was_stopping=False, **changes)
 
 
@@ -167,7 +171,7 @@ def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: s
     Yield new records for the steps whose children the run's failure has cancelled, so that they start new ones.
     """
     open_steps = [journal.records[position] for position in sorted(journal.open - reopened)]
-    step_of_child = {record.child: record for record in open_steps if record.child}
+    step_of_child = {record.child: record for record in open_steps if record.child and record.method != "map"}
     for first in store.runs.get_many(step_of_child):
         child = store.runs.latest(first)
         reason = reason_of(child)

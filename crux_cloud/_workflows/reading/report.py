@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from crux_cloud._codec import decode_input, decode_result
+from crux_cloud._codec import decode_input, decode_result, read_outcomes
 from crux_cloud._errors import ConfigError, SignalError, StoreError
-from crux_cloud._store import RunRecord, StepRecord, Store
+from crux_cloud._store import ERASED_JSON, RunRecord, StepRecord, Store
 from crux_cloud._types import Run, StepInfo, StepKind, StepStatus, Wait
 from crux_cloud._util import time_of, to_datetime
 from crux_cloud._workflows.declaring import Definition
@@ -63,7 +63,7 @@ def report_run(
         created_at=to_datetime(run.created_at),
         finished_at=to_datetime(time_of(run.ended)) if run.ended else None,
         version=run.version,
-        parent_id=run.parent,
+        parent_id=run.parent_shown,
         continued_as=run.continued_as,
         progress=json.loads(run.progress or "null"),
         tags=run.tags,
@@ -159,4 +159,7 @@ def _result_of(store: Store, record: StepRecord, large_events: Mapping[str, Any]
         return read_transition(record.result)
     if record.method == "wait_for_answer":
         return json.loads(store.values.read(record.result))
-    return decode_result(store.values.read(record.result))
+    text = store.values.read(record.result)
+    if record.method == "map" and text != ERASED_JSON:
+        return read_outcomes(text).outputs
+    return decode_result(text)

@@ -71,7 +71,7 @@ def _kind_of_wait(record: StepRecord) -> WaitKind:
     match record.method:
         case "sleep":
             return "timer"
-        case "invoke":
+        case "invoke" | "map":
             return "child"
         case "job":
             return "pause" if record.wake_at is None else "timer"

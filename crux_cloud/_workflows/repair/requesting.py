@@ -195,8 +195,12 @@ def _guard_of_parent(store: Store, run: RunRecord) -> list[Write]:
         raise not_retryable(run, f"its parent, run {parent.id}, has been taken back, and no longer waits for it")
     if parent.live and not parent.stopping and not step.finished:
         return [store.runs.not_stopping(parent.id), store.steps.save(step.revised())]
-    if parent.status == "failed" and _would_wait_again(journal, step):
+    if parent.status == "failed" and (not step.has_result if parent.map_terms else _would_wait_again(journal, step)):
         return [store.runs.still_ended(parent)]
+    if parent.map_terms:
+        raise not_retryable(
+            run, f"a step.map of run {run.mapped_by} has used its outcome. Retry that run from that step"
+        )
     name = full_name(journal, step)
     raise not_retryable(
         run, f"its parent, run {parent.id}, has used its outcome in step {name!r}. Retry the parent from that step"

@@ -69,6 +69,8 @@ def new_run(
     inherited_priority: int | None = None,
     defers_tags: bool = False,
     repeats: str | None = None,
+    mapped_by: str | None = None,
+    map_terms: str | None = None,
 ) -> NewRun:
     """Build a run, and the writes that create it, for the caller to commit.
 
@@ -86,6 +88,7 @@ def new_run(
     - `replayed_at` is the present, as a stamp, if an event replay starts it.
     - `has_worklist` says that it is one of the library's jobs.
     - `repeats` is the run whose work it does again, after a repair.
+    - `mapped_by` is the run whose `step.map` it is part of. A root or a page has `map_terms`.
 
     With `defers_tags`, the workflow's `tags=` is left to the run's worker.
     """
@@ -119,6 +122,8 @@ def new_run(
         window_from=window_from,
         builds=frozenset([origin.build] if origin.build else []),
         repeats=repeats,
+        mapped_by=mapped_by,
+        map_terms=map_terms,
     )
     if definition.timeout and not bundle:  # A collector's timeout starts once it has its events.
         run = copy_with(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
@@ -214,6 +219,7 @@ def _as_successor(run: RunRecord, predecessor: RunRecord) -> RunRecord:
         queue_state=queue_state,
         parent=predecessor.parent,
         parent_position=predecessor.parent_position,
+        mapped_by=predecessor.mapped_by,
         lenders=predecessor.lenders,
         heard_until=predecessor.heard_until,
     )

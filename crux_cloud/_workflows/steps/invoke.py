@@ -7,9 +7,9 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, cast
 
-from crux_cloud._errors import SignalError
+from crux_cloud._errors import CruxError, SignalError
 from crux_cloud._events import Bus, NewRun, check_origin
-from crux_cloud._store import RunRecord, StepRecord, copy_with
+from crux_cloud._store import MapTerms, RunRecord, StepRecord, copy_with
 from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
 from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
@@ -45,13 +45,17 @@ def plan_invoke(
             if record.child:
                 yield Pause(record, until_woken=True)
         elif record.position in branch.lease.wakeups:
-            record = yield from _look_at_child(branch, bus, record, record.child)
+            record = yield from _look_at_child(branch, bus, record)
         else:  # The child's end will wake this step, so until then there is nothing to look at.
             yield Pause(record, until_woken=True)
+    go_on_after_child(branch, record)
+    return (yield from recorded_result(branch, record, child.output_type))
+
+
+def go_on_after_child(branch: Branch, record: StepRecord) -> None:
     branch.inbox.receive_from_child(record)
     branch.woke(record.after)
     observe_id(record.after)  # Undos go by these stamps, so the next step's must be later.
-    return (yield from recorded_result(branch, record, child.output_type))
 
 
 def _start(
@@ -66,14 +70,35 @@ def _start(
         yield StoreWork(partial(check_origin, store, lease.origin, bus.max_depth, f"workflow {definition.name}"))
     except SignalError as error:
         return cast(StepRecord, (yield Save(refused(record, error))))
+    repeats = yield from child_to_repeat(branch, record)
+    started, child = yield from start_child(branch, bus, record, definition, text, tags=tags, repeats=repeats)
+    yield Defer(started, child.writes)
+    return started
+
+
+def start_child(
+    branch: Branch,
+    bus: Bus,
+    record: StepRecord,
+    definition: Definition,
+    text: str,
+    *,
+    tags: Mapping[str, str] | None = None,
+    repeats: str | None = None,
+    map_terms: MapTerms | None = None,
+) -> Plan[tuple[StepRecord, NewRun]]:
+    """Build a step's child and the record that waits for it, which must commit together."""
+    lease = branch.lease
+    origin, mapped_by = lease.origin, lease.run.id if map_terms else None
+    if lease.run.map_terms:  # A map is one link in a chain of causes, however many runs carry it out.
+        origin, mapped_by = origin._replace(depth=lease.run.depth), lease.run.mapped_by
     loan = loan_from(bus.consumers, lease, branch.inbox)
-    repeats = yield from _child_to_repeat(branch, record)
     child: NewRun = yield StoreWork(
         partial(
             new_run,
-            store,
+            branch.store,
             definition,
-            lease.origin,
+            origin,
             input_text=text,
             parent=record,
             loan=loan,
@@ -83,14 +108,14 @@ def _start(
             inherited_limit_key=lease.run.limit_key,
             inherited_priority=lease.run.priority,
             repeats=repeats,
+            mapped_by=mapped_by,
+            map_terms=map_terms.write() if map_terms else None,
         )
     )
-    started = record.revised(status="waiting", child=child.record.id, lends_key=loan is not None)
-    yield Defer(started, child.writes)
-    return started
+    return record.revised(status="waiting", child=child.record.id, lends_key=loan is not None), child
 
 
-def _child_to_repeat(branch: Branch, record: StepRecord) -> Plan[str | None]:
+def child_to_repeat(branch: Branch, record: StepRecord) -> Plan[str | None]:
     """Find the child that the step had started before it was taken back, unless its work has been undone."""
     precedent = precedent_of(branch, record)
     child_id = record.repeats or (precedent and (precedent.child or precedent.repeats))
@@ -102,26 +127,52 @@ def _child_to_repeat(branch: Branch, record: StepRecord) -> Plan[str | None]:
     return child.first or child.id
 
 
-def _look_at_child(branch: Branch, bus: Bus, record: StepRecord, child_id: str) -> Plan[StepRecord]:
+def _look_at_child(branch: Branch, bus: Bus, record: StepRecord) -> Plan[StepRecord]:
     """Read the child, and record its outcome if it has ended."""
-    yield Begin()
-    child: RunRecord = yield StoreWork(partial(branch.store.runs.require, child_id))
-    branch.lease.wakeups.handled(record.position)
-    if child.live:
+    record, child = yield from read_child(branch, record)
+    if child.live or record.finished:
         return record
-    if child.continued_as:
-        followed: StepRecord = yield Save(record.revised(child=child.continued_as))
+    ended = yield from with_outcome(branch, bus, record, child)
+    return cast(StepRecord, (yield Save(ended)))
+
+
+def read_child(branch: Branch, record: StepRecord) -> Plan[tuple[StepRecord, RunRecord]]:
+    """Read a step's child, or its last successor. The record that is returned names that run, unless it is finished."""
+    while True:
+        yield Begin()
+        child: RunRecord = yield StoreWork(partial(branch.store.runs.require, record.child or ""))
+        branch.lease.wakeups.handled(record.position)
+        if not child.continued_as or record.finished:
+            return record, child
+        record = yield Save(record.revised(child=child.continued_as))
         branch.lease.wakeups.add(record.position)  # The successor may have ended already.
-        return followed
+
+
+def with_outcome(
+    branch: Branch,
+    bus: Bus,
+    record: StepRecord,
+    child: RunRecord,
+    error: CruxError | None = None,
+    *,
+    most_inline: int | None = None,
+) -> Plan[StepRecord]:
+    """Make the revision of a step that has its ended child's outcome. `error` replaces the usual one for a failure."""
+    values = branch.store.values
     observe_id(child.ended)
     if record.lends_key:
         record = yield StoreWork(partial(with_what_its_child_took, bus.consumers, branch.lease, record))
     if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
-        output = yield StoreWork(partial(branch.store.values.read, child.output or "null"))
-        result = yield StoreValue(output)
+        output = yield StoreWork(partial(values.read, child.output or "null"))
+        if most_inline is None:
+            result = yield StoreValue(output)
+        else:
+            result = yield StoreWork(partial(values.keep, output, record.run, most_inline))
         ended = record.revised(status="completed", result=result, child_had_undos=child.had_undos)
     else:
         reason = read_failure(child.error or "{}")
         # One person's erasure must not have this run cancel and undo what it does for others.
-        ended = refused(record, error_for(child), is_bug=reason.is_bug or reason.code == CANCELLED_BY_ERASURE)
-    return cast(StepRecord, (yield Save(copy_with(ended, after=child.ended or ""))))
+        is_bug = reason.is_bug or reason.code == CANCELLED_BY_ERASURE
+        ended = refused(record, error or error_for(child), is_bug=is_bug)
+        ended = copy_with(ended, child_had_undos=child.has_kept_work)
+    return copy_with(ended, after=child.ended or "")

@@ -54,7 +54,8 @@ def replay_body(bus: Bus, replay: Replay, definition: Definition) -> Outcome:
     lease, store = replay.lease, replay.lease.store
     is_live = replay.mode is Mode.LIVE
     observe_id(lease.run.event or lease.run.id)  # What it does comes after its cause, even if this clock is behind.
-    read_input = input_reader(store, lease.run)
+    # A map's root and pages read their items themselves, and only when they need them.
+    read_input: Callable[[], Any] = (lambda: None) if lease.run.map_terms else input_reader(store, lease.run)
     inheritance = Inheritance.read(store, lease.run) if lease.run.first else None
     if lease.run.collected:
         replay.bundled = store.runs.input_records(lease.run)[0].event_ids()

@@ -114,7 +114,7 @@ class RunData:
         if not (self.run.event or self.bundled):
             values["input"] = [self.input, self.inherited_values]
         for step in self.steps:
-            if step.method in ("run", "invoke") or step.event:
+            if step.method in ("run", "invoke", "map") or step.event:
                 values[f"{step.position}#{step.edition}" if step.edition else step.position] = self.outcome(step)
         for question in self.questions:
             was_asked_anew = question.position in values

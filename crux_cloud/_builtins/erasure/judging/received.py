@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from crux_cloud._builtins.erasure.data import Person, RunData, Strings
 from crux_cloud._builtins.erasure.worklist import Worklist
-from crux_cloud._store import EventRecord, Judgement, QuestionRecord, RunRecord, StepRecord, Store
+from crux_cloud._store import MAP_ROOT, EventRecord, Judgement, QuestionRecord, RunRecord, StepRecord, Store
 from crux_cloud._util import id_bound
 
 from .judgements import is_owned
@@ -63,14 +63,20 @@ class Received:
     def _origins_of_childrens_inputs(self) -> Iterator[Exposure]:
         """Find where the run had got what it gave to the person's children: in its input, or from a step."""
         data = self._data
-        strings = self._strings_of_childrens_inputs
+        strings = self._strings_of_childrens_inputs.plus(self._strings_of_mapped_items())
         if not strings.own:
             return
         if not data.input_events and strings.occur_in(data.input):
             yield FROM_THE_START
         for step in data.steps:
-            if step.method == "run" and step.result and strings.occur_in(data.result(step)):
+            if step.method in ("run", "map") and step.result and strings.occur_in(data.result(step)):
                 yield Exposure(id_bound(step.started_at), [step.position])
+
+    def _strings_of_mapped_items(self) -> Strings:
+        """Return the person's strings in the items that the run gave to a map's root, or as a root to its pages."""
+        run, steps = self._data.run, self._data.steps
+        parts = [step.child for step in steps if step.method == "map" or run.workflow == MAP_ROOT]
+        return Strings.read_all(each for each in self._worklist.judgements(parts).values() if not each.since)
 
     def has_events_of_others(self) -> bool:
         """Return whether a wait has received an event that is known to be about other people alone."""

@@ -115,18 +115,26 @@ class RunJudge:
             if self._person.judge(data.input, passed_on) or passed_on.occur_in([data.input, data.inherited_values]):
                 return Verdict.SHARED
             return None
+        if run.map_terms:  # Even if its items are one person's alone, it works for the run that took the map.
+            return Verdict.SHARED if passed_on.occur_in(data.input) or self._names_the_person(data) else None
         if run.workflow.startswith(RESERVED):  # The run has an event's id, and may have a subscriber's error about it.
             return Verdict.SHARED
         # A tag that the run has only inherited says nothing of what its parent gave it.
         return self._person.judge(data.input, passed_on, run.tags_not_inherited)
+
+    def _names_the_person(self, data: RunData) -> bool:
+        return bool(self._person.named_in(data.input).own)
 
     def _by_whom_it_names(self, data: RunData, *, has_judged_sources: bool) -> Verdict | None:
         """Judge a run by whom its input or tags name, whatever it came of."""
         run = data.run
         person = self._person
         is_newer_than_the_erasure = run.id >= self._job
-        if is_newer_than_the_erasure or run.workflow.startswith(RESERVED) or not person.may_be_named:
+        if is_newer_than_the_erasure or not person.may_be_named:
             return None
+        if run.workflow.startswith(RESERVED):
+            has_such_an_item = run.map_terms and person.is_named_everywhere and self._names_the_person(data)
+            return Verdict.SHARED if has_such_an_item else None
         is_tagged = bool(person.named_in_tags(run.tags).own)
         if data.input_events and not is_tagged:  # Whether an event matches is judged with the event.
             return None
