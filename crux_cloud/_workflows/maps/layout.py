@@ -18,6 +18,10 @@ def page_count(total: int) -> int:
     return -(-total // PAGE_SIZE)
 
 
+def page_of(index: int) -> int:
+    return index // PAGE_SIZE
+
+
 def items_of_page(number: int, total: int) -> range:
     return range(number * PAGE_SIZE, min((number + 1) * PAGE_SIZE, total))
 

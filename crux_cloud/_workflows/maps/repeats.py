@@ -14,7 +14,7 @@ from crux_cloud._codec import decode_result, encode_input, input_digest
 from crux_cloud._store import JournalId, MapTerms, RunRecord, StepRecord, Store
 from crux_cloud._workflows.journal import input_reader
 
-from .layout import PAGE_SIZE, item_position, page_count, page_position, share_position
+from .layout import item_position, page_count, page_of, page_position, share_position
 
 EarlierItem = list[Any]
 """The id of an earlier root, the number of its items, and the index of one of them."""
@@ -59,14 +59,14 @@ def earlier_child(store: Store, earlier: EarlierItem | None) -> str | None:
     """Return the child that was last started for an earlier item, or for the one that this in turn stood for."""
     while earlier:
         root_id, total, index = earlier
-        page = _record_at(store, root_id, page_position(index // PAGE_SIZE, total))
+        page = _record_at(store, root_id, page_position(page_of(index), total))
         item = _record_at(store, page.child, item_position(index)) if page and page.child else None
         if item and item.child:
             child = store.runs.get(item.child)
             if child is None:  # Retention has removed it. Unless it had completed, its steps may have been undone.
                 return item.child if item.has_result else None
             return child.first or child.id
-        record = _record_at(store, root_id, share_position(index // PAGE_SIZE))
+        record = _record_at(store, root_id, share_position(page_of(index)))
         share = decode_result(store.values.read(record.result or "null")) if record else None
         earlier = share["earlier"].get(str(index)) if isinstance(share, dict) else None
     return None

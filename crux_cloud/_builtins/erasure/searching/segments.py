@@ -145,7 +145,7 @@ class SegmentScanner:
         elif isinstance(record, InputRecord):
             if not record.names_events:
                 yield from self._leads_in_input(record.run, record.input)
-        elif isinstance(record, RunRecord) and not record.workflow.startswith(RESERVED):
+        elif isinstance(record, RunRecord) and (record.map_terms or not record.workflow.startswith(RESERVED)):
             if self._person.named_in_tags(record.tags).own:
                 yield Lead(record.id)
             if record.input and not record.has_input_apart:
