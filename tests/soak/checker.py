@@ -77,6 +77,8 @@ class Checker:
         FlowChecker(self).check()
         if self.world.plans:
             PlanChecker(self).check()
+        if self.world.maps:
+            self.world.maps.check()
         if self.world.edits:
             EditChecker(self).check()
         self.world.records.check(self)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from datetime import timedelta
 from itertools import combinations, pairwise
 
-from tests.soak.tenants import plans
+from tests.soak.tenants import maps, plans
 from tests.soak.violations import PROMPT, SKEW, require
 from tests.soak.world import BATCH, QUIET
 
@@ -118,7 +118,9 @@ class FlowChecker:
     def capacity(self, header):
         of_one_slot = dict.fromkeys(("queue", "chat-queue", "edited", "edited-runs", "edited-parent"), 1)
         of_one_slot |= dict.fromkeys(("confined-queue", "confined-slots"), 1)
-        return {"runs": self.limits.run_slots, "steps": self.limits.step_slots, **of_one_slot}[header["name"]]
+        return {"runs": self.limits.run_slots, "steps": self.limits.step_slots, **of_one_slot, maps.SLOT: 1}[
+            header["name"]
+        ]
 
     def nothing_leaks(self):
         promise, checker, lines = "a limit never leaks", self.checker, defaultdict(list)

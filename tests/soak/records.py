@@ -12,7 +12,7 @@ from tests.soak import chats, people
 from tests.soak.edits import part as edits
 from tests.soak.scenario import PEOPLE
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys, plans
+from tests.soak.tenants import keys, maps, plans
 from tests.soak.violations import SKEW, require
 from tests.support import traces_of
 
@@ -31,7 +31,17 @@ STATES = {
 
 def is_its_own(name):
     return name.startswith(
-        (PREFIX, "parcel.", chats.PREFIX, edits.PREFIX, people.PREFIX, plans.PREFIX, streams.PREFIX, keys.PREFIX)
+        (
+            PREFIX,
+            "parcel.",
+            chats.PREFIX,
+            edits.PREFIX,
+            people.PREFIX,
+            plans.PREFIX,
+            streams.PREFIX,
+            keys.PREFIX,
+            maps.PREFIX,
+        )
     )
 
 

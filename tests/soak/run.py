@@ -6,6 +6,7 @@ from crux_cloud.testing import Faults, LocalCloud
 from crux_cloud.testing._account import requests as local_requests
 from tests.soak.checker import Checker
 from tests.soak.scenario import generate
+from tests.soak.tenants.maps import with_small_pages
 from tests.soak.world import World
 
 
@@ -24,7 +25,7 @@ def run_seed(seed):
     scenario, requests = generate(seed), []
     world = World(scenario)
     parameters = {"Auth": "ApiKey"} if scenario.has_keys else None
-    with LocalCloud(world.app, faults=Faults.only(seed), parameters=parameters) as cloud:
+    with with_small_pages(), LocalCloud(world.app, faults=Faults.only(seed), parameters=parameters) as cloud:
 
         def watch(request, send):
             payload = world.emitting.get(cloud._simulator.scheduler.current.invocation)

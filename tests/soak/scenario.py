@@ -7,7 +7,7 @@ from crux_cloud.testing import Faults
 from tests.soak import chats, people
 from tests.soak.edits.versions import Versions, generate_edit
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys, plans
+from tests.soak.tenants import keys, maps, plans
 
 NAMES = ["a", "b"]
 PEOPLE = ["adalovelace", "bobbytables"]
@@ -34,6 +34,10 @@ class Scenario:
     @property
     def has_plans(self):
         return any(action["do"] == "plans" for actions in self.producers for action in actions)
+
+    @property
+    def has_maps(self):
+        return any(action["do"] == "maps" for actions in self.producers for action in actions)
 
     @property
     def has_keys(self):
@@ -71,6 +75,7 @@ def generate(seed):
     producers += streams.producers(seed)
     producers += keys.producers(seed)
     producers += plans.producers(seed)
+    producers += maps.producers(seed)
     limits = Limits(*map(chance.choice, ([1, 1, 2], [1, 2], [0.1, 0.5, 2, 60], [1, 1, 3])))
     versions, operators = generate_edit(seed, maker.is_async) if seed % 8 in (0, 1, 4) else (None, [])
     return Scenario(Faults(**rates | {"seed": seed}), producers + operators, maker.is_async, limits, versions)

@@ -15,6 +15,7 @@ from tests.soak.people import People
 from tests.soak.records import Records, is_its_own
 from tests.soak.streams.part import Streams
 from tests.soak.tenants.keys import Keys
+from tests.soak.tenants.maps import Maps
 from tests.soak.tenants.plans import Plans
 
 TIMEOUT = timedelta(minutes=30)
@@ -77,6 +78,7 @@ class World:
         self.streams = Streams(app, self.notes.commits)
         self.keys = Keys(app, self.notes.commits) if scenario.has_keys else None
         self.plans = Plans(self) if scenario.has_plans else None
+        self.maps = Maps(self) if scenario.has_maps else None
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -135,7 +137,7 @@ class World:
             live = (run["workflow"] for run in runs.values() if "ended" not in run)
             return any(is_its_own(name) or name.startswith("crux.erasure") for name in live)
 
-        if self.records.has_erased or self.people.erased:
+        if (self.maps and self.maps.has_erased) or self.records.has_erased or self.people.erased:
             for _ in range(12):
                 if has_live_runs():
                     self.cloud.advance("6h")
@@ -143,6 +145,8 @@ class World:
             self.people.erase_again()
             if self.plans:
                 self.plans.erase_again()
+            if self.maps:
+                self.maps.erase_again()
             self.cloud.advance("1d")
 
     def produce(self, producer, actions, progress):
@@ -210,6 +214,8 @@ class World:
                 self.keys.act(action)
             case "stream":
                 self.streams.act(action, uid)
+            case "maps":
+                self.maps.act(action, uid)
             case "plans":
                 self.plans.act(action, uid)
             case other:
