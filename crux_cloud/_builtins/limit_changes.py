@@ -104,22 +104,23 @@ def _apply_to_a_page(store: Store, limits: Limits, change: dict[str, Any], after
     def wake(ticket: Ticket) -> None:
         store.commit_if(store.runs.wake(ticket.run, [ticket.position]))
 
+    def fill(queue: WaitQueue) -> None:
+        read = read_queue(store, limits, queue)
+        grant_free_slots(store, limits, read)
+        if queue.kind == QueueKind.RATE:  # Its holders sleep until a time that the old rate gave.
+            in_parallel(wake, list(read.holders.values()))
+
     last_queue, last_ticket = after
-    most_woken = _TICKETS_A_STEP if change["wakes_all"] else 0
     queues = _queues_after(store, change, last_queue)
-    for queue in queues:
-        state = read_queue(store, limits, queue)
-        grant_free_slots(store, limits, state)
-        # A rate's holders sleep until a time that the old rate gave.
-        wakes_holders = change["kind"] == QueueKind.RATE and not last_ticket
-        holders = list(state.holders.values()) if wakes_holders else []
-        waiting = list(islice(store.wait_queues.waiting(queue, last_ticket), most_woken))
-        in_parallel(wake, holders + waiting)
+    in_parallel(fill, queues)
+    for queue in queues if change["wakes_all"] else ():
+        waiting = list(islice(store.wait_queues.waiting(queue, last_ticket), _TICKETS_A_STEP))
+        in_parallel(wake, waiting)
         if len(waiting) == _TICKETS_A_STEP:
             return [last_queue, waiting[-1].order]
         last_queue = queue.id
         last_ticket = ""
-    return [last_queue, ""] if len(queues) == _QUEUES_A_STEP else None
+    return [queues[-1].id, ""] if len(queues) == _QUEUES_A_STEP else None
 
 
 def _queues_after(store: Store, change: dict[str, Any], after: str) -> list[WaitQueue]:

@@ -393,3 +393,15 @@ def test_an_erasure_takes_the_key_and_leaves_the_override_in_force(app, cloud, c
     assert len(started) == 2
     limit.reset(key)
     assert len(items(cloud, "override")) == 2
+
+
+@pytest.mark.slow
+def test_raising_the_whole_limit_reaches_the_queues_of_many_keys(app, cloud):
+    started, limit = [], app.limit("l", concurrency=1)
+    workflow = app.workflow("w", limit=limit.per(str))(lambda step, key: started.append(key) or step.sleep("nap", "1h"))
+    for key in [*range(110)] * 2:
+        workflow.trigger(key)
+    cloud.drain()
+    limit.set(concurrency=2)
+    cloud.drain()
+    assert len(started) == 220
