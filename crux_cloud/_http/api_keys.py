@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, CruxError, quote
@@ -16,6 +16,7 @@ from crux_cloud._util import Pattern, Tags, check_label, check_tags, confinement
 GRANTS = ("emit", "trigger", "runs", "machines")
 READ = "read"
 """The only grant of a read-only key. It is a part of the grant `runs`."""
+_DEV_ID = "00000000"
 _KEY = re.compile(r"crux_(?P<id>[0-9a-f]{16})_[0-9a-f]{64}")
 
 
@@ -63,6 +64,7 @@ def create_key(
     *,
     read_only: bool = False,
     tags: Tags | None = None,
+    is_for_dev: bool = False,
 ) -> tuple[str, str]:
     """Store a new API key. Return its id and the key itself, which can't be had again."""
     if not patterns or not set(grants) <= set(GRANTS):
@@ -77,7 +79,7 @@ def create_key(
             "A key with a tag can't have the grant 'machines', since a machine's instances have no tags. "
             "Let the key start a workflow that checks the instance's id and then sends to it."
         )
-    key_id = secrets.token_hex(8)
+    key_id = _DEV_ID + secrets.token_hex(4) if is_for_dev else secrets.token_hex(8)
     key = f"crux_{key_id}_{secrets.token_hex(32)}"
     allowed = frozenset(Pattern(pattern).text for pattern in patterns)
     label = check_label(name, "Key name")
@@ -86,6 +88,17 @@ def create_key(
         ApiKeyRecord(key_id, label, _hash(key, confinement), now_millis(), allowed, granted, confinement)
     )
     return key_id, key
+
+
+def key_in(headers: Mapping[str, str]) -> str:
+    """Return the API key in a request's headers, whose names are in lower case, or else an empty text."""
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    return (bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
+
+
+def was_made_for_dev(key: str) -> bool:
+    """Return whether `crux dev` made the key. Its id says so, even after a restart has lost its record."""
+    return key.startswith(f"crux_{_DEV_ID}")
 
 
 def caller_with(store: Store, key: str) -> Caller:

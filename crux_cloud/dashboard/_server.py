@@ -78,6 +78,8 @@ class Dashboard:
         authorization = request.headers.get("Authorization", "").encode()
         if self._token is not None and not hmac.compare_digest(authorization, f"Bearer {self._token}".encode()):
             raise CruxError("Open the link that `crux dashboard` printed, with its token.", code="unauthorized")
+        if self._token is not None and request.path == "/api/create_key":  # The key would outlast the token.
+            raise CruxError("Make a key with `crux keys create`.", code="forbidden")
         if request.method != "POST":
             raise CruxError("An operation is called with POST.", code="invalid_request")
         # A form on another site can't send this type.

@@ -12,6 +12,7 @@ from threading import Condition, RLock, local
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
+from crux_cloud._http import key_in, was_made_for_dev
 from crux_cloud._project import ACCOUNT, Json
 
 from ._cloudformation import Template
@@ -128,7 +129,8 @@ class Gateway:
             "time": now.strftime("%d/%b/%Y:%H:%M:%S %z"),
             "timeEpoch": round(now.timestamp() * 1000),
         }
-        if route.needs_identity:  # An open route never learns who signed.
+        # An open route never learns who signed. `crux dev` signs every request, but its own keys are to be checked.
+        if route.needs_identity and not was_made_for_dev(key_in(_lower(headers))):
             context["authorizer"] = {"iam": _CALLER}
         event = {
             "version": "2.0",

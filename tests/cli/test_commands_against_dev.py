@@ -9,6 +9,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from crux_cloud import Client, CruxError
 from crux_cloud.cli._main import crux as main
 from tests.cli.dev_process import started
 
@@ -92,3 +93,18 @@ def test_a_dev_server_that_is_not_running_is_named():
 def test_help_does_not_load_moto():
     result = subprocess.run([sys.executable, "-c", WITHOUT_MOTO, "--help"], capture_output=True, text=True, check=True)
     assert "dead-letters" in result.stdout
+
+
+@pytest.mark.slow
+def test_dev_checks_the_keys_that_it_has_made_and_takes_any_other_as_signed(dev):
+    url = f"http://127.0.0.1:{dev.port}"
+    options = ["--name", "acme", "--allow", "**", "--grant", "runs", "--tag", "tenant=acme"]
+    acme = Client(url=url, api_key=crux(dev.port, "keys", "create", *options).split()[-1])
+    of_a_stack = Client(url=url, api_key=f"crux_{'1' * 16}_{'2' * 64}")
+    (own,), (other,) = (client.emit("order.placed", "missing").run_ids for client in (acme, of_a_stack))
+
+    assert (of_a_stack.runs.get(own).tags, acme.runs.get(other)) == ({"tenant": "acme"}, None)
+    (key,) = json.loads(crux(dev.port, "keys", "list", "--json"))["keys"]
+    crux(dev.port, "keys", "revoke", key["id"])
+    with pytest.raises(CruxError, match="unknown or revoked"):
+        acme.runs.get(own)

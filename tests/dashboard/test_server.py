@@ -100,3 +100,12 @@ def test_crux_dev_prints_the_address_and_guards_it(tmp_path):
         dev.says(re.escape(f"http://127.0.0.1:{dev.port}/_crux/"))
         assert dev.request("POST", "/_crux/api/overview", {}, headers=JSON)[1]["app"] == "shop"
         assert dev.request("POST", "/_crux/api/overview", {}, headers=JSON | {"Host": "shop.example"})[0] == 403
+
+
+def test_a_token_makes_no_api_key(cloud):
+    with as_deployed(cloud):
+        target = deployed("shop")
+        headers = JSON | {"Authorization": "Bearer t"}
+        body = '{"name": "n", "patterns": ["**"]}'
+        assert Client(Dashboard(target, "t")).post("/api/create_key", data=body, headers=headers).status_code == 403
+        assert Operator(target).keys() == {"keys": []}

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
-OUTPUTS = dict(re.findall(r"python (examples/\w+\.py)\n```\n\n```text\n(.*?)```", PAGE, re.DOTALL))
+OUTPUTS = dict(re.findall(r"python (examples/[\w/]+\.py)\n```\n\n```text\n(.*?)```", PAGE, re.DOTALL))
 
 
 def test_every_recipe_shows_its_output():

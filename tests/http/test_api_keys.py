@@ -72,3 +72,13 @@ def test_a_key_that_only_starts_runs_cannot_read_one_by_repeating_its_start(app,
     response = cloud.http("POST", "/workflows/w/runs", headers={"X-Api-Key": key, "Idempotency-Key": "k"})
     assert (response.status_code, response.json()["status"], "private" in response.text) == (200, "completed", False)
     assert "progress" in response.json()["omitted"]
+
+
+def test_the_command_makes_and_lists_read_only_and_confined_keys(cloud, collect):
+    key = keys("create", "--name", "viewer", "--allow", "**", "--read-only", "--tag", "tenant=acme", "--tag", "user=7")
+    own, other = (collect.trigger("a", tags={"tenant": "acme", "user": user}) for user in (7, 8))
+
+    assert keys("list").split()[-4:] == ["read", "**", "tenant=acme,user=7", "viewer"]
+    assert json.loads(keys("list", "--json"))["keys"][0]["tags"] == {"tenant": "acme", "user": "7"}
+    routes = [f"GET /runs/{own.id}", f"GET /runs/{other.id}", f"POST /runs/{own.id}/cancel"]
+    assert [status(cloud, route, key) for route in routes] == [200, 404, 403]

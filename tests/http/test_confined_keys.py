@@ -269,6 +269,27 @@ def test_a_receipt_is_the_same_whatever_other_tenants_wait_for_and_emit(app, clo
     assert counts(lambda: None) == counts(lambda: globex.emit("go")) == alone
 
 
+def test_an_operator_is_told_why_a_keys_event_has_not_ended_a_wait(app, cloud, acme, operator):
+    run = app.workflow("w")(wait_for_go).trigger()
+    acme.emit("go")
+    cloud.drain()
+    assert "confined API key" in operator.run(run.id)["waiting_on"][0]["recent_events"][0]["reason"]
+
+
+def test_a_subscribers_middleware_is_given_the_tags_of_a_keys_event(app, cloud, acme):
+    seen = []
+
+    @app.middleware
+    def note(attempt):
+        seen.append(dict(attempt.tags))
+        yield
+
+    app.subscriber("s", on="e")(lambda _: None)
+    acme.emit("e")
+    cloud.drain()
+    assert seen == [ACME]
+
+
 def test_a_keys_event_cancels_only_runs_with_its_tag(app, cloud, acme, globex):
     workflow = app.workflow("w", cancel_on=lambda _: "stop")(wait_for_go)
     ids = [acme.trigger("w").id, globex.trigger("w").id, workflow.trigger().id]

@@ -148,4 +148,7 @@ def test_every_result_fits_its_type(app, cloud, collect):
         assert operator.job(repair["id"])["counts"]
         operator.run(job["id"])
 
+        key = operator.create_key("acme", ["**"], tags={"tenant": "acme"})
+        assert operator.keys()["keys"] == [operator.revoke_key(key["id"])]
+
     assert operator.called == set(OPERATIONS)

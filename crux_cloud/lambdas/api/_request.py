@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from crux_cloud._codec import MAX_BYTES, parse_json, too_large
 from crux_cloud._errors import CruxError, SignalError, quote
-from crux_cloud._http import Caller, caller_with
+from crux_cloud._http import Caller, caller_with, key_in
 from crux_cloud._runtime import Runtime
 from crux_cloud._services import Secrets
 from crux_cloud._util import parse_tags
@@ -45,16 +45,10 @@ class Request:
         authorizer = self._event["requestContext"].get("authorizer") or {}
         if authorizer.get("iam"):
             return Caller(None)
-        if key := self._api_key():
+        if key := key_in(self.headers):
             return caller_with(self.runtime.store, key)
         message = "Sign the request (SigV4) or, if the stack takes API keys, send `Authorization: Bearer KEY`."
         raise CruxError(message, code="unauthorized")
-
-    def _api_key(self) -> str:
-        scheme, _, bearer = self.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return bearer.strip()
-        return self.headers.get("x-api-key", "").strip()
 
     @cached_property
     def body(self) -> bytes:

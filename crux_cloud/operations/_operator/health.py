@@ -1,7 +1,8 @@
-"""The operations on a stack's health, its dead letters and its shapes."""
+"""The operations on a stack's health, its builds, its dead letters and its shapes."""
 
 from __future__ import annotations
 
+from crux_cloud.operations._builds import list_builds, prune_builds
 from crux_cloud.operations._health import (
     examine_stack,
     grow_shape,
@@ -9,7 +10,15 @@ from crux_cloud.operations._health import (
     redrive_dead_letters,
     retire_unused_shape,
 )
-from crux_cloud.operations._results import DeadLetterListing, HealthReport, RedriveResult, RetiredShape, ShardCount
+from crux_cloud.operations._results import (
+    BuildList,
+    DeadLetterListing,
+    HealthReport,
+    PruneResult,
+    RedriveResult,
+    RetiredShape,
+    ShardCount,
+)
 
 from .base import OperatorBase
 
@@ -18,6 +27,14 @@ class HealthOperations(OperatorBase):
     def doctor(self) -> HealthReport:
         """Check the stack's health, and list its shapes."""
         return examine_stack(self._target, self._store)
+
+    def builds(self) -> BuildList:
+        """List the builds, newest first, with the runs that need them. It reads every live and failed run."""
+        return list_builds(self._target, self._store, self._workflow_names())
+
+    def prune_builds(self, dry_run: bool = False) -> PruneResult:
+        """Delete the earlier builds that no live or failed run may need, and return which they are."""
+        return prune_builds(self._target, self._store, self._workflow_names(), dry_run=dry_run)
 
     def dead_letters(self) -> DeadLetterListing:
         """Count the dead letters of each kind, and return up to 100 of each.

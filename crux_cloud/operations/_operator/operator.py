@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .builds import BuildOperations
 from .bulk import BulkOperations
 from .clock import ClockOperations
 from .events import EventOperations
 from .health import HealthOperations
 from .jobs import JobOperations
+from .keys import KeyOperations
 from .limits import LimitOperations
 from .machines import MachineOperations
 from .overview import OverviewOperations
@@ -24,7 +24,7 @@ class Operator(
     MachineOperations,
     JobOperations,
     LimitOperations,
-    BuildOperations,
+    KeyOperations,
     HealthOperations,
     ClockOperations,
 ):

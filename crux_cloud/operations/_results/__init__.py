@@ -26,6 +26,7 @@ from .health import (
     ShapeSummary,
     ShardCount,
 )
+from .keys import KeyListing, KeySummary, NewKey
 from .limits import (
     BusiestWaitQueues,
     LimitDefinition,
@@ -125,6 +126,8 @@ __all__ = [
     "JobReport",
     "JoinedBundle",
     "Json",
+    "KeyListing",
+    "KeySummary",
     "LimitDefinition",
     "LimitOverride",
     "LimitResetResult",
@@ -132,6 +135,7 @@ __all__ = [
     "MachineDefinition",
     "Misfits",
     "MissedEvent",
+    "NewKey",
     "OpenBundle",
     "OpenQuestion",
     "OutdatedNotice",

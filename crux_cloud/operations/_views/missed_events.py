@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from crux_cloud._codec import MISSING, FieldPath, Match, canonical, log_channel, value_at
+from crux_cloud._events import may_reach
 from crux_cloud._http import as_json
 from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._types import Event
@@ -28,7 +29,9 @@ def missed_by_wait(
     newest_first = store.channels.pointers(log_channel(name), shards, descending=True, page=_EVENTS_READ)
     received = {run.event, *(step.event for step in steps if wait.position.startswith(branch_of(step.position)))}
     events = store.events.get_many(islice(newest_first, _EVENTS_READ))
-    missed = [_explain(store.events.open(event), wait, match, received) for event in events]
+    missed = [
+        _explain(store.events.open(event), wait, match, received, may_reach(store, event, run)) for event in events
+    ]
     # Most events of a busy name are meant for other runs. Those that look meant for this one come first.
     missed.sort(key=lambda event: sum(not field["looks_meant"] for field in event["fields"]))
     return missed[:_EVENTS_SHOWN]
@@ -39,13 +42,17 @@ def similar_event_names(store: Store, name: str) -> list[str]:
     return get_close_matches(name, others, n=3, cutoff=0.7)
 
 
-def _explain(event: Event[Any], wait: StepRecord, match: Match, received: set[str | None]) -> MissedEvent:
+def _explain(
+    event: Event[Any], wait: StepRecord, match: Match, received: set[str | None], reaches_it: bool
+) -> MissedEvent:
     wanted = dict(match.conditions)
     mismatches = [_mismatch(event.payload, path, wanted[path]) for path in match.mismatches(event.payload)]
     if mismatches:
         reason = "; ".join(mismatch["reason"] for mismatch in mismatches)
     elif event.id in received:
         reason = "This run has already received it."
+    elif not reaches_it:
+        reason = "It matches, but is kept from this run by the tags of a confined API key."
     elif event.id <= wait.after:
         reason = "It matches, but came before the wait's window. See since=."
     else:
