@@ -22,6 +22,8 @@ def producers(seed):
     if chance.random() < 5 / 6:
         return []
     limit, is_async = chance.choice([OF_RUNS, OF_STEPS]), chance.random() < 0.25
+    # Only while no run ends does it show whether a raise has woken those that wait.
+    times_longer = chance.choice([1, 400])
 
     def do(what, **fields):
         return {"do": "plans", "what": what, **fields}
@@ -34,6 +36,7 @@ def producers(seed):
             "tenant": chance.choice("aaaaab"),
             "priority": chance.choice([0, 0, 2, 600]),
             "seconds": chance.choice([1, 10, 30]),
+            "times_longer": times_longer,
             "then": chance.choice([None, None, None, None, "child", "continue", "fail"]),
         }
         return do("start", workflow=f"{limit}-async" if is_async else limit, job=job)
@@ -88,7 +91,7 @@ class Plans:
 
     def take_a_step(self, step, job):
         if step._branch.lease.run.workflow.startswith(OF_RUNS):
-            return step.sleep("work", job["seconds"])
+            return step.sleep("work", job["seconds"] * job["times_longer"])
         work = partial(self.work, step.run_id, job)
         undo = (lambda _: work()) if job["then"] == "fail" else None
         return step.run("work", work, limit=self.limits[OF_STEPS].per(job["tenant"]), undo=undo)
