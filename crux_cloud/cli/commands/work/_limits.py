@@ -130,6 +130,6 @@ def pause(operator: Operator, workflow: str) -> None:
 @click.argument("workflow")
 @connected
 def resume(operator: Operator, workflow: str) -> None:
-    """Start the runs of WORKFLOW that were held back, oldest first."""
+    """Start the runs of WORKFLOW that were held back, in turn."""
     operator.resume(workflow=workflow)
     say(f"{workflow} goes on.")

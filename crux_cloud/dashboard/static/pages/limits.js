@@ -149,7 +149,7 @@ const pause = (view, workflow) =>
 const resume = (view, workflow) =>
   ask(view, {
     title: `Resume ${workflow}?`,
-    body: h("p", "The runs that were held back start, oldest first."),
+    body: h("p", "The runs that were held back start in turn."),
     verb: "Resume",
     act: async () => `Resumed ${(await call("resume", { workflow })).resumed}.`,
   });
