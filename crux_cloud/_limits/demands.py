@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from crux_cloud._store import Override, QueueKind, Store, WaitQueue, short_digest
-from crux_cloud._util import SECOND, current_clock
+from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, current_clock
 
 from .limits import Limits
 
@@ -64,7 +64,7 @@ class Demand:
         def is_recent() -> bool:
             return 0 <= current_clock().local() - self._read_at <= OVERRIDES_HOLD_FOR - within
 
-        if not self._slot_queues:
+        if not self._slot_queues or Safeguard.RECHECK_OVERRIDES in SWITCHED_OFF:
             return True
         if not is_recent():
             self.has_changed()

@@ -37,7 +37,9 @@ def one_by_one(cloud, workflow, jobs, gap="1m"):
     return runs
 
 
-@pytest.mark.parametrize("level", ["run", "step", "async step", "undo", "child", "child's step", "map", "successor's step"])
+@pytest.mark.parametrize(
+    "level", ["run", "step", "async step", "undo", "child", "child's step", "map", "successor's step"]
+)
 def test_a_priority_passes_those_that_came_less_than_that_much_earlier(app, cloud, gate, level):
     limited = app.step(name="pass", limit=gate.limit)(lambda name: gate.passed.append(name))
     child = app.workflow("child", limit=gate.limit)(lambda step, name: gate.passed.append(name))

@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 
 from tests.formats import dumps
-from tests.formats.v7 import make
+from tests.formats.v7 import make, make_overrides
 
 DUMP = json.loads(make.DUMP.read_text())
 
@@ -27,3 +27,14 @@ def test_repaired_runs_go_on_with_their_keys_and_their_undos(local_cloud):
     assert sorted(refunds) == sorted([keys["to cancel"][1], keys["pending"][1]])
     of_the_child, own = app.runs.get(runs["pending"]).output
     assert (of_the_child, own in refunds) == (keys["pending"][0], False)
+
+
+def test_overrides_and_priorities_stay_in_force(local_cloud):
+    dump, (app, *_) = json.loads(make_overrides.DUMP.read_text()), make_overrides.build()
+    cloud = local_cloud(app, start=datetime.fromisoformat(dump["at"]) + timedelta(seconds=1))
+    dumps.load(cloud, dump)
+    cloud.advance("1d")
+
+    ends = {tuple(run.input): f"{run.finished_at:%H:%M}" for run in app.runs.list("w")}
+    assert [ends["a", priority] for priority in (0, 60, 1)] == ["01:01", "02:01", "03:01"]
+    assert ends["é", 0] == "01:01" and "01:11" <= ends["é", 1] < "01:30"

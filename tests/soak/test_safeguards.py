@@ -178,6 +178,29 @@ def a_slot_comes_free_as_a_run_joins_its_line(app, cloud):
     return started
 
 
+def holding_one_of_two_slots(app, cloud):
+    limit, started = app.limit("l", concurrency=2), []
+    workflow = app.workflow("w", limit=limit)(lambda step, name: started.append(name) or step.sleep("nap", "1h"))
+    workflow.trigger("first")
+    cloud.drain()
+    workflow.trigger("second")
+    return limit, started
+
+
+def a_limit_is_lowered_just_after_a_worker_found_it_had_no_override(app, cloud):
+    limit, started = holding_one_of_two_slots(app, cloud)
+    limit.set(concurrency=1)
+    cloud.drain()
+    return started
+
+
+def a_limit_is_lowered_while_a_worker_is_slow_to_take_its_slot(app, cloud):
+    limit, started = holding_one_of_two_slots(app, cloud)
+    with just_before_a_ticket(cloud, lambda send: [limit.set(concurrency=1), cloud.skip("6s"), send()][-1]):
+        cloud.drain()
+    return started
+
+
 def a_ticket_is_put_back_by_a_write_that_comes_late(app, cloud):
     workflow, started = holding_the_only_slot(app)
     late = []
@@ -261,6 +284,12 @@ SCRIPTS = {
     "put-back": (a_worker_dies_with_the_news_of_an_answer, "yes", None),
     "count-holders": (two_runs_find_the_same_slot_free, ["quick"], ["quick", "slow"]),
     "call-on-queuing": (a_slot_comes_free_as_a_run_joins_its_line, ["first", "second"], ["first"]),
+    "announce-overrides": (
+        a_limit_is_lowered_just_after_a_worker_found_it_had_no_override,
+        ["first"],
+        ["first", "second"],
+    ),
+    "recheck-overrides": (a_limit_is_lowered_while_a_worker_is_slow_to_take_its_slot, ["first"], ["first", "second"]),
     "audit-lines": (a_ticket_is_put_back_by_a_write_that_comes_late, ["first", "second"], ["first"]),
     "rouse-holders": (a_run_is_called_up_and_never_hears_of_it, ["first", "second"], ["first"]),
     "start-on-time": (a_worker_is_slow_after_it_has_reserved_a_start, 60, 1),

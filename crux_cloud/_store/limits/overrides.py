@@ -23,7 +23,7 @@ from crux_cloud._store.dynamodb import (
     stored_as,
     update,
 )
-from crux_cloud._util import new_token
+from crux_cloud._util import SWITCHED_OFF, Safeguard, new_token
 
 from .headers import QueueKind, WaitQueue, escape_surrogates
 from .switches import OF_THE_SWITCHES, SWITCHES_KEY, Switches
@@ -141,7 +141,7 @@ class Overrides:
         while (announcement := self._table.load(Announcement, _announcement_key(limit))) is None:
             budget.check("the limit's overrides kept changing")
             self._table.commit_if(put(Announcement(limit, new_token()).to_item(), IS_NEW), _switch(limit, "ADD"))
-        if not announcement.overrides_set:
+        if not announcement.overrides_set and Safeguard.ANNOUNCE_OVERRIDES not in SWITCHED_OFF:
             self._switches.wait_until_all_know()
         return announcement
 
