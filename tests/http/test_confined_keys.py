@@ -234,6 +234,22 @@ def test_no_other_run_is_moved_to_another_tenant(app, cloud, acme, how):
     assert "confined to another value of 'tenant'" in next(app.runs.list(status="failed")).error.message
 
 
+def test_a_maps_children_stay_with_the_keys_tenant(app, cloud, acme):
+    child = app.workflow("child", tags=lambda name: {"tenant": name})(lambda _, name: name)
+
+    @app.workflow("w")
+    def body(step, names):
+        return [isinstance(each, str) for each in step.map("each", child, names, return_exceptions=True)]
+
+    by_the_key, by_the_app = acme.trigger("w", ["acme", "globex"]), body.trigger(["acme", "globex"])
+    cloud.drain()
+
+    assert [app.runs.wait(run.id) for run in (by_the_key, by_the_app)] == [[True, False], [True, True]]
+    of_the_app, *of_the_key = sorted(acme.runs.list("child"), key=lambda run: run.parent_id or "")
+    assert [run.parent_id for run in (of_the_app, *of_the_key)] == [None, by_the_key.id, by_the_key.id]
+    assert acme.http(f"POST /runs/{of_the_app.id}/cancel").status_code == 403
+
+
 # Waits
 
 
