@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from crux_cloud._app import App, runtime_of
@@ -53,7 +53,8 @@ class Mocks:
         fn, args, keywords = (call, (), {}) if is_plain_call else unbind(call)
         if not self._mocks or hasattr(fn, OWN_DIGESTS):  # An agent's steps have the library's own functions.
             return call
-        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, _unnumbered(name), fn)]
+        unbound = fn.__func__ if isinstance(fn, MethodType) else fn
+        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, _unnumbered(name), fn, unbound)]
         for mock in mocks:
             mock.was_used = True
         if not mocks:
@@ -62,6 +63,8 @@ class Mocks:
         if mocks[0] in _within.get():
             return call
         stand_in = partial(_call_replacement, mocks[0])
+        if isinstance(fn, MethodType) and mocks[0].target is unbound:  # Like the class's own function, it takes `self`.
+            stand_in = partial(stand_in, fn.__self__)
         if is_plain_call:  # Its caller knows whether the real function is to be awaited.
             return partial(_awaitable, stand_in) if is_async(fn) else partial(_completed, stand_in)
         return partial(stand_in, *args, **keywords)
@@ -71,7 +74,7 @@ class Mocks:
         if not isinstance(fn, FunctionType) or _within.get():
             return None
         known = _known_to(fn)
-        missed = next((mock.target for mock in self._mocks if any(mock.target is each for each in known)), None)
+        missed = next((mock.target for mock in self._mocks if any(_is(mock.target, each) for each in known)), None)
         if not callable(missed):
             return None
 
@@ -129,8 +132,13 @@ def _completed(fn: Function, /, *args: Any, **keywords: Any) -> Any:
     return call_step(partial(fn, *args, **keywords))
 
 
+def _is(target: object, known: object) -> bool:
+    """Compare by identity, since `==` may do anything. Only a bound method is made anew each time it is named."""
+    return target is known or (isinstance(target, MethodType) and isinstance(known, MethodType) and target == known)
+
+
 def _known_to(fn: FunctionType) -> list[object]:
-    """List the globals that a function names, also as attributes of modules, and what it closes over."""
+    """List the globals that a function names, what it closes over, and the attributes and methods that it names."""
     if hasattr(fn, DECLARED):  # It asks for its own mock when it is called.
         return []
     names = fn.__code__.co_names
@@ -140,7 +148,9 @@ def _known_to(fn: FunctionType) -> list[object]:
             known.append(cell.cell_contents)
         except ValueError:  # The variable has no value yet.
             continue
-    return known + [vars(each).get(name) for each in known if inspect.ismodule(each) for name in names]
+    attributes = [(each, inspect.getattr_static(each, name, None)) for each in known for name in names]
+    methods = [MethodType(found, each) for each, found in attributes if isinstance(found, FunctionType)]
+    return [*known, *(found for _, found in attributes), *methods]
 
 
 def _names_of_steps(app: App) -> set[str]:

@@ -150,6 +150,27 @@ def test_a_step_that_would_call_a_mocked_function_from_a_lambda_is_stopped(app, 
     assert "Step 's' uses refund from within another function" in run.error.message
 
 
+class Gateway:
+    def charge(self, order):
+        return "real"
+
+
+@pytest.mark.parametrize("of_the_class", [False, True])
+def test_a_method_is_mocked_and_never_called_unnoticed_from_a_lambda(app, cloud, of_the_class):
+    gateway, replacement = Gateway(), Mock(return_value="mock")
+    cloud.mock(Gateway.charge if of_the_class else gateway.charge, replacement)
+
+    def body(step, _):
+        step.run("given", gateway.charge, "A1")
+        step.run("within", lambda: gateway.charge("A2"))
+
+    run = finish(app, cloud, body)
+
+    assert run.steps[0].result == "mock"
+    assert replacement.call_args.args == ((gateway, "A1") if of_the_class else ("A1",))
+    assert "Step 'within' uses charge from within another function" in run.error.message
+
+
 @pytest.mark.parametrize(
     ("step", "replacement"), [(5, print), ("", print), (partial(charge), print), (charge, "value")]
 )
