@@ -64,7 +64,7 @@ def send_heartbeat(bus: Bus, token: str) -> None:
 
 def without_tokens(store: Store, text: str) -> str:
     """Return the text with the secret of each question's token blanked, so that its reader can't answer."""
-    for run_id, secret in set(_TOKEN.findall(text)):
+    for run_id, secret in set(re.findall(f"(?={_TOKEN.pattern})", text)):  # Matches may overlap, as in ID-TOKEN.
         if store.questions.get(run_id, secret):  # Users' own data may look the same.
             text = text.replace(secret, "withheld")
     return text

@@ -419,6 +419,20 @@ def test_a_key_neither_names_nor_cancels_the_other_tenants_in_a_runs_family(app,
     assert list(app.runs.list()) == before
 
 
+def test_a_key_is_not_shown_the_output_of_a_child_that_is_another_tenants(app, cloud, acme):
+    child = app.workflow("child", tags=lambda tenant: {"tenant": tenant})(lambda step, tenant: f"{tenant}'s total")
+
+    @app.workflow("parent")
+    def parent(step, _):
+        step.invoke("own", child, "acme")
+        step.invoke("other", child, "globex")
+
+    run = parent.trigger(tags=ACME)
+    cloud.drain()
+
+    assert [step.result for step in acme.runs.get(run.id).steps] == ["acme's total", None]
+
+
 def test_a_family_that_is_too_large_to_check_is_refused(app, cloud, acme, monkeypatch):
     monkeypatch.setattr(_confinement, "_LARGEST_FAMILY", 1)
     child = app.workflow("child")(wait_for_go)
@@ -514,6 +528,14 @@ def test_a_read_only_key_reads_and_follows_and_nothing_else(app, cloud, order):
         answers[route].status_code == 403 and "read-only" in answers[route].text for route in answers.keys() - allowed
     )
     assert ([each.id for each in reader.runs.list()], items(cloud)) == ([run.id], before)
+
+
+def test_a_token_is_withheld_even_right_after_another_id(app, cloud, acme):
+    app.workflow("w")(lambda step, _: f"{step.run_id}-{step.question('approve').token}")
+    run = acme.trigger("w")
+    cloud.drain()
+
+    assert Tenant(cloud, read_only=True).runs.get(run.id).output == f"{run.id}-{run.id}-withheld"
 
 
 def test_a_read_only_key_is_shown_no_token_that_answers_a_question(app, cloud, acme):

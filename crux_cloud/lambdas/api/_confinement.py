@@ -39,7 +39,7 @@ def tags_to_check(request: Request, run: RunRecord) -> dict[str, str]:
 
 
 def without_other_tenants(request: Request, record: RunRecord, run: Run) -> Run:
-    """Return the report of a run without the ids of any runs that lack the caller's tags, and without receipts."""
+    """Return the report of a run without receipts, and without the ids and outputs of runs that lack the tags."""
     tags = tags_to_check(request, record)
     if not tags:
         return run
@@ -55,7 +55,7 @@ def without_other_tenants(request: Request, record: RunRecord, run: Run) -> Run:
         return None if run_id in hidden else run_id
 
     def shown_step(step: StepInfo) -> StepInfo:
-        result = None if step.kind == "emit" else step.result
+        result = None if step.kind == "emit" or step.child_id in hidden else step.result
         return replace(step, result=result, child_id=shown(step.child_id), error=_without_ids(step.error, hidden))
 
     return replace(
