@@ -69,6 +69,7 @@ nav:
       - Long runs: long-runs.md
       - Async: async.md
       - Flow control: flow-control.md
+      - Schedules: schedules.md
       - Many tenants: tenants.md
       - Agents: agents.md
       - Changing code: changing-code.md

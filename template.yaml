@@ -930,7 +930,7 @@ Resources:
                 Action: sqs:SendMessage
                 Resource: [!GetAtt RunQueue.Arn, !GetAtt SubscriberQueue.Arn, !GetAtt SubscriberDeadLetters.Arn]
 
-  # ---- Sweeper: long timers, runs whose record or message was lost, and retention.
+  # ---- Sweeper: schedules, long timers, runs whose record or message was lost, and retention.
 
   # It hands batches to itself through these two. A later sweep makes up for one that expires.
   VisitQueue:
@@ -1013,12 +1013,10 @@ Resources:
               - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt Table.Arn
-              - !If
-                - HasRetention
-                - Effect: Allow
-                  Action: s3:DeleteObject
-                  Resource: !Sub ${Bucket.Arn}/values/*
-                - !Ref AWS::NoValue
+              # For retention, and to give each run of a schedule its own copy of a large input.
+              - Effect: Allow
+                Action: ["s3:DeleteObject", "s3:PutObject"]
+                Resource: !Sub ${Bucket.Arn}/values/*
               - Effect: Allow
                 Action: dynamodb:Query
                 Resource: !Sub ${Table.Arn}/index/*
@@ -1217,6 +1215,21 @@ Resources:
       AlarmDescription: A run failed. Run `crux runs list --status failed`.
       Namespace: crux-cloud
       MetricName: RunsFailed
+      Dimensions: [{Name: service, Value: !Ref "AWS::StackName"}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
+  FailedSchedulesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A schedule's workflow is gone, or no longer takes its input. Run `crux schedules list --failing`.
+      Namespace: crux-cloud
+      MetricName: SchedulesFailed
       Dimensions: [{Name: service, Value: !Ref "AWS::StackName"}]
       Statistic: Sum
       Period: 300

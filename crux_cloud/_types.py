@@ -335,6 +335,32 @@ class Update:
 
 
 @dataclass(frozen=True)
+class Schedule:
+    """A schedule, as it stood when it was read."""
+
+    id: str
+    """The id that it was put with. For a workflow's `cron=`, that is `crux.cron.` and the workflow's name."""
+    workflow: str
+    """The name of the workflow that it starts."""
+    cron: str
+    """Its cron expression."""
+    timezone: str
+    """The time zone of that expression."""
+    input: Any
+    """What each run is given. If this is None, a run is given the time of its tick."""
+    tags: dict[str, str]
+    """The tags of its runs: those that it was put with, and those that the workflow's `tags=` gives for its input."""
+    next_at: datetime
+    """The time of its next tick."""
+    last_run_id: str | None = None
+    """The id of the last run that it started."""
+    error: Failure | None = None
+    """What was wrong at its last tick, such as that its workflow is gone. Otherwise it is None."""
+    is_declared: bool = False
+    """Whether it is a workflow's `cron=`, which only a deploy can change."""
+
+
+@dataclass(frozen=True)
 class Answer(Generic[Payload_co]):
     """What a question was answered with."""
 

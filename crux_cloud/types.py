@@ -1,12 +1,12 @@
 """Names for annotations: the types that the public API takes and returns, beyond those in `crux_cloud` itself."""
 
-from crux_cloud._app import Events, Runs
+from crux_cloud._app import Events, Runs, Schedules
 from crux_cloud._client import AsyncRemoteRuns, RemoteRuns
 from crux_cloud._events import Callback, On, Rewrite, Writes
 from crux_cloud._http import WebhookScheme
 from crux_cloud._limits import LimitKey
 from crux_cloud._machines import States
-from crux_cloud._types import Guarantee, OmittedField, RunStatus, StepKind, StepStatus, UpdateKind, WaitKind
+from crux_cloud._types import Guarantee, OmittedField, RunStatus, Schedule, StepKind, StepStatus, UpdateKind, WaitKind
 from crux_cloud._util import Duration, Tags
 from crux_cloud._workflows import (
     DeclaresBatchedWorkflow,
@@ -40,6 +40,8 @@ __all__ = [
     "RunOptions",
     "RunStatus",
     "Runs",
+    "Schedule",
+    "Schedules",
     "Since",
     "States",
     "StepKind",

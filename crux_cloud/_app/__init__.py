@@ -1,7 +1,8 @@
-"""What users declare things on: `App`, with `app.runs` and `app.events`."""
+"""What users declare things on: `App`, with `app.runs`, `app.events` and `app.schedules`."""
 
 from .app import App, runtime_of
 from .events import Events
 from .runs import Runs
+from .schedules import Schedules
 
-__all__ = ["App", "Events", "Runs", "runtime_of"]
+__all__ = ["App", "Events", "Runs", "Schedules", "runtime_of"]

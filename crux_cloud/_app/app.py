@@ -19,6 +19,7 @@ from crux_cloud._user_code import Middleware, check_middleware
 from crux_cloud._util import Duration, check_label, check_name, to_millis
 from crux_cloud._workflows import (
     Batch,
+    Cron,
     Debounce,
     DeclaresBatchedWorkflow,
     DeclaresTriggeredWorkflow,
@@ -27,7 +28,6 @@ from crux_cloud._workflows import (
     OnConflict,
     Retry,
     RunOptions,
-    Schedule,
     Workflow,
     WorkflowOptions,
     answer_question,
@@ -43,6 +43,7 @@ from crux_cloud._workflows import (
 
 from .events import Events
 from .runs import Runs
+from .schedules import Schedules
 
 Payload = TypeVar("Payload")
 Rewriter = TypeVar("Rewriter", bound=Rewrite)
@@ -88,6 +89,8 @@ class App:
         """Reads and replays stored events."""
         self.runs = Runs(self._runtime.jobs)
         """Finds, waits for, cancels and retries runs."""
+        self.schedules = Schedules(self._runtime.workflows)
+        """Puts, lists and deletes schedules."""
 
     def emit(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None, writes: Writes = ()
@@ -227,7 +230,7 @@ class App:
             raise ConfigError("app.workflow needs the workflow's name. Write @app.workflow('name') above the function.")
         check_name(name, "Workflow name")
         selectors = () if on is None else self._bus.consumers.selectors(on)
-        schedule = None if cron is None else Schedule(cron, timezone)
+        schedule = None if cron is None else Cron(cron, timezone)
         timeout_millis = None if timeout is None else to_millis(timeout)
         limits = () if limit is None else check_limit_option(limit, f"workflow {name!r}")
         bundling = check_bundling(name, debounce, batch)

@@ -5,7 +5,8 @@ Each kind of item in the `due` index has its check in a module of its own:
 - runs, in `due_runs.py`
 - the headers of wait queues and the entries of bundles, in `due_queues.py`
 
-`check_due` is the one place that tells the kinds apart. The sweeper only passes their ids on.
+`check_due` is the one place that tells the kinds apart. The sweeper only passes their ids on. Schedules have shards of
+their own in the index, and `due_schedules.py` walks through those.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Every minute: start cron ticks, have whatever is due checked, renew dead letters, and apply retention.
+"""Every minute: start the runs of schedules, have whatever is due checked, renew dead letters, and apply retention.
 
 The sweeper hands out full batches of work through two queues, to further invocations of its own function. A small stack
 never has a full batch, and needs neither queue.
@@ -11,14 +11,15 @@ from functools import cache, partial
 from typing import Any
 
 from crux_cloud._errors import StoreError
+from crux_cloud._schedules import check_due_schedules, follow_the_code
 from crux_cloud._services import Queue
 from crux_cloud._store import Store
 from crux_cloud._util import HOUR, MINUTE, SECOND, now_millis
 from crux_cloud._workflows import Workflows
 
 from .bookmark import Bookmark
-from .cron import start_due_tick
 from .due_checks import check_due
+from .due_schedules import walk_schedules
 from .due_walks import DueWalks
 from .retention import Removal, apply_retention, remove
 
@@ -59,8 +60,8 @@ class Sweeper:
             return time_left() > _TIME_TO_STOP
 
         duties: list[Callable[[], None]] = [partial(store.catalog.note, "workflows", workflows.definitions)]
-        for name, schedule in workflows.schedules.items():
-            duties.append(partial(start_due_tick, store, workflows.definitions[name], schedule))
+        duties.append(partial(follow_the_code, workflows, partial(check_due_schedules, workflows)))
+        duties.append(partial(walk_schedules, workflows, self._check_queue, has_time))
         duties.append(lambda: DueWalks(workflows, self._run_queue, self._check_queue, bookmark(), has_time).go_on())
         duties.append(lambda: self._renew_dead_letters(bookmark(), has_time, is_due=is_time_to_renew))
         if self._retention:
@@ -78,7 +79,9 @@ class Sweeper:
         """Do a batch of due checks or of removals that a sweep has handed out."""
         store = self._workflows.bus.store
         store.calibrate()
-        if "visit" in message:
+        if "schedules" in message:
+            check_due_schedules(self._workflows, message["schedules"], message.get("early_by", 0))
+        elif "visit" in message:
             check_due(self._workflows, self._run_queue, message["visit"])
         elif self._retention:
             removal = Removal(*message["remove"])

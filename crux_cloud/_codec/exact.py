@@ -26,6 +26,7 @@ from crux_cloud._types import (
     Instance,
     Receipt,
     Run,
+    Schedule,
     StepInfo,
     Transition,
     Wait,
@@ -71,6 +72,7 @@ RECORDS: dict[type, str] = {
     Instance: "Instance",
     Receipt: "Receipt",
     Run: "Run",
+    Schedule: "Schedule",
     StepInfo: "StepInfo",
     Transition: "Transition",
     Wait: "Wait",
@@ -105,9 +107,9 @@ def encode_result(value: Any, what: str, declared: TypeSource) -> str:
         return _wrapped_text(value, what)
     except _NeedsTypeError as need:
         annotation = declared()
-        names_no_model = annotation in (None, Any, Event, Instance, Instance | None, Run)
+        names_no_model = annotation in (None, Any, Event, Instance, Instance | None, Run, Schedule, Schedule | None)
         if names_no_model:
-            if type(value) not in (Event, Instance, Run):
+            if type(value) not in (Event, Instance, Run, Schedule):
                 raise need.refusal from None
             return _wrapped_text(_without_types(value), what)
     return _TYPED + checked_text(schema_for(annotation).dump(value, what), what)
@@ -118,13 +120,17 @@ def _wrapped_text(value: Any, what: str) -> str:
 
 
 def _without_types(record: Any) -> Any:
-    """Return an event, an instance or a run that holds models as a reader without the app's code would get it."""
+    """Return a record that holds models, such as an event, as a reader without the app's code would get it."""
     if isinstance(record, Event):
         return replace(record, payload=normalize(record.payload))
     if isinstance(record, Instance):
         return replace(record, data=normalize(record.data))
     if isinstance(record, Run):
         return replace(record, input=_without_types(record.input), output=_without_types(record.output))
+    if isinstance(record, Schedule):
+        from pydantic_core import to_jsonable_python  # The input's schema has loaded it already.
+
+        return replace(record, input=to_jsonable_python(record.input, by_alias=True))
     return normalize(record)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from crux_cloud._errors import StoreError
-from crux_cloud._store import EventRecord, Repair, RunRecord, StepRecord, WaitQueue
+from crux_cloud._store import EventRecord, Repair, RunRecord, ScheduleRecord, StepRecord, WaitQueue
 from crux_cloud._types import Event, Failure
 
 
@@ -126,6 +126,18 @@ class DueCheckFailed(NamedTuple):
 
 class DueRunsChecked(NamedTuple):
     overdue: int
+
+
+class ScheduleFailed(NamedTuple):
+    """A tick has come, and the schedule has a `problem`."""
+
+    schedule: ScheduleRecord
+
+
+class ScheduleUnreadable(NamedTuple):
+    """A schedule's item is of a newer format, or damaged, so the schedule is passed over."""
+
+    schedule_id: str
 
 
 # These last for a while, and are told with `during`.

@@ -20,6 +20,8 @@ from .happenings import (
     RunTakenBack,
     RunUnpinned,
     RunUnreadable,
+    ScheduleFailed,
+    ScheduleUnreadable,
     SubscriberFailed,
     WorkerFaulted,
 )
@@ -96,6 +98,17 @@ def _due_check_failed(failed: DueCheckFailed) -> None:
     logger.warning("A run could not be swept: %s", failed.error, extra={"run_id": failed.run.id})
 
 
+def _schedule_failed(failed: ScheduleFailed) -> None:
+    schedule = failed.schedule
+    context = {"schedule_id": schedule.id, "workflow": schedule.workflow, "code": schedule.problem}
+    logger.warning("Schedule failed: %s %s (%s)", schedule.workflow, schedule.id, schedule.problem, extra=context)
+
+
+def _schedule_unreadable(unreadable: ScheduleUnreadable) -> None:
+    context = {"schedule_id": unreadable.schedule_id}
+    logger.warning("A schedule can't be read by this version of crux-cloud", extra=context)
+
+
 LOGGED: dict[type, Callable[[Any], None]] = {
     RunEnded: _run_ended,
     RunStalled: _run_stalled,
@@ -109,4 +122,6 @@ LOGGED: dict[type, Callable[[Any], None]] = {
     CallbackFailed: _callback_failed,
     SubscriberFailed: _subscriber_failed,
     DueCheckFailed: _due_check_failed,
+    ScheduleFailed: _schedule_failed,
+    ScheduleUnreadable: _schedule_unreadable,
 }

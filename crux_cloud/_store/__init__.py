@@ -92,6 +92,7 @@ from .runs import (
     short_digest,
     write_repairs,
 )
+from .schedules import SCHEDULE_INPUTS, DueSchedule, ScheduleRecord, owner_for_schedule
 from .store import Location, Resources, Store, connect, disconnect, use_stores
 from .stream import changed_records
 from .values import ERASED, ERASED_JSON, INLINE_BYTES, UNCAUSED_INPUTS, StoredObject, owner_for_name
@@ -109,6 +110,7 @@ __all__ = [
     "MAP_ROOT",
     "MAX_WRITES",
     "MOST_HOPS",
+    "SCHEDULE_INPUTS",
     "SEGMENT",
     "SEGMENTS",
     "UNCAUSED_INPUTS",
@@ -121,6 +123,7 @@ __all__ = [
     "Closing",
     "DeadLetters",
     "Due",
+    "DueSchedule",
     "Edge",
     "Entry",
     "EventRecord",
@@ -151,6 +154,7 @@ __all__ = [
     "Resources",
     "Role",
     "RunRecord",
+    "ScheduleRecord",
     "Shape",
     "Shapes",
     "StepRecord",
@@ -186,6 +190,7 @@ __all__ = [
     "objects_of",
     "open_export",
     "owner_for_name",
+    "owner_for_schedule",
     "parse_sources",
     "position_hash",
     "read_segment",

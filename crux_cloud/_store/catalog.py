@@ -14,8 +14,9 @@ from .dynamodb import Table, new_item, put
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
-Topic = Literal["workflows", "events", "lines", "states", "shards"]
-"""These are stored names. "lines" lists wait queues, "states" machines' states, and "shards" indexes' sizes."""
+Topic = Literal["workflows", "events", "lines", "states", "shards", "scheduled"]
+"""These are stored names. "lines" lists wait queues, "states" machines' states, "shards" indexes' sizes, and
+"scheduled" the workflows that have had a schedule."""
 
 
 class Catalog:

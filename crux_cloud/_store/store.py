@@ -21,6 +21,7 @@ from .jobs import Links, Retained, Worklists
 from .limits import Overrides, Pauses, Switches, WaitQueues
 from .machines import Machines
 from .runs import Locks, Questions, RunIndexes, Runs, Steps, TagIndex
+from .schedules import Schedules
 from .values import Placeholders, Values
 
 
@@ -63,6 +64,7 @@ class Store:
         self.runs = Runs(table, index_shards)
         self.indexes = RunIndexes(table, index_shards)
         self.tags = TagIndex(table)
+        self.schedules = Schedules(table, self.catalog, index_shards)
         self.links = Links(table)
         self.steps = Steps(table)
         self.questions = Questions(table)

@@ -17,18 +17,19 @@ from .api import (
     WorkflowOptions,
     current_step,
     declare_step,
+    definition_of,
     start_run,
 )
 from .declaring import (
     DECLARED,
     Batch,
+    Cron,
     Debounce,
     Definition,
     Exceptions,
     KeyOfEvent,
     OnConflict,
     Retry,
-    Schedule,
     check_bundling,
     check_flag,
     check_limit_option,
@@ -106,7 +107,7 @@ from .repair import (
     plan_repair,
     retry_or_repair,
 )
-from .starting import entry_for, lock_of, new_run
+from .starting import Scheduled, entry_for, key_of, lacks_own_tags, lock_of, new_run, with_given_tags, with_own_tags
 from .steps import Page, Question, read_transition, write_token
 from .unwinding import EngineFault, LeaseLost
 from .worker import Invocation, PinnedWork, RunMessage, Worker, check_fit, misfit_finder, replay_export, write_answer
@@ -125,6 +126,7 @@ __all__ = [
     "AsyncStep",
     "Batch",
     "CallDigests",
+    "Cron",
     "Debounce",
     "DeclaresBatchedWorkflow",
     "DeclaresTriggeredWorkflow",
@@ -150,7 +152,7 @@ __all__ = [
     "RunFilter",
     "RunMessage",
     "RunOptions",
-    "Schedule",
+    "Scheduled",
     "Since",
     "Step",
     "TypedAsyncStep",
@@ -180,6 +182,7 @@ __all__ = [
     "children_to_cancel",
     "current_step",
     "declare_step",
+    "definition_of",
     "describe_failure",
     "ensure_collector",
     "entry_for",
@@ -193,6 +196,8 @@ __all__ = [
     "how_it_starts",
     "in_order_shown",
     "join_bundle",
+    "key_of",
+    "lacks_own_tags",
     "lifetime_of_link",
     "lock_of",
     "loop_stand_ins",
@@ -228,6 +233,8 @@ __all__ = [
     "undos_failed_by_bugs",
     "was_undone_by_a_stop",
     "what_blocks",
+    "with_given_tags",
+    "with_own_tags",
     "without_tokens",
     "write_answer",
     "write_failure",

@@ -10,7 +10,7 @@ from crux_cloud._limits import Limits
 from crux_cloud._store import RunRecord
 from crux_cloud._util import this_code_id
 
-from .declaring import Definition, Schedule
+from .declaring import Cron, Definition
 from .journal import Journal
 from .lifecycle import clean_up
 from .starting import respond_to
@@ -25,7 +25,7 @@ class Workflows:
         self.definitions: dict[str, Definition] = {}
         self.declared_steps: set[str] = set()
         """The names of the functions of `@app.step`."""
-        self.schedules: dict[str, Schedule] = {}
+        self.schedules: dict[str, Cron] = {}
 
     def add(self, definition: Definition) -> None:
         if definition.name in self.definitions:

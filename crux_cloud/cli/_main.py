@@ -34,6 +34,7 @@ COMMANDS = {
     "erase": _Command("work._erase", "Erase events or a run, and all that came of them."),
     "machines": _Command("work._machines", "List or show a machine's instances, or send one an event."),
     "limits": _Command("work._limits", "Show limits, queues and open batches, or pause a workflow."),
+    "schedules": _Command("work._schedules", "List, show, change and delete schedules."),
     "dead-letters": _Command("work._dead_letters", "List and redrive dead letters."),
     "builds": _Command("stack._builds", "List or prune the builds that runs can be pinned to."),
     "doctor": _Command("stack._doctor", "Check the stack's health, and list its shapes."),

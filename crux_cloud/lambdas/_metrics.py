@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crux_cloud._observer import DueRunsChecked, RunEnded, RunStalled, listen
+from crux_cloud._observer import DueRunsChecked, RunEnded, RunStalled, ScheduleFailed, listen
 from crux_cloud._util import VERIFY
 
 
@@ -10,6 +10,7 @@ def publish_metrics() -> None:
     listen(RunEnded, _run_ended)
     listen(RunStalled, _run_stalled)
     listen(DueRunsChecked, _due_runs_checked)
+    listen(ScheduleFailed, _schedule_failed)
 
 
 def _run_ended(ended: RunEnded) -> None:
@@ -23,6 +24,10 @@ def _run_stalled(_: RunStalled) -> None:
 
 def _due_runs_checked(checked: DueRunsChecked) -> None:
     _count("RunsOverdue", checked.overdue)
+
+
+def _schedule_failed(_: ScheduleFailed) -> None:
+    _count("SchedulesFailed", 1)
 
 
 def _count(metric: str, value: int) -> None:

@@ -34,7 +34,7 @@ from crux_cloud._util import (
     to_millis,
     use_clock,
 )
-from crux_cloud._workflows import Schedule
+from crux_cloud._workflows import Cron
 
 from ._account import Interceptor, Request, place_at
 from ._billing import Cost
@@ -356,7 +356,7 @@ class LocalCloud:
         """In a function given to `spawn`: let the cloud's time pass."""
         self._simulation().sleep(to_millis(duration))
 
-    def _schedules(self) -> Mapping[str, Schedule]:
+    def _schedules(self) -> Mapping[str, Cron]:
         return runtime_of(self._app).workflows.schedules
 
     def _variables(self) -> dict[str, str | None]:

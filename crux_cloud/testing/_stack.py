@@ -6,7 +6,7 @@ from functools import partial
 
 from crux_cloud._project import ACCOUNT, REGION, Json
 from crux_cloud._util import RESERVED, to_datetime
-from crux_cloud._workflows import Schedule
+from crux_cloud._workflows import Cron
 
 from ._account import Account, Backend, Change, Emulator, Requests
 from ._billing import Meter
@@ -22,7 +22,7 @@ class Stack:
         template: Template,
         endpoint_url: str | None,
         clock: Clock,
-        schedules: Callable[[], Mapping[str, Schedule]],
+        schedules: Callable[[], Mapping[str, Cron]],
     ) -> None:
         self.template = template
         self.clock = clock

@@ -102,7 +102,8 @@ def test_every_run_finishes_and_no_recorded_step_runs_again(world, cloud):
         ]
     )
     assert (len(list(app.events.list("announced"))), len(world.order.history("o-2"))) == (1, 1)
-    assert [item for item in items(cloud) if item["kind"]["S"] == "waiter" or "due_at" in item] == []
+    pending = [item["pk"]["S"] for item in items(cloud) if item["kind"]["S"] == "waiter" or "due_at" in item]
+    assert pending == ["schedule#crux.cron.monthly"]
 
 
 def test_keys_replay_and_events_read_back(world, cloud):

@@ -77,6 +77,11 @@ def test_every_result_fits_its_type(app, cloud, collect):
         target = replace(deployed("shop"), skip=cloud.advance, outdated=lambda: [Outdated("Saved since.")])
         operator = Checked(Operator(target))
 
+        app.schedules.put("weekly", collect, cron="0 0 1 1 *", input=1, tags={"plan": "pro"})
+        assert operator.change_schedule("weekly", cron="0 0 2 1 *") == operator.schedules()["schedules"][0]
+        assert operator.schedule("weekly")["input"] == 1
+        operator.delete_schedule("weekly")
+
         operator.pause("again")
         names = ["collect", "limited", "limited", "paced", "paced", "again", "ask", "parent", "buggy"]
         started = {name: operator.trigger(name, 0, tags={"customer": "c7"})["id"] for name in names}

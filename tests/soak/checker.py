@@ -86,6 +86,8 @@ class Checker:
         self.world.people.check()
         if self.world.keys:
             self.world.keys.check()
+        if self.world.schedules:
+            self.world.schedules.check(self.is_prompt)
         StreamChecker(self.world.streams).check()
 
     def events_have_their_consequences(self):

@@ -7,7 +7,7 @@ from crux_cloud.testing import Faults
 from tests.soak import chats, people
 from tests.soak.edits.versions import Versions, generate_edit
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys, maps, plans
+from tests.soak.tenants import keys, maps, plans, schedules
 
 NAMES = ["a", "b"]
 PEOPLE = ["adalovelace", "bobbytables"]
@@ -44,6 +44,10 @@ class Scenario:
         return any(action["do"] == "keys" for actions in self.producers for action in actions)
 
     @property
+    def has_schedules(self):
+        return any(action["do"] == "schedules" for actions in self.producers for action in actions)
+
+    @property
     def is_prompt(self):
         """Nothing is lost, so nothing may be left to a watchdog."""
         return not any(getattr(self.faults, name) for name in SLOW_TO_RECOVER)
@@ -76,6 +80,7 @@ def generate(seed):
     producers += keys.producers(seed)
     producers += plans.producers(seed)
     producers += maps.producers(seed)
+    producers += schedules.producers(seed)
     limits = Limits(*map(chance.choice, ([1, 1, 2], [1, 2], [0.1, 0.5, 2, 60], [1, 1, 3])))
     versions, operators = generate_edit(seed, maker.is_async) if seed % 8 in (0, 1, 4) else (None, [])
     return Scenario(Faults(**rates | {"seed": seed}), producers + operators, maker.is_async, limits, versions)

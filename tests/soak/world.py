@@ -17,6 +17,7 @@ from tests.soak.streams.part import Streams
 from tests.soak.tenants.keys import Keys
 from tests.soak.tenants.maps import Maps
 from tests.soak.tenants.plans import Plans
+from tests.soak.tenants.schedules import Schedules
 
 TIMEOUT = timedelta(minutes=30)
 BATCH = 3
@@ -79,6 +80,7 @@ class World:
         self.keys = Keys(app, self.notes.commits) if scenario.has_keys else None
         self.plans = Plans(self) if scenario.has_plans else None
         self.maps = Maps(self) if scenario.has_maps else None
+        self.schedules = Schedules(app, self.notes.commits, scenario.faults.seed) if scenario.has_schedules else None
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -118,6 +120,8 @@ class World:
         self.machine.create("1")
         if self.keys:
             self.keys.begin(cloud)
+        if self.schedules:
+            self.schedules.begin(cloud)
         cloud.faults = scenario.faults
         for number, actions in enumerate(scenario.producers):
             cloud.spawn(partial(self.produce, f"p{number}", actions, [0]))
@@ -212,6 +216,8 @@ class World:
                 self.people.act(action, uid)
             case "keys":
                 self.keys.act(action)
+            case "schedules":
+                self.schedules.act(action)
             case "stream":
                 self.streams.act(action, uid)
             case "maps":

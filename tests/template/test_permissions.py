@@ -79,6 +79,13 @@ def test_every_granted_action_is_used(app, cloud):
         cloud.http("POST", f"/answers/{tokens[2]}", json=1)
         cloud.drain()
 
+    def delete_a_schedule_as_it_ticks():
+        """The sweeper has copied its large input by then."""
+        app.schedules.put("s", "nightly", cron="* * * * *", input=LARGE)
+        cloud.skip("1m")
+        with failing(cloud, "PutObject", lambda _, send: (app.schedules.delete("s"), send())[1], function="sweeper"):
+            cloud.invoke("sweeper", {})
+
     with cloud.record() as requests:
         for name, start in {
             "api": over_http,
@@ -93,6 +100,7 @@ def test_every_granted_action_is_used(app, cloud):
             start(name, doomed)
             cloud.drain()
         cloud.invoke("ingest", {"name": "not a name"})
+        delete_a_schedule_as_it_ticks()
 
         arm_across_an_emit("settled")
         waiter.trigger("crossed")

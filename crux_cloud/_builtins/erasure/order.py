@@ -25,10 +25,12 @@ USUAL_ORDER = (
     Phase.TAKE_OVER_WORKLIST_OF_0_2,
     # A round begins here.
     Phase.WAIT_FOR_SUBSCRIBERS,
+    Phase.FIND_SCHEDULES,
     Phase.FIND_ROOTS,
     Phase.READ_TABLE,
     Phase.REVISIT_JUDGEMENTS,
     Phase.JUDGE,
+    Phase.REMOVE_SCHEDULES,
     Phase.SAVE_LEFTOVERS,
     Phase.MARK_FOR_CANCEL,
     Phase.CANCEL,
@@ -91,7 +93,8 @@ class PhaseOrder:
         state.erasings += 1
         state.is_last_erasing = state.has_left_live_runs and state.erasings >= _ERASINGS_BESIDE_A_LIVE_RUN
         state.counts = asdict(Counts())  # Each erasing goes through all the judgements, and counts them anew.
-        return self._first_needed(Phase.SAVE_LEFTOVERS)
+        state.schedules = {}
+        return self._first_needed(Phase.REMOVE_SCHEDULES)
 
     def _needs_confirming(self) -> bool:
         """Return whether another round is due. Only a round that finds nothing new shows that nothing is left."""
@@ -101,6 +104,8 @@ class PhaseOrder:
             return False
         if state.erasings >= _MOST_ERASINGS:
             raise incomplete_error("New runs or events keep coming of the erased data.")
+        if state.schedules.get("schedules"):  # One may have started a run just before it was removed.
+            return True
         first_judgement = next(self._store.worklists.judgements(self._worklist.job, page=1), None)
         return first_judgement is not None
 
@@ -117,6 +122,7 @@ class PhaseOrder:
         is_finished = is_real and not self._state.has_left_live_runs
         is_needed = {
             Phase.WAIT_FOR_SUBSCRIBERS: self._state.subscribers_done_at > 0,
+            Phase.FIND_SCHEDULES: "tags" in arguments,
             Phase.FIND_ROOTS: "pattern" not in arguments,  # Reading the table finds the roots for a pattern.
             Phase.READ_TABLE: self._state.reads_the_table,
             Phase.SAVE_LEFTOVERS: is_real,

@@ -19,7 +19,16 @@ from .incomplete import failing_if_unreadable
 from .leftovers import Leftovers
 from .order import USUAL_ORDER, PhaseOrder
 from .release_0_2 import JudgementsOf02
-from .removing import Counts, Orphans, Remover, cancel_all, has_waiting_parent, mark_all, open_owned_runs
+from .removing import (
+    Counts,
+    Orphans,
+    Remover,
+    ScheduleRemover,
+    cancel_all,
+    has_waiting_parent,
+    mark_all,
+    open_owned_runs,
+)
 from .searching import Reading, Search, keep_reading
 from .state import ErasureState, Phase
 from .worklist import Reason, Topic, Worklist, topic_of_round
@@ -45,7 +54,7 @@ def erase_a_page(workflows: Workflows, job: str, arguments: dict[str, Any], stor
     except WorklistClosedError:
         raise LeaseLost from None
     if state.phase == Phase.DONE:
-        return Page(asdict(state), state.counts, is_last=True, wait=wait)
+        return Page(asdict(state), state.counts | state.schedules, is_last=True, wait=wait)
     progress = {"phase": state.phase, "examined": state.examined} | state.counts
     return Page(asdict(state), progress, wait=wait)
 
@@ -97,11 +106,13 @@ class _Phases:
             Phase.TAKE_OVER_LEFTOVERS_OF_0_2: self._take_over_leftovers_of_0_2,
             Phase.TAKE_OVER_WORKLIST_OF_0_2: self._take_over_worklist_of_0_2,
             Phase.WAIT_FOR_SUBSCRIBERS: self._wait_for_subscribers,
+            Phase.FIND_SCHEDULES: self._find_tagged_schedules,
             Phase.FIND_ROOTS: self._find_roots,
             Phase.READ_TABLE: self._read_table,
             Phase.REVISIT_JUDGEMENTS: self._revisit_judgements,
             Phase.JUDGE: self._judge,
             Phase.WAIT_FOR_WORKERS: self._wait_for_workers,
+            Phase.REMOVE_SCHEDULES: self._remove_schedules,
             Phase.SAVE_LEFTOVERS: self._save_leftovers,
             Phase.MARK_FOR_CANCEL: self._mark_for_cancel,
             Phase.CANCEL: self._cancel,
@@ -171,6 +182,14 @@ class _Phases:
         self._wait = time_left
         return True
 
+    def _find_tagged_schedules(self) -> bool:
+        state = self._state
+        ids = list(islice(self._store.schedules.tagged(self._arguments["tags"], state.after), _PAGE))
+        for id_ in ids:
+            self._worklist.add_note(Topic.SCHEDULE, id_)
+        state.after = ids[-1] if ids else ""
+        return len(ids) == _PAGE
+
     def _find_roots(self) -> bool:
         arguments = self._arguments
         if "machine" in arguments:
@@ -182,7 +201,9 @@ class _Phases:
 
     def _find_tagged_runs(self, tags: dict[str, str]) -> bool:
         state = self._state
-        ids = list(islice(self._store.tags.candidates(tags, state.after or self._job), _PAGE))
+        # A schedule may have started runs since the erasure began.
+        newest = None if state.schedules else self._job
+        ids = list(islice(self._store.tags.candidates(tags, state.after or newest), _PAGE))
         self._worklist.add_leads(state.wave, map(Lead, ids))
         state.after = ids[-1] if ids else ""
         return len(ids) == _PAGE
@@ -251,6 +272,11 @@ class _Phases:
         return self._with_notes(wait_for, of=self._job, topic=topic_of_round(Topic.LEASED, self._state.round))
 
     # Erasing
+
+    def _remove_schedules(self) -> bool:
+        is_real = not self._arguments["dry_run"]
+        remover = ScheduleRemover(self._store, self._person, self._worklist, self._state.schedules, is_real=is_real)
+        return self._with_notes(remover.remove, of=self._job, topic=Topic.SCHEDULE)
 
     def _save_leftovers(self) -> bool:
         return self._with_judgements(self._leftovers.save)

@@ -17,11 +17,13 @@ class Phase:
     TAKE_OVER_LEFTOVERS_OF_0_2 = "leftovers_of_0_2"
     TAKE_OVER_WORKLIST_OF_0_2 = "findings_of_0_2"
     WAIT_FOR_SUBSCRIBERS = "outlasting_subscribers"
+    FIND_SCHEDULES = "finding_schedules"
     FIND_ROOTS = "roots"
     READ_TABLE = "reading"
     REVISIT_JUDGEMENTS = "revisiting"
     JUDGE = "judging"
     WAIT_FOR_WORKERS = "outlasting"
+    REMOVE_SCHEDULES = "schedules"
     SAVE_LEFTOVERS = "remembering"
     MARK_FOR_CANCEL = "marking"
     CANCEL = "cancelling"
@@ -64,6 +66,8 @@ class ErasureState:
     """How often the current page has been repeated, because what it waits for had not happened."""
     examined: int = 0
     counts: dict[str, Any] = field(default_factory=lambda: asdict(Counts()))
+    schedules: dict[str, Any] = field(default_factory=dict)
+    """The counts of schedules, which are in the output only if it has met any."""
 
     @property
     def has_left_live_runs(self) -> bool:

@@ -48,6 +48,12 @@ class Topic:
     """The round before had judged the event, which had joined so many bundles by then."""
     UNLINKED = "unlinked"
     """Something may have consequences that only reading the table can find."""
+    SCHEDULE = "schedule"
+    """The schedule names the person, or was put by something that has the person's data."""
+    SCHEDULE_REMOVED = "unscheduled"
+    """The schedule was the person's alone."""
+    INPUT_LEFT = "input_left"
+    """This object in S3 is the input of a schedule that is shared, and stays."""
 
 
 def topic_of_round(topic: str, round_: int) -> str:

@@ -9,19 +9,30 @@ from crux_cloud._store.events import EventRecord
 from crux_cloud._store.limits import BundleEntry
 from crux_cloud._store.machines import MachineRecord
 from crux_cloud._store.runs import InputRecord, QuestionRecord, RunRecord, StepRecord
+from crux_cloud._store.schedules import ScheduleRecord
 from crux_cloud._store.store import Store
 
 SEGMENTS = 12
 
 _KINDS: dict[str, type[Record]] = {
     each.kind: each
-    for each in (BundleEntry, EventRecord, InputRecord, MachineRecord, QuestionRecord, RunRecord, StepRecord)
+    for each in (
+        BundleEntry,
+        EventRecord,
+        InputRecord,
+        MachineRecord,
+        QuestionRecord,
+        RunRecord,
+        ScheduleRecord,
+        StepRecord,
+    )
 }
 # Users may keep rows of their own in the table, with any `kind`.
-_PARTITIONS = {"runs": "run#", "events": "event#", "machines": "machine#", "lines": "line#"}
+_PARTITIONS = {"runs": "run#", "events": "event#", "machines": "machine#", "lines": "line#", "schedules": "schedule#"}
 _IS_THE_ENGINES = " OR ".join(f"begins_with(#pk, :{name})" for name in _PARTITIONS)
 _IS_WANTED = (
-    "#kind IN (:entry, :event, :input, :machine, :question, :run) OR (#kind = :step AND attribute_exists(#event))"
+    "#kind IN (:entry, :event, :input, :machine, :question, :run, :schedule) "
+    "OR (#kind = :step AND attribute_exists(#event))"
 )
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from crux_cloud._store.dynamodb import IS_NEW, Write, assign, check, put, shard_of, still_has, to_stored
+from crux_cloud._store.dynamodb import IS_NEW, Write, assign, check, delete, put, shard_of, still_has, to_stored
 from crux_cloud._util import now_millis
 
 from .clauses import HAS_SAME_END, HAS_SAME_LEASE, NOT_STALLED, RELEASED, builds_and_pin, has_same_repairs
 from .due_writes import WATCHDOG, DueWrites
-from .run_record import EVERY_STEP, INPUT_APART, REPAIRED_VERSION, InputRecord, RunRecord
-from .tags import add_tags
+from .run_record import EVERY_STEP, INPUT_APART, REPAIRED_VERSION, InputRecord, RunRecord, input_key
+from .tags import add_tags, remove_tags
 from .wake_writes import queuing
 
 # The run's item is rewritten often, so it stays within one write unit: a larger input has an item of its own.
@@ -48,6 +48,14 @@ class LifecycleWrites(DueWrites):
         if run.status == "queued":
             put_run = queuing(put_run, run.id, run.tenant)
         return [put_run, *put_input, *tags]
+
+    def withdraw(self, run: RunRecord | None) -> list[Write]:
+        """Return the writes that take back a run's creation, unless anything has happened to the run."""
+        if run is None:
+            return []
+        is_untouched = "#status = :waiting AND attribute_not_exists(#lease) AND attribute_not_exists(#parked_by)"
+        delete_run = delete(run.item_key, is_untouched, waiting="waiting")
+        return [delete_run, delete(input_key(run.id)), *remove_tags(run.id, run.tags)]
 
     def give_events(self, run: RunRecord, ids: str) -> Write:
         """Store the ids of a bundle's events as the input of the run that has collected them. The first writer wins."""

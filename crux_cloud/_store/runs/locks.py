@@ -94,6 +94,10 @@ class Locks:
         has_same_holder = "#run = :run"
         return delete(LockRecord(name).item_key, has_same_holder, run=holder_id)
 
+    def forget(self, name: str) -> Write:
+        """Delete a lock, whoever has it."""
+        return delete(LockRecord(name).item_key)
+
     def note(self, read: LockRecord, cursor: str) -> LockRecord:
         """Store a cursor that only saves work, so that of two writers either may win. Return the lock as stored."""
         noted = copy_with(read, cursor=cursor)

@@ -11,7 +11,7 @@ from crux_cloud._codec import compact_json, digest
 from crux_cloud._errors import StoreError
 from crux_cloud._store.dynamodb import CONFINED_VERSION, Item, ItemKey, Record, copy_with, stored_as
 from crux_cloud._types import LIVE, RunStatus
-from crux_cloud._util import SECOND, time_of
+from crux_cloud._util import SECOND, now_millis, time_of
 
 # The hosts' clocks may differ by this much, so a lease is respected for this much longer.
 LEASE_GRACE = 5 * SECOND
@@ -78,7 +78,11 @@ class RunRecord(Record):
     needs_predicate: bool = stored_as("candidate", absent=False)
     """A predicate has yet to accept that event."""
     tick: int | None = stored_as("tick", absent=None)
-    """A cron schedule started the run for this time."""
+    """A schedule that has no input started the run for this time."""
+    schedule_put_at: str | None = stored_as("schedule_put_at", absent=None)
+    """A schedule that was put at this stamp started the run."""
+    superseded_at: int | None = stored_as("superseded_at", absent=None)
+    """The run was stored before its tick, and this is the tick after that."""
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
     is_replay: bool = stored_as("replay", absent=False)
     """An event replay started the run."""
@@ -102,6 +106,10 @@ class RunRecord(Record):
     @property
     def created_at(self) -> int:
         return time_of(self.id)
+
+    @property
+    def is_before_its_tick(self) -> bool:
+        return self.superseded_at is not None and self.status == "waiting" and self.created_at > now_millis()
 
     @property
     def has_input_apart(self) -> bool:

@@ -50,7 +50,9 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
     is_new = not (has_steps or run.key_lock or run.edition)
     was_handed_its_key = bool(run.awaited) and not (has_steps or run.edition)
 
-    # 1. The timeout.
+    # 1. A later tick of its schedule, and the timeout.
+    if is_new and _is_superseded(run):
+        return Skipped(Failure("superseded", "A later tick of its schedule had come before it could start."))
     if run.is_past_deadline(now_millis()):
         return timed_out(run)
 
@@ -129,6 +131,15 @@ def take_key_in_turn(lease: Lease, definition: Definition, read_input: Callable[
 def _key_queue(definition: Definition, run: RunRecord, key: str) -> WaitQueue | None:
     is_queued = definition.on_conflict == "queue"
     return WaitQueue.of(QueueKind.KEY, definition.name, key, run.confinement) if is_queued else None
+
+
+def _is_superseded(run: RunRecord) -> bool:
+    """Return whether the run was stored before its tick, and has had no worker until after the next tick.
+
+    After an outage only the latest tick gets a run, and the sweeper starts that one.
+    """
+    has_had_a_worker = run.queue_state or run.stalls or run.retries
+    return run.superseded_at is not None and run.superseded_at <= now_millis() and not has_had_a_worker
 
 
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:

@@ -6,7 +6,7 @@ from .async_step import AsyncStep
 from .decorators import DeclaresBatchedWorkflow, DeclaresTriggeredWorkflow, DeclaresWorkflow, WorkflowOptions
 from .step import RunOptions, Since, Step, current_step
 from .step_functions import declare_step
-from .workflow import Workflow, start_run
+from .workflow import Workflow, definition_of, start_run
 
 if TYPE_CHECKING:
     from .async_signatures import TypedAsyncStep
@@ -24,5 +24,6 @@ __all__ = [
     "WorkflowOptions",
     "current_step",
     "declare_step",
+    "definition_of",
     "start_run",
 ]

@@ -1,6 +1,7 @@
 """What users declare: a workflow's definition, and the options of workflows and steps."""
 
 from .bundle_options import Batch, Bundle, Debounce, KeyOfEvent, check_bundling
+from .cron import Cron
 from .definition import Definition, OnConflict
 from .forms import how_it_starts, schema_as_text
 from .option_checks import (
@@ -12,20 +13,19 @@ from .option_checks import (
     explains_wrong_arguments,
     may_take_one_argument,
 )
-from .schedule import Schedule
 from .step_options import DECLARED, Exceptions, Retry, StepOptions, check_retries, check_step_options, declared_options
 
 __all__ = [
     "DECLARED",
     "Batch",
     "Bundle",
+    "Cron",
     "Debounce",
     "Definition",
     "Exceptions",
     "KeyOfEvent",
     "OnConflict",
     "Retry",
-    "Schedule",
     "StepOptions",
     "check_bundling",
     "check_flag",

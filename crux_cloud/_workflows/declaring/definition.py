@@ -26,8 +26,8 @@ from crux_cloud._types import Event
 from crux_cloud._user_code import check_function, is_async
 
 from .bundle_options import Batch, Debounce
+from .cron import Cron
 from .option_checks import check_function_of_one
-from .schedule import Schedule
 from .step_options import Retry, check_retries
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Definition:
     selectors: Sequence[Selector] = ()
     retries: int | Retry = 2
     version: int = 1
-    schedule: Schedule | None = None
+    schedule: Cron | None = None
     cancel_on: Callable[[Any], object] | None = None
     key: Callable[[Any], object] | None = None
     on_conflict: OnConflict = "skip"

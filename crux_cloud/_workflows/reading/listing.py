@@ -43,7 +43,8 @@ class RunFilter(NamedTuple):
     def takes(self, run: RunRecord) -> bool:
         has_the_tags = run.has_tags(self.tags)
         has_the_status = self.status in (None, status_of(run))
-        return has_the_tags and has_the_status and self.takes_workflow(run.workflow) and not run.expiring
+        is_shown = not (run.expiring or run.is_before_its_tick)
+        return has_the_tags and has_the_status and self.takes_workflow(run.workflow) and is_shown
 
 
 def all_runs(workflows: Workflows, wanted: RunFilter, known: Iterable[str] = ()) -> Iterator[RunRecord]:

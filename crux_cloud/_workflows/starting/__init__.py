@@ -3,11 +3,13 @@
 from .creation import Loan, deadline_from, is_to_join_a_bundle, new_run, successor_of
 from .priority import lacks_own_priority, own_priority
 from .run_keys import key_of, lock_of
-from .tags import lacks_own_tags, with_own_tags
+from .scheduled import Scheduled
+from .tags import lacks_own_tags, with_given_tags, with_own_tags
 from .triggers import entry_for, respond_to
 
 __all__ = [
     "Loan",
+    "Scheduled",
     "deadline_from",
     "entry_for",
     "is_to_join_a_bundle",
@@ -19,5 +21,6 @@ __all__ = [
     "own_priority",
     "respond_to",
     "successor_of",
+    "with_given_tags",
     "with_own_tags",
 ]

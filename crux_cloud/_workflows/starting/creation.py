@@ -30,6 +30,7 @@ from crux_cloud._workflows.journal import Continued
 
 from .priority import first_priority
 from .run_keys import key_of, lock_of
+from .scheduled import Scheduled, as_scheduled
 from .tags import lacks_own_tags, with_given_tags, with_own_tags
 
 
@@ -69,6 +70,7 @@ def new_run(
     inherited_priority: int | None = None,
     defers_tags: bool = False,
     repeats: str | None = None,
+    scheduled: Scheduled | None = None,
     mapped_by: str | None = None,
     map_terms: str | None = None,
 ) -> NewRun:
@@ -88,6 +90,7 @@ def new_run(
     - `replayed_at` is the present, as a stamp, if an event replay starts it.
     - `has_worklist` says that it is one of the library's jobs.
     - `repeats` is the run whose work it does again, after a repair.
+    - `scheduled` says that a schedule starts it.
     - `mapped_by` is the run whose `step.map` it is part of. A root or a page has `map_terms`.
 
     With `defers_tags`, the workflow's `tags=` is left to the run's worker.
@@ -125,6 +128,8 @@ def new_run(
         mapped_by=mapped_by,
         map_terms=map_terms,
     )
+    if scheduled:
+        run = as_scheduled(run, scheduled)
     if definition.timeout and not bundle:  # A collector's timeout starts once it has its events.
         run = copy_with(run, deadline=deadline_from(definition, time_of(run.arrived) + delay))
 
@@ -151,7 +156,8 @@ def new_run(
         run = _delayed(run, definition, delay)
     key_writes: list[Write] = []
     has_its_key = predecessor or handed_over_by
-    if not (has_its_key or bundle):  # A collector has no input yet to get a key from.
+    # A collector has no input yet to get a key from, and an early run mustn't hold up those that come before its tick.
+    if not (has_its_key or bundle or run.superseded_at):
         run, key_writes = _with_place_for_key(store, definition, run, read_input)
 
     put_run, *other_writes = store.runs.create(run, exact_input=is_exact(input_text or ""), inheritance=inheritance)

@@ -15,10 +15,12 @@ from crux_cloud._observer import (
     RunRetried,
     RunTakenBack,
     RunUnpinned,
+    ScheduleFailed,
     StepRecorded,
     WaitFoundEnded,
     listen,
 )
+from crux_cloud._schedules import problem_of
 from crux_cloud._store import EventRecord, QueueKind, RunRecord, StepRecord, WaitQueue
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import UNDO_ALL, read_failure
@@ -55,6 +57,7 @@ class Narrator:
         listen(RunEnded, self._run_ended)
         listen(StepRecorded, lambda recorded: self._step(recorded.step))
         listen(WaitFoundEnded, lambda found: self._step(found.step))
+        listen(ScheduleFailed, _schedule_failed)
         listen(ChangeRelayed, self._change_relayed)
 
     def _label(self, run_id: str) -> str:
@@ -175,6 +178,10 @@ def _what_is_waited_for(step: StepRecord) -> str | None:
     if step.branches:
         return f"waits for {step.branches} branches"
     return f"sleeps {_time_until(step.wake_at)}" if step.wake_at else None
+
+
+def _schedule_failed(failed: ScheduleFailed) -> None:
+    say("failed", f"schedule {failed.schedule.id}: {problem_of(failed.schedule)}")
 
 
 def _why_blocked(queue: WaitQueue | None) -> str:

@@ -15,11 +15,12 @@ import machines from "./pages/machines.js";
 import overview from "./pages/overview.js";
 import run from "./pages/run.js";
 import runs from "./pages/runs.js";
+import schedules from "./pages/schedules.js";
 import { bar } from "./parts/bar.js";
 import { empty } from "./parts/states.js";
 
 const PAGES = new Map([
-  ...Object.entries({ overview, runs, run, events, event, machines, machine, limits, builds, find }),
+  ...Object.entries({ overview, runs, run, events, event, machines, machine, limits, schedules, builds, find }),
   ["dead-letters", deadLetters],
 ]);
 const NOWHERE = {

@@ -19,6 +19,7 @@ from crux_cloud.operations._views import is_overdue_for_a_worker
 from .checks import Check, check_functions_version, check_template_version
 from .concurrency import TO_CHECK_CONCURRENCY, check_concurrency
 from .dead_letters import count_dead_letters
+from .schedules import check_schedules
 from .shapes import list_shapes
 
 _RUNS_EXAMINED = 10_000
@@ -68,7 +69,8 @@ def examine_stack(target: Target, store: Store) -> HealthReport:
 
 def _check_groups(target: Target, store: Store) -> Iterator[_CheckGroup]:
     yield _CheckGroup(("functions",), lambda: [check_functions_version(target)])
-    yield _CheckGroup(("format", "sweeper", "overdue", "stalled", "pinned"), lambda: _check_runs(store))
+    of_runs = ("format", "sweeper", "overdue", "stalled", "pinned")
+    yield _CheckGroup(of_runs, lambda: [*_check_runs(store), *check_schedules(target, store)])
     if target.outputs.get("StackVersion") == STACK_VERSION:  # Another template may lack the outputs for these.
         if target.skip is None:  # A local stack has no quota, and its build is always the latest.
             yield _CheckGroup(("concurrency",), lambda: [check_concurrency(target)], TO_CHECK_CONCURRENCY)

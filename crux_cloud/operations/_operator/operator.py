@@ -12,6 +12,7 @@ from .limits import LimitOperations
 from .machines import MachineOperations
 from .overview import OverviewOperations
 from .runs import RunOperations
+from .schedules import ScheduleOperations
 from .search import SearchOperations
 
 
@@ -25,6 +26,7 @@ class Operator(
     JobOperations,
     LimitOperations,
     KeyOperations,
+    ScheduleOperations,
     HealthOperations,
     ClockOperations,
 ):

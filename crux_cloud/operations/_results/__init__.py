@@ -88,6 +88,7 @@ from .runs import (
     UpdatePage,
     WaitDetails,
 )
+from .schedules import ScheduleDeleted, ScheduleDetails, SchedulePage, ScheduleSummary
 
 __all__ = [
     "AcceptedEvent",
@@ -161,6 +162,10 @@ __all__ = [
     "RunSummary",
     "RunUpdate",
     "SampledRun",
+    "ScheduleDeleted",
+    "ScheduleDetails",
+    "SchedulePage",
+    "ScheduleSummary",
     "SearchResult",
     "SelectedRun",
     "ShapeSummary",

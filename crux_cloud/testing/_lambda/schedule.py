@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from crux_cloud._background import LOOK_AHEAD
 from crux_cloud._project import Json
-from crux_cloud._workflows import Schedule
+from crux_cloud._workflows import Cron
 from crux_cloud.testing._account import Change
 from crux_cloud.testing._clock import Clock
 
@@ -15,9 +15,9 @@ _Entry = tuple[int, str]
 
 
 class Timers:
-    def __init__(self, clock: Clock, schedules: Callable[[], Mapping[str, Schedule]]) -> None:
+    def __init__(self, clock: Clock, schedules: Callable[[], Mapping[str, Cron]]) -> None:
         self._schedules = schedules
-        self._ticks: dict[str, tuple[Schedule, int | None]] = {}
+        self._declared: dict[str, Cron] = {}
         self._clock = clock
         self._due: list[_Entry] = []  # What the `due` index holds.
         self._ahead: list[_Entry] = []  # On AWS some sweep has met each entry by this time.
@@ -46,7 +46,7 @@ class Timers:
         now = self._clock.now
         reached = bisect_left(self._ahead, (now + 1,))
         del self._ahead[:reached]
-        if self._take_ticks() or reached or self._is_overdue(now):
+        if self._take_declared() or reached or self._is_overdue(now):
             self._swept_at = now
             return True
         return False
@@ -57,15 +57,10 @@ class Timers:
             return bool(overdue)
         return self._due[overdue - 1][0] > self._swept_at or now - self._swept_at >= self._clock.sweep_gap
 
-    def _take_ticks(self) -> bool:
-        """Whether a cron tick has come, or there is a schedule that no sweep has seen."""
-        now, known = self._clock.now, self._ticks
-        self._ticks = {}
-        for name, schedule in self._schedules().items():
-            was, tick = known.get(name, (None, None))
-            is_ahead = was is schedule and (tick is None or tick > now)
-            self._ticks[name] = (schedule, tick if is_ahead else next(schedule.ticks_after(now), None))
-        return self._ticks != known
+    def _take_declared(self) -> bool:
+        """Whether the code's `cron=` has changed since the last sweep."""
+        known, self._declared = self._declared, dict(self._schedules())
+        return self._declared != known
 
     def next_due(self) -> int | None:
         now = self._clock.now
@@ -73,7 +68,6 @@ class Timers:
         times = [when for when, _ in self._due[overdue : overdue + 1] + self._ahead[:1]]
         if overdue and self._clock.sweep_gap > 1 and self._is_overdue(now):  # It came due as the clock ticked.
             times.append(now)
-        times += [tick for _, tick in self._ticks.values() if tick is not None]
         if overdue:  # The sweeper left something. Doubling the gap keeps a year from taking 500,000 sweeps.
             times.append(now + max(_MINUTE, now - self._due[overdue - 1][0]))
         return min(times, default=None)

@@ -212,7 +212,7 @@ class Simulator:
             raise
 
     def _sweep_once(self, is_repeat: bool) -> None:
-        """On AWS another comes every minute. Here one does only if this one may have missed a cron tick."""
+        """On AWS another comes every minute. Here one does only if this one may have missed a change to `cron=`."""
         again = bool(self._stack.schedules())
         try:
             self._stack.invoke_sweeper()

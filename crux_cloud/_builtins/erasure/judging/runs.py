@@ -129,7 +129,7 @@ class RunJudge:
         """Judge a run by whom its input or tags name, whatever it came of."""
         run = data.run
         person = self._person
-        is_newer_than_the_erasure = run.id >= self._job
+        is_newer_than_the_erasure = (run.schedule_put_at or run.id) >= self._job
         if is_newer_than_the_erasure or not person.may_be_named:
             return None
         if run.workflow.startswith(RESERVED):

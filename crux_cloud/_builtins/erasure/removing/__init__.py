@@ -4,5 +4,15 @@ from .cancelling import cancel_all, has_waiting_parent, mark_all, open_owned_run
 from .counts import Counts
 from .orphans import Orphans
 from .remover import Remover
+from .schedules import ScheduleRemover
 
-__all__ = ["Counts", "Orphans", "Remover", "cancel_all", "has_waiting_parent", "mark_all", "open_owned_runs"]
+__all__ = [
+    "Counts",
+    "Orphans",
+    "Remover",
+    "ScheduleRemover",
+    "cancel_all",
+    "has_waiting_parent",
+    "mark_all",
+    "open_owned_runs",
+]

@@ -15,6 +15,7 @@ from crux_cloud._builtins.erasure.worklist import Topic, Worklist
 from crux_cloud._codec import decode_input
 from crux_cloud._events import COMMIT_WINDOW
 from crux_cloud._store import (
+    SCHEDULE_INPUTS,
     UNCAUSED_INPUTS,
     EventRecord,
     Judgement,
@@ -79,8 +80,10 @@ class Orphans:
             return False
         read = self._store.values.read
         person = self._person
-        if found.owner == UNCAUSED_INPUTS and person.pattern and person.is_named_everywhere:
-            return bool(person.named_in(decode_input(read(found.stored))).own)
+        is_an_input = found.owner == UNCAUSED_INPUTS or found.owner.startswith(SCHEDULE_INPUTS)
+        if is_an_input and person.pattern and person.is_named_everywhere:
+            names_the_person = bool(person.named_in(decode_input(read(found.stored))).own)
+            return names_the_person and not self._worklist.has_note(Topic.INPUT_LEFT, found.stored)
         return found.owner in self._owners_of_payloads and person.match.accepts(json.loads(read(found.stored)))
 
     @cached_property

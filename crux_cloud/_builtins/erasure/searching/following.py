@@ -16,12 +16,19 @@ from crux_cloud._builtins.erasure.worklist import Reason, Topic, Worklist
 from crux_cloud._builtins.event_replay import id_of_replayed_run
 from crux_cloud._builtins.names import REPLAY
 from crux_cloud._codec import compact_json, digest
+from crux_cloud._schedules import LINK_TO_A_SCHEDULE
 from crux_cloud._store import EventRecord, Lead, MachineRecord, RunRecord, Store, WaitQueue
 from crux_cloud._util import RESERVED
 from crux_cloud._workflows import Workflows, read_transition
 
 _MOST_FOLLOWED = 200  # Of an instance's transitions, or of the replays that may have given an event again.
 _QUEUE_PREFIX = " "  # No id or machine's name begins with this.
+_SCHEDULE_PREFIX = "/"  # Nor with this.
+
+
+def schedule_as_target(id_: str) -> str:
+    """Return the target for an edge from a run or an event to a schedule that it has put."""
+    return _SCHEDULE_PREFIX + id_
 
 
 def queue_as_target(queue: WaitQueue) -> str:
@@ -67,12 +74,26 @@ class Follower:
     def leads_from(self, id_: str, subject: Subject) -> list[Lead]:
         """Return a lead to all that may have come of the subject, or have received its data."""
         targets = self.edges_of(id_) if self._round_read else self._linked_from(subject)
-        leads = {target: Lead(target) for target in targets if target and not _is_a_queue(target)}
+        self._note_schedules_among(targets)
+        subjects = (each for each in targets if each and not each.startswith((_QUEUE_PREFIX, _SCHEDULE_PREFIX)))
+        leads = {target: Lead(target) for target in subjects}
         if isinstance(subject, RunData) and subject.run.parent:
             leads[subject.run.parent] = Lead(subject.run.parent)
         for descendant in self._descendants_of(subject):
             leads[descendant] = Lead(descendant, Reason.DESCENDS, id_)
         return list(leads.values())
+
+    def _note_schedules_among(self, targets: list[str]) -> None:
+        worklist = self._worklist
+        if LINK_TO_A_SCHEDULE in targets:  # No link names the schedule, or leads to its runs.
+            worklist.add_note(Topic.UNLINKED)
+            return
+        ids = {target.removeprefix(_SCHEDULE_PREFIX) for target in targets if target.startswith(_SCHEDULE_PREFIX)}
+        new = sorted(ids - worklist.noted(Topic.SCHEDULE, sorted(ids)))
+        for id_ in new:
+            worklist.add_note(Topic.SCHEDULE, id_)
+        if new:
+            worklist.add_note(Topic.FOUND_NEW, str(self._round_read))
 
     def _descendants_of(self, subject: Subject) -> list[str]:
         """Return the ids of an event's triggered runs, or of a run's successor and children."""

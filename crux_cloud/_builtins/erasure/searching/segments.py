@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from crux_cloud._builtins.erasure.data import Person, Strings, instance_in
-from crux_cloud._builtins.erasure.worklist import Reason, Worklist
+from crux_cloud._builtins.erasure.worklist import Reason, Topic, Worklist
 from crux_cloud._codec import compact_json, decode_input
 from crux_cloud._events import matches
 from crux_cloud._store import (
@@ -27,6 +27,7 @@ from crux_cloud._store import (
     QuestionRecord,
     Record,
     RunRecord,
+    ScheduleRecord,
     StepRecord,
     Store,
     read_segment,
@@ -35,7 +36,7 @@ from crux_cloud._store import (
 from crux_cloud._types import Event
 from crux_cloud._util import RESERVED, SECOND, current_clock, in_parallel, now_millis
 
-from .following import queue_as_target
+from .following import queue_as_target, schedule_as_target
 
 _ITEMS_IN_FIRST_REQUEST = 100
 _ITEMS_A_REQUEST = 2500
@@ -123,6 +124,8 @@ class SegmentScanner:
             self._edges += (Edge(source, target) for source, target in _edges_of(record) if source)
             if isinstance(record, RunRecord):
                 self._worklist.note_if_leased(self._reading.round, record)
+            if isinstance(record, ScheduleRecord) and self._schedule_names_the_person(record):
+                self._worklist.add_note(Topic.SCHEDULE, record.id)
             if self._person.pattern:
                 self._worklist.add_leads(self._reading.wave, self._leads_in(record))
             if now_millis() > self._ends_at:  # Each record may have had a value to fetch from S3.
@@ -169,6 +172,12 @@ class SegmentScanner:
         answer = json.loads(self._store.values.read(question.value))
         return bool(self._person.named_in(answer).own)
 
+    def _schedule_names_the_person(self, schedule: ScheduleRecord) -> bool:
+        if not (self._person.pattern and self._person.is_named_everywhere):
+            return False
+        given = decode_input(self._store.values.read(schedule.input or "null"))
+        return bool(self._person.named_in(given, schedule.tags).own)
+
     def _leads_in_wait(self, step: StepRecord) -> Iterator[Lead]:
         event_id = step.event or ""
         if step.result and self._covers(step.event_name or "", event_id):
@@ -203,4 +212,6 @@ def _edges_of(record: Record) -> list[tuple[str | None, str]]:
         return [(record.answered_by, record.run)]
     if isinstance(record, MachineRecord):
         return [(record.data_from, record.full_id)]
+    if isinstance(record, ScheduleRecord):
+        return [(record.cause, schedule_as_target(record.id))]
     return []

@@ -68,6 +68,8 @@ def command(
         counts = carry_out(operator, start, _described, _explain, yes=yes, dry_run=dry_run, as_json=as_json)
     if counts.get("live"):
         raise click.ClickException("Some of the data is left. Erase again once those runs have ended.")
+    if counts.get("schedules_left"):
+        raise click.ClickException("Some of the data is left. Erase again once those schedules no longer have it.")
 
 
 def _explain(counts: Json) -> None:
@@ -75,6 +77,9 @@ def _explain(counts: Json) -> None:
         unnamed = left["count"] - len(left["runs"])
         more = f", and {unnamed:,} more" if unnamed > 0 else ""
         remark(f"Left with their data: {' '.join(left['runs'])}{more}. {_WHY_LEFT.get(why, why)}")
+    if left := counts.get("schedules_left"):
+        named = ", ".join(map(repr, left["ids"]))
+        remark(f"Schedules left, since they are other people's too: {left['count']:,} ({named}). Put or delete them.")
 
 
 def _described(counts: Json) -> str:
@@ -83,6 +88,7 @@ def _described(counts: Json) -> str:
         "runs": "runs",
         "shared_runs": "shared runs blanked",
         "instances": "machine instances",
+        "schedules": "schedules",
         "cancelled": "runs cancelled first",
         "live": "live runs",
     }

@@ -14,6 +14,7 @@ const SECTIONS = {
   events: "Events",
   machines: "Machines",
   limits: "Limits",
+  schedules: "Schedules",
   builds: "Builds",
   "dead-letters": "Dead letters",
 };
