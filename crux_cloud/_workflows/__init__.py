@@ -61,6 +61,7 @@ from .journal import (
     unbind,
     undo_summary,
     undos_failed_by_bugs,
+    unnumbered,
     write_failure,
 )
 from .lease import MAX_CHUNK_BYTES
@@ -231,6 +232,7 @@ __all__ = [
     "unbind",
     "undo_summary",
     "undos_failed_by_bugs",
+    "unnumbered",
     "was_undone_by_a_stop",
     "what_blocks",
     "with_given_tags",

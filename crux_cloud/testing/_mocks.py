@@ -15,7 +15,7 @@ from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import ConfigError, quote
 from crux_cloud._user_code import call_step, check_function, is_async
 from crux_cloud._util import RESERVED, Setting, check_label
-from crux_cloud._workflows import DECLARED, OWN_DIGESTS, unbind
+from crux_cloud._workflows import DECLARED, OWN_DIGESTS, unbind, unnumbered
 
 Function = Callable[..., Any]
 
@@ -54,7 +54,7 @@ class Mocks:
         if not self._mocks or hasattr(fn, OWN_DIGESTS):  # An agent's steps have the library's own functions.
             return call
         unbound = fn.__func__ if isinstance(fn, MethodType) else fn
-        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, _unnumbered(name), fn, unbound)]
+        mocks = [mock for mock in reversed(self._mocks) if mock.target in (name, unnumbered(name), fn, unbound)]
         for mock in mocks:
             mock.was_used = True
         if not mocks:
@@ -95,18 +95,13 @@ class Mocks:
         names = {name for app in apps for name in _names_of_steps(app)}
         known = names | {f"undo {name}" for name in names}
         for name in unused:
-            if _unnumbered(name) not in known:
+            if unnumbered(name) not in known:
                 nearest = get_close_matches(name, sorted(known | self._called_for_real), 1)
                 hint = f"Did you mean {quote(nearest[0])}?" if nearest else "Check the name, or mock the function."
                 raise ConfigError(
                     f"No step was named {quote(name)}, so its mock was never used, and real functions ran. {hint}",
                     code="unused_mock",
                 )
-
-
-def _unnumbered(name: str) -> str:
-    """Return the name that the code gave, for a repeat such as `page#2`."""
-    return re.sub(r"#\d+$", "", name)
 
 
 def _call_replacement(mock: _Mock, /, *args: Any, **keywords: Any) -> Any:

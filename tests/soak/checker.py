@@ -84,6 +84,7 @@ class Checker:
         self.world.records.check(self)
         self.world.chats.check()
         self.world.people.check()
+        self.world.sessions.check()
         if self.world.keys:
             self.world.keys.check()
         if self.world.schedules:

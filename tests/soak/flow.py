@@ -117,7 +117,9 @@ class FlowChecker:
 
     def capacity(self, header):
         of_one_slot = dict.fromkeys(("queue", "chat-queue", "edited", "edited-runs", "edited-parent"), 1)
-        of_one_slot |= dict.fromkeys(("confined-queue", "confined-slots", "scheduled-keyed", "scheduled-slots"), 1)
+        of_one_slot |= dict.fromkeys(
+            ("confined-queue", "confined-slots", "session", "scheduled-keyed", "scheduled-slots"), 1
+        )
         return {"runs": self.limits.run_slots, "steps": self.limits.step_slots, **of_one_slot, maps.SLOT: 1}[
             header["name"]
         ]

@@ -12,7 +12,7 @@ from tests.soak import chats, people
 from tests.soak.edits import part as edits
 from tests.soak.scenario import PEOPLE
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys, maps, plans, schedules
+from tests.soak.tenants import keys, maps, middleware, plans, schedules
 from tests.soak.violations import SKEW, require
 from tests.support import traces_of
 
@@ -39,6 +39,7 @@ def is_its_own(name):
             people.PREFIX,
             plans.PREFIX,
             streams.PREFIX,
+            middleware.PREFIX,
             keys.PREFIX,
             maps.PREFIX,
             schedules.PREFIX,

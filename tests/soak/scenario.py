@@ -7,7 +7,7 @@ from crux_cloud.testing import Faults
 from tests.soak import chats, people
 from tests.soak.edits.versions import Versions, generate_edit
 from tests.soak.streams import part as streams
-from tests.soak.tenants import keys, maps, plans, schedules
+from tests.soak.tenants import keys, maps, middleware, plans, schedules
 
 NAMES = ["a", "b"]
 PEOPLE = ["adalovelace", "bobbytables"]
@@ -77,6 +77,7 @@ def generate(seed):
         producers += chats.producers(seed)
     producers += people.producers(seed)
     producers += streams.producers(seed)
+    producers += middleware.producers(seed)
     producers += keys.producers(seed)
     producers += plans.producers(seed)
     producers += maps.producers(seed)

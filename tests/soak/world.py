@@ -16,6 +16,7 @@ from tests.soak.records import Records, is_its_own
 from tests.soak.streams.part import Streams
 from tests.soak.tenants.keys import Keys
 from tests.soak.tenants.maps import Maps
+from tests.soak.tenants.middleware import Sessions
 from tests.soak.tenants.plans import Plans
 from tests.soak.tenants.schedules import Schedules
 
@@ -81,6 +82,7 @@ class World:
         self.plans = Plans(self) if scenario.has_plans else None
         self.maps = Maps(self) if scenario.has_maps else None
         self.schedules = Schedules(app, self.notes.commits, scenario.faults.seed) if scenario.has_schedules else None
+        self.sessions = Sessions(app, self.notes.commits, scenario.faults.seed)
         self.tries = Counter()
         self.mended = set()
         self.emitting = {}
@@ -116,7 +118,7 @@ class World:
                 Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new))
             )
         )
-        self.records.cloud = self.people.cloud = self.streams.cloud = cloud
+        self.records.cloud = self.people.cloud = self.streams.cloud = self.sessions.cloud = cloud
         self.machine.create("1")
         if self.keys:
             self.keys.begin(cloud)
@@ -218,6 +220,8 @@ class World:
                 self.keys.act(action)
             case "schedules":
                 self.schedules.act(action)
+            case "session":
+                self.sessions.act(action, uid)
             case "stream":
                 self.streams.act(action, uid)
             case "maps":
