@@ -37,9 +37,10 @@ def put_schedule(bus: Bus, id_: str, definition: Definition, cron: Cron, given: 
         due_at=0,
         spent_until=0,
         workflow=definition.name,
-        tags_text=_tags_of_its_runs(definition, text, given_tags),
+        tags_text=_tags_of_its_runs(definition, text, given_tags, origin.confinement),
         given_tags=frozenset(given_tags),
         cause=origin.cause if text else None,
+        confinement=origin.confinement,
     )
     store = bus.store
     with _confirming(store, f"Putting schedule {quote(id_)}"):
@@ -155,9 +156,11 @@ def _accept_input(definition: Definition, given: Any) -> str | None:
     return text
 
 
-def _tags_of_its_runs(definition: Definition, text: str | None, given: Mapping[str, str]) -> str | None:
+def _tags_of_its_runs(
+    definition: Definition, text: str | None, given: Mapping[str, str], confinement: str | None
+) -> str | None:
     """Return the given tags with those of the workflow's `tags=`, so that an erasure by either finds the schedule."""
-    run = with_given_tags(RunRecord("", definition.name, "queued"), {}, given)
+    run = with_given_tags(RunRecord("", definition.name, "queued", confinement=confinement), {}, given)
     if text and definition.tags:
         tagged = try_briefly(partial(with_own_tags, run, definition, partial(decode_input, text)))
         run = tagged[0] if tagged else run
@@ -165,7 +168,17 @@ def _tags_of_its_runs(definition: Definition, text: str | None, given: Mapping[s
 
 
 def _is_the_same(read: ScheduleRecord, wanted: ScheduleRecord) -> bool:
-    compared = ("is_deleted", "problem", "workflow", "cron", "timezone", "input", "tags_text", "given_tags")
+    compared = (
+        "is_deleted",
+        "problem",
+        "workflow",
+        "cron",
+        "timezone",
+        "input",
+        "tags_text",
+        "given_tags",
+        "confinement",
+    )
     return all(getattr(read, name) == getattr(wanted, name) for name in compared)
 
 

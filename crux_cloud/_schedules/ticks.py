@@ -96,7 +96,7 @@ def _with_run(
     run = new_run(
         store,
         definition,
-        Origin(schedule.cause),
+        Origin(schedule.cause, confinement=schedule.confinement),
         input_text=text,
         tick=None if text else tick,
         given_tags=schedule.tags_given,

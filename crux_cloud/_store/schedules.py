@@ -72,6 +72,8 @@ class ScheduleRecord(Record):
     """It got its input and tags at this stamp."""
     cause: str | None = stored_as("cause", absent=None)
     """This run or event gave it its input."""
+    confinement: str | None = stored_as("confinement", absent=None)
+    """It came of an API key that is confined to these tags, and so do its runs."""
 
     # What has come of it
 

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -181,6 +182,24 @@ def test_a_workflow_that_the_emitter_did_not_know_or_a_replay_starts_has_the_tag
     app.events.replay("placed", to="late", since=cloud.now - timedelta(hours=1))
     cloud.advance("1m")
     assert [run.tags for run in app.runs.list("late")] == [ACME, ACME]
+
+
+def test_a_schedule_that_a_confined_run_puts_is_confined_too(app, cloud, acme, globex):
+    app.workflow("report", tags=lambda tenant: {"tenant": tenant})(lambda step, _: step.emit("tell", "go").woken)
+    app.workflow("waiting")(wait_for_go)
+    put = partial(app.schedules.put, workflow="report", cron="*/2 * * * *")
+    app.workflow("put", retries=0)(lambda step, given: step.run("put", lambda: put(**given).id))
+    waiting = globex.trigger("waiting")
+    acme.trigger("put", {"id": "own", "input": "acme"})
+    acme.trigger("put", {"id": "by its input", "input": "globex"})
+    refused = acme.trigger("put", {"id": "by its tags", "input": "acme", "tags": GLOBEX})
+    cloud.advance("3m")
+
+    assert "confined to another value" in app.runs.get(refused.id).error.message
+    assert {each.id: each.tags for each in app.schedules.list()} == {"own": ACME, "by its input": ACME}
+    runs = {run.input: (run.status, run.tags) for run in app.runs.list("report")}
+    assert runs == {"acme": ("completed", ACME), "globex": ("failed", ACME)}
+    assert statuses(app, waiting.id) == ["waiting"]
 
 
 def test_a_key_cannot_give_its_tag_another_value(app, cloud, acme):
