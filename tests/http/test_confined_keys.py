@@ -445,11 +445,12 @@ def test_a_key_is_not_shown_the_output_of_a_child_that_is_another_tenants(app, c
     def parent(step, _):
         step.invoke("own", child, "acme")
         step.invoke("other", child, "globex")
+        step.map("both", child, ["acme", "globex"])
 
     run = parent.trigger(tags=ACME)
     cloud.drain()
 
-    assert [step.result for step in acme.runs.get(run.id).steps] == ["acme's total", None]
+    assert [step.result for step in acme.runs.get(run.id).steps] == ["acme's total", None, None]
 
 
 def test_a_family_that_is_too_large_to_check_is_refused(app, cloud, acme, monkeypatch):

@@ -20,6 +20,7 @@ from crux_cloud._workflows import require_run
 from ._request import Request
 
 _LARGEST_FAMILY = 500
+_MAY_BE_OF_ANY_TENANT = ("emit", "map")  # The results of these steps are of too many runs to check.
 _ID = re.compile(r"\b[0-9a-f]{32}\b")
 
 
@@ -55,7 +56,7 @@ def without_other_tenants(request: Request, record: RunRecord, run: Run) -> Run:
         return None if run_id in hidden else run_id
 
     def shown_step(step: StepInfo) -> StepInfo:
-        result = None if step.kind == "emit" or step.child_id in hidden else step.result
+        result = None if step.kind in _MAY_BE_OF_ANY_TENANT or step.child_id in hidden else step.result
         return replace(step, result=result, child_id=shown(step.child_id), error=_without_ids(step.error, hidden))
 
     return replace(
