@@ -172,11 +172,10 @@ class _Page:
         definition = self._definitions.get(share["workflow"])
         if definition is None:
             self._branch.code_changed(record.name, f"it has no workflow named {share['workflow']!r}")
-        earlier = share["earlier"].get(str(index))
-        if earlier and last:
+        if last:  # What it did before it was cancelled must not take effect twice.
             repeats = last.first or last.id
         else:
-            repeats = yield StoreWork(partial(earlier_child, self._store, earlier))
+            repeats = yield StoreWork(partial(earlier_child, self._store, share["earlier"].get(str(index))))
         text = encode_input(share["items"][index - self._terms.first], "An item")
         anew = copy_with(record, round=self._lease.run.retries, error=None, finished_at=None, after="")
         started, child = yield from start_child(self._branch, self._bus, anew, definition, text, repeats=repeats)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from crux_cloud import NonRetryableError, RunError
+from crux_cloud import NonRetryableError, RunError, current_attempt
 from tests.workflows.maps.support import output_of
 from tests.workflows.support import finish, is_clean
 
@@ -72,6 +72,30 @@ def test_fail_fast_stops_the_others_and_a_retry_resumes_them(app, cloud, billing
     billing.release(1, 3, 5)
     assert output_of(app, cloud, run) == [item * 10 for item in range(8)]
     assert billing.calls == {item: 1 + (item == 4) for item in range(8)}
+
+
+def test_a_child_that_fail_fast_cancelled_keeps_the_keys_of_what_was_not_undone(app, cloud, billing):
+    billing.waiting, billing.failing = {0, 1}, {1}
+    keys = {"hold": [], "pay": []}
+
+    def note(name, item):
+        if item == 0:
+            keys[name].append(current_attempt().key)
+
+    @app.workflow("order")
+    def order(step, item):
+        step.run("hold", note, "hold", item, undo=str if item == 0 else None)
+        step.run("pay", note, "pay", item)
+        return billing.bill(step, item)
+
+    run = finish(app, cloud, lambda step, _: step.map("all", order, [0, 1], fail_fast=True), after="1s")
+    billing.release(1)
+    cloud.drain()
+    billing.failing = set()
+    app.runs.retry(run.id)
+    billing.release(0)
+    assert output_of(app, cloud, run.id) == [0, 10]
+    assert [(len(each), len(set(each))) for each in keys.values()] == [(2, 2), (2, 1)]
 
 
 def test_a_retry_reruns_only_the_failed_children_and_keeps_to_the_concurrency(app, cloud):
