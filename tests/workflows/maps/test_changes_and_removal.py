@@ -85,6 +85,20 @@ def test_after_a_repair_a_changed_item_keeps_the_keys_of_its_place(app, cloud):
     assert keys[2:] == keys[:2]
 
 
+@pytest.mark.parametrize("ids", ["bc", "cba", "xabc"])
+def test_after_a_repair_an_item_that_has_both_changed_and_moved_keeps_its_own_keys(app, cloud, ids):
+    charges, listed = set(), [{"cents": cents, "id": id} for cents, id in enumerate("abc")]
+    child = app.workflow("bill")(
+        lambda step, item: step.run("charge", lambda: charges.add((item["id"], current_attempt().key)))
+    )
+    run = app.workflow("w")(lambda step, _: step.map("bill", child, listed)).trigger()
+    cloud.drain()
+    listed[:] = [{"cents": 100 + cents, "id": id} for cents, id in enumerate(ids)]
+    app.runs.retry(run.id, from_step="bill")
+    assert len(output_of(app, cloud, run.id)) == len(ids)
+    assert len(charges) == len({key for _, key in charges}) == len({*"abc", *ids})
+
+
 def test_a_repair_of_a_live_map_cancels_its_children_and_items_not_begun_keep_earlier_keys(app, cloud, billing):
     run = billing.start(5, concurrency=1)
     cloud.drain()
@@ -151,6 +165,22 @@ def test_erasing_one_person_cancels_only_her_child(app, cloud):
     assert output_of(app, cloud, run.id) == ["Hopper"] * 3 + ["run_cancelled"]
     output_of(app, cloud, app.erase("**", {"customer": "c4"}).id, "10m")
     assert traces_of(cloud, "lovelace") == []
+
+
+def test_an_erasure_during_a_map_leaves_the_others_failures_to_be_retried(app, cloud, billing):
+    billing.failing, billing.waiting = {1, 4}, {3}
+    child = app.workflow("each")(lambda step, item: billing.bill(step, int(item["customer"][1:])))
+    customers = [each | {"name": "Noether"} if each["customer"] == "c0" else each for each in CUSTOMERS]
+    run = app.workflow("nightly")(lambda step, given: step.map("bill", child, given)).trigger(customers)
+    cloud.drain()
+    output_of(app, cloud, app.erase("**", {"customer": "c0"}).id, "10m")
+    billing.release(3)
+    cloud.drain()
+    billing.failing = set()
+    app.runs.retry(run.id)
+    assert output_of(app, cloud, run.id) == [0, 10, 20, 30, 40]
+    output_of(app, cloud, app.erase("**", {"customer": "c0"}).id, "10m")
+    assert traces_of(cloud, "noether") == []
 
 
 def test_retention_keeps_what_a_retry_needs_and_in_the_end_removes_all(app, local_cloud):

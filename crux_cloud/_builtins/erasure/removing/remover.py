@@ -128,13 +128,23 @@ class Remover:
         may_have_unseen_consequences = self._is_last and judgement.was_open and not run.erased_by
         is_unfinished = run.live or may_have_unseen_consequences
         if judgement.is_shared:
-            if is_unfinished or self._has_just_failed(run) or owes_undos(self._store, run):
+            if is_unfinished or self._has_work_to_come(run) or self._is_needed_to_retry_a_map(run):
                 return Left.SHARED
         elif is_unfinished:
             return Left.UNFINISHED
         elif owes_undos(self._store, run):  # An undo needs the data.
             return Left.UNDOS_PENDING
         return Left.AWAITED if has_waiting_parent(self._store, run) else None
+
+    def _has_work_to_come(self, run: RunRecord) -> bool:
+        return self._has_just_failed(run) or owes_undos(self._store, run)
+
+    def _is_needed_to_retry_a_map(self, run: RunRecord) -> bool:
+        """A root or a page with unfinished items is left for as long as the run that took the map would be."""
+        if not (run.map_terms and run.mapped_by) or run.status == "completed" or run.erased_by:
+            return False
+        taker = self._store.runs.get(run.mapped_by)
+        return taker is not None and (taker.live or self._has_work_to_come(taker))
 
     def _has_just_failed(self, run: RunRecord) -> bool:
         """Return whether the cancel of a child may have failed the run. Only a retry could then finish its work."""
