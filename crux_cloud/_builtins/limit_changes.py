@@ -106,9 +106,9 @@ def _apply_to_a_page(store: Store, limits: Limits, change: dict[str, Any], after
 
     def fill(queue: WaitQueue) -> None:
         read = read_queue(store, limits, queue)
-        grant_free_slots(store, limits, read)
+        granted_by_others = grant_free_slots(store, limits, read)
         if queue.kind == QueueKind.RATE:  # Its holders sleep until a time that the old rate gave.
-            in_parallel(wake, list(read.holders.values()))
+            in_parallel(wake, [*read.holders.values(), *granted_by_others])
 
     last_queue, last_ticket = after
     queues = _queues_after(store, change, last_queue)

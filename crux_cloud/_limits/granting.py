@@ -67,14 +67,21 @@ def leave_queues_of_steps(store: Store, limits: Limits, records: Iterable[StepRe
         grant_free_slots(store, limits, read_queue(store, limits, queue), by=order)
 
 
-def grant_free_slots(store: Store, limits: Limits, read: QueueRead, by: str = "") -> None:
-    """Fill every free slot. A caller that repeats this after a crash gives the same `by`, to finish its own grants."""
+def grant_free_slots(store: Store, limits: Limits, read: QueueRead, by: str = "") -> list[Ticket]:
+    """Fill every free slot, and return the tickets that someone else was quicker to grant one.
+
+    A caller that repeats this after a crash gives the same `by`, to finish its own grants.
+    """
     by = by or new_token()[:8]
+    granted_by_others: list[Ticket] = []
     while True:
         tickets = _tickets_to_grant(store, limits, read, by)
         grants = in_parallel(partial(_grant, store, limits, read, by), tickets)
+        granted_by_others += (
+            ticket for ticket, grant in zip(tickets, grants, strict=True) if grant == _Grant.MADE_BY_ANOTHER
+        )
         if _Grant.OWNER_GONE not in grants:
-            return
+            return granted_by_others
         read = read_queue(store, limits, read.queue)
 
 

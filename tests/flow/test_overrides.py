@@ -10,6 +10,8 @@ from itertools import pairwise
 import pytest
 
 from crux_cloud import App, ConfigError, Limit
+from crux_cloud._limits import grant_free_slots, read_queue
+from crux_cloud._store import WaitQueue
 from crux_cloud._store.dynamodb import delete
 from crux_cloud.testing import Faults, LocalCloud
 from tests.support import Crash, items
@@ -257,6 +259,26 @@ def test_a_raise_reaches_one_that_had_read_the_old_setting_and_had_no_ticket_yet
     with cloud.intercept(raise_first):
         cloud.advance("5s")
     assert started == ["a0", "a1"]
+
+
+def test_a_raised_rate_reaches_a_ticket_that_another_grants_just_then_by_the_old_rate(local_cloud):
+    started = []
+    _, limit, _, cloud = held_back(local_cloud, started, "a0 a1 a2", rate="1/h")
+    workflows = limit._writer._workflows
+    store, limits, queue = workflows.bus.store, workflows.limits, WaitQueue.of("rate", "l", "a")
+    (leaver,) = read_queue(store, limits, queue).holders.values()
+    store.commit(store.wait_queues.free(leaver))
+    leavers_reads = [read_queue(store, limits, queue, overrides=())]
+
+    def grant_first(request, send):
+        if request.params.get("Item", {}).get("kind") == {"S": "ticket"} and leavers_reads:
+            grant_free_slots(store, limits, leavers_reads.pop())
+        return send()
+
+    limit.set("a", rate="1/s")
+    with cloud.intercept(grant_first):
+        cloud.advance("5s")
+    assert (leavers_reads, started) == ([], ["a0", "a2"])
 
 
 @pytest.mark.parametrize("is_first", [True, False])
