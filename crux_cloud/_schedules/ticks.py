@@ -69,6 +69,8 @@ def _tick(workflows: Workflows, read: ScheduleRecord, cron: Cron, now: int) -> N
     definition = workflows.definitions.get(read.workflow)
     if is_early and not definition:  # A deploy may yet bring it back in time.
         return
+    if is_early and tick != cron.next_tick(spent_until):  # The zone's rules have changed, or the zone was unknown.
+        return
 
     spent_until = tick or spent_until
     schedule = copy_with(read, spent_until=spent_until, due_at=cron.next_tick(spent_until))

@@ -104,6 +104,13 @@ def test_daylight_saving_neither_skips_nor_repeats_a_tick(app, local_cloud, repo
     assert ticks[::-1] == ["30 02:30+0100", "31 03:00+0200", "26 02:30+0200", "27 02:30+0200"]
 
 
+def test_a_zone_whose_rules_change_repeats_no_tick(app, cloud, report, fired, either_way, monkeypatch):
+    app.schedules.put("s", report, cron="0 2 * * *", timezone="Europe/Paris", input=1)
+    monkeypatch.setattr("crux_cloud._workflows.declaring.cron.ZoneInfo", lambda _: ZoneInfo("UTC"))
+    cloud.advance("2h")
+    assert fired() == [("02:00", 1)]
+
+
 def test_a_tick_whose_answer_is_lost_starts_one_run_with_its_input(app, cloud, report, fired):
     app.schedules.put("s", report, cron=HOURLY, input="x" * 70_000)
     with failing(cloud, "TransactWriteItems", answer_lost):
