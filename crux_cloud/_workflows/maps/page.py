@@ -134,7 +134,7 @@ class _Page:
             try:
                 yield StoreWork(partial(retry_run, self._store, child))
             except RunError as refusal:
-                error = RunError(f"{refusal} {error_for(child)}", code="run_failed", run_id=child.id)
+                error = RunError(f"{error_for(child)} ({refusal})", code="run_failed", run_id=child.id)
                 child = yield StoreWork(partial(self._store.runs.require, child.id))
                 if child.ended == record.after:  # Or else someone else has retried it.
                     return (yield from self._record_outcome(record, child, error))

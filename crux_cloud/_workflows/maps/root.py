@@ -234,7 +234,7 @@ class _Root:
         if culprit.tally.culprit and not culprit.tally.is_broken:
             index = items_of_page(culprit.number, self._terms.total)[step_number(culprit.tally.culprit) - 1]
             failed = sum(page.tally.failed for page in pages)
-            message = f"{failed:,} of {self._terms.total:,} items failed, first item {index}. {message}"
+            message = f"{message} (That was item {index}. In all, {failed:,} of {self._terms.total:,} items failed.)"
         failure = replace(read_failure(culprit.record.error or "{}"), message=message, is_bug=is_bug)
         blame(error, culprit.record.position, failure)
         raise error

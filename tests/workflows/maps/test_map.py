@@ -87,7 +87,7 @@ def test_every_child_runs_to_its_end_and_the_first_failure_in_order_is_raised(ap
     cloud.drain()
 
     assert (code, run_id) == ("run_failed", billing.children()[1].id)
-    assert message.startswith("2 of 7 items failed, first item 1.")
+    assert message.endswith("(That was item 1. In all, 2 of 7 items failed.)")
     assert "Card 1 is declined" in message
     assert len(billing.calls) == 7
     assert announced == ["bill", "bill"]

@@ -117,7 +117,7 @@ def test_a_retry_reruns_only_the_failed_children_and_keeps_to_the_concurrency(ap
     assert sorted(calls) == [0, 2]
     cloud.advance("1m")
     assert sorted(calls) == [0, 2, 3, 7]
-    assert "1 of 8 items failed, first item 7" in app.runs.get(run.id).error.message
+    assert "item 7. In all, 1 of 8 items failed" in app.runs.get(run.id).error.message
 
     broken.clear()
     app.runs.retry(run.id)
