@@ -31,6 +31,7 @@ bench: $(VENV)/dev.stamp .tools/peers/stamp
 	@$(BIN)/python -m benchmarks.latency
 	@$(BIN)/python -m benchmarks.agents
 	@$(BIN)/python -m benchmarks.streams
+	@$(BIN)/python -m benchmarks.maps
 	@$(BIN)/python -m benchmarks.load
 
 docs: $(VENV)/docs.stamp

@@ -115,6 +115,7 @@ from .worker import Invocation, PinnedWork, RunMessage, Worker, check_fit, misfi
 
 if TYPE_CHECKING:
     from .api import TypedAsyncStep
+from .journal import step_number
 
 __all__ = [
     "CANCELLED_BY_ERASURE",
@@ -228,6 +229,7 @@ __all__ = [
     "share_run",
     "start_run",
     "status_of",
+    "step_number",
     "time_to_give_up",
     "unbind",
     "undo_summary",

@@ -260,3 +260,20 @@ def test_an_erased_run_shows_no_chunks(app, cloud, crux, sleeps):
     crux("erase", "--run", run.id, "--yes")
     assert not crux("runs", "show", run.id, "--json")["has_chunks"]
     assert "private" not in crux("runs", "follow", run.id)
+
+
+def test_a_maps_progress_is_shown_and_leads_to_its_failed_children(app, cloud, crux):
+    child = app.workflow("bill")(lambda step, item: step.sleep("nap", 60 * (item > 2)) or 10 // (item - 1))
+    run = app.workflow("nightly")(lambda step, _: step.map("bill", child, range(6), concurrency=2)).trigger()
+    cloud.drain()
+    (failed,) = app.runs.list("bill", status="failed")
+    shown = crux("runs", "show", run.id)
+    assert "2 done, 1 failed, 2 running of 6" in shown
+    assert re.search(rf"1 +{failed.id} +failed +ZeroDivisionError", shown)
+    assert re.search(rf"Parent:? +{run.id}", crux("runs", "show", failed.id))
+
+    cloud.advance("5m")
+    shown = crux("runs", "show", run.id)
+    assert "5 done, 1 failed, 0 running of 6" in shown
+    assert f"The failure began in run {failed.id} of bill." in shown
+    assert "crux.map" not in crux("runs", "list")

@@ -181,3 +181,17 @@ def test_a_refusal_is_seen_in_a_short_window_and_after_escape(page, visit):
         page.keyboard.press("Escape")
         expect(page.get_by_role("dialog")).to_have_count(0)
     expect(page.locator(".toast")).to_contain_text("That didn't work")
+
+
+def test_a_map_shows_its_progress_and_links_to_its_failed_children(app, live, page, visit):
+    child = app.workflow("bill")(lambda step, item: step.sleep("nap", 3600 * (item > 23)) or item // (item > 21))
+    run = app.workflow("nightly")(lambda step, _: step.map("bill", child, range(30), concurrency=4)).trigger()
+    live.drain()
+    visit(f"run?id={run.id}")
+    card = page.locator(".card", has_text="Map bill")
+    expect(card).to_contain_text("2 done, 22 failed, 4 running of 30")
+    expect(card.locator("tbody tr")).to_have_count(20)
+    expect(card.get_by_role("link", name="See all failed runs")).to_be_visible()
+    card.locator("tbody tr a").first.click()
+    expect(page.locator(".card", has_text="Why it failed")).to_contain_text("ZeroDivisionError")
+    expect(page.locator(".facts").first.get_by_role("link", name="nightly")).to_be_visible()

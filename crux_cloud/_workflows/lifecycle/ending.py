@@ -126,7 +126,8 @@ def _commit_end(
     end = store.runs.end(ended, by_worker=by_worker)
     wake_next_holder = [store.runs.wake(ended.replaced_by, [""])] if ended.replaced_by else []
     run = copy_with(ended, stopping=None)
-    is_announced = not (run.workflow.startswith(VERIFY) or run.map_terms)  # The run that took the map speaks for it.
+    # The run that took a map speaks for its root and pages, here and in logs and metrics.
+    is_announced = not (run.workflow.startswith(VERIFY) or run.map_terms)
     while True:
         writes = [end, *other_writes, *wake_next_holder]
         try:
@@ -145,7 +146,8 @@ def _commit_end(
                 continue
             else:
                 raise StoreError("The run's key changed hands as it continued.") from None
-        tell(RunEnded(run, _reason_in(outcome)))
+        if not run.map_terms:
+            tell(RunEnded(run, _reason_in(outcome)))
         return run
 
 

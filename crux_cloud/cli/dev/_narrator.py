@@ -21,7 +21,7 @@ from crux_cloud._observer import (
     listen,
 )
 from crux_cloud._schedules import problem_of
-from crux_cloud._store import EventRecord, QueueKind, RunRecord, StepRecord, WaitQueue
+from crux_cloud._store import MAP_PAGE, MAP_ROOT, EventRecord, QueueKind, RunRecord, StepRecord, WaitQueue
 from crux_cloud._util import Cache, now_millis
 from crux_cloud._workflows import UNDO_ALL, read_failure
 from crux_cloud.cli.output import left_behind
@@ -69,7 +69,7 @@ class Narrator:
             self._event(change.new)
         elif isinstance(change.new, RunRecord) and change.old is None:
             self._run(change.new)
-        elif isinstance(change.new, RunRecord) and change.new.stopping:
+        elif isinstance(change.new, RunRecord) and change.new.stopping and not change.new.map_terms:
             self._stopping(change.new.id)
 
     def _stopping(self, run_id: str) -> None:
@@ -89,6 +89,8 @@ class Narrator:
     def _run(self, run: RunRecord) -> None:
         if not self._workflows.get(run.id):
             self._workflows.put(run.id, run.workflow, 1)
+            if run.map_terms:  # Its children and the run that took the map tell the story.
+                return
             tags = "".join(f" {name}={value}" for name, value in run.tags.items())
             say("run", f"{self._label(run.id)} created {run.id}{tags}")
 
@@ -124,6 +126,8 @@ class Narrator:
             say("warning", f"{label} was left by a bug. Mend it and retry, or undo it: crux runs cancel {run.id}")
 
     def _step(self, step: StepRecord) -> None:
+        if self._workflows.get(step.run) in (MAP_ROOT, MAP_PAGE):
+            return
         key = " ".join(step.item_key)
         old = self._steps.get(key)
         self._steps.put(key, (step.status, step.attempts), 1)
@@ -173,6 +177,8 @@ def _what_is_waited_for(step: StepRecord) -> str | None:
         return "waits for an answer" + (f", up to {_time_until(step.deadline)}" if step.deadline else "")
     if step.labels:
         return f"races {', '.join(json.loads(step.labels))}"
+    if step.child and step.method == "map":
+        return "waits for its children"
     if step.child:
         return f"waits for {run_label('run', step.child)}"
     if step.branches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ def show_run(run: RunDetails) -> None:
     _show_pin_and_repairs(run)
     _show_why_it_waits(run)
     _show_failures(run)
+    _show_failed_items(run)
     _show_remedies(run)
 
 
@@ -107,6 +109,17 @@ def _show_failures(run: RunDetails) -> None:
         heading(line)
 
 
+def _show_failed_items(run: RunDetails) -> None:
+    for step in run["steps"]:
+        if not (progress := step["map"]) or not (shown := progress["failures"]):
+            continue
+        heading(f"Items of step {_name(step['branch'], step['name'])} that have failed: {progress['failed']:,}")
+        rows = ([str(each["item"]), each["id"], each["status"], each["reason"]] for each in shown)
+        table(["ITEM", "RUN", "STATUS", "REASON"], rows)
+        if progress["failed"] > len(shown):
+            say(f"For the rest: crux runs list --workflow {shlex.quote(shown[0]['workflow'])} --status failed")
+
+
 def _show_remedies(run: RunDetails) -> None:
     if why := run["no_retry_because"]:
         heading(f"It can't be retried: {why}.")
@@ -140,6 +153,8 @@ def _step_row(step: StepDetails) -> list[object]:
 
 
 def _result(step: StepDetails) -> str:
+    if progress := step["map"]:
+        return "{done:,} done, {failed:,} failed, {running:,} running of {total:,}".format_map(progress)
     if child := step["child"]:
         return f"run {child['id']} ({child['workflow']}, {child['status']})"
     if step["status"] != "completed":

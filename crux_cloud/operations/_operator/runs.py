@@ -107,7 +107,7 @@ class RunOperations(OperatorBase):
         check_repair_options(from_step, undo)
         run = self._require_run(id)
         find_misfit = self._misfit_finder(from_step, undo=undo)
-        return preview_repair(run, plan_repair(self._store, run, find_misfit, from_step, undo=undo))
+        return preview_repair(self._store, run, plan_repair(self._store, run, find_misfit, from_step, undo=undo))
 
     def _misfit_finder(self, from_step: str | None, *, undo: bool) -> FindMisfit:
         """Only the stack has the code, so its API is asked for a dry run, which raises any refusal."""

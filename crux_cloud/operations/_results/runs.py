@@ -123,8 +123,26 @@ class RunPage(TypedDict):
     """The `before` for the next page."""
 
 
+class FailedItem(RunSummary):
+    """The child of a map's item that has no output."""
+
+    item: int
+    """The item's index in the list."""
+
+
+class MapProgress(TypedDict):
+    """How many of a map's items have got how far. The rest have yet to start, or were stopped."""
+
+    total: int
+    done: int
+    failed: int
+    running: int
+    failures: list[FailedItem]
+    """The first 20."""
+
+
 class StepDetails(TypedDict):
-    """The fields of a `StepInfo`, and three more."""
+    """The fields of a `StepInfo`, and four more."""
 
     name: str
     kind: StepKind
@@ -137,6 +155,7 @@ class StepDetails(TypedDict):
     branch: str
     child_id: str | None
     child: RunSummary | None
+    map: MapProgress | None
     timed_out: bool
     raised: dict[str, str]
     """For a group, the type of the exception that each branch has raised outside a step, by the branch's label."""

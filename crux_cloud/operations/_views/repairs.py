@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from crux_cloud._store import RunRecord, StepRecord
+from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._util import time_of
 from crux_cloud._workflows import RepairPlan, full_name, status_of
 from crux_cloud.operations._results import Pin, RepairNote, RepairPreview
 
 from .common import to_timestamp
+from .maps import count_children
 
 
 def describe_pin(run: RunRecord) -> Pin | None:
@@ -33,7 +34,7 @@ def describe_repairs(run: RunRecord) -> list[RepairNote]:
     ]
 
 
-def preview_repair(run: RunRecord, plan: RepairPlan) -> RepairPreview:
+def preview_repair(store: Store, run: RunRecord, plan: RepairPlan) -> RepairPreview:
     journal, scope = plan.journal, plan.scope
 
     def names(records: list[StepRecord]) -> list[str]:
@@ -52,7 +53,7 @@ def preview_repair(run: RunRecord, plan: RepairPlan) -> RepairPreview:
         "undone": [record.name if record.edition < run.edition else full_name(journal, record) for record in to_undo],
         "repeated": names(not_undone) if plan.repair.undo else [],
         "questions": names([record for record in scope.taken_back if record.secret]),
-        "children": len(scope.with_live_children()),
+        "children": count_children(store, scope.with_live_children()),
         "at_stake": names(at_stake[::-1]) if run.status == "completed" else [],
         "pin": describe_pin(run),
     }

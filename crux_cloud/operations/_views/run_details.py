@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import cast
 
 from crux_cloud._http import as_json
 from crux_cloud._store import RunRecord, StepRecord, Store
-from crux_cloud._util import now_millis
+from crux_cloud._util import in_parallel, now_millis
 from crux_cloud._workflows import (
     MAIN,
     Journal,
@@ -33,6 +34,7 @@ from crux_cloud.operations._results import (
 from .bundles import bundled_event_ids, describe_open_bundle
 from .common import describe_cause, failure_report, to_timestamp
 from .events import summarize_event
+from .maps import describe_map
 from .missed_events import missed_by_wait, similar_event_names
 from .repairs import describe_pin, describe_repairs
 from .runs import find_child_at_fault, is_still_stopping, summarize_run
@@ -42,6 +44,7 @@ _WAITS_EXPLAINED = 10
 _QUESTIONS_SHOWN = 10
 _GENERATIONS_SHOWN = 20
 _EVENTS_SHOWN = 50
+_MAPS_SHOWN = 20
 
 
 def describe_run(store: Store, run: RunRecord, *, large_values: bool) -> RunDetails:
@@ -58,7 +61,7 @@ def describe_run(store: Store, run: RunRecord, *, large_values: bool) -> RunDeta
         "pin": describe_pin(run),
         "repairs": describe_repairs(run),
         "can_be_taken_back": can_be_taken_back(run),
-        "cause": describe_cause(store, run.cause),
+        "cause": describe_cause(store, run.parent_shown if run.mapped_by else run.cause),
         "collecting": describe_open_bundle(store, run),
         "child_at_fault": _child_at_fault(store, run),
         "key": run.key_shown,
@@ -85,10 +88,15 @@ def describe_run(store: Store, run: RunRecord, *, large_values: bool) -> RunDeta
 def _complete_steps(store: Store, steps: list[StepDetails], records: list[StepRecord]) -> None:
     """Add to each step the fields that a `StepInfo` lacks."""
     child_ids = (record.child for record in records if record.child)
-    children = {child.id: summarize_run(child) for child in store.runs.get_many(child_ids)}
+    children = {child.id: child for child in store.runs.get_many(child_ids)}
+    roots = [children[record.child] for record in records if record.method == "map" and record.child in children]
+    roots = roots[-_MAPS_SHOWN:]
+    maps = dict(zip((root.id for root in roots), in_parallel(partial(describe_map, store), roots), strict=True))
     reported = (record for record in records if record.method != "cancel_on")
     for step, record in zip(steps, reported, strict=True):
-        step["child"] = children.get(step["child_id"] or "")
+        child = children.get(record.child or "")
+        step["child"] = summarize_run(child) if child else None
+        step["map"] = maps.get(record.child or "")
         step["timed_out"] = _has_timed_out(record)
         step["raised"] = _raised_by_branches(record)
 
@@ -139,7 +147,7 @@ def _child_at_fault(store: Store, run: RunRecord) -> FailedChild | None:
 
 
 def _parent(store: Store, run: RunRecord) -> RunSummary | None:
-    parent = store.runs.get(run.parent) if run.parent else None
+    parent = store.runs.get(run.parent_shown) if run.parent_shown else None
     return summarize_run(parent) if parent else None
 
 
@@ -153,6 +161,8 @@ def _why_no_retry(run: RunRecord, journal: Journal) -> str | None:
     """Return the reason why a failed run can't be retried, if there is one."""
     if run.status != "failed":
         return None
+    if run.map_terms:
+        return f"it is part of a step.map of run {run.mapped_by}, which is the one to retry"
     if run.erased_by:
         return "its data has been erased"
     if run.has_worklist:

@@ -32,7 +32,7 @@ def summarize_run(run: RunRecord) -> RunSummary:
         "finished_at": to_timestamp(time_of(run.ended)) if run.ended else None,
         "reason": _reason(run),
         "continued_as": run.continued_as,
-        "parent_id": run.parent,
+        "parent_id": run.parent_shown,
         "stopping": is_still_stopping(run),
         "pinned_to": str(run.pinned_to) if run.pinned_to else None,
     }
@@ -94,7 +94,7 @@ def _child_that_failed(store: Store, run: RunRecord) -> RunRecord | None:
         return None
     named = _FAILED_CHILD.match(failure.cause_message)
     child = store.runs.get(named[1]) if named else None
-    if child is None or child.error is None or child.parent != run.id:
+    if child is None or child.error is None or child.parent_shown != run.id:
         return None
     return child
 

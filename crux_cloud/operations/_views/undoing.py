@@ -47,11 +47,20 @@ def cancel_effects(store: Store, journal: Journal, run: RunRecord) -> CancelEffe
     if not awaits_cancel(store, run):
         return None
     tried_again = [record.name.removeprefix("undo ") for record in undos_failed_by_bugs(journal)]
-    children = map(store.runs.latest, store.runs.get_many(each.child or "" for each in children_to_cancel(journal)))
     return {
         "undos": [*tried_again, *undo_summary(journal, run)["pending"]],
-        "children": sum(child.live or awaits_cancel(store, child) for child in children),
+        "children": _count_children_to_cancel(store, journal),
     }
+
+
+def _count_children_to_cancel(store: Store, journal: Journal) -> int:
+    """A map counts for the children of its items."""
+    children = map(store.runs.latest, store.runs.get_many(each.child or "" for each in children_to_cancel(journal)))
+    return sum(
+        _count_children_to_cancel(store, Journal.read(store, child)) if child.map_terms else 1
+        for child in children
+        if child.live or awaits_cancel(store, child)
+    )
 
 
 def bulk_cancel_effects(store: Store, runs: Sequence[RunRecord]) -> BulkCancelEffects:

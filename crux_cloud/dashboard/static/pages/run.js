@@ -24,6 +24,7 @@ import {
   linked,
   table,
 } from "../parts/data.js";
+import { maps } from "../parts/maps.js";
 import { live, notice } from "../parts/states.js";
 import { tagLinks } from "../parts/tags.js";
 import { timeline } from "../parts/timeline.js";
@@ -81,6 +82,7 @@ export default {
         h("code.muted", run.error.code),
       ),
     childAtFault(run.child_at_fault),
+    maps(run),
     questions(run, view),
     waits(run, view),
     chunks(view),

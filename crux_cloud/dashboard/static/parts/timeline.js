@@ -5,6 +5,7 @@ import { count, elapsed, number, relative, utc } from "../lib/format.js";
 import { now } from "../lib/stack.js";
 import { abridged, button, input } from "./controls.js";
 import { badge, card, errorReport, facts, json, link } from "./data.js";
+import { mapCounts } from "./maps.js";
 import { empty } from "./states.js";
 
 const WORST_FIRST = ["failed", "uncertain", "retrying", "running", "waiting", "timed_out", "cancelled"];
@@ -104,6 +105,7 @@ function remarks(context, step) {
     step.attempts > 1 && ["attempts", `${step.attempts} attempts`],
     step.kind === "race" && step.result !== null && ["muted", `won by ${step.result}`],
     branches.length > 0 && ["muted", tally(branches)],
+    step.map && ["muted", mapCounts(step.map)],
   ].filter(Boolean);
 }
 
@@ -117,7 +119,7 @@ function stepRow(context, step, prefix) {
   // In a branch there may be a thousand alike.
   const startsOpen = !step.branch && (isGroup(step) ? isNotable(step) : step.status === "retrying");
   const body = () => (branches.length && !context.isFlat ? group(context, step, branches) : details(context, step));
-  const child = step.child_id && link("run", step.child_id, step.child?.workflow);
+  const child = step.child_id && !step.map && link("run", step.child_id, step.child?.workflow);
   return row(context, `step ${path}`, step, label, body, startsOpen, child);
 }
 
