@@ -24,7 +24,7 @@ def with_small_pages():
 
 def producers(seed):
     """One starts the run, and then steps in."""
-    chance = random.Random(f"maps {seed}")
+    chance = random.Random(f"the jobs {seed}")
     if chance.random() < 5 / 6:
         return []
 
