@@ -183,6 +183,27 @@ def test_an_erasure_during_a_map_leaves_the_others_failures_to_be_retried(app, c
     assert traces_of(cloud, "noether") == []
 
 
+def test_a_repair_keeps_the_keys_although_one_item_was_erased_while_the_run_was_live(app, cloud, billing):
+    child = app.workflow("each")(lambda step, item: billing.bill(step, int(item["customer"][1:])))
+
+    @app.workflow("nightly")
+    def nightly(step, _):
+        step.map("bill", child, CUSTOMERS)
+        step.wait_for_event("go", "go")
+
+    run = nightly.trigger()
+    cloud.drain()
+    output_of(app, cloud, app.erase("**", {"customer": "c4"}).id, "10m")
+    app.runs.retry(run.id, from_step="bill")
+    cloud.drain()
+    assert [(billing.calls[item], len(billing.keys[item])) for item in range(5)] == [(2, 1)] * 5
+
+    app.emit("go")
+    cloud.drain()
+    output_of(app, cloud, app.erase("**", {"customer": "c4"}).id, "10m")
+    assert traces_of(cloud, "lovelace") == []
+
+
 def test_retention_keeps_what_a_retry_needs_and_in_the_end_removes_all(app, local_cloud):
     cloud = local_cloud(app, parameters={"RetentionDays": "30"})
     billing = Billing().declare(app)

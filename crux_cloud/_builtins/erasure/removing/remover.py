@@ -12,6 +12,7 @@ from crux_cloud._builtins.erasure.searching import Follower
 from crux_cloud._builtins.erasure.worklist import Topic, Worklist, topic_of_round
 from crux_cloud._builtins.names import TIMER
 from crux_cloud._store import (
+    MAP_ROOT,
     EventRecord,
     InputRecord,
     Judgement,
@@ -140,8 +141,12 @@ class Remover:
         return self._has_just_failed(run) or owes_undos(self._store, run)
 
     def _is_needed_to_retry_a_map(self, run: RunRecord) -> bool:
-        """A root or a page with unfinished items is left for as long as the run that took the map would be."""
-        if not (run.map_terms and run.mapped_by) or run.status == "completed" or run.erased_by:
+        """Return whether the run is a part of a map that is left for as long as the run that took the map is.
+
+        A retry reopens the pages that haven't completed. A repair needs the root's items, or all would get new keys.
+        """
+        is_needed = run.workflow == MAP_ROOT or (run.map_terms and run.status != "completed")
+        if not (is_needed and run.mapped_by) or run.erased_by:
             return False
         taker = self._store.runs.get(run.mapped_by)
         return taker is not None and (taker.live or self._has_work_to_come(taker))
