@@ -21,10 +21,12 @@ from crux_cloud._observer import RunCreated, listen
 from crux_cloud._store import MAP_PAGE, MAP_ROOT, connect
 from crux_cloud._workflows import Worker
 from crux_cloud.testing import LocalCloud
+from crux_cloud.testing._account import requests as local_requests
 
 SIZES = (5_000, 50_000)
 MEGABYTE = 2**20
-_PAGE_INVOCATIONS_A_SAMPLE = 10  # Tracing is slow, and all of a page's invocations are alike.
+CONCURRENCY = 50
+_INVOCATIONS_A_SAMPLE = 10
 
 app = App("maps")
 workflows = {}
@@ -41,7 +43,7 @@ def bill(step, customer):
 @app.workflow("nightly")
 def nightly(step, size):
     customers = step.run("list", lambda: [f"cus_{number:07}" for number in range(size)])
-    return step.map("bill", bill, customers, concurrency=50) == list(range(size))
+    return step.map("bill", bill, customers, concurrency=CONCURRENCY) == list(range(size))
 
 
 def measure(size):
@@ -55,7 +57,9 @@ def measure(size):
     def traced_work(worker, message, invocation):
         workflow = workflows[message.run]
         invocations[workflow] += 1
-        if workflow == "bill" or (workflow == MAP_PAGE and invocations[workflow] % _PAGE_INVOCATIONS_A_SAMPLE != 1):
+        # Tracing is slow, and the invocations between the first and the last few are alike.
+        is_near_the_end = invocations["bill"] >= 2 * size - CONCURRENCY
+        if workflow == "bill" or not (is_near_the_end or invocations[workflow] % _INVOCATIONS_A_SAMPLE == 1):
             return work(worker, message, invocation)
         tracemalloc.start()
         try:
@@ -90,6 +94,7 @@ def figures(size, started):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    local_requests.validate_parameters = lambda *_: None  # It takes a quarter of the time.
     gc.set_threshold(50_000, 20, 100)  # The collector would go through the emulator's whole table again and again.
     sizes = [int(size) for size in sys.argv[1:]] or SIZES
     _, (_, started) = cold_starts()
