@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 
 from tests.formats import dumps
-from tests.formats.v7 import make, make_overrides
+from tests.formats.v7 import make, make_maps, make_overrides
 
 DUMP = json.loads(make.DUMP.read_text())
 
@@ -38,3 +38,16 @@ def test_overrides_and_priorities_stay_in_force(local_cloud):
     ends = {tuple(run.input): f"{run.finished_at:%H:%M}" for run in app.runs.list("w")}
     assert [ends["a", priority] for priority in (0, 60, 1)] == ["01:01", "02:01", "03:01"]
     assert ends["é", 0] == "01:01" and "01:11" <= ends["é", 1] < "01:30"
+
+
+def test_maps_go_on_without_repeating_a_finished_child(local_cloud):
+    dump, calls = json.loads(make_maps.DUMP.read_text()), []
+    app, _ = make_maps.build(calls, is_mended=True)
+    cloud = local_cloud(app, start=datetime.fromisoformat(dump["at"]) + timedelta(seconds=1))
+    dumps.load(cloud, dump)
+    app.runs.retry(dump["facts"]["failed"])
+    cloud.advance("1d")
+
+    outputs = {name: app.runs.get(run_id).output for name, run_id in dump["facts"].items()}
+    assert outputs == make_maps.ITEMS | {"completed": ["run_failed", "a"]}
+    assert calls == ["fails", "waits", "é", "b"]
