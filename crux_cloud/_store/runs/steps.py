@@ -213,7 +213,7 @@ class StepRecord(Record):
 
     child: str | None = stored_as("child", absent=None)
     repeats: str | None = stored_as("repeats", absent=None)
-    """The step's next child does again the work of this one, which a repair had started and a failure has ended."""
+    """The step's next child does again the work of this one, which a failure has ended."""
     child_was_stopping: bool = stored_as("child_was_stopping", absent=False)
     """The step was cancelled, and its child hadn't ended by then."""
     child_had_undos: bool = stored_as("child_had_undos", absent=False)
@@ -226,8 +226,8 @@ class StepRecord(Record):
     """Of the events that trigger that holder, the child received these and didn't act on them."""
 
     def without_child(self) -> StepRecord:
-        """Return the step as it is to start a new child. After a repair, that must keep this one's attempt keys."""
-        return copy_with(self, child=None, repeats=(self.child or self.repeats) if self.attempt_key else None)
+        """Return the step as it is to start a new child, which must keep this one's attempt keys."""
+        return copy_with(self, child=None, repeats=self.child or self.repeats)
 
     # Maps
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crux_cloud import RunError, StepError
+from crux_cloud import NonRetryableError, RunError, StepError, current_attempt
 
 
 class Flaky:
@@ -85,3 +85,38 @@ def test_retry_reaches_every_failed_branch_and_child(app, cloud):
     assert app.runs.wait(run.id) == ["child", "fallback", "many"]
     assert [service.calls.count(name) for name in ("child", "handled", "many")] == [2, 1, 240]
     assert len(list(app.runs.list("child"))) == 1
+
+
+@pytest.mark.parametrize("fail_fast", [True, False])
+def test_a_child_that_the_failure_cancelled_keeps_the_keys_of_what_was_not_undone(app, cloud, fail_fast):
+    keys, is_mended = {"hold": [], "pay": []}, []
+
+    def note(name):
+        keys[name].append(current_attempt().key)
+
+    def check():
+        if not is_mended:
+            raise NonRetryableError("The shop is closed")
+
+    @app.workflow("order")
+    def order(step, _):
+        step.run("hold", note, "hold", undo=str)
+        step.run("pay", note, "pay")
+        step.sleep("ship", "1h")
+
+    def checking(step):
+        step.sleep("wait", "1m")
+        step.run("check", check)
+
+    @app.workflow("w")
+    def body(step, _):
+        branches = {"order": lambda step: step.invoke("order", order), "check": checking}
+        step.all("both", branches, fail_fast=True) if fail_fast else step.race("either", branches)
+
+    run = body.trigger()
+    cloud.advance("5m")
+    is_mended.append(True)
+    app.runs.retry(run.id)
+    cloud.advance("2h")
+    assert app.runs.get(run.id).status == "completed"
+    assert [(len(each), len(set(each))) for each in keys.values()] == [(2, 2), (2, 1)]
