@@ -19,6 +19,7 @@ MAX_CONCURRENCY = 1000
 MAX_BURST = 1000
 MAX_LIMITS = 5
 _LONGEST_OVERRIDDEN_KEY = 1000
+_LONGEST_RATE = 100
 _SHORTEST_INTERVAL = 1000  # Microseconds.
 _DRAINING_CAPACITY = 100
 """The slots of a queue that no longer limits anything. Each holder leaves it, and grants its slot to the next."""
@@ -152,7 +153,7 @@ def _check_count(count: object, what: str, most: int) -> None:
 def _interval_of(rate: object) -> int:
     """Return the microseconds between two starts at a rate such as "10/s"."""
     pattern = r" *(?P<count>[1-9][0-9]{0,11}) */ *(?P<span>\S.*?) *"
-    parts = re.fullmatch(pattern, rate) if isinstance(rate, str) else None
+    parts = re.fullmatch(pattern, rate) if isinstance(rate, str) and len(rate) <= _LONGEST_RATE else None
     span = _millis_in(parts["span"]) if parts else 0
     if not (parts and span):
         raise ConfigError(

@@ -19,12 +19,13 @@ def store_override(store: Store, override: Override, waking: Callable[[], Sequen
     while True:
         announcement = store.overrides.announce(override.limit)
         override = copy_with(override, set_at=now_millis())
+        replaces = store.overrides.get(override.limit, override.id) is not None
         creates_the_run = waking()
         try:
-            store.commit(*store.overrides.store(override, announcement), *creates_the_run)
+            store.commit(*store.overrides.store(override, announcement, replaces=replaces), *creates_the_run)
         except RefusedError as refusal:
             was_applied_unanswered = creates_the_run[0] in refusal.failed
-            if not was_applied_unanswered:  # A reset has withdrawn the announcement.
+            if not was_applied_unanswered:  # Another caller has made a change meanwhile.
                 continue
         _wait_for_starts_under_way()
         return override

@@ -231,6 +231,21 @@ def test_a_set_that_meets_the_reset_of_the_last_override_still_counts(local_clou
     assert counts(started) == (3, 1)
 
 
+def test_a_reset_leaves_in_force_an_override_that_a_query_does_not_show_yet(local_cloud):
+    started = []
+    _, limit, _, cloud = held_back(local_cloud, started, concurrency=1)
+    for key in ("a", "b", "b"):
+        limit.set(key, concurrency=3)
+    with cloud.intercept(lambda request, send: {"Items": []} if request.operation == "Query" else send()):
+        limit.reset("b")
+        limit.reset("b")
+    cloud.skip("5s")
+    cloud.drain()
+    assert counts(started) == (3, 1)
+    limit.reset("a")
+    assert items(cloud, "announcement") == []
+
+
 def test_a_raise_reaches_a_queue_that_the_index_does_not_list_yet(local_cloud):
     started = []
     _, limit, _, cloud = held_back(local_cloud, started, concurrency=1)
@@ -353,6 +368,7 @@ def test_only_a_limit_that_has_overrides_makes_more_requests(local_cloud):
         (None, {"concurrency": 5, "rate": "fast"}, "not a rate"),
         (None, {"rate": "2000/s"}, "over 1,000 a second"),
         (None, {"rate": "1/s", "burst": 1001}, "from 1 to 1,000"),
+        (None, {"rate": "1/s" + " " * 500_000}, "not a rate"),
         (None, {"burst": 2}, "without a rate"),
         ("", {"concurrency": 5}, "leave the key out"),
         ("secret" * 200, {"concurrency": 5}, "not text of 1,200 characters"),

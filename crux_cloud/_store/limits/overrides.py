@@ -77,8 +77,8 @@ class Announcement(Record):
     limit: str = stored_as("name")
     token: str = stored_as("token")
     """A later announcement of the same limit has another."""
-    overrides_set: int = stored_as("sets", absent=0)
-    """Once this is above zero, every process knows of the announcement."""
+    overrides: int = stored_as("overrides", absent=0)
+    """The limit has this many. While it has any, every process knows of the announcement."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -141,29 +141,31 @@ class Overrides:
         while (announcement := self._table.load(Announcement, _announcement_key(limit))) is None:
             budget.check("the limit's overrides kept changing")
             self._table.commit_if(put(Announcement(limit, new_token()).to_item(), IS_NEW), _switch(limit, "ADD"))
-        if not announcement.overrides_set and Safeguard.ANNOUNCE_OVERRIDES not in SWITCHED_OFF:
+        if not announcement.overrides and Safeguard.ANNOUNCE_OVERRIDES not in SWITCHED_OFF:
             self._switches.wait_until_all_know()
         return announcement
 
     def withdraw_if_unused(self, limit: str) -> None:
         """Have processes stop reading this limit's overrides, if it has none."""
         announcement = self._table.load(Announcement, _announcement_key(limit))
-        if announcement is None or self._table.has_any(_HAS_PREFIX, partition=_partition(limit), prefix=_LISTED_PREFIX):
-            return
-        has_had_no_set = "#sets = :sets" if announcement.overrides_set else "attribute_not_exists(#sets)"
-        when = f"#token = :token AND {has_had_no_set}"
-        remove = delete(announcement.item_key, when, token=announcement.token, sets=announcement.overrides_set)
-        self._table.commit_if(remove, _switch(limit, "DELETE"))
+        if announcement and not announcement.overrides:
+            has_none = f"{EXISTS} AND (attribute_not_exists(#overrides) OR #overrides = :none)"
+            self._table.commit_if(delete(announcement.item_key, has_none, none=0), _switch(limit, "DELETE"))
 
-    def store(self, override: Override, announcement: Announcement) -> list[Write]:
-        """Create or replace an override. The first write is refused if the announcement has been withdrawn."""
-        count = update(announcement.item_key, "ADD #sets :one", "#token = :token", one=1, token=announcement.token)
+    def store(self, override: Override, announcement: Announcement, *, replaces: bool) -> list[Write]:
+        """Create or replace an override. This is refused if `replaces` is wrong, or the announcement has gone."""
+        added = 0 if replaces else 1
+        change, is_the_same = "ADD #overrides :added", "#token = :token"
+        count = update(announcement.item_key, change, is_the_same, added=added, token=announcement.token)
         _, rate_queue = override.queues
         copy = copy_with(override, key=None).to_item() | {"sk": {"S": _item_key(rate_queue)[1]}}
-        return [count, put(override.to_item()), put(copy)]
+        return [count, put(override.to_item(), EXISTS if replaces else IS_NEW), put(copy)]
 
     def remove(self, override: Override) -> list[Write]:
-        return [delete(_item_key(queue)) for queue in override.queues]
+        """Remove an override. This is refused if it has gone already."""
+        count = update(_announcement_key(override.limit), "ADD #overrides :added", EXISTS, added=-1)
+        _, rate_queue = override.queues
+        return [count, delete(override.item_key, EXISTS), delete(_item_key(rate_queue))]
 
     def erase_key(self, key: str) -> None:
         """Remove this key's text from its overrides. They stay in force, since they are found by a digest of it."""
