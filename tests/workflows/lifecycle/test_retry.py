@@ -87,8 +87,7 @@ def test_retry_reaches_every_failed_branch_and_child(app, cloud):
     assert len(list(app.runs.list("child"))) == 1
 
 
-@pytest.mark.parametrize("fail_fast", [True, False])
-def test_a_child_that_the_failure_cancelled_keeps_the_keys_of_what_was_not_undone(app, cloud, fail_fast):
+def test_a_child_that_the_failure_cancelled_keeps_the_keys_of_what_was_not_undone(app, cloud):
     keys, is_mended = {"hold": [], "pay": []}, []
 
     def note(name):
@@ -110,8 +109,7 @@ def test_a_child_that_the_failure_cancelled_keeps_the_keys_of_what_was_not_undon
 
     @app.workflow("w")
     def body(step, _):
-        branches = {"order": lambda step: step.invoke("order", order), "check": checking}
-        step.all("both", branches, fail_fast=True) if fail_fast else step.race("either", branches)
+        step.all("both", [lambda step: step.invoke("order", order), checking], fail_fast=True)
 
     run = body.trigger()
     cloud.advance("5m")

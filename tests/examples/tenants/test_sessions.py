@@ -4,8 +4,8 @@ import pytest
 import sentry_sdk
 
 from crux_cloud import App
-from examples import tenant_session
-from examples.tenant_session import Inbox, app, entries_of, import_entries, report_to_sentry, session
+from examples.tenants import sessions
+from examples.tenants.sessions import Inbox, app, entries_of, import_entries, report_to_sentry, session
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def reported(monkeypatch):
         ]
 
     with TemporaryDirectory() as folder, sentry_sdk.isolation_scope():
-        monkeypatch.setattr(tenant_session.databases, "name", folder)
+        monkeypatch.setattr(sessions.databases, "name", folder)
         yield reported
     sentry_sdk.get_global_scope().set_client(None)
 
@@ -41,7 +41,7 @@ def test_each_tenant_has_only_its_own_rows_and_reports(local_cloud, faults, repo
 def test_nothing_of_a_tenant_is_left_for_other_work(local_cloud, reported):
     other = App("other")
     other.middleware(report_to_sentry)
-    other.middleware(tenant_session.tenant_session)
+    other.middleware(sessions.tenant_session)
 
     async def fail():
         session.get().execute("SELECT 1")
