@@ -7,6 +7,7 @@ a tick gets one run at most, and none once its schedule has been replaced or del
 from .changing import LINK_TO_A_SCHEDULE, change_times, delete_schedule, erase_schedule, put_schedule
 from .declared import follow_the_code
 from .reading import ScheduleFilter, find_schedule, list_schedules, problem_of, report_schedule, schedule_with_input
+from .tags import tag_a_page
 from .ticks import check_due_schedules
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "put_schedule",
     "report_schedule",
     "schedule_with_input",
+    "tag_a_page",
 ]

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
-from crux_cloud._codec import decode_input
 from crux_cloud._errors import ConfigError, SignalError, StoreError, on_behalf_of, quote
 from crux_cloud._events import COMMIT_WINDOW, Bus, Origin, current_origin, refuse_if_erased
 from crux_cloud._services import deadline
 from crux_cloud._store import LEASE_GRACE, RunRecord, ScheduleRecord, Store, copy_with, owner_for_schedule
 from crux_cloud._types import Schedule
-from crux_cloud._user_code import try_briefly
 from crux_cloud._util import RESERVED, Tags, check_label, check_tags, new_id, now_millis, to_datetime
-from crux_cloud._workflows import Cron, Definition, with_given_tags, with_own_tags
+from crux_cloud._workflows import Cron, Definition
 
 from .reading import schedule_with_input
+from .tags import with_tags
 
 LINK_TO_A_SCHEDULE = "/"
 """This is the target of a link from a run or an event that has put a schedule. No id begins with it."""
@@ -37,11 +35,10 @@ def put_schedule(bus: Bus, id_: str, definition: Definition, cron: Cron, given: 
         due_at=0,
         spent_until=0,
         workflow=definition.name,
-        tags_text=_tags_of_its_runs(definition, text, given_tags, origin.confinement),
-        given_tags=frozenset(given_tags),
         cause=origin.cause if text else None,
         confinement=origin.confinement,
     )
+    wanted = with_tags(wanted, definition, text, given_tags)
     store = bus.store
     with _confirming(store, f"Putting schedule {quote(id_)}"):
         refuse_if_erased(store, origin, f"schedule {quote(id_)}")
@@ -156,17 +153,6 @@ def _accept_input(definition: Definition, given: Any) -> str | None:
     return text
 
 
-def _tags_of_its_runs(
-    definition: Definition, text: str | None, given: Mapping[str, str], confinement: str | None
-) -> str | None:
-    """Return the given tags with those of the workflow's `tags=`, so that an erasure by either finds the schedule."""
-    run = with_given_tags(RunRecord("", definition.name, "queued", confinement=confinement), {}, given)
-    if text and definition.tags:
-        tagged = try_briefly(partial(with_own_tags, run, definition, partial(decode_input, text)))
-        run = tagged[0] if tagged else run
-    return run.tags_text
-
-
 def _is_the_same(read: ScheduleRecord, wanted: ScheduleRecord) -> bool:
     compared = (
         "is_deleted",
@@ -177,6 +163,7 @@ def _is_the_same(read: ScheduleRecord, wanted: ScheduleRecord) -> bool:
         "input",
         "tags_text",
         "given_tags",
+        "has_own_tags",
         "confinement",
     )
     return all(getattr(read, name) == getattr(wanted, name) for name in compared)
@@ -213,6 +200,7 @@ def _with_ticks(
         spent_until=spent_until,
         due_at=cron.next_tick(spent_until),
         last_run=read.last_run if read else None,
+        started_tick=read.started_tick if read else 0,
         early_run=read.early_run if read and not withdrawn else None,
     )
 

@@ -7,6 +7,7 @@ from crux_cloud._types import Failure
 
 class Problem:
     UNKNOWN_WORKFLOW = "unknown_workflow"
+    INVALID_WORKFLOW = "invalid_workflow"
     INVALID_INPUT = "invalid_input"
     INVALID_KEY = "invalid_key"
     INVALID_TAGS = "invalid_tags"
@@ -18,6 +19,10 @@ _MESSAGES = {
     Problem.UNKNOWN_WORKFLOW: (
         "The deployed code has no workflow {workflow!r}, so its ticks start nothing. "
         "Deploy the workflow, or delete the schedule."
+    ),
+    Problem.INVALID_WORKFLOW: (
+        "Workflow {workflow!r} now has a batch= or a debounce=, so its ticks start nothing. "
+        "Put the schedule with another workflow, or delete it."
     ),
     Problem.INVALID_INPUT: f"Its input no longer fits workflow {{workflow!r}}. {_SEE_THE_RUN}",
     Problem.INVALID_KEY: f"The key= of workflow {{workflow!r}} failed on it, or took over a second. {_SEE_THE_RUN}",

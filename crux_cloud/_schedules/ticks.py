@@ -67,7 +67,8 @@ def _tick(workflows: Workflows, read: ScheduleRecord, cron: Cron, now: int) -> N
     is_early = read.due_at > now
     tick = read.due_at if is_early else cron.latest_tick(spent_until, now)
     definition = workflows.definitions.get(read.workflow)
-    if is_early and not definition:  # A deploy may yet bring it back in time.
+    can_start = definition is not None and not definition.bundling
+    if is_early and not can_start:  # A deploy may yet mend that in time.
         return
     if is_early and tick != cron.next_tick(spent_until):  # The zone's rules have changed, or the zone was unknown.
         return
@@ -75,10 +76,10 @@ def _tick(workflows: Workflows, read: ScheduleRecord, cron: Cron, now: int) -> N
     spent_until = tick or spent_until
     schedule = copy_with(read, spent_until=spent_until, due_at=cron.next_tick(spent_until))
     run = None
-    if tick and definition:
+    if tick and definition and can_start:
         schedule, run = _with_run(store, schedule, definition, tick, is_early=is_early)
     elif tick:
-        schedule = copy_with(schedule, problem=Problem.UNKNOWN_WORKFLOW)
+        schedule = copy_with(schedule, problem=Problem.INVALID_WORKFLOW if definition else Problem.UNKNOWN_WORKFLOW)
     writes = list(run.writes) if run else []
     if lock:
         writes.append(note_in_lock(store, lock, schedule, cron))
@@ -102,15 +103,15 @@ def _with_run(
         input_text=text,
         tick=None if text else tick,
         given_tags=schedule.tags_given,
-        scheduled=Scheduled(schedule.put_at or None, (tick, schedule.due_at) if is_early else None),
+        scheduled=Scheduled(schedule, is_early),
     )
     record = run.record
     if is_early:
         schedule = copy_with(schedule, last_run=schedule.early_run or schedule.last_run, early_run=record.id)
     else:
-        schedule = copy_with(schedule, last_run=record.id, early_run=None)
+        schedule = copy_with(schedule, last_run=record.id, early_run=None, started_tick=tick)
     if text and record.has_own_tags:  # A deploy may have changed the workflow's `tags=`.
-        schedule = copy_with(schedule, tags_text=record.tags_text)
+        schedule = copy_with(schedule, tags_text=record.tags_text, has_own_tags=True)
     return copy_with(schedule, problem=_problem_with(definition, record, text, tick)), run
 
 

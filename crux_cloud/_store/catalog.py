@@ -14,9 +14,9 @@ from .dynamodb import Table, new_item, put
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
-Topic = Literal["workflows", "events", "lines", "states", "shards", "scheduled"]
-"""These are stored names. "lines" lists wait queues, "states" machines' states, "shards" indexes' sizes, and
-"scheduled" the workflows that have had a schedule."""
+Topic = Literal["workflows", "events", "lines", "states", "shards", "scheduled", "untagged"]
+"""These are stored names. "lines" lists wait queues, "states" machines' states, "shards" indexes' sizes,
+"scheduled" the workflows that have had a schedule, and "untagged" those that had no `tags=` for its input."""
 
 
 class Catalog:

@@ -66,6 +66,8 @@ class ScheduleRecord(Record):
     tags_text: str | None = stored_as("tags", absent=None)
     given_tags: frozenset[str] = stored_as("given_tags", absent=frozenset())
     """The tags with these names were given to `put`. The others are from the workflow's `tags=`."""
+    has_own_tags: bool = stored_as("own_tags", absent=False)
+    """Its workflow's `tags=` has been applied to its input."""
     is_declared: bool = stored_as("declared", absent=False)
     """It is a workflow's `cron=`."""
     put_at: str = stored_as("put_at", absent="")
@@ -80,6 +82,8 @@ class ScheduleRecord(Record):
     last_run: str | None = stored_as("last_run", absent=None)
     early_run: str | None = stored_as("early_run", absent=None)
     """This run is newer than `last_run`, and was stored before its tick. Its id has the tick's time."""
+    started_tick: int = stored_as("started_tick", absent=0)
+    """This is the last tick whose run wasn't stored early."""
     problem: str | None = stored_as("problem", absent=None)
     """This is the code of what was wrong at the last tick."""
 
@@ -177,6 +181,10 @@ class Schedules:
         """Yield the name of every workflow that has ever had a schedule."""
         return self._catalog.names("scheduled")
 
+    def workflows_without_own_tags(self) -> Iterator[str]:
+        """Yield each workflow that has ever had a schedule with an input that no `tags=` was applied to."""
+        return self._catalog.names("untagged")
+
     def listed(self, workflows: Iterable[str], after: str = "", *, only_with_problems: bool = False) -> Iterator[str]:
         """Yield in order the ids, beyond `after`, of these workflows' schedules. The index may lag."""
         shards: list[int | str] = [_WITH_A_PROBLEM]
@@ -220,6 +228,8 @@ class Schedules:
             listing = _listing(schedule.workflow, _WITH_A_PROBLEM if schedule.problem else shard)
         if not schedule.is_deleted and not (read and read.workflow == schedule.workflow):
             self._catalog.note("scheduled", [schedule.workflow])
+        if schedule.input and not schedule.has_own_tags:
+            self._catalog.note("untagged", [schedule.workflow])
         item = copy_with(schedule, revision=new_token()).to_item(due_shard=f"schedules#{shard}", listing=listing)
         old_entries = _entries(read)
         new_entries = _entries(schedule)

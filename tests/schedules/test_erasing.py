@@ -2,6 +2,7 @@
 
 import pytest
 
+from crux_cloud import App
 from tests.support import traces_of
 
 HOURLY = "0 * * * *"
@@ -32,6 +33,15 @@ def test_an_erasure_by_tag_removes_a_schedule_and_its_runs(app, cloud, report, s
     cloud.advance("5m")
     assert (ids(app), traces_of(cloud, "ada@"), traces_of(cloud, "ada-")) == (["bob-1", "bob-2"], [], [])
     assert [len(list(app.runs.list(tags={"customer": name}))) for name in ("ada", "bob")] == [0, 4]
+
+
+def test_an_erasure_by_tag_finds_a_schedule_from_before_its_workflow_had_tags(app, cloud, report):
+    for name in ("ada", "bob"):
+        app.schedules.put(name, report, cron=HOURLY, input=name)
+    cloud.deploy(new := App("test"))
+    new.workflow("report", tags=lambda name: {"customer": name})(lambda step, _: None)
+    assert output_of(new, cloud, new.runs.erase(tags={"customer": "ada"}))["schedules"] == 1
+    assert ids(new) == ["bob"]
 
 
 @pytest.mark.parametrize("by", ["tag", "match"])

@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from crux_cloud import App
+from crux_cloud import App, Batch
 from crux_cloud._background import due_schedules
-from tests.support import answer_lost, before_request, failing, items, make_newer, traces_of
+from tests.support import answer_lost, before_request, failing, items, make_newer, relay, traces_of
 
 HOURLY = "0 * * * *"
 
@@ -46,7 +46,9 @@ def test_a_change_at_any_point_of_the_sweep_fires_once_or_not_at_all(app, cloud,
         app.schedules.delete("s")
         cloud.advance("29m")
     # An early run is still to come when its schedule changes, so the change always wins.
-    assert len(outcomes) == (1 if change == "same" or due_schedules.CROWD == 1 else 2)
+    if_it_wins = {"delete": (), "same": ("old",)}.get(change, ("new",))
+    at_its_tick = {if_it_wins, ("old",), *([()] if change in ("times", "delete and put") else [])}
+    assert outcomes == ({if_it_wins} if due_schedules.CROWD == 1 else at_its_tick)
 
 
 @pytest.mark.parametrize("change", ["delete", "input"])
@@ -93,6 +95,34 @@ def test_after_an_outage_only_the_latest_tick_runs(app, cloud, report, fired, be
     cloud.skip("400d5h")
     cloud.drain()
     assert [tick for _, tick in fired()] == [cloud.now.replace(minute=0)]
+
+
+def test_an_early_run_is_skipped_also_if_the_sweeper_recovers_first(app, cloud, report, fired, crowded):
+    app.schedules.put("s", report, cron="*/2 * * * *")
+    cloud.advance("1m")
+    cloud.skip("1h")
+    for _ in range(2):
+        cloud.invoke("sweeper", {})
+    cloud.drain()
+    assert [f"{tick:%H:%M}" for _, tick in fired()] == ["01:30"]
+
+
+def test_a_backlog_of_the_workers_skips_no_early_run(app, cloud, report, crowded):
+    app.schedules.put("s", report, cron="*/2 * * * *")
+    for _ in range(9):
+        cloud.invoke("sweeper", {})
+        relay(cloud)
+        cloud.skip("1m")
+    cloud.drain()
+    assert [run.status for run in app.runs.list()] == ["completed"] * 4
+
+
+def test_a_workflow_that_goes_after_its_early_run_was_stored_is_reported(app, cloud, report, crowded):
+    app.schedules.put("s", report, cron=HOURLY)
+    cloud.advance("28m")
+    cloud.deploy(App("test"))
+    cloud.advance("3m")
+    assert app.schedules.get("s").error.code == "unknown_workflow"
 
 
 def test_daylight_saving_neither_skips_nor_repeats_a_tick(app, local_cloud, report, either_way):
@@ -185,6 +215,7 @@ def broken(how):
     app = App("test")
     app.workflow("other")(lambda step, given: given)
     options = {"invalid_key": {"key": lambda given: given["id"]}, "invalid_tags": {"tags": lambda given: given["id"]}}
+    options["invalid_workflow"] = {"on": "e", "batch": Batch(5, "1s")}
 
     def typed(step, given: datetime): ...
 
@@ -193,7 +224,9 @@ def broken(how):
     return app
 
 
-@pytest.mark.parametrize("how", ["unknown_workflow", "invalid_input", "invalid_key", "invalid_tags"])
+@pytest.mark.parametrize(
+    "how", ["unknown_workflow", "invalid_workflow", "invalid_input", "invalid_key", "invalid_tags"]
+)
 def test_a_broken_schedule_is_reported_and_holds_up_no_other(app, cloud, report, how, caplog, capsys, monkeypatch):
     monkeypatch.setenv("POWERTOOLS_METRICS_DISABLED", "false")
     app.schedules.put("a", report, cron=HOURLY, input="secret")
@@ -203,7 +236,7 @@ def test_a_broken_schedule_is_reported_and_holds_up_no_other(app, cloud, report,
     assert [each.error and each.error.code for each in new.schedules.list()] == [how, None]
     assert "'report'" in new.schedules.get("a").error.message
     assert [run.output for run in new.runs.list("other")] == ["fine"]
-    assert [run.status for run in new.runs.list("report")] == ([] if how == "unknown_workflow" else ["failed"])
+    assert [run.status for run in new.runs.list("report")] == ([] if how.endswith("workflow") else ["failed"])
     logged = "".join(capsys.readouterr()) + caplog.text
     assert f"Schedule failed: report a ({how})" in logged
     assert ('"SchedulesFailed"' in logged, "secret" in logged) == (True, False)

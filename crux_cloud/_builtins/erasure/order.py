@@ -23,6 +23,7 @@ USUAL_ORDER = (
     Phase.TAKE_OVER_LEFTOVERS,
     Phase.TAKE_OVER_LEFTOVERS_OF_0_2,
     Phase.TAKE_OVER_WORKLIST_OF_0_2,
+    Phase.TAG_SCHEDULES,
     # A round begins here.
     Phase.WAIT_FOR_SUBSCRIBERS,
     Phase.FIND_SCHEDULES,
@@ -121,6 +122,7 @@ class PhaseOrder:
         # A live run may yet name an object, or cause more.
         is_finished = is_real and not self._state.has_left_live_runs
         is_needed = {
+            Phase.TAG_SCHEDULES: "tags" in arguments or arguments.get("pattern") == "**",
             Phase.WAIT_FOR_SUBSCRIBERS: self._state.subscribers_done_at > 0,
             Phase.FIND_SCHEDULES: "tags" in arguments,
             Phase.FIND_ROOTS: "pattern" not in arguments,  # Reading the table finds the roots for a pattern.

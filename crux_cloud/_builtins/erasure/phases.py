@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from crux_cloud._builtins.timers import id_of_timer_run
 from crux_cloud._events import COMMIT_WINDOW, SUBSCRIBER_AWAITED
+from crux_cloud._schedules import tag_a_page
 from crux_cloud._store import Judgement, Lead, Note, WorklistClosedError
 from crux_cloud._util import MINUTE, SECOND, Backoff, current_clock, now_millis
 from crux_cloud._workflows import LeaseLost, Page, Workflows
@@ -105,6 +106,7 @@ class _Phases:
             Phase.TAKE_OVER_LEFTOVERS: self._take_over_leftovers,
             Phase.TAKE_OVER_LEFTOVERS_OF_0_2: self._take_over_leftovers_of_0_2,
             Phase.TAKE_OVER_WORKLIST_OF_0_2: self._take_over_worklist_of_0_2,
+            Phase.TAG_SCHEDULES: self._tag_schedules,
             Phase.WAIT_FOR_SUBSCRIBERS: self._wait_for_subscribers,
             Phase.FIND_SCHEDULES: self._find_tagged_schedules,
             Phase.FIND_ROOTS: self._find_roots,
@@ -170,6 +172,10 @@ class _Phases:
 
     def _take_over_worklist_of_0_2(self) -> bool:
         return self._with_notes(self._of_0_2.take_over, of=self._job)
+
+    def _tag_schedules(self) -> bool:
+        self._state.after = tag_a_page(self._store, self._workflows.definitions, self._state.after)
+        return bool(self._state.after)
 
     # Searching
 

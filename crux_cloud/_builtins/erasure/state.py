@@ -17,6 +17,7 @@ class Phase:
     TAKE_OVER_LEFTOVERS_OF_0_2 = "leftovers_of_0_2"
     TAKE_OVER_WORKLIST_OF_0_2 = "findings_of_0_2"
     WAIT_FOR_SUBSCRIBERS = "outlasting_subscribers"
+    TAG_SCHEDULES = "tagging_schedules"
     FIND_SCHEDULES = "finding_schedules"
     FIND_ROOTS = "roots"
     READ_TABLE = "reading"

@@ -22,7 +22,7 @@ _INLINE_INPUT = 256
 
 _NOT_DUE = dict.fromkeys(("due_shard", "due_at", "watchdog", "closing"))
 _OUTCOME = ("status", "ended", "output", "error", "failed_at", "continued_as", "left_at", "last_stop")
-_ONLY_WHILE_LIVE = ("touched", "stopping", "replaced_by", "arrival", "limit_key")
+_ONLY_WHILE_LIVE = ("touched", "stopping", "replaced_by", "arrival", "early_for", "limit_key")
 _ONLY_WHILE_ENDED = ("ended", "error", "failed_at", "closing", "left_at", "last_stop", "output", "refused_by")
 
 

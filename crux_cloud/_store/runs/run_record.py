@@ -83,6 +83,8 @@ class RunRecord(Record):
     """A schedule that was put at this stamp started the run."""
     superseded_at: int | None = stored_as("superseded_at", absent=None)
     """The run was stored before its tick, and this is the tick after that."""
+    early_for: str | None = stored_as("early_for", absent=None)
+    """While such a run is live, this is the id of its schedule."""
     idempotency_hash: str | None = stored_as("key_hash", absent=None)
     is_replay: bool = stored_as("replay", absent=False)
     """An event replay started the run."""

@@ -21,6 +21,7 @@ from crux_cloud._workflows.journal import Cancelled, Failed, Skipped, timed_out
 from crux_cloud._workflows.keys import EVENT_TAKEN, Replace, await_key, hand_over, skipped_if_taken, take_key
 from crux_cloud._workflows.lease import Lease
 from crux_cloud._workflows.starting import (
+    is_superseded,
     is_to_join_a_bundle,
     key_of,
     lacks_own_priority,
@@ -51,7 +52,7 @@ def admit(lease: Lease, definition: Definition, read_input: Callable[[], Any], c
     was_handed_its_key = bool(run.awaited) and not (has_steps or run.edition)
 
     # 1. A later tick of its schedule, and the timeout.
-    if is_new and _is_superseded(run):
+    if is_new and is_superseded(store, run):
         return Skipped(Failure("superseded", "A later tick of its schedule had come before it could start."))
     if run.is_past_deadline(now_millis()):
         return timed_out(run)
@@ -131,15 +132,6 @@ def take_key_in_turn(lease: Lease, definition: Definition, read_input: Callable[
 def _key_queue(definition: Definition, run: RunRecord, key: str) -> WaitQueue | None:
     is_queued = definition.on_conflict == "queue"
     return WaitQueue.of(QueueKind.KEY, definition.name, key, run.confinement) if is_queued else None
-
-
-def _is_superseded(run: RunRecord) -> bool:
-    """Return whether the run was stored before its tick, and has had no worker until after the next tick.
-
-    After an outage only the latest tick gets a run, and the sweeper starts that one.
-    """
-    has_had_a_worker = run.queue_state or run.stalls or run.retries
-    return run.superseded_at is not None and run.superseded_at <= now_millis() and not has_had_a_worker
 
 
 def _has_lost_its_input(store: Store, run: RunRecord, read_input: Callable[[], Any]) -> bool:

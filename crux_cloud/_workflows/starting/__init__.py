@@ -3,7 +3,7 @@
 from .creation import Loan, deadline_from, is_to_join_a_bundle, new_run, successor_of
 from .priority import lacks_own_priority, own_priority
 from .run_keys import key_of, lock_of
-from .scheduled import Scheduled
+from .scheduled import Scheduled, is_superseded, report_to_schedule
 from .tags import lacks_own_tags, with_given_tags, with_own_tags
 from .triggers import entry_for, respond_to
 
@@ -12,6 +12,7 @@ __all__ = [
     "Scheduled",
     "deadline_from",
     "entry_for",
+    "is_superseded",
     "is_to_join_a_bundle",
     "key_of",
     "lacks_own_priority",
@@ -19,6 +20,7 @@ __all__ = [
     "lock_of",
     "new_run",
     "own_priority",
+    "report_to_schedule",
     "respond_to",
     "successor_of",
     "with_given_tags",

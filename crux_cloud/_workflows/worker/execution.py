@@ -13,6 +13,7 @@ from crux_cloud._workflows.lifecycle import end_run
 from crux_cloud._workflows.registry import Workflows
 from crux_cloud._workflows.repair import read_precedents, sparing_completed_work
 from crux_cloud._workflows.replay import Race, Replay
+from crux_cloud._workflows.starting import report_to_schedule
 
 from .fit_check import UNKNOWN_WORKFLOW, Fit, check_fit, unknown_workflow
 from .looking_ahead import look_ahead
@@ -107,6 +108,7 @@ class Execution:
             tell(RunPinned(lease.run))
             return True
         if misfit.reason.code == UNKNOWN_WORKFLOW and not pinning.has_lost_its_build:
+            report_to_schedule(lease.store, lease.run, UNKNOWN_WORKFLOW)
             lease.run = pinning.untouched(lease.run)
             self.stall(misfit.reason.message, lease.wakeups.unhandled)  # Its emitter may be ahead of this deploy.
             return True
