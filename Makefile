@@ -32,6 +32,7 @@ bench: $(VENV)/dev.stamp .tools/peers/stamp
 	@$(BIN)/python -m benchmarks.agents
 	@$(BIN)/python -m benchmarks.streams
 	@$(BIN)/python -m benchmarks.maps
+	@$(BIN)/python -m benchmarks.schedules
 	@$(BIN)/python -m benchmarks.load
 
 docs: $(VENV)/docs.stamp

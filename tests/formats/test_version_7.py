@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 
 from tests.formats import dumps
-from tests.formats.v7 import make, make_maps, make_overrides
+from tests.formats.v7 import make, make_maps, make_overrides, make_schedules
 
 DUMP = json.loads(make.DUMP.read_text())
 
@@ -51,3 +51,15 @@ def test_maps_go_on_without_repeating_a_finished_child(local_cloud):
     outputs = {name: app.runs.get(run_id).output for name, run_id in dump["facts"].items()}
     assert outputs == make_maps.ITEMS | {"completed": ["run_failed", "a"]}
     assert calls == ["fails", "waits", "é", "b"]
+
+
+def test_schedules_go_on(local_cloud):
+    dump, app = json.loads(make_schedules.DUMP.read_text()), make_schedules.build()
+    cloud = local_cloud(app, start=datetime.fromisoformat(dump["at"]))
+    dumps.load(cloud, dump)
+    assert [each.id for each in app.schedules.list(tags={"n": 2})] == ["early", "withdrawn"]
+    app.schedules.delete("withdrawn")
+    cloud.advance("90m")
+    assert [run.output for run in app.runs.list("report")] == [make_schedules.LARGE, "early"]
+    assert [run.output for run in app.runs.list("hourly")] == [2, 1]
+    assert [each.id for each in app.schedules.list()] == ["crux.cron.hourly", "early", "large"]

@@ -122,7 +122,7 @@ class Simulator:
             is_repeat = self._sweep_again_at is not None and self._sweep_again_at <= now
             if self._stack.timers.take_sweep() or is_repeat:
                 self._sweep_again_at = None
-                self._launch("sweeper", self._stack.functions["sweeper"], partial(self._sweep_once, is_repeat))
+                self._launch("sweeper", self._stack.functions["sweeper"], self._sweep_once)
 
     def _launch(self, source: object, function: Function, deliver: Callable[[], object]) -> None:
         """One poller a source waits for its turn at a time. Once it has its batch, the next can."""
@@ -211,12 +211,12 @@ class Simulator:
                     heapq.heappush(held, (self._stack.clock.now + SECOND, number, tries + 1, record))
             raise
 
-    def _sweep_once(self, is_repeat: bool) -> None:
-        """On AWS another comes every minute. Here one does only if this one may have missed a change to `cron=`."""
+    def _sweep_once(self) -> None:
+        """On AWS another comes every minute. Here one does only if this one fails, and may have missed a `cron=`."""
         again = bool(self._stack.schedules())
         try:
             self._stack.invoke_sweeper()
-            again &= not is_repeat
+            again = False
         finally:
             self._polling.discard("sweeper")
             self._sweep_again_at = self._stack.clock.now + MINUTE if again else None
