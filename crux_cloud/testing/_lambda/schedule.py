@@ -51,6 +51,11 @@ class Timers:
             return True
         return False
 
+    def end_sweep(self) -> None:
+        """The time that a sweep has taken is no reason for another."""
+        if self._swept_at is not None:
+            self._swept_at = self._clock.now
+
     def _is_overdue(self, now: int) -> bool:
         overdue = bisect_left(self._due, (now + 1,))
         if not overdue or self._swept_at is None:

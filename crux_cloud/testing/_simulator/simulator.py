@@ -219,6 +219,7 @@ class Simulator:
             again = False
         finally:
             self._polling.discard("sweeper")
+            self._stack.timers.end_sweep()
             self._sweep_again_at = self._stack.clock.now + MINUTE if again else None
 
     def _new_host(self, role: str) -> Host:
