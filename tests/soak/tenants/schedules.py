@@ -122,7 +122,10 @@ class Schedules:
         for call in self.calls:
             if call.job:
                 job = self.app.runs.get(call.job, steps=False)
-                call.returned = job.finished_at if job.status == "completed" else _NEVER
+                # The job's times are by other hosts' clocks. It leaves a schedule that seems newer than itself.
+                puts = (each for each in self.calls if each.id == call.id and each.cron)
+                is_certain = job.status == "completed" and all(each.is_over < call.began - SKEW for each in puts)
+                call.returned = max(job.finished_at, call.began) + SKEW if is_certain else _NEVER
         fired = self._fired()
         twice = [tick for tick, times in Counter(fired.values()).items() if times > 1]
         require(not twice, "a tick gets one run at most", twice)
