@@ -5,6 +5,7 @@ the children end one by one and not in waves. Every function's requests are coun
 
 Memory is that of a started worker, plus the most that one invocation allocates, plus the most that the worker's caches
 hold. The run that takes the step is given apart, since its lists of items and of outputs must grow with their number.
+Tracing is slow and the pages are alike, so for memory only the first runs children, and the rest just give outputs.
 """
 
 import gc
@@ -17,16 +18,16 @@ from unittest.mock import patch
 from benchmarks.report import table
 from benchmarks.speed import cold_starts
 from crux_cloud import App
+from crux_cloud._codec import write_outcomes
 from crux_cloud._observer import RunCreated, listen
-from crux_cloud._store import MAP_PAGE, MAP_ROOT, connect
-from crux_cloud._workflows import Worker
+from crux_cloud._store import MAP_PAGE, MAP_ROOT, MapTerms, connect
+from crux_cloud._workflows import Worker, maps
 from crux_cloud.testing import LocalCloud
 from crux_cloud.testing._account import requests as local_requests
 
 SIZES = (5_000, 50_000)
 MEGABYTE = 2**20
 CONCURRENCY = 50
-_INVOCATIONS_A_SAMPLE = 10
 
 app = App("maps")
 workflows = {}
@@ -40,73 +41,94 @@ def bill(step, customer):
     return number
 
 
+def list_customers(size):
+    return [f"cus_{number:07}" for number in range(size)]
+
+
 @app.workflow("nightly")
 def nightly(step, size):
-    customers = step.run("list", lambda: [f"cus_{number:07}" for number in range(size)])
-    return step.map("bill", bill, customers, concurrency=CONCURRENCY) == list(range(size))
+    outputs = step.map("bill", bill, step.run("list", list_customers, size), concurrency=CONCURRENCY)
+    return len(outputs) == size and all(output == number for number, output in enumerate(outputs))
 
 
-def measure(size):
-    """Return the number of requests, the cost, and the most bytes for each workflow's invocations and for caches."""
-    requests, invocations, peaks, work = Counter(), Counter(), Counter(), Worker.work
+@app.workflow("lists")
+def lists(step, size):
+    """This has the same two lists, and no map."""
+    return len(step.run("list", list_customers, size)) == len(list(range(size)))
+
+
+def run_map(size):
+    """Return the number of the functions' requests, and their cost."""
+    requests = Counter()
 
     def count(request, send):
         requests[request.function] += 1
         return send()
 
-    def traced_work(worker, message, invocation):
-        workflow = workflows[message.run]
-        invocations[workflow] += 1
-        # Tracing is slow, and the invocations between the first and the last few are alike.
-        is_near_the_end = invocations["bill"] >= 2 * size - CONCURRENCY
-        if workflow == "bill" or not (is_near_the_end or invocations[workflow] % _INVOCATIONS_A_SAMPLE == 1):
-            return work(worker, message, invocation)
-        tracemalloc.start()
-        try:
-            return work(worker, message, invocation)
-        finally:
-            peaks[workflow] = max(peaks[workflow], tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-            caches = [worker._journals, connect(worker._bus.location).values._recent]
-            cached = sum(size for cache in caches for _, size in cache._entries.values())
-            peaks["caches"] = max(peaks["caches"], cached)
-
-    with LocalCloud(app, max_invocations=sys.maxsize) as cloud, patch.object(Worker, "work", traced_work):
+    with LocalCloud(app, max_invocations=sys.maxsize) as cloud:
         before, run = cloud.cost(), nightly.trigger(size)
         with cloud.intercept(count):
             while app.runs.get(run.id, steps=False).finished_at is None:
                 cloud.advance("1m")
         assert app.runs.wait(run.id, timeout=0)
-        return requests.total() - requests[None], cloud.cost() - before, peaks
+        return requests.total() - requests[None], cloud.cost() - before
 
 
-def figures(size, started):
-    requests, cost, peaks = measure(size)
-    warm = started + peaks["caches"] / MEGABYTE
-    return [
-        requests / size,
-        cost.units["read units"] / size,
-        cost.units["table write units"] / size,
-        warm + max(peaks[MAP_ROOT], peaks[MAP_PAGE]) / MEGABYTE,
-        warm + peaks["nightly"] / MEGABYTE,
+def requests_an_item(size):
+    requests, cost = run_map(size)
+    return [requests / size, cost.units["read units"] / size, cost.units["table write units"] / size]
+
+
+def megabytes(size, started):
+    peaks, work, plan_page = Counter(), Worker.work, maps.plan_page
+
+    def traced_work(worker, message, invocation):
+        workflow = workflows[message.run]
+        tracemalloc.start()
+        try:
+            return work(worker, message, invocation)
+        finally:
+            peaks[workflow] = max(peaks[workflow], tracemalloc.get_traced_memory()[1] / MEGABYTE)
+            tracemalloc.stop()
+            caches = [worker._journals, connect(worker._bus.location).values._recent]
+            cached = sum(size for cache in caches for _, size in cache._entries.values())
+            peaks["caches"] = max(peaks["caches"], cached / MEGABYTE)
+
+    def quick_after_the_first(branch, *arguments):
+        terms = MapTerms.read(branch.lease.run.map_terms)
+        if terms.first == 0:
+            return (yield from plan_page(branch, *arguments))
+        return write_outcomes(terms.first, [str(terms.first + at) for at in range(terms.size)], [])
+
+    with patch.object(Worker, "work", traced_work), patch.object(maps, "plan_page", quick_after_the_first):
+        run_map(size)
+        with LocalCloud(app) as cloud:
+            lists.trigger(size)
+            cloud.drain()
+    warm = started + peaks["caches"]
+    return [warm + max(peaks[MAP_ROOT], peaks[MAP_PAGE]), warm + peaks["nightly"], warm + peaks["lists"]]
+
+
+def rows(names, few, many):
+    return [[name, f"{a:.1f}", f"{b:.1f}", f"{b / a:.2f}"] for name, a, b in zip(names, few, many, strict=True)]
+
+
+def memory_rows(started):
+    megabytes(SIZES[0], started)  # The first use of S3 imports much of the emulator.
+    names = [
+        "Worker's MB, for the map's own runs",
+        "Worker's MB, for the run that takes the step",
+        "The same, with only its lists",
     ]
+    return rows(names, *(megabytes(size, started) for size in SIZES))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     local_requests.validate_parameters = lambda *_: None  # It takes a quarter of the time.
-    gc.set_threshold(50_000, 20, 100)  # The collector would go through the emulator's whole table again and again.
-    sizes = [int(size) for size in sys.argv[1:]] or SIZES
     _, (_, started) = cold_starts()
-    few, many = (figures(size, started) for size in sizes)
-    names = [
-        "Requests an item",
-        "Read units an item",
-        "Write units an item",
-        "Worker's MB, for the map's own runs",
-        "Worker's MB, for the run that takes the step",
-    ]
-    table(
-        ["A map", *(f"{size:,} items" for size in sizes), "Ratio"],
-        [[name, f"{a:.1f}", f"{b:.1f}", f"{b / a:.2f}"] for name, a, b in zip(names, few, many, strict=True)],
-    )
+    of_memory = memory_rows(started)
+    gc.set_threshold(50_000, 20, 100)  # The collector would go through the emulator's whole table again and again.
+    names = ["Requests an item", "Read units an item", "Write units an item"]
+    header = ["A map", *(f"{size:,} items" for size in SIZES), "Ratio"]
+    table(header, [*rows(names, *map(requests_an_item, SIZES)), *of_memory])

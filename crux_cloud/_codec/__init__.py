@@ -15,6 +15,7 @@ from .payloads import normalize
 
 if TYPE_CHECKING:
     from .schemas import LenientJsonSchema, Schema
+from .inputs import decode_in_pieces
 from .outputs import ItemError, join_outcomes, read_outcomes, write_outcomes
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "channel_of",
     "checked_text",
     "compact_json",
+    "decode_in_pieces",
     "decode_input",
     "decode_result",
     "digest",

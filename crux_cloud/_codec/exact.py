@@ -152,6 +152,11 @@ def decode_result(text: str, what: str = "The result", declared: TypeSource | No
     return schema_for(annotation).load(form, what)
 
 
+def decode_part(text: str, start: int) -> tuple[Any, int]:
+    """Read the value that begins at this offset of an untyped result. Return it, and the offset of its end."""
+    return _DECODER.raw_decode(text, start)
+
+
 def wrap_types(value: Any, path: ValuePath, walk: Walk) -> Any:
     """Return a value as JSON values, with each part that JSON lacks wrapped."""
     walk.visit(value, path)

@@ -6,14 +6,14 @@ Plain JSON is stored as it is. Anything else is stored as a result would be, aft
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from crux_cloud._errors import SignalError
 from crux_cloud._types import Event
 
-from .exact import RECORDS, SCALARS, decode_result, encode_result, wrap_types
+from .exact import RECORDS, SCALARS, decode_part, decode_result, encode_result, wrap_types
 from .json_text import canonical, checked_text, compact_json, digest, parse_json
 from .limits import ValuePath, Walk
 from .payloads import is_plain, normalize, normalize_part
@@ -47,6 +47,24 @@ def is_exact(text: str) -> bool:
 
 def decode_input(text: str) -> Any:
     return decode_result(text.removeprefix(_EXACT)) if is_exact(text) else json.loads(text)
+
+
+def decode_in_pieces(text: str, field: str) -> tuple[dict[str, Any], Iterator[Any]]:
+    """Decode an input that is an object whose last field is a long list, without having all of that list in memory.
+
+    Return the other fields, which must be texts or numbers, and the list's items.
+    """
+    opening = f"{compact_json(field)}:["
+    start = text.index(opening) + len(opening)
+    decode = decode_part if is_exact(text) else json.JSONDecoder().raw_decode
+
+    def items(at: int) -> Iterator[Any]:
+        while text[at] != "]":
+            item, at = decode(text, at)
+            yield item
+            at += text[at] == ","
+
+    return decode_input(text[:start] + "]}"), items(start)
 
 
 def parse_input(body: bytes) -> Any:

@@ -25,8 +25,6 @@ _Places = dict[int, int]
 
 def pair_with_earlier(store: Store, root: RunRecord, items: Sequence[Any]) -> dict[int, EarlierItem]:
     """Return, by index, the earlier item that each of these stands for, if it has one."""
-    if not root.repeats:
-        return {}
     identities = list(map(_identity, items))
     paired: dict[int, EarlierItem] = {}
     changed: dict[int, EarlierItem] = {}

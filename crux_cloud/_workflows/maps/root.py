@@ -9,14 +9,24 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, NoReturn
 
-from crux_cloud._codec import MAX_BYTES, compact_json, decode_result, encode_input, encode_result, join_outcomes
+from crux_cloud._codec import (
+    MAX_BYTES,
+    compact_json,
+    decode_in_pieces,
+    decode_input,
+    decode_result,
+    encode_input,
+    encode_result,
+    join_outcomes,
+)
 from crux_cloud._events import Bus
 from crux_cloud._store import INLINE_BYTES, MAP_PAGE, MapTally, MapTerms, RunRecord, StepRecord, copy_with
 from crux_cloud._util import in_parallel
 from crux_cloud._workflows.declaring import Definition
-from crux_cloud._workflows.journal import blame, error_of, failed_by_a_bug, input_reader, read_failure, step_number
+from crux_cloud._workflows.journal import blame, error_of, failed_by_a_bug, read_failure, step_number
 from crux_cloud._workflows.replay import Begin, Branch, Defer, Pause, Plan, Save, StoreWork
 from crux_cloud._workflows.steps import start_child, with_outcome
 
@@ -85,16 +95,20 @@ class _Root:
         run, records = self._lease.run, self._journal.records
         if share_position(self._page_count - 1) in records:
             return
-        given = yield StoreWork(lambda: input_reader(self._store, run)())
-        earlier = yield StoreWork(partial(pair_with_earlier, self._store, run, given["items"]))
+        whole = yield StoreWork(lambda: self._store.values.read(self._store.runs.stored_input(run) or ""))
+        given, items = decode_in_pieces(whole, "items")
+        earlier = {}
+        if run.repeats:
+            earlier = yield StoreWork(partial(pair_with_earlier, self._store, run, decode_input(whole)["items"]))
         for number in range(self._page_count):
+            indexes = items_of_page(number, self._terms.total)
+            its_items = list(islice(items, len(indexes)))
             if share_position(number) in records:
                 continue
             yield Begin()
-            indexes = items_of_page(number, self._terms.total)
             share = {
                 "workflow": given["workflow"],
-                "items": given["items"][indexes.start : indexes.stop],
+                "items": its_items,
                 "earlier": {str(index): earlier[index] for index in indexes if index in earlier},
             }
             text = encode_result(share, "A share of the items", lambda: None)
