@@ -71,4 +71,6 @@ class MapTally(NamedTuple):
         return self.running + self.waiting
 
     def after_a_retry(self) -> MapTally:
-        return MapTally(self.done, waiting=self.failed + self.unfinished, output_bytes=self.output_bytes)
+        return MapTally(
+            self.done, running=self.running, waiting=self.failed + self.waiting, output_bytes=self.output_bytes
+        )

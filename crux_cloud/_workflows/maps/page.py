@@ -101,7 +101,8 @@ class _Page:
         """The root must decide on a failure, and pass on the room that this page has no more items for."""
         run = self._lease.run
         has_room_to_pass_on = not tally.waiting and self._indexes.stop < self._terms.total
-        if has_room_to_pass_on or self._must_stop(tally):
+        may_hold_up_an_earlier_page = run.retries > 0 and self._terms.first > 0
+        if has_room_to_pass_on or may_hold_up_an_earlier_page or self._must_stop(tally):
             wake = self._store.runs.wake(run.parent or "", [run.parent_position])
             yield StoreWork(partial(self._store.commit_if, wake))
 

@@ -1,7 +1,8 @@
 """A map's root: it shares out the items and the room among pages, decides whether the map fails, and joins the outputs.
 
 A page has the room that the unfinished items of the pages before it leave. Their number only falls, so a tally that is
-out of date can't give a page too much.
+out of date can't give a page too much. After a retry, a page may have items to try again while later pages still have
+live children, and those count too.
 """
 
 from __future__ import annotations
@@ -170,11 +171,12 @@ class _Root:
     def _give_room(self, pages: list[_Page]) -> Plan[None]:
         room = self._terms.room
         output_bytes = sum(page.tally.output_bytes for page in pages)
+        running_later = sum(page.tally.running for page in pages)
         for number, record, tally in pages:
-            if room <= 0:
-                return
-            if record.status != "completed":
-                terms = self._terms_of(number, room, output_bytes - tally.output_bytes)
+            running_later -= tally.running
+            its_room = max(room - running_later, 0)
+            if record.status != "completed" and (its_room or tally.running):
+                terms = self._terms_of(number, its_room, output_bytes - tally.output_bytes)
                 yield from self._give_room_to(_Page(number, record, tally), terms)
             room -= tally.unfinished
         for number in range(len(pages), self._page_count):

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from crux_cloud import NonRetryableError, RunError, current_attempt
+from crux_cloud._workflows.maps import root
+from tests.support import items
 from tests.workflows.maps.support import output_of
 from tests.workflows.support import finish, is_clean
 
@@ -224,3 +226,34 @@ def test_a_maps_own_run_is_retried_only_through_the_run_that_took_the_step(app, 
     cloud.drain()
     with pytest.raises(RunError, match=f"Retry run {run}"):
         app.runs.retry(app.runs.get(run).steps[0].child_id)
+
+
+def test_a_retry_counts_the_children_that_were_left_live_on_later_pages(app, cloud, billing, monkeypatch):
+    def most_live_during(action):
+        counts = []
+
+        def count(request, send):
+            reply = send()
+            runs = (each for each in items(cloud, "run") if each["workflow"]["S"] == "bill")
+            counts.append(sum("ended" not in each for each in runs))
+            return reply
+
+        with cloud.intercept(lambda request, send: count(request, send) if request.function else send()):
+            action()
+            cloud.drain()
+        return max(counts)
+
+    billing.failing, billing.waiting = {0}, set(range(3, 9))
+    monkeypatch.setattr(root, "MAX_BYTES", 7)  # The outputs of items 1 to 3 pass it.
+    run = billing.start(9, concurrency=2)
+    cloud.drain()
+    billing.release(3)
+    cloud.drain()
+    assert (app.runs.get(run).error.code, billing.items_that_are("waiting")) == ("too_large", [4, 5])
+
+    billing.failing, billing.options["keep_outputs"] = set(), False
+    assert most_live_during(lambda: app.runs.retry(run)) == 2
+    assert most_live_during(lambda: billing.release(5)) == 2
+    assert billing.items_that_are("completed") == [0, 1, 2, 3, 5]
+    billing.release(4, 6, 7, 8)
+    assert output_of(app, cloud, run) == [None] * 9
