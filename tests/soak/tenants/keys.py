@@ -18,6 +18,8 @@ PREFIX = "confined"
 TENANTS = ("initech", "umbrella")
 APP = "the app"
 PATIENCE = timedelta(seconds=40)
+_ERASURE = re.compile(r"Erasure [0-9a-f]{32} cancelled it")
+"""A tenant may learn which erasure has cancelled a run of its own."""
 _ID = re.compile(r"\b[0-9a-f]{32}\b")
 _NO_RUN = "0" * 32
 _PROMISE = "a confined key reaches no other tenant"
@@ -206,7 +208,9 @@ class Keys:
     def nothing_else_is_seen(self, sources):
         all_runs = {each.new["id"] for each in self.commits if each.new.get("kind") == "run"}
         for who, text in self.responses:
-            named = [sources.get(id, {"for": None})["for"] for id in _ID.findall(text) if id in all_runs]
+            named = [
+                sources.get(id, {"for": None})["for"] for id in _ID.findall(_ERASURE.sub("", text)) if id in all_runs
+            ]
             require(set(named) <= {who}, _PROMISE, who, "was shown another's run", text)
             others = [f'"by": "{tenant}"' for tenant in TENANTS if tenant != who]
             require(not any(other in text for other in others), _PROMISE, who, "was shown another's data", text)
