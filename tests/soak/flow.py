@@ -13,6 +13,8 @@ from tests.soak.world import BATCH, QUIET
 
 ON_TIME = timedelta(milliseconds=51)
 LIMITED = ("limited", "paced")
+OF_ONE_SLOT = {"queue", "chat-queue", "edited", "edited-runs", "edited-parent", "session", maps.SLOT}
+OF_ONE_SLOT |= {"confined-queue", "confined-slots", "scheduled-keyed", "scheduled-slots"}
 BUNDLING = ("batch", "debounce")
 
 
@@ -116,13 +118,8 @@ class FlowChecker:
             require(any(other.status != "skipped" for other in came_first), "the oldest goes first", run.id)
 
     def capacity(self, header):
-        of_one_slot = dict.fromkeys(("queue", "chat-queue", "edited", "edited-runs", "edited-parent"), 1)
-        of_one_slot |= dict.fromkeys(
-            ("confined-queue", "confined-slots", "session", "scheduled-keyed", "scheduled-slots"), 1
-        )
-        return {"runs": self.limits.run_slots, "steps": self.limits.step_slots, **of_one_slot, maps.SLOT: 1}[
-            header["name"]
-        ]
+        varying = {"runs": self.limits.run_slots, "steps": self.limits.step_slots}
+        return 1 if header["name"] in OF_ONE_SLOT else varying[header["name"]]
 
     def nothing_leaks(self):
         promise, checker, lines = "a limit never leaks", self.checker, defaultdict(list)
