@@ -22,7 +22,7 @@ PROGRAM = """
 from typing import Any, assert_type
 from pydantic import BaseModel
 from crux_cloud import Answer, App, AsyncStep, Batch, Debounce, Event, Question, Receipt, Run, Workflow
-from crux_cloud import Client, types
+from crux_cloud import Client, RunError, types
 from crux_cloud import Clint  # wrong
 
 class Order(BaseModel):
@@ -94,6 +94,9 @@ async def body(step: AsyncStep, event: Event[Order]) -> None:
     assert_type((await step.wait_for_event("b", orders)).payload, Order)
     assert_type(await step.wait_for_event("b", orders.when(total=1), timeout="1h"), Event[Order] | None)
 
+    assert_type(await step.map("m", child, [order]), list[str])
+    assert_type(await step.map("m", child, [order], return_exceptions=True), list[str | RunError])
+    await step.map("m", child, [refund])  # wrong
     assert_type(await step.invoke("c", child, order), str)
     assert_type(await step.invoke("c", idle), int)
     assert_type(await step.invoke("c", either), int)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack, overload
 
+from crux_cloud._errors import RunError
 from crux_cloud._events import On, Signal, View, Writes
 from crux_cloud._machines import Machine
 from crux_cloud._types import Answer, Event, Receipt, Transition
@@ -145,7 +146,7 @@ class TypedAsyncStep(BaseStep):
         concurrency: int | None = None,
         return_exceptions: bool,
         keep_outputs: Literal[True] = True,
-    ) -> list[T | Exception]: ...
+    ) -> list[T | RunError]: ...
     @overload
     async def map(
         self,
@@ -157,7 +158,7 @@ class TypedAsyncStep(BaseStep):
         fail_fast: bool = False,
         return_exceptions: bool = False,
         keep_outputs: bool,
-    ) -> list[T | Exception | None]: ...
+    ) -> list[T | RunError | None]: ...
     async def map(self, *args: Any, **options: Any) -> Any: ...
     async def undo(self, name: str) -> None: ...
     @overload

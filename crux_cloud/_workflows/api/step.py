@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal, Never, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
-from crux_cloud._errors import ConfigError, quote
+from crux_cloud._errors import ConfigError, RunError, quote
 from crux_cloud._events import Bus, On, Signal, View, Writes, current_origin
 from crux_cloud._limits import Limit
 from crux_cloud._machines import Machine, Sending
@@ -334,7 +334,7 @@ class Step(BaseStep):
         concurrency: int | None = None,
         return_exceptions: bool,
         keep_outputs: Literal[True] = True,
-    ) -> list[T | Exception]: ...
+    ) -> list[T | RunError]: ...
     @overload
     def map(
         self,
@@ -346,7 +346,7 @@ class Step(BaseStep):
         fail_fast: bool = False,
         return_exceptions: bool = False,
         keep_outputs: bool,
-    ) -> list[T | Exception | None]: ...
+    ) -> list[T | RunError | None]: ...
     @explains_wrong_arguments("step.map", "Options such as retries=, limit= and tags= go on the child's @app.workflow.")
     def map(
         self,

@@ -135,6 +135,7 @@ def test_the_message_names_the_call_the_limit_and_the_remedy(app, cloud, body, t
     assert error.code == "too_many_branches"
     assert told in error.message
     assert "child workflow" in error.message
+    assert ("step.map" in error.message) == ("branches" in error.message)
 
 
 @pytest.fixture

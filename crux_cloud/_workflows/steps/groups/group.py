@@ -45,8 +45,8 @@ def check_group(branch: Branch, method: str, name: str, bodies: Sequence[object]
     call = f"step.{method}({quote(name)})"
     if len(bodies) > MAX_BRANCHES:
         raise ConfigError(
-            f"{call} was given more than {MAX_BRANCHES:,} branches, which is the limit. Give each branch a batch of "
-            "the items, and have it handle them in one step or pass them to a child workflow with step.invoke.",
+            f"{call} was given more than {MAX_BRANCHES:,} branches, which is the limit. Use step.map, which runs a "
+            "child workflow for each item, or give each branch a batch of the items.",
             code="too_many_branches",
         )
     if depth_of(branch.path) >= MAX_NESTING:
