@@ -269,6 +269,7 @@ def test_a_maps_progress_is_shown_and_leads_to_its_failed_children(app, cloud, c
     (failed,) = app.runs.list("bill", status="failed")
     shown = crux("runs", "show", run.id)
     assert "2 done, 1 failed, 2 running of 6" in shown
+    assert "Step bill waits for the children of its map" in shown
     assert re.search(rf"1 +{failed.id} +failed +ZeroDivisionError", shown)
     assert re.search(rf"Parent:? +{run.id}", crux("runs", "show", failed.id))
 

@@ -92,7 +92,9 @@ def test_limits_are_overridden_listed_and_reset(app, cloud, crux):
     app.runs.erase(tags={"tenant": "other"})
     cloud.advance("1m")
     (erased,) = re.findall(r"\(erased, id (\w+)\)", crux("limits"))
-    for arguments in (["--id", erased], [key], []):
+    assert "as a whole is no longer overridden.\nThe overrides of its keys stay." in crux("limits", "reset", "imports")
+    for arguments in (["--id", erased], [key]):
         assert "no longer overridden" in crux("limits", "reset", "imports", *arguments)
+    assert crux("limits", "reset", "imports") == "Limit imports as a whole has no override.\n"
     assert "has no override" in crux("limits", "reset", "imports", "--id", "nonsense")
     assert crux("limits", "--json")["overrides"] == []

@@ -190,6 +190,7 @@ def test_a_map_shows_its_progress_and_links_to_its_failed_children(app, live, pa
     visit(f"run?id={run.id}")
     card = page.locator(".card", has_text="Map bill")
     expect(card).to_contain_text("2 done, 22 failed, 4 running of 30")
+    expect(page.locator(".card", has_text="Waiting for")).to_contain_text("The children of its map")
     expect(card.locator("tbody tr")).to_have_count(20)
     expect(card.get_by_role("link", name="See all failed runs")).to_be_visible()
     card.locator("tbody tr a").first.click()

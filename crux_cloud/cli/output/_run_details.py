@@ -79,9 +79,11 @@ def _show_pin_and_repairs(run: RunDetails) -> None:
 def _show_why_it_waits(run: RunDetails) -> None:
     if run["stopping"]:
         heading("It is stopping, and ends once its steps and children have stopped and its undos are over.")
+    maps = {(step["branch"], step["name"]) for step in run["steps"] if step["kind"] == "map"}
     for wait in run["waiting_on"]:
         who = f"Step {_name(wait['branch'], wait['step'])}" if wait["step"] else "The run"
-        heading(f"{who} waits for {_what_is_waited_for(wait)}")
+        is_map = wait["kind"] == "child" and (wait["branch"], wait["step"]) in maps  # Its source is the library's run.
+        heading(f"{who} waits for {'the children of its map' if is_map else _what_is_waited_for(wait)}")
         say(f"  Since {moment(wait['since'])}, until {moment(wait['deadline']) or 'it comes'}")
         for line in _missed_events(wait):
             say(f"  {line}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
 import click
@@ -111,10 +112,12 @@ def reset_limit(operator: Operator, name: str, key: str | None, id_: str | None)
     was_overridden = operator.reset_limit(name=name, key=key, id=id_)["was_overridden"]
     subject = _subject(name, key or id_)
     say(f"{subject} is no longer overridden." if was_overridden else f"{subject} has no override.")
+    if key is None and id_ is None and operator.limits(name=name, limit=1)["overrides"]:
+        say(f"The overrides of its keys stay. To list them: crux limits {shlex.quote(name)}")
 
 
 def _subject(name: str, key: str | None) -> str:
-    return f"Key {key} of limit {name}" if key else f"Limit {name}"
+    return f"Key {key} of limit {name}" if key else f"Limit {name} as a whole"
 
 
 @command.command()

@@ -38,11 +38,17 @@ const lineOf = (run, { source: name, match }) => [
 
 const looksMeant = (event) => event.fields.length > 0 && event.fields.every((miss) => miss.looks_meant);
 
+function childOf(run, wait) {
+  const isMap = run.steps.some((step) => step.kind === "map" && step.name === wait.step && step.branch === wait.branch);
+  if (isMap) return "The children of its map"; // The wait's source is a run of the library's own.
+  return wait.source ? ["Child run ", link("run", wait.source)] : "A child run";
+}
+
 function row(run, wait, view) {
   const line = () => lineOf(run, wait);
   const what = {
     event: () => source(wait.source, wait.match),
-    child: () => (wait.source ? ["Child run ", link("run", wait.source)] : "A child run"),
+    child: () => childOf(run, wait),
     answer: () => ["An answer to ", h("code", wait.source)],
     timer: () => "A timer",
     retry: () => "An attempt",
