@@ -84,6 +84,7 @@ def create_key(
     allowed = frozenset(Pattern(pattern).text for pattern in patterns)
     label = check_label(name, "Key name")
     granted = frozenset({READ} if read_only else {"emit", *grants})
+    store.catalog.note("confining", tags_of(confinement))  # For erasures, which may come after the key is revoked.
     store.api_keys.add(
         ApiKeyRecord(key_id, label, _hash(key, confinement), now_millis(), allowed, granted, confinement)
     )

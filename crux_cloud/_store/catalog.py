@@ -14,9 +14,10 @@ from .dynamodb import Table, new_item, put
 _MANIFEST = ("catalog#app", "manifest")
 _MANIFEST_BYTES = 300_000
 
-Topic = Literal["workflows", "events", "lines", "states", "shards", "scheduled", "untagged"]
+Topic = Literal["workflows", "events", "lines", "states", "shards", "scheduled", "untagged", "confining"]
 """These are stored names. "lines" lists wait queues, "states" machines' states, "shards" indexes' sizes,
-"scheduled" the workflows that have had a schedule, and "untagged" those that had no `tags=` for its input."""
+"scheduled" the workflows that have had a schedule, "untagged" those that had no `tags=` for its input, and "confining"
+the names of the tags to which API keys have been confined."""
 
 
 class Catalog:

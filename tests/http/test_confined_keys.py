@@ -518,6 +518,32 @@ def test_an_erasure_by_tag_leaves_the_tags_value_only_in_the_key(app, cloud, acm
     assert [item["kind"]["S"] for item in items(cloud) if "acme" in str(item)] == ["api-key"]
 
 
+@pytest.mark.parametrize("cancel", [True, False])
+@pytest.mark.parametrize("option", [{"batch": Batch(5, "10m")}, {"debounce": Debounce("10m")}], ids=min)
+def test_an_erasure_by_tag_takes_a_tenants_events_out_of_an_open_bundle(app, cloud, acme, globex, option, cancel):
+    given = []
+    app.workflow("w", on="e", **option)(lambda step, events: step.run("note", given.append, str(events)))
+    for tenant, payload in [(acme, "acme's first"), (globex, "of globex"), (acme, "acme's second")]:
+        tenant.emit("e", payload)
+    cloud.drain()
+    for _ in range(1 if cancel else 2):  # Without a cancel, the first leaves the run that is collecting them.
+        erasure = app.runs.erase(tags=ACME, cancel=cancel)
+        cloud.advance("1h")
+        assert app.runs.get(erasure.id).status == "completed"
+
+    assert ["of globex" in each for each in given] == [True]
+    assert [item["kind"]["S"] for item in items(cloud) if "acme" in str(item)] == ["api-key"]
+
+
+def test_an_erasure_by_tag_finds_a_tenants_event_that_no_run_has_had(app, cloud, acme, globex):
+    receipts = [acme.emit("e", "of acme"), globex.emit("e", "of globex"), app.emit("e", "of the app")]
+    cloud.drain()
+    app.runs.erase(tags=ACME)
+    cloud.advance("1h")
+
+    assert [app.events.get(each.id).payload for each in receipts] == ["erased", "of globex", "of the app"]
+
+
 def test_release_0_2_can_neither_accept_a_confined_key_nor_read_what_came_of_it(app, cloud, acme):
     app.workflow("w", on="e")(wait_for_go)
     app.workflow("batch", on="e", batch=Batch(2, "1m"))(wait_for_go)

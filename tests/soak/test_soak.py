@@ -39,6 +39,8 @@ RARE += [374262]
 RARE += [374943]
 # A run is repaired during its erasure, which reports it as live. A batch's run fails because its workers keep dying.
 RARE += [379139, 379182]
+# An erasure by tag cancels the run that is collecting a confined key's batch, and another run takes its place.
+RARE += [383310]
 
 
 @pytest.mark.parametrize(

@@ -207,6 +207,9 @@ class _Phases:
 
     def _find_tagged_runs(self, tags: dict[str, str]) -> bool:
         state = self._state
+        is_first_page = not (state.reads_the_table or state.erasings or state.after)
+        if is_first_page and tags.keys() <= set(self._store.catalog.names("confining")):
+            self._worklist.add_note(Topic.UNLINKED)  # No index has the events that a confined key has emitted.
         # A schedule may have started runs since the erasure began.
         newest = None if state.schedules else self._job
         ids = list(islice(self._store.tags.candidates(tags, state.after or newest), _PAGE))

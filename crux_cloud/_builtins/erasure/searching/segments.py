@@ -34,7 +34,7 @@ from crux_cloud._store import (
     start_after,
 )
 from crux_cloud._types import Event
-from crux_cloud._util import RESERVED, SECOND, current_clock, in_parallel, now_millis
+from crux_cloud._util import RESERVED, SECOND, current_clock, in_parallel, now_millis, tags_of
 
 from .following import queue_as_target, schedule_as_target
 
@@ -126,6 +126,8 @@ class SegmentScanner:
                 self._worklist.note_if_leased(self._reading.round, record)
             if isinstance(record, ScheduleRecord) and self._schedule_names_the_person(record):
                 self._worklist.add_note(Topic.SCHEDULE, record.id)
+            if isinstance(record, EventRecord) and self._is_from_the_persons_key(record):
+                self._worklist.add_leads(self._reading.wave, [Lead(record.id, Reason.ROOT)])
             if self._person.pattern:
                 self._worklist.add_leads(self._reading.wave, self._leads_in(record))
             if now_millis() > self._ends_at:  # Each record may have had a value to fetch from S3.
@@ -159,6 +161,12 @@ class SegmentScanner:
 
     def _is_a_match(self, event: EventRecord) -> bool:
         return self._covers(event.name, event.id) and matches(self._store, self._person.match, event)
+
+    def _is_from_the_persons_key(self, event: EventRecord) -> bool:
+        """Return whether a key that is confined to the person's tags emitted the event before the erasure began."""
+        if not (event.confinement and self._person.is_named_everywhere) or event.cause or event.id >= self._reading.job:
+            return False
+        return bool(self._person.named_in_tags(tags_of(event.confinement)).own)
 
     def _shows_the_persons_instance(self, event: EventRecord) -> bool:
         if not self._person.is_named_everywhere or event.gone or event.name.startswith(RESERVED):
