@@ -41,6 +41,8 @@ RARE += [374943]
 RARE += [379139, 379182]
 # An erasure by tag cancels the run that is collecting a confined key's batch, and another run takes its place.
 RARE += [383310]
+# A map is retried after the erasure of a child whose output it had yet to read.
+RARE += [383897]
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class _Root:
                 yield Save(record.revised(error=culprits_error).with_tally(tally))
             return
         ended = yield from with_outcome(self._branch, self._bus, record, run, most_inline=self._most_inline)
-        if run.status == "completed":
+        if ended.status == "completed":
             ended, tally = copy_with(ended, error=None), tally._replace(running=0, waiting=0)
         elif (reason := read_failure(run.error or "{}")).code not in (HALTED, ITEMS_FAILED):
             tally = tally._replace(is_broken=True)

@@ -7,9 +7,9 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, cast
 
-from crux_cloud._errors import CruxError, SignalError
+from crux_cloud._errors import CruxError, RunError, SignalError
 from crux_cloud._events import Bus, NewRun, check_origin
-from crux_cloud._store import MapTerms, RunRecord, StepRecord, copy_with
+from crux_cloud._store import ERASED_JSON, MapTerms, RunRecord, StepRecord, copy_with
 from crux_cloud._util import observe_id
 from crux_cloud._workflows.declaring import Definition, StepOptions
 from crux_cloud._workflows.journal import CANCELLED_BY_ERASURE, CallDigests, Undo, error_for, read_failure, refused
@@ -162,7 +162,11 @@ def with_outcome(
     observe_id(child.ended)
     if record.lends_key:
         record = yield StoreWork(partial(with_what_its_child_took, bus.consumers, branch.lease, record))
-    if child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
+    if child.erased_by and child.output == ERASED_JSON:  # This is a bug, so that it undoes nothing of other people's.
+        message = f"Run {child.id} of {child.workflow!r} completed, but its output has been erased."
+        ended = refused(record, RunError(message, code="erased", run_id=child.id), is_bug=True)
+        ended = copy_with(ended, child_had_undos=child.had_undos)
+    elif child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
         output = yield StoreWork(partial(values.read, child.output or "null"))
         if most_inline is None:
             result = yield StoreValue(output)

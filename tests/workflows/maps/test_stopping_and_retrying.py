@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from crux_cloud import NonRetryableError, RunError, current_attempt
+from crux_cloud import NonRetryableError, RetryAfterError, RunError, current_attempt
 from crux_cloud._workflows.maps import root
 from tests.support import items
 from tests.workflows.maps.support import output_of
@@ -257,3 +257,61 @@ def test_a_retry_counts_the_children_that_were_left_live_on_later_pages(app, clo
     assert billing.items_that_are("completed") == [0, 1, 2, 3, 5]
     billing.release(4, 6, 7, 8)
     assert output_of(app, cloud, run) == [None] * 9
+
+
+@pytest.mark.parametrize("return_exceptions", [False, True])
+def test_a_retry_takes_no_erased_output_for_an_items(app, cloud, return_exceptions):
+    is_mended = []
+
+    def undo_once_mended(_):
+        if not is_mended:
+            raise RetryAfterError("10m")
+
+    @app.workflow("child", tags=lambda name: {"customer": name})
+    def child(step, name):
+        if name == "d":  # Its undo keeps the run live, so that the erasure leaves that.
+            step.run("hold", str, undo=undo_once_mended)
+        if name in "ad":
+            step.wait_for_event("go", "go", match={"name": name})
+        return name.upper()
+
+    def check():
+        if not is_mended:
+            raise NonRetryableError("The shop is closed")
+
+    def take_map(step):
+        outputs = step.map("each", child, list("abcd"), return_exceptions=return_exceptions)
+        return [each if isinstance(each, str) else [each.code] for each in outputs]
+
+    def fail(step):
+        step.wait_for_event("fail", "fail")
+        step.run("check", check)
+
+    run = finish(app, cloud, lambda step, _: step.all("both", [take_map, fail], fail_fast=True)[0], after="1s")
+    first_page = min(each.id for each in app.runs.list("crux.map-page"))
+
+    def hold_the_page_back(request, send):
+        """The page isn't woken, so it is cancelled before it has read the child's output."""
+        is_to_it = request.operation == "UpdateItem" and request.params["Key"]["pk"]["S"] == f"run#{first_page}"
+        is_a_claim = "#lease_until" in request.params.get("UpdateExpression", "")
+        return {} if is_to_it and not is_a_claim else send()
+
+    with cloud.intercept(hold_the_page_back):
+        app.emit("go", {"name": "a"})
+        cloud.drain()
+    app.emit("fail", None)
+    cloud.drain()
+    app.runs.erase(tags={"customer": "a"})
+    cloud.drain()
+    is_mended.append(True)
+    cloud.advance("15m")
+    app.runs.retry(run.id)
+    cloud.drain()
+    app.emit("go", {"name": "d"})
+    cloud.drain()
+
+    run = app.runs.get(run.id)
+    if return_exceptions:
+        assert run.output == [["erased"], "B", "C", "D"]
+    else:
+        assert (run.status, "its output has been erased" in run.error.message) == ("failed", True)
