@@ -6,6 +6,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { go, to } from "../lib/routes.js";
 import { overview } from "../lib/stack.js";
+import { workflowAndTagFilters } from "../parts/filters.js";
 import { button, pager } from "../parts/controls.js";
 import { LIVE, STATUSES, heading, runTable } from "../parts/data.js";
 import { empty, live } from "../parts/states.js";
@@ -38,7 +39,6 @@ function actions(view) {
 }
 
 function filters({ workflow, status, tag }) {
-  const option = (name) => h("option", { value: name, selected: name === workflow }, name);
   const tab = (each) =>
     h(
       "a",
@@ -51,24 +51,9 @@ function filters({ workflow, status, tag }) {
     );
   return h(
     "div.filters",
-    h(
-      "select",
-      {
-        id: "workflow",
-        "aria-label": "Workflow",
-        onchange: (event) => go("runs", { workflow: event.target.value, status, tag }),
-      },
-      h("option", { value: "" }, "All workflows"),
-      [...new Set([...overview.workflows, workflow])].filter(Boolean).map(option),
+    ...workflowAndTagFilters(overview.workflows, { workflow, tag }, (changed) =>
+      go("runs", { workflow, status, tag, ...changed }),
     ),
-    h("input", {
-      id: "tag",
-      type: "search",
-      "aria-label": "Tag",
-      placeholder: "A tag, such as customer=c7",
-      value: tag ?? "",
-      onchange: (event) => go("runs", { workflow, status, tag: event.target.value.trim() }),
-    }),
     h("nav.tabs", { "aria-label": "Status" }, [undefined, ...STATUSES].map(tab)),
   );
 }

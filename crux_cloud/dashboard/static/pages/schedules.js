@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
 import { relative } from "../lib/format.js";
 import { go, to } from "../lib/routes.js";
 import { overview } from "../lib/stack.js";
+import { workflowAndTagFilters } from "../parts/filters.js";
 import { button } from "../parts/controls.js";
 import { heading, link, table } from "../parts/data.js";
 import { empty, live } from "../parts/states.js";
@@ -51,7 +52,6 @@ const scheduleTable = (schedules, view) =>
   );
 
 function filters({ workflow, tag, failing }) {
-  const option = (name) => h("option", { value: name, selected: name === workflow }, name);
   const tab = (label, value) =>
     h(
       "a",
@@ -64,24 +64,9 @@ function filters({ workflow, tag, failing }) {
     );
   return h(
     "div.filters",
-    h(
-      "select",
-      {
-        id: "workflow",
-        "aria-label": "Workflow",
-        onchange: (event) => go("schedules", { workflow: event.target.value, tag, failing }),
-      },
-      h("option", { value: "" }, "All workflows"),
-      [...new Set([...overview.workflows, workflow])].filter(Boolean).map(option),
+    ...workflowAndTagFilters(overview.workflows, { workflow, tag }, (changed) =>
+      go("schedules", { workflow, tag, failing, ...changed }),
     ),
-    h("input", {
-      id: "tag",
-      type: "search",
-      "aria-label": "Tag",
-      placeholder: "A tag, such as customer=c7",
-      value: tag ?? "",
-      onchange: (event) => go("schedules", { workflow, failing, tag: event.target.value.trim() }),
-    }),
     h("nav.tabs", { "aria-label": "Health" }, tab("all"), tab("failing", "yes")),
   );
 }
