@@ -16,6 +16,7 @@ from .demands import OVERRIDES_HOLD_FOR
 
 def store_override(store: Store, override: Override, waking: Callable[[], Sequence[Write]]) -> Override:
     """Create or replace the override, and return it as it is stored."""
+    budget = store.budget()
     while True:
         announcement = store.overrides.announce(override.limit)
         override = copy_with(override, set_at=now_millis())
@@ -26,6 +27,7 @@ def store_override(store: Store, override: Override, waking: Callable[[], Sequen
         except RefusedError as refusal:
             was_applied_unanswered = creates_the_run[0] in refusal.failed
             if not was_applied_unanswered:  # Another caller has made a change meanwhile.
+                budget.wait("the limit's overrides keep changing")
                 continue
         _wait_for_starts_under_way()
         return override

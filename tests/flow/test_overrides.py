@@ -5,11 +5,11 @@ import json
 import logging
 from datetime import timedelta
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import pytest
 
-from crux_cloud import App, ConfigError, Limit
+from crux_cloud import App, ConfigError, Limit, StoreError
 from crux_cloud._limits import grant_free_slots, read_queue
 from crux_cloud._store import WaitQueue
 from crux_cloud._store.dynamodb import delete
@@ -229,6 +229,20 @@ def test_a_set_that_meets_the_reset_of_the_last_override_still_counts(local_clou
         limit.set("a", concurrency=3)
     cloud.drain()
     assert counts(started) == (3, 1)
+
+
+def test_a_set_that_others_keep_getting_ahead_of_gives_up(local_cloud):
+    _, limit, _, cloud = held_back(local_cloud, [], concurrency=1)
+    limit.set("b", concurrency=1)
+    rivals = cycle([partial(limit.set, "a", concurrency=2), partial(limit.reset, "a")])
+
+    def rival_first(request, send):
+        if is_the_change(request) and '"N": "7"' in json.dumps(request.params):
+            next(rivals)()
+        return send()
+
+    with cloud.intercept(rival_first), pytest.raises(StoreError, match="keep changing"):
+        limit.set("a", concurrency=7)
 
 
 def test_a_reset_leaves_in_force_an_override_that_a_query_does_not_show_yet(local_cloud):
