@@ -16,6 +16,7 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _DECODER = json.JSONDecoder()
 _ARRAYS = (list, tuple)
+_ITEMS_AT_ONCE = 1000
 
 
 def compact_json(value: Any) -> str:
@@ -30,7 +31,7 @@ def read_stored_json(text: str) -> Any:
 
 def checked_text(value: Any, what: str) -> str:
     """Write JSON values as text, and refuse text that can't be stored."""
-    text = compact_json(value)
+    text = _json_in_pieces(value)
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
@@ -38,6 +39,20 @@ def checked_text(value: Any, what: str) -> str:
     if size > MAX_BYTES:
         raise too_large(what, size)
     return text
+
+
+def _json_in_pieces(value: Any) -> str:
+    """Write what `compact_json` does. Before Python 3.12, that holds a string for each item of a list until its end."""
+    if _is_long_list(value):
+        starts = range(0, len(value), _ITEMS_AT_ONCE)
+        return f"[{','.join(compact_json(value[at : at + _ITEMS_AT_ONCE])[1:-1] for at in starts)}]"
+    if type(value) is dict and any(map(_is_long_list, value.values())):
+        return f"{{{','.join(f'{compact_json(key)}:{_json_in_pieces(part)}' for key, part in value.items())}}}"
+    return compact_json(value)
+
+
+def _is_long_list(value: Any) -> bool:
+    return type(value) is list and len(value) > _ITEMS_AT_ONCE
 
 
 def canonical(value: Any) -> str:

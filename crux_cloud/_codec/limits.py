@@ -88,6 +88,7 @@ def check_extent(value: object, what: str) -> None:
         return size
 
     measure(value, 0)
+    kept_alive.clear()  # `measure` refers to itself, so only the garbage collector would free the value.
 
 
 class Walk:

@@ -16,21 +16,22 @@ from .models import JSON_SCALARS, dump_model, is_model
 def is_plain(given: Any, what: str) -> bool:
     """Tell whether a value is made of JSON's own types alone. One that is over a limit is refused."""
     walk = Walk(given, what)
-
-    def plain(value: Any, path: ValuePath) -> bool:
-        walk.visit(value, path)
-        if type(value) is dict:
-            return all(
-                type(key) is str and plain(key, path) and plain(item, (*path, key)) for key, item in value.items()
-            )
-        if type(value) is list:
-            return all(plain(item, (*path, at)) for at, item in enumerate(value))
-        return type(value) in JSON_SCALARS
-
-    if plain(given, ()):
+    if _is_plain_part(given, (), walk):
         return True
     walk.measure()  # The walk stopped at the first part that isn't JSON.
     return False
+
+
+def _is_plain_part(value: Any, path: ValuePath, walk: Walk) -> bool:
+    walk.visit(value, path)
+    if type(value) is dict:
+        return all(
+            type(key) is str and _is_plain_part(key, path, walk) and _is_plain_part(item, (*path, key), walk)
+            for key, item in value.items()
+        )
+    if type(value) is list:
+        return all(_is_plain_part(item, (*path, at), walk) for at, item in enumerate(value))
+    return type(value) in JSON_SCALARS
 
 
 def normalize(payload: object, what: str = "The payload") -> Any:

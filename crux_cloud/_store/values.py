@@ -70,6 +70,10 @@ class Values:
             self._recent.put(stored, text, len(text))
         return text
 
+    def read_once(self, stored: str) -> str:
+        """Read a value that no replay needs again, and so leave the cache to those that are."""
+        return self._fetch(stored) if self.in_s3(stored) else stored
+
     def delete(self, stored: str | None) -> None:
         if self.in_s3(stored):
             self._call("delete_object", stored)

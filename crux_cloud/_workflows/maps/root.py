@@ -96,7 +96,7 @@ class _Root:
         run, records = self._lease.run, self._journal.records
         if share_position(self._page_count - 1) in records:
             return
-        whole = yield StoreWork(lambda: self._store.values.read(self._store.runs.stored_input(run) or ""))
+        whole = yield StoreWork(lambda: self._store.values.read_once(self._store.runs.stored_input(run) or ""))
         given, items = decode_in_pieces(whole, "items")
         earlier = {}
         if run.repeats:
@@ -206,7 +206,8 @@ class _Root:
     def _start_page(self, number: int, terms: MapTerms) -> Plan[None]:
         yield Begin(has_effects=True)
         share = self._journal.records[share_position(number)]
-        text = encode_input(decode_result((yield StoreWork(partial(self._store.values.read, share.result or "")))), "")
+        recorded = yield StoreWork(partial(self._store.values.read_once, share.result or ""))
+        text = encode_input(decode_result(recorded), "")
         name = f"items {terms.first}-{terms.first + terms.size - 1}"
         record = new_record(self._lease.run, page_position(number, terms.total), name, "invoke")
         started, page = yield from start_child(self._branch, self._bus, record, _PAGE, text, map_terms=terms)
@@ -266,4 +267,4 @@ class _Root:
         )
 
     def _outcomes(self, pages: list[_Page]) -> str:
-        return join_outcomes(in_parallel(self._store.values.read, [page.record.result or "" for page in pages]))
+        return join_outcomes(in_parallel(self._store.values.read_once, [page.record.result or "" for page in pages]))

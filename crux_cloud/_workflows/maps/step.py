@@ -24,8 +24,9 @@ _SCALARS = (str, int)
 
 
 def plan_map(
-    branch: Branch, bus: Bus, name: str, child: Definition, items: Sequence[Any], terms: MapTerms
+    branch: Branch, bus: Bus, name: str, child: Definition, items: list[Any], terms: MapTerms
 ) -> Plan[list[Any]]:
+    """Take the step. `items` is its own copy of the list, which it empties to make room for the outputs."""
     lease = branch.lease
     # Digesting reads every item, so a replay that only passes by the waiting step is spared it.
     digests = cache(partial(_digest, child, items))
@@ -49,6 +50,7 @@ def plan_map(
     go_on_after_child(branch, record)
     if record.status == "failed":
         raise error_of(record)
+    items.clear()
     return (yield from _results(branch, record, child, terms))
 
 

@@ -167,7 +167,7 @@ def with_outcome(
         ended = refused(record, RunError(message, code="erased", run_id=child.id), is_bug=True)
         ended = copy_with(ended, child_had_undos=child.had_undos)
     elif child.status == "completed":  # Its output is copied, so that the child can be removed before its parent.
-        output = yield StoreWork(partial(values.read, child.output or "null"))
+        output = yield StoreWork(partial(values.read_once, child.output or "null"))
         if most_inline is None:
             result = yield StoreValue(output)
         else:

@@ -70,6 +70,20 @@ def test_a_declared_type_is_the_same_on_every_pass(app, cloud, fn, returns, expe
     assert repr(seen[0]) == repr(seen[1])
 
 
+@pytest.mark.parametrize("length", [1000, 1001, 2000, 2001])
+def test_a_long_list_comes_back_whole(app, cloud, length):
+    items = [[number, "é,]", {"at": None}][number % 3] for number in range(length)]
+    results = [items, {'say "so"': 1, "items": items, "within": {"items": items}}, tuple(items)]
+
+    @app.workflow("w")
+    def body(step, _):
+        return [step.run(f"s{number}", results.__getitem__, number) for number in range(len(results))]
+
+    run = body.trigger()
+    cloud.drain()
+    assert app.runs.get(run.id).output == results
+
+
 @pytest.mark.parametrize(("fn", "cause"), [(lambda: PRICE, "returns="), (subclass, "read back"), (login, "secret")])
 def test_a_model_that_would_not_come_back_is_refused(app, cloud, fn, cause):
     run = app.workflow("w")(lambda step, _: step.run("s", fn)).trigger()
