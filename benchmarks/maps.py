@@ -3,8 +3,8 @@
 The run fetches a list of ids and maps over it, 50 at once. Each child takes a nap of 1 to 60 seconds, so that
 the children end one by one and not in waves. Every function's requests are counted, the children's own too.
 
-Memory is that of a started worker, plus the most that one invocation allocates, plus the most that the worker's caches
-hold. The run that takes the step is given apart, since its lists of items and of outputs must grow with their number.
+Memory is that of a started worker, plus what its caches hold as an invocation begins, plus the most that this
+allocates. The run that takes the step is given apart, since its lists of items and of outputs must grow with them.
 Tracing is slow and the pages are alike, so for memory only the first runs children, and the rest just give outputs.
 """
 
@@ -13,6 +13,9 @@ import logging
 import sys
 import tracemalloc
 from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.report import table
@@ -21,6 +24,7 @@ from crux_cloud import App
 from crux_cloud._codec import write_outcomes
 from crux_cloud._observer import RunCreated, listen
 from crux_cloud._store import MAP_PAGE, MAP_ROOT, MapTerms, connect
+from crux_cloud._store.values import Values
 from crux_cloud._workflows import Worker, maps
 from crux_cloud.testing import LocalCloud
 from crux_cloud.testing._account import requests as local_requests
@@ -79,20 +83,35 @@ def requests_an_item(size):
     return [requests / size, cost.units["read units"] / size, cost.units["table write units"] / size]
 
 
+@contextmanager
+def bucket_on_disk():
+    """Keep large values in files, since the copies that the emulator of S3 makes would count as the worker's."""
+
+    def call(_values, operation, stored, **request):
+        file = Path(folder, stored.replace("/", "-"))
+        if operation == "get_object":
+            return {"Body": file.read_bytes()}
+        assert operation == "put_object"
+        file.write_bytes(request["Body"])
+        return {}
+
+    with TemporaryDirectory() as folder, patch.object(Values, "_call", call):
+        yield
+
+
 def megabytes(size, started):
     peaks, work, plan_page = Counter(), Worker.work, maps.plan_page
 
     def traced_work(worker, message, invocation):
         workflow = workflows[message.run]
+        caches = [worker._journals, connect(worker._bus.location).values._recent]
+        cached = sum(size for cache in caches for _, size in cache._entries.values())
         tracemalloc.start()
         try:
             return work(worker, message, invocation)
         finally:
-            peaks[workflow] = max(peaks[workflow], tracemalloc.get_traced_memory()[1] / MEGABYTE)
+            peaks[workflow] = max(peaks[workflow], started + (cached + tracemalloc.get_traced_memory()[1]) / MEGABYTE)
             tracemalloc.stop()
-            caches = [worker._journals, connect(worker._bus.location).values._recent]
-            cached = sum(size for cache in caches for _, size in cache._entries.values())
-            peaks["caches"] = max(peaks["caches"], cached / MEGABYTE)
 
     def quick_after_the_first(branch, *arguments):
         terms = MapTerms.read(branch.lease.run.map_terms)
@@ -105,8 +124,7 @@ def megabytes(size, started):
         with LocalCloud(app) as cloud:
             lists.trigger(size)
             cloud.drain()
-    warm = started + peaks["caches"]
-    return [warm + max(peaks[MAP_ROOT], peaks[MAP_PAGE]), warm + peaks["nightly"], warm + peaks["lists"]]
+    return [max(peaks[MAP_ROOT], peaks[MAP_PAGE]), peaks["nightly"], peaks["lists"]]
 
 
 def rows(names, few, many):
@@ -114,13 +132,14 @@ def rows(names, few, many):
 
 
 def memory_rows(started):
-    megabytes(SIZES[0], started)  # The first use of S3 imports much of the emulator.
     names = [
         "Worker's MB, for the map's own runs",
         "Worker's MB, for the run that takes the step",
         "The same, with only its lists",
     ]
-    return rows(names, *(megabytes(size, started) for size in SIZES))
+    with bucket_on_disk():
+        megabytes(SIZES[0], started)  # What the first run imports would count against the smaller map.
+        return rows(names, *(megabytes(size, started) for size in SIZES))
 
 
 if __name__ == "__main__":
