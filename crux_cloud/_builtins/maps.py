@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from crux_cloud._errors import ConfigError
@@ -11,14 +10,15 @@ from crux_cloud._store import MAP_PAGE, MAP_ROOT
 from crux_cloud._workflows import Definition, Step, Workflows
 
 
-@dataclass(eq=False)
 class _MapWorkflow(Definition):
-    others: Mapping[str, Definition] = field(default_factory=dict)
+    def __init__(self, name: str, body: Callable[[Any, Any], Any], others: Mapping[str, Definition]) -> None:
+        super().__init__(name, body)
+        self._others = others
 
     def typed_input(self, plain: Any, option: object = None) -> Any:
         """Refuse items that this code has no workflow for. After a deploy, that pins the run to its earlier build."""
         if isinstance(plain, dict):
-            child = self.others.get(plain["workflow"])
+            child = self._others.get(plain["workflow"])
             if child is None:
                 raise ConfigError(f"There is no workflow named {plain['workflow']!r}.", code="code_changed")
             for item in plain["items"]:

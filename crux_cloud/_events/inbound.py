@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from crux_cloud._codec import digest
 from crux_cloud._errors import ConfigError
@@ -21,26 +20,24 @@ _Changes = Mapping[str, Any] | Event[Any] | None
 Rewrite = Callable[[InboundEvent[Any]], _Changes | Awaitable[_Changes]]
 
 
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(NamedTuple):
     """Where a delivery comes from, in the fields of `InboundEvent`."""
 
-    resources: list[str] = field(default_factory=list)
-    account: str | None = None
-    region: str | None = None
-    time: datetime | None = None
-    envelope: Mapping[str, Any] = field(default_factory=dict)
+    resources: list[str]
+    account: str | None
+    region: str | None
+    time: datetime | None
+    envelope: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Delivery:
+class Delivery(NamedTuple):
     """An event from a webhook or an AWS service, before it is stored."""
 
     name: str
     payload: Any
     identity: tuple[str, ...] = ()
     """The sender, then its own id for this delivery."""
-    provenance: Provenance = field(default_factory=Provenance)
+    provenance: Provenance | None = None
     idempotency_key: str | None = None
     """A key as `app.emit` takes it. It outranks `identity`."""
 
@@ -57,7 +54,8 @@ class Inbound:
             return delivery
         sender_id = delivery.identity[-1] if delivery.identity else ""
         now = to_datetime(now_millis())
-        event = InboundEvent(sender_id, delivery.name, delivery.payload, now, **vars(delivery.provenance))
+        provenance = delivery.provenance._asdict() if delivery.provenance else {}
+        event = InboundEvent(sender_id, delivery.name, delivery.payload, now, **provenance)
         changes = rewrite(event)
         if changes is None:
             return None
@@ -71,7 +69,7 @@ class Inbound:
                 f"The source for {delivery.name!r} must return None, or a dict of name, payload and idempotency_key.",
                 code="invalid_source",
             )
-        return replace(delivery, **changes)
+        return delivery._replace(**changes)
 
     def store(self, delivery: Delivery) -> Receipt:
         """Emit the delivery's event, unless the same delivery has been stored before."""

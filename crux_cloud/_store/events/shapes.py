@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from crux_cloud._codec import Paths, channel_of
 from crux_cloud._store.dynamodb import (
@@ -61,8 +61,7 @@ class Shape:
         return [*self.earlier_shards, self.shards]
 
 
-@dataclass(frozen=True)
-class Shapes:
+class Shapes(NamedTuple):
     """The shapes that waits have used on one name."""
 
     name: str

@@ -84,7 +84,7 @@ def receive_webhook(request: Request, name: str) -> Response[str]:
         raise StoreError(str(error)) from None  # The operator's to mend, and the sender should try again.
     try:
         event_name, payload, delivery_id = webhook.read(request.headers, request.body)
-        provenance = Provenance(envelope={"headers": request.headers})
+        provenance = Provenance([], account=None, region=None, time=None, envelope={"headers": request.headers})
         delivery = _rewritten(request, name, Delivery(event_name, payload, ("webhook", name, delivery_id), provenance))
         receipt = request.runtime.inbound.store(delivery) if delivery else None
     except (ConfigError, SignalError) as error:

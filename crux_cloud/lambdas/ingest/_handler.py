@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from aws_lambda_powertools.utilities.batch import (
@@ -74,7 +73,7 @@ class IngestHandler:
         # Lambda keeps an invocation's id when it retries it, which identifies an event that has nothing else.
         fallback = ("invocation", record_id) if record_id else ()
         receipt, errors = self._store(
-            lambda: [replace(each, identity=each.identity or fallback) for each in from_invocation(event)]
+            lambda: [each._replace(identity=each.identity or fallback) for each in from_invocation(event)]
         )
         if temporary := [error for error in errors if self._may_be_temporary(error)]:
             raise _for_retry(temporary[0], record_id)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from crux_cloud._events import Delivery
 from crux_cloud._services import FIRST_ID
 from crux_cloud._store import DeadLetters
@@ -24,7 +22,7 @@ def from_own_queue(record: Json, dead_letters: DeadLetters) -> list[Delivery]:
         return from_record(record)
     # The message's id only stands in for a missing one, since it changes when someone sends the body again.
     fallback = ("sqs", record["eventSourceARN"], record["messageId"])
-    return [replace(each, identity=each.identity or fallback) for event in events for each in from_invocation(event)]
+    return [each._replace(identity=each.identity or fallback) for event in events for each in from_invocation(event)]
 
 
 def remove_any_letter(record: Json, dead_letters: DeadLetters) -> None:

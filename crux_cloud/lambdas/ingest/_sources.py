@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -96,7 +95,7 @@ def _kinesis(record: Json) -> list[Delivery]:
         text = base64.b64decode(data, validate=True).decode("utf-8-sig")
     except UnicodeDecodeError:
         return [message]
-    return _unwrapped(replace(message, payload=content_of(text)))
+    return _unwrapped(message._replace(payload=content_of(text)))
 
 
 def _dynamodb(record: Json) -> Delivery:
