@@ -8,8 +8,10 @@ from .causes import (
     check_origin,
     current_origin,
     may_reach,
+    origin_for,
     refuse_if_erased,
     refuse_in_body,
+    serving_a_request,
 )
 from .consumers import Bundled, Callback, Consumers, Listener, NewRun, Trigger
 from .emit import Draft, JointWrites, check_own_writes, first_answer, hash_idempotency_key
@@ -74,12 +76,14 @@ __all__ = [
     "is_nearly_a_dead_letter",
     "matches",
     "may_reach",
+    "origin_for",
     "redelivery_delay",
     "refuse_if_erased",
     "refuse_in_body",
     "register_shape",
     "scan",
     "selector_for",
+    "serving_a_request",
     "stored_match",
     "subscriber_messages",
     "to_eventbridge",

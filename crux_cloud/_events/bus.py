@@ -16,7 +16,7 @@ from crux_cloud._types import Event, Receipt
 from crux_cloud._user_code import Middleware
 from crux_cloud._util import RESERVED, Cache, check_emitted_name, namespace_of, new_id, time_of, to_datetime
 
-from .causes import Origin, acting_as, check_origin, current_origin, refuse_in_body
+from .causes import Origin, acting_as, check_origin, current_origin, origin_for, refuse_in_body
 from .consumers import Consumers
 from .emit import Draft, Emission, JointWrites, first_answer, hash_idempotency_key
 
@@ -71,7 +71,7 @@ class Bus:
         draft = self.draft(name, payload, key, writes)
         if name in self.consumers.process_local:
             return self._publish_locally(draft)
-        return self.commit(draft, current_origin())
+        return self.commit(draft, origin_for("Emitting"))
 
     def commit(self, draft: Draft, origin: Origin, joint: JointWrites | None = None) -> Receipt:
         """Store the event with all its consequences, and then call this process's callbacks."""

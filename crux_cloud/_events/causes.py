@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, SignalError
 from crux_cloud._store import EventRecord, RunRecord, Store, Write
-from crux_cloud._util import Setting, contradicted, now_millis, tags_of
+from crux_cloud._util import Setting, WatchedSetting, contradicted, now_millis, tags_of
 
 _CHAIN_SHOWN = 6
 
@@ -54,16 +54,36 @@ class Origin(NamedTuple):
         return []
 
 
-_current: ContextVar[Origin] = ContextVar("crux.origin", default=Origin())  # noqa: B039 - it is frozen
+_UNKNOWN = Origin()
+_current: ContextVar[Origin] = ContextVar("crux.origin", default=_UNKNOWN)
 
 
 def current_origin() -> Origin:
     return _current.get()
 
 
+def origin_for(call: str) -> Origin:
+    """Return the origin of a call that passes a confinement on. Refuse the call if a thread may have lost one."""
+    origin = _current.get()
+    if origin is _UNKNOWN and WatchedSetting.may_have_lost_its_value():
+        raise ConfigError(
+            f"{call} is refused on this thread. It may be working for a confined API key's run or subscriber, but "
+            "lacks the context that says so, and would reach every tenant. Use asyncio.to_thread(fn), or "
+            "pool.submit(contextvars.copy_context().run, fn).",
+            code="no_context",
+        )
+    return origin
+
+
 def acting_as(origin: Origin) -> AbstractContextManager[None]:
-    """Make `origin` the current one until the `with` block ends."""
-    return Setting(_current, origin)
+    """Make `origin` the current one for the user's code in the `with` block."""
+    setting = WatchedSetting if origin.confinement else Setting
+    return setting(_current, origin)
+
+
+def serving_a_request(confinement: str | None) -> AbstractContextManager[None]:
+    """Give whatever the API emits or starts in the `with` block its caller's confinement."""
+    return Setting(_current, Origin(confinement=confinement))
 
 
 def refuse_in_body(call: str, remedy: str) -> None:

@@ -21,6 +21,7 @@ from crux_cloud._events import (
     current_origin,
     first_answer,
     hash_idempotency_key,
+    origin_for,
     refuse_in_body,
 )
 from crux_cloud._store import (
@@ -138,7 +139,8 @@ class Machine:
         """
         refuse_in_body("Sending to a machine", "step.send(name, machine, id, event)")
         idempotency_hash = hash_idempotency_key(idempotency_key, "machine", self.name, _check_id(id))
-        return self._send(Sending(id, event, data, expect), current_origin(), idempotency_hash, writes)
+        origin = origin_for("Sending to a machine")
+        return self._send(Sending(id, event, data, expect), origin, idempotency_hash, writes)
 
     def state(self, id: str) -> str | None:
         """Return the instance's state, or None if there is no such instance."""

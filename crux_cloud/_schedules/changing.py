@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from crux_cloud._errors import ConfigError, SignalError, StoreError, on_behalf_of, quote
-from crux_cloud._events import COMMIT_WINDOW, Bus, Origin, current_origin, refuse_if_erased
+from crux_cloud._events import COMMIT_WINDOW, Bus, Origin, origin_for, refuse_if_erased
 from crux_cloud._services import deadline
 from crux_cloud._store import LEASE_GRACE, RunRecord, ScheduleRecord, Store, copy_with, owner_for_schedule
 from crux_cloud._types import Schedule
@@ -29,7 +29,7 @@ def put_schedule(bus: Bus, id_: str, definition: Definition, cron: Cron, given: 
     _check_own_id(id_)
     given_tags = {} if tags is None else check_tags(tags)
     text = _accept_input(definition, given)
-    origin = current_origin()
+    origin = origin_for("Putting a schedule")
     wanted = ScheduleRecord(
         id_,
         due_at=0,

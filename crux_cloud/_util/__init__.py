@@ -23,7 +23,7 @@ from .clock import (
     use_clock,
 )
 from .code_id import new_code_id, this_code_id
-from .context import Setting
+from .context import Setting, WatchedSetting
 from .durations import Duration, to_millis
 from .event_loop import (
     await_as_call,
@@ -81,6 +81,7 @@ __all__ = [
     "Safeguard",
     "Setting",
     "Tags",
+    "WatchedSetting",
     "as_segments",
     "await_as_call",
     "await_before_call_ends",

@@ -1,6 +1,9 @@
 """A key with a tag neither sees nor changes another tenant's runs, and all that comes of it has the tag."""
 
+import contextvars
 import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -146,6 +149,74 @@ def test_a_confined_runs_steps_have_its_idempotency_keys(app, cloud, acme, globe
     ids = [each.trigger("w").id for each in (acme, globex)]
     cloud.drain()
     assert [app.runs.wait(id) for id in ids] == [ACME, GLOBEX]
+
+
+# Threads
+
+
+@pytest.fixture
+def pool():
+    """This pool's thread is older than any run, as that of a module's own pool may be."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        yield pool
+
+
+@pytest.mark.parametrize("call", ["emit", "trigger", "put", "send"])
+def test_a_thread_that_lacks_a_confined_steps_context_is_refused(app, cloud, acme, order, pool, call):
+    other = app.workflow("other")(lambda step, _: None)
+    calls = {
+        "emit": partial(app.emit, "go"),
+        "trigger": other.trigger,
+        "put": partial(app.schedules.put, "daily", other, cron="0 6 * * *"),
+        "send": partial(order.send, "o1", "PAY"),
+    }
+    app.workflow("w")(lambda step, _: step.run("try", lambda: pool.submit(calls[call]).exception().code))
+    order.create("o1")
+    run = acme.trigger("w")
+    cloud.drain()
+
+    assert app.runs.get(run.id).output == "no_context"
+    assert [*app.runs.list("other"), *app.schedules.list(), *app.events.list("go"), order.get("o1").state] == ["new"]
+    pool.submit(calls[call]).result()  # The step is over, so the thread's work is the app's own again.
+
+
+@pytest.mark.parametrize("copies_context", [True, False])
+def test_a_subscribers_thread_reaches_no_other_tenant(app, cloud, globex, pool, copies_context):
+    @app.subscriber("relay", on="asked")
+    def relay(_event):
+        call = partial(app.emit, "go", "for acme")
+        pool.submit(partial(contextvars.copy_context().run, call) if copies_context else call).exception()
+
+    app.workflow("w")(wait_for_go)
+    acme = Tenant(cloud, grants=["emit", "trigger"], tags=ACME)
+    runs = [acme.trigger("w").id, globex.trigger("w").id]
+    cloud.drain()
+    acme.emit("asked")
+    cloud.drain()
+    assert statuses(app, *runs) == ["completed" if copies_context else "waiting", "waiting"]
+
+
+def test_a_thread_that_outlasts_its_confined_step_is_refused(app, cloud, acme):
+    has_ended, late = threading.Event(), []
+    with ThreadPoolExecutor(1) as pool:
+
+        def leave_behind():
+            late.append(pool.submit(lambda: has_ended.wait(30) and app.emit("go")))
+
+        app.workflow("w")(lambda step, _: step.run("leave", leave_behind))
+        acme.trigger("w")
+        cloud.drain()
+        has_ended.set()
+    with pytest.raises(ConfigError, match="copy_context"):
+        late[0].result()
+
+
+def test_the_thread_of_a_step_that_isnt_confined_needs_no_context(app, cloud, pool):
+    workflow = app.workflow("w")(lambda step, _: step.run("emit", lambda: pool.submit(app.emit, "go").result().name))
+    run = workflow.trigger()
+    cloud.drain()
+    assert app.runs.get(run.id).output == "go"
 
 
 # Tags

@@ -11,9 +11,9 @@ from crux_cloud._events import (
     Bus,
     NewRun,
     check_origin,
-    current_origin,
     first_answer,
     hash_idempotency_key,
+    origin_for,
     refuse_in_body,
 )
 from crux_cloud._services import deadline
@@ -107,7 +107,7 @@ def start_run(
     Unless `typed`, the run's values are returned as they are stored, and not as their declared types.
     """
     refuse_in_body("Triggering a workflow", "step.invoke(name, workflow, input)")
-    origin = current_origin()
+    origin = origin_for("Triggering a workflow")
     idempotency_hash = hash_idempotency_key(idempotency_key, "run", definition.name, *namespace_of(origin.confinement))
     delay_millis = 0 if delay is None else to_millis(delay)
     given_tags = {} if tags is None else check_tags(tags)

@@ -10,7 +10,7 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 
 from crux_cloud._app import App, runtime_of
 from crux_cloud._errors import CruxError
-from crux_cloud._events import Origin, acting_as
+from crux_cloud._events import serving_a_request
 from crux_cloud._observer import Invoked, during
 from crux_cloud._services import Secrets
 from crux_cloud._store import after_hops
@@ -104,7 +104,7 @@ class ApiHandler:
                 caller = None if route in _OPEN else request.caller
                 if route is not _events.receive_webhook:  # Its sender signs the body, and may add to the URL.
                     request.check_parameters(_PARAMETERS.get(route, ()))
-                with acting_as(Origin(confinement=caller.confinement if caller else None)):
+                with serving_a_request(caller.confinement if caller else None):
                     response = route(request, *path_arguments)
                 if caller and caller.is_read_only and isinstance(response.body, str):
                     response.body = without_tokens(self._runtime.store, response.body)
