@@ -310,9 +310,9 @@ def test_a_raised_rate_reaches_a_ticket_that_another_grants_just_then_by_the_old
     assert (leavers_reads, started) == ([], ["a0", "a2"])
 
 
-@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(("is_first", "hangs_for", "in_time"), [(True, 6.5, 1), (False, 1.5, 1), (False, 0.5, 2)])
 @pytest.mark.parametrize("level", ["run", "step"])
-def test_no_host_starts_by_the_old_settings_once_set_has_returned(level, is_first):
+def test_no_host_starts_by_the_old_settings_once_set_has_returned(level, is_first, hangs_for, in_time):
     """The workers are warm, and one has taken a slot and then hangs in a request while the limit is lowered."""
     app, starts, returned, hangs = App("test"), [], [], []
     limit = app.limit("l", concurrency=10)
@@ -330,7 +330,7 @@ def test_no_host_starts_by_the_old_settings_once_set_has_returned(level, is_firs
         holders = [each for each in reply.get("Items", ()) if each["sk"]["S"].startswith("h#")]
         if len(holders) == 2 and not hangs:
             hangs.append(cloud.spawn(lower))
-            cloud.sleep(6.5 if is_first else 1.5)
+            cloud.sleep(hangs_for)
         return reply
 
     def lower():
@@ -346,8 +346,8 @@ def test_no_host_starts_by_the_old_settings_once_set_has_returned(level, is_firs
             workflow.trigger(None)
             cloud.advance("1s")
         cloud.advance("5m")
-    assert starts[0] < returned[0]
-    assert [later - earlier >= timedelta(seconds=60) for earlier, later in pairwise(starts)] == [True, True]
+    assert (len(starts), sum(start < returned[0] for start in starts)) == (3, in_time)
+    assert all(later - earlier >= timedelta(seconds=60) for earlier, later in pairwise(starts[in_time - 1 :]))
 
 
 def test_only_a_limit_that_has_overrides_makes_more_requests(local_cloud):
