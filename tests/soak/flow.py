@@ -110,12 +110,14 @@ class FlowChecker:
     def the_newer_is_skipped(self):
         keyed = [run for run in self.runs.values() if run.workflow == "skip"]
         for run in (run for run in keyed if run.status == "skipped"):
-            came_first = [
-                other
-                for other in keyed
-                if other.id < run.id or self.history[other.id][0].turn < self.history[run.id][0].turn
-            ]
+            came_first = [other for other in keyed if self.may_count_as_earlier(other, run)]
             require(any(other.status != "skipped" for other in came_first), "the oldest goes first", run.id)
+
+    def may_count_as_earlier(self, other, run):
+        """It may by its id, or if it was stored before the transaction that created `run` had ended."""
+        creation = self.history[other.id][0]
+        was_at_once = any(f"r#{run.id}" in key and "lock#" in key for key in creation.still_open)
+        return other.id < run.id or creation.turn < self.history[run.id][0].turn or was_at_once
 
     def capacity(self, header):
         varying = {"runs": self.limits.run_slots, "steps": self.limits.step_slots}

@@ -43,6 +43,8 @@ RARE += [379139, 379182]
 RARE += [383310]
 # A map is retried after the erasure of a child whose output it had yet to read.
 RARE += [383897]
+# A run takes its key while the transaction that creates an older one is still open.
+RARE += [386957]
 
 
 @pytest.mark.parametrize(

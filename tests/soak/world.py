@@ -31,6 +31,8 @@ class Commit:
     at: datetime
     old: dict
     new: dict
+    still_open: list
+    """The items of earlier transactions that had not ended yet, so that a query might miss them."""
 
 
 @dataclass
@@ -113,11 +115,13 @@ class World:
 
     def play(self, cloud, scenario):
         self.cloud, self.scheduler = cloud, cloud._simulator.scheduler
-        cloud._stack.account.dynamodb.watchers[cloud.table_name].append(
-            lambda change: self.notes.commits.append(
-                Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new))
-            )
-        )
+
+        def note(change):
+            still_open = [key for each in cloud._simulator.network.open for _, key in each.items]
+            commit = Commit(self.scheduler.turns, cloud.now, flat(change.old), flat(change.new), still_open)
+            self.notes.commits.append(commit)
+
+        cloud._stack.account.dynamodb.watchers[cloud.table_name].append(note)
         self.records.cloud = self.people.cloud = self.streams.cloud = self.sessions.cloud = cloud
         self.machine.create("1")
         if self.keys:
