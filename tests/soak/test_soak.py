@@ -45,6 +45,8 @@ RARE += [383310]
 RARE += [383897]
 # A run takes its key while the transaction that creates an older one is still open.
 RARE += [386957]
+# A run that one erasure has left as shared is judged owned by the next.
+RARE += [387634]
 
 
 @pytest.mark.parametrize(

@@ -58,14 +58,11 @@ class Leftovers:
 
     def remove(self, records: Sequence[Judgement] | Sequence[Note]) -> None:
         """Delete the copies that these records have among the leftovers."""
-        may_have_been_left = (each for each in records if isinstance(each, Judgement) and _may_have_been_left(each))
-        notes = [self._worklists.left_run(each.id, self.id) for each in may_have_been_left]
+        # Any run may have a note, since one that was left as shared can be judged owned later.
+        runs = (each for each in records if isinstance(each, Judgement) and each.subject == RunRecord.kind)
+        notes = [self._worklists.left_run(each.id, self.id) for each in runs]
         copies = [copy_with(each, job=self.id) for each in records]
         self._worklist.add_writes(map(self._worklists.forget, [*notes, *copies]))
-
-
-def _may_have_been_left(judgement: Judgement) -> bool:
-    return judgement.subject == RunRecord.kind and (judgement.is_shared or judgement.spans is not None)
 
 
 def _are_related(one: str | None, other: str | None) -> bool:
