@@ -566,3 +566,25 @@ def test_the_handler_of_her_runs_cancel_does_its_work_and_is_then_erased(app, cl
     place_orders(app, cloud, ORDERS[:1])
     counts = erased(app, cloud, cancel=True)
     assert (counts["cancelled"], counts["runs"], counts["live"], done) == (1, 2, 0, [1])
+
+
+def test_a_run_that_is_left_as_shared_and_then_found_to_be_owned_leaves_no_note(app, cloud):
+    """The quick run ends between two rounds of the first erasure. The slow one keeps that from finishing."""
+    for name in ("quick", "slow"):
+        app.workflow(name, on="order.*", batch=Batch(2, "10m"))(lambda step, _: step.sleep("nap", "1h"))
+    app.emit("order.paid", {"customer": "c1"})
+    place_orders(app, cloud, ORDERS[:1])
+    to_end = list(app.runs.list("quick"))
+
+    def end_once_left(request, send):
+        reply = send()
+        if to_end and "Write" in request.operation and "job#left#runs" in str(request.params):
+            app.runs.cancel(to_end.pop().id)
+            app.emit("order.placed", ORDERS[0])  # This calls for another round.
+        return reply
+
+    with cloud.intercept(end_once_left):
+        assert erased(app, cloud, "order.placed")["left"]["shared"]["count"] == 1
+    cloud.advance("2h")
+    assert erased(app, cloud)["left"] == {}
+    assert not job_items(cloud)
