@@ -99,7 +99,8 @@ def _start(
 
 
 def _input_of_root(child: Definition, items: Sequence[Any]) -> str:
-    accepted = []
+    need_no_copy = not child.input_schema and all(type(item) in _SCALARS for item in items)
+    copies = []
     size = 0
     for index, item in enumerate(items):
         try:
@@ -114,8 +115,9 @@ def _input_of_root(child: Definition, items: Sequence[Any]) -> str:
                 "have each child fetch its own data.",
                 code="too_large",
             )
-        accepted.append(item if type(item) in _SCALARS and not child.input_schema else decode_input(text))
-    return encode_input({"workflow": child.name, "items": accepted}, "The list of items")
+        if not need_no_copy:
+            copies.append(decode_input(text))
+    return encode_input({"workflow": child.name, "items": items if need_no_copy else copies}, "The list of items")
 
 
 def _look_at_root(branch: Branch, bus: Bus, record: StepRecord) -> Plan[StepRecord]:
