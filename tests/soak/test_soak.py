@@ -47,6 +47,8 @@ RARE += [383897]
 RARE += [386957]
 # A run that one erasure has left as shared is judged owned by the next.
 RARE += [387634]
+# A repair moves a step to another branch, with its key, and the run is then undone.
+RARE += [393329]
 
 
 @pytest.mark.parametrize(

@@ -96,9 +96,7 @@ class EditChecker:
         # Of a step that was taken back and has run again, the last result is undone.
         for step in {self.identity(step): step for step in sorted(completed, key=edition_of)}.values():
             was_redone = any(
-                self.identity(each) == self.identity(step)
-                and edition_of(each) > edition_of(step)
-                and self.has_completed(each)
+                edition_of(each) > edition_of(step) and self.has_completed(each) and self.is_a_repeat(each, step)
                 for each in steps
             )
             if not was_redone and (run.status != "completed" or (step in last and self.is_before_an_undo(step, last))):
@@ -106,6 +104,14 @@ class EditChecker:
                 require(is_undone or self.was_left_to_its_repeat(step), promise, run.id, step["sk"])
         undos = Counter(step.get("status") for step in last if step["method"] == "undo")
         require(undos["completed"] <= len(undone), promise, run.id, undos)
+
+    def is_a_repeat(self, later, step):
+        """It has the step's place or, having moved to another branch, has charged under its key and can undo that."""
+        if self.identity(later) == self.identity(step):
+            return True
+        if not (later["method"] == step["method"] == "run" and later.get("can_undo")):
+            return False
+        return len({self.edits.charges[result_of(each)["token"]].key for each in (later, step)}) == 1
 
     def was_left_to_its_repeat(self, step):
         """A child that repeats this step's has undone work under the same keys, so the step's undo is uncertain."""
