@@ -49,6 +49,8 @@ RARE += [386957]
 RARE += [387634]
 # A repair moves a step to another branch, with its key, and the run is then undone.
 RARE += [393329]
+# A failed child is repaired, and so is its parent before the child has a worker.
+RARE += [396612]
 
 
 @pytest.mark.parametrize(

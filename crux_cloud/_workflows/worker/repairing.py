@@ -47,7 +47,7 @@ def repair_run(bus: Bus, lease: Lease, definition: Definition | None, repair: Re
         scope.take_up_stopped_branches()
 
     leave_wait_queues(lease)
-    if outcome := end_children(bus, lease, scope.with_live_children(), parent_taken_back(lease.run.id)):
+    if outcome := end_children(bus, lease, scope.with_live_children(store), parent_taken_back(lease.run.id)):
         return outcome
     give_up_lost_attempts(lease, scope.taken_back)
     if outcome := _undo(bus, lease, definition, scope, repair):

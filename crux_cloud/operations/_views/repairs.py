@@ -53,7 +53,7 @@ def preview_repair(store: Store, run: RunRecord, plan: RepairPlan) -> RepairPrev
         "undone": [record.name if record.edition < run.edition else full_name(journal, record) for record in to_undo],
         "repeated": names(not_undone) if plan.repair.undo else [],
         "questions": names([record for record in scope.taken_back if record.secret]),
-        "children": count_children(store, scope.with_live_children()),
+        "children": count_children(store, scope.with_live_children(store)),
         "at_stake": names(at_stake[::-1]) if run.status == "completed" else [],
         "pin": describe_pin(run),
     }
