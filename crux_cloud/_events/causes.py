@@ -82,7 +82,10 @@ def acting_as(origin: Origin) -> AbstractContextManager[None]:
 
 
 def serving_a_request(confinement: str | None) -> AbstractContextManager[None]:
-    """Give whatever the API emits or starts in the `with` block its caller's confinement."""
+    """Give whatever the API emits or starts in the `with` block its caller's confinement.
+
+    Unlike `acting_as`, it watches no threads: in a test, the user's own threads make requests side by side.
+    """
     return Setting(_current, Origin(confinement=confinement))
 
 
