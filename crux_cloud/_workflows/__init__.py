@@ -51,7 +51,6 @@ from .journal import (
     Journal,
     branch_of,
     certainly_before,
-    children_to_cancel,
     describe_failure,
     error_for,
     in_order_shown,
@@ -68,6 +67,8 @@ from .lease import MAX_CHUNK_BYTES
 from .libraries import loop_stand_ins, register_library
 from .lifecycle import (
     cancel_run,
+    children_of_a_cancel,
+    children_of_ended,
     finish_closing,
     has_halted_stopping,
     mark_for_cancel,
@@ -75,6 +76,7 @@ from .lifecycle import (
     retry_run,
     status_of,
     was_undone_by_a_stop,
+    with_children_to_end,
 )
 from .reading import (
     Follower,
@@ -181,7 +183,8 @@ __all__ = [
     "check_repair_options",
     "check_retries",
     "check_step_options",
-    "children_to_cancel",
+    "children_of_a_cancel",
+    "children_of_ended",
     "current_step",
     "declare_step",
     "definition_of",
@@ -237,6 +240,7 @@ __all__ = [
     "unnumbered",
     "was_undone_by_a_stop",
     "what_blocks",
+    "with_children_to_end",
     "with_given_tags",
     "with_own_tags",
     "without_tokens",

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from crux_cloud._store.dynamodb import IS_NEW, Write, assign, check, delete, put, shard_of, still_has, to_stored
+from crux_cloud._store.dynamodb import EXISTS, IS_NEW, Write, assign, check, delete, put, shard_of, still_has, to_stored
 from crux_cloud._util import now_millis
 
 from .clauses import HAS_SAME_END, HAS_SAME_LEASE, NOT_STALLED, RELEASED, builds_and_pin, has_same_repairs
 from .due_writes import WATCHDOG, DueWrites
-from .run_record import EVERY_STEP, INPUT_APART, REPAIRED_VERSION, InputRecord, RunRecord, input_key
+from .run_record import EVERY_STEP, INPUT_APART, REPAIRED_VERSION, InputRecord, RunRecord, input_key, run_key
 from .tags import add_tags, remove_tags
 from .wake_writes import queuing
 
@@ -87,6 +87,14 @@ class LifecycleWrites(DueWrites):
 
     def still_ended(self, run: RunRecord) -> Write:
         return check(run.item_key, HAS_SAME_END, ended=run.ended)
+
+    def still_as_read(self, run: RunRecord) -> Write:
+        """Check that the run has not ended, been reopened, begun to stop or got a repair since it was read."""
+        when = f"{still_has('ended', run.ended)} AND {still_has('stopping', run.stopping)} AND {has_same_repairs(run)}"
+        return check(run.item_key, when, ended=run.ended, stopping=run.stopping, repairs=run.repairs_text)
+
+    def note_loose_runs(self, run_id: str) -> Write:
+        return assign(run_key(run_id), {"has_loose_runs": True}, EXISTS)
 
     def close(self, run: RunRecord) -> Write:
         """Take a run that has finished closing out of the `due` index."""

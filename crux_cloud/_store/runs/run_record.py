@@ -395,6 +395,8 @@ class RunRecord(Record):
     """This was the run's `stopping`, which a bug kept from being carried through."""
     had_undos: bool = stored_as("had_undos", absent=False)
     """The run is a child that completed, with steps that would have been undone had it been stopped."""
+    has_loose_runs: bool = stored_as("has_loose_runs", absent=False)
+    """A descendant may be live, or have undos to run, although its parent no longer waits for it."""
     closing: str | None = stored_as("closing", absent=None)
     """This is one of `Closing` while an ended run may still have waiters, places in wait queues or a parent to wake."""
     retries: int = stored_as("epoch", absent=0)

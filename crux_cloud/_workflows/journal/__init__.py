@@ -49,7 +49,15 @@ from .positions import (
 )
 from .precedents import ACTING_METHODS, Foreseen, Identity, Precedents, key_of_attempts, key_of_undo
 from .run_input import input_reader
-from .stop_requests import parent_stopped, parent_taken_back, read_stop, request_by, request_of, write_stop
+from .stop_requests import (
+    ANCESTOR_STOPPED,
+    parent_stopped,
+    parent_taken_back,
+    read_stop,
+    request_by,
+    request_of,
+    write_stop,
+)
 from .undos import (
     Undo,
     children_to_cancel,
@@ -62,6 +70,7 @@ from .undos import (
 
 __all__ = [
     "ACTING_METHODS",
+    "ANCESTOR_STOPPED",
     "CANCELLED_BY_ERASURE",
     "CANCEL_ON",
     "MAIN",

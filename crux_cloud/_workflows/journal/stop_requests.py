@@ -11,6 +11,9 @@ from crux_cloud._util import new_token
 from .failures import read_failure, write_failure
 from .outcomes import STATUS_OF, Cancelled, Failed
 
+ANCESTOR_STOPPED = Failure("cancelled", "Its parent had ended, and a run above that was stopped or taken back.")
+"""This is the reason that a run is given when a cancel comes to it through a parent that has ended."""
+
 
 def write_stop(outcome: Failed | Cancelled, request: str | None = None) -> str:
     """Make a run's `stopping`. The token lets its writer know its own write.
@@ -34,7 +37,12 @@ def read_stop(stopping: str) -> Failed | Cancelled:
 
 
 def request_by(parent: RunRecord) -> str:
-    """Name the request under which a run cancels its children. It is new each time that the run is reopened."""
+    """Name the request under which a run cancels its children. It is new each time that the run is reopened.
+
+    A cancelled child passes its own on, since the run that asked may come to the same descendants after its end.
+    """
+    if parent.parent and parent.stopping and isinstance(read_stop(parent.stopping), Cancelled):
+        return request_of(parent.stopping)
     return f"{parent.id}:{parent.retries}"
 
 

@@ -203,7 +203,11 @@ class Lease:
     def take_in_requests(self, stored: RunRecord) -> None:
         """Take in what others have asked of the run since its claim: to stop, to hand on its key, or to be repaired."""
         self.run = copy_with(
-            self.run, stopping=stored.stopping, replaced_by=stored.replaced_by, repairs_text=stored.repairs_text
+            self.run,
+            stopping=stored.stopping,
+            replaced_by=stored.replaced_by,
+            repairs_text=stored.repairs_text,
+            has_loose_runs=stored.has_loose_runs,
         )
 
 

@@ -11,8 +11,8 @@ from crux_cloud._store import RunRecord, StepRecord, Store, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import in_parallel, now_millis
 from crux_cloud._workflows.journal import (
+    ANCESTOR_STOPPED,
     Cancelled,
-    Failed,
     Journal,
     children_to_cancel,
     kept_children,
@@ -22,6 +22,7 @@ from crux_cloud._workflows.journal import (
 )
 
 from .ending import CleanUp, close_run, end_run
+from .loose_runs import children_of_a_cancel, children_of_ended
 from .marking import mark_children, marked_until
 from .reopening import has_halted_stopping, reopen_to_stop
 from .status import reason_of
@@ -35,8 +36,12 @@ class Cancellation(NamedTuple):
     """The run, or its last successor, if that had completed before it could be told."""
     obstacle: Failure | None = None
     """The bug that has kept it from being undone."""
+    left_by_bug: str | None = None
+    """The id of the run, or of a loose one below it, if a bug has left undos that a later cancel would run."""
     has_kept_work: bool = False
     """Whether it is a map's root or page, some of whose children had completed work that had undos."""
+    has_loose_runs: bool = False
+    """Whether it had ended already, with a note of loose runs below it."""
 
 
 def cancel_run(
@@ -53,10 +58,16 @@ def cancel_run(
     stopping = write_stop(Cancelled(reason), request)
     before = _tell_to_stop(store, run, stopping, replaced_by)
     if before.status == "completed":
-        return Cancellation(runs=0, has_ended=True, completed=before)
+        return Cancellation(runs=0, has_ended=True, completed=before, has_loose_runs=before.has_loose_runs)
     if not before.live:
-        obstacle = reason_of(before) if has_halted_stopping(before) else None
-        return Cancellation(runs=0, has_ended=True, obstacle=obstacle, has_kept_work=before.has_kept_work)
+        return Cancellation(
+            runs=0,
+            has_ended=True,
+            obstacle=reason_of(before) if has_halted_stopping(before) else None,
+            left_by_bug=before.id if before.left_by_bug and not before.erased_by else None,
+            has_kept_work=before.has_kept_work,
+            has_loose_runs=before.has_loose_runs,
+        )
 
     if marked_until(before) and store.commit_if(store.runs.unmark(before, stopping)):
         before = copy_with(before, stopping=stopping)
@@ -65,11 +76,13 @@ def cancel_run(
     if was_stopped_by_another:
         return Cancellation(runs=0, has_ended=False)
 
-    journal = Journal.read(store, before)
-    children = cancel_children(bus, before, journal, Cancelled(reason))
+    told = copy_with(before, stopping=stopping)
+    journal = Journal.read(store, told)
+    records = children_of_a_cancel(store, told, journal)
+    children = cancel_children_of(bus, told, records, parent_stopped(told.id, has_failed=False))
     can_end = not (_needs_a_worker(journal, children) or before.leased(now_millis()))
     if can_end:
-        end_run(bus, copy_with(before, stopping=stopping), Cancelled(reason), journal, clean_up=None)
+        end_run(bus, told, Cancelled(reason), journal, clean_up=None)
     elif before.lease is None:
         store.dispatcher.send_for(before)
     has_kept_work = bool(before.map_terms and kept_children(journal))
@@ -111,35 +124,53 @@ def _needs_a_worker(journal: Journal, children: dict[str, Cancellation]) -> bool
     )
 
 
-def cancel_children(bus: Bus, parent: RunRecord, journal: Journal, stop: Failed | Cancelled) -> dict[str, Cancellation]:
-    """Cancel the children of a run that is stopping. Return how that went, by the positions of their steps."""
-    reason = parent_stopped(parent.id, has_failed=isinstance(stop, Failed))
-    return cancel_children_of(bus, parent, children_to_cancel(journal), reason)
-
-
 def cancel_children_of(
     bus: Bus, parent: RunRecord, records: list[StepRecord], reason: Failure
 ) -> dict[str, Cancellation]:
     """Cancel the children of these steps. Return how that went, by the steps' positions."""
-    if len(records) > 1:  # Or one child's slot would go to another, which would start a step.
-        mark_children(bus.store, records, reason, request_by(parent))
-    cancel = partial(cancel_child, bus, reason, request_by(parent))
-    cancellations = in_parallel(cancel, [record.child or "" for record in records])
+    cancellations = _cancel_each(bus, parent, records, reason)
     return {record.position: each for record, each in zip(records, cancellations, strict=True)}
 
 
-def cancel_child(bus: Bus, reason: Failure, request: str, child_id: str) -> Cancellation:
-    """Cancel one child of a run. It counts as cancelled also if another caller did that for the same reason."""
+def _cancel_each(bus: Bus, parent: RunRecord, records: list[StepRecord], reason: Failure) -> list[Cancellation]:
+    if len(records) > 1:  # Or one child's slot would go to another, which would start a step.
+        mark_children(bus.store, records, reason, request_by(parent))
+    return in_parallel(partial(cancel_child, bus, parent, reason), [record.child or "" for record in records])
+
+
+def cancel_child(bus: Bus, parent: RunRecord, reason: Failure, child_id: str) -> Cancellation:
+    """Cancel one child of a run. If it has ended, it stays as it is, and stands for any loose runs below it."""
+    store = bus.store
+    child = _cancel_child_itself(bus, parent, reason, child_id)
+    # If only the parent has the note, it may have come from one of the child's predecessors.
+    if not child.has_ended or child.obstacle or not (child.has_loose_runs or parent.has_loose_runs):
+        return child
+    ended = store.runs.require(child_id)
+    below = _cancel_each(bus, parent, children_of_ended(store, ended), ANCESTOR_STOPPED)
+    has_left_work = any(each.has_kept_work or (each.completed and each.completed.had_undos) for each in below)
+    return child._replace(
+        runs=child.runs + sum(each.runs for each in below),
+        has_ended=all(each.has_ended for each in below),
+        obstacle=next((each.obstacle for each in below if each.obstacle), None),
+        left_by_bug=next((each.left_by_bug for each in [child, *below] if each.left_by_bug), None),
+        has_kept_work=child.has_kept_work or bool(ended.map_terms and has_left_work),
+    )
+
+
+def _cancel_child_itself(bus: Bus, parent: RunRecord, reason: Failure, child_id: str) -> Cancellation:
+    """It counts as cancelled also if another caller did that for the same reason."""
     runs = bus.store.runs
-    cancellation = cancel_run(bus, runs.require(child_id), reason, request=request)
+    cancellation = cancel_run(bus, runs.require(child_id), reason, request=request_by(parent))
     if cancellation.runs or cancellation.completed:
         return cancellation
     # A worker that is stopping the same parent may have been quicker. The child counts all the same.
     child = runs.latest(runs.require(child_id))
     if reason_of(child) != reason or child.map_terms:
         return cancellation
-    descendants = cancel_children(bus, child, Journal.read(bus.store, child), Cancelled(reason)).values()
-    return Cancellation(_count(child, descendants), has_ended=not child.live)
+    records = children_to_cancel(Journal.read(bus.store, child))
+    asking = child if child.live else parent  # One that has ended no longer has its request.
+    descendants = _cancel_each(bus, asking, records, parent_stopped(child.id, has_failed=False))
+    return cancellation._replace(runs=_count(child, descendants), has_ended=cancellation.has_ended and not child.live)
 
 
 def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellation) -> dict[str, Any]:
@@ -167,8 +198,10 @@ def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:
 def finish_closing(bus: Bus, run: RunRecord, clean_up: CleanUp) -> None:
     """Close a run that has ended, and that is still due because its closing may have been cut short."""
     journal = Journal.read(bus.store, run)
-    reason = reason_of(run) if run.status == "cancelled" else None
-    if reason:  # Release 0.1 ended a run before its children.
-        cancel_children(bus, run, journal, Cancelled(reason))
+    if run.status == "cancelled":  # Release 0.1 ended a run before its children.
+        step_of_child = {record.child or "": record for record in children_to_cancel(journal)}
+        children = bus.store.runs.get_many(step_of_child)
+        live = [step_of_child[child.id] for child in children if bus.store.runs.latest(child).live]
+        cancel_children_of(bus, run, live, parent_stopped(run.id, has_failed=False))
     clean_up(run, journal)
     close_run(bus.store, run, journal.waiters())

@@ -26,10 +26,11 @@ from crux_cloud._workflows.journal import (
     undos_failed_by_bugs,
     write_failure,
 )
-from crux_cloud._workflows.keys import withdraw_arrival
+from crux_cloud._workflows.keys import ancestors, withdraw_arrival
 from crux_cloud._workflows.starting import successor_of
 
 from .cleanup import needs_cleanup
+from .loose_runs import note_loose_run_below, wake_whoever_waits
 
 _MAX_WAITERS_IN_THE_END = 25  # Any more are removed after the transaction that ends the run.
 _MAX_UNDO_NAMES_IN_EVENT = 100
@@ -58,6 +59,9 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, clean_up
         waiters_left = []
     writes += withdraw_arrival(store, run)
 
+    if run.parent:
+        _note_what_it_leaves_loose(store, run, outcome, journal)
+
     closing = None
     if waiters_left or must_clean_up or run.parent:
         closing = Closing.BY_ITS_WORKER if by_worker else Closing.BY_ANY_WORKER
@@ -74,8 +78,8 @@ def end_run(bus: Bus, run: RunRecord, outcome: Ended, journal: Journal, clean_up
 
 def close_run(store: Store, run: RunRecord, waiters: list[Waiter]) -> None:
     """Wake an ended run's parent, and remove its waiters. It stays due until then, so a worker can do this again."""
-    if run.parent:  # In a transaction, children that end together would conflict on their parent's item.
-        store.commit_if(store.runs.wake(run.parent, [run.parent_position]))
+    if run.parent:
+        wake_whoever_waits(store, run)
     for batch in batches(waiters, MAX_WRITES - 1):
         if not store.commit_if(store.runs.still_ended(run), *map(store.channels.disarm, batch)):
             return  # It has been retried, and the waiters are its own again.
@@ -84,6 +88,15 @@ def close_run(store: Store, run: RunRecord, waiters: list[Waiter]) -> None:
 
 def _reason_in(outcome: Ended) -> Failure | None:
     return None if isinstance(outcome, Completed | Continued) else outcome.reason
+
+
+def _note_what_it_leaves_loose(store: Store, child: RunRecord, outcome: Ended, journal: Journal) -> None:
+    """Its parent's step will show that there is more to cancel only if the child has failed by a bug."""
+    reason = _reason_in(outcome)
+    if reason is None and children_to_cancel(journal):
+        note_loose_run_below(store, [child, *ancestors(store, child)])
+    elif reason and not reason.is_bug and undos_failed_by_bugs(journal):
+        note_loose_run_below(store, list(ancestors(store, child)))
 
 
 def _as_ended(

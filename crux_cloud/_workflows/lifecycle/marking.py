@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from crux_cloud._store import RunRecord, StepRecord, Store, copy_with
 from crux_cloud._types import Failure
 from crux_cloud._util import MINUTE, SECOND, in_parallel, now_millis
-from crux_cloud._workflows.journal import Cancelled, Journal, children_to_cancel, parent_stopped, request_by, write_stop
+from crux_cloud._workflows.journal import ANCESTOR_STOPPED, Cancelled, Journal, parent_stopped, request_by, write_stop
 
-from .reopening import reopen_to_stop
+from .loose_runs import children_of_a_cancel, children_of_ended
+from .reopening import has_halted_stopping, reopen_to_stop
 
 _MARK_LASTS = 10 * MINUTE
 _LONGER_FOR_EACH_RUN = SECOND
@@ -33,7 +34,7 @@ def mark_for_cancel(
     until = now_millis() + _MARK_LASTS + runs_to_come * _LONGER_FOR_EACH_RUN
     run = _mark(store, run, _write_mark(reason, request, until))
     if marked_until(run):
-        children = children_to_cancel(Journal.read(store, run))
+        children = children_of_a_cancel(store, run, Journal.read(store, run))
         mark_children(store, children, parent_stopped(run.id, has_failed=False), request_by(run), runs_to_come)
     return run
 
@@ -43,7 +44,14 @@ def mark_children(
 ) -> None:
     """Mark the children that these steps invoked, and their descendants."""
     children = list(store.runs.get_many(step.child for step in steps if step.child))
-    in_parallel(lambda child: mark_for_cancel(store, child, reason, request, runs_to_come + len(children)), children)
+    runs_to_come += len(children)
+
+    def mark(child: RunRecord) -> None:
+        child = mark_for_cancel(store, child, reason, request, runs_to_come)
+        if child.has_loose_runs and not (child.live or has_halted_stopping(child)):
+            mark_children(store, children_of_ended(store, child), ANCESTOR_STOPPED, request, runs_to_come)
+
+    in_parallel(mark, children)
 
 
 def marked_until(run: RunRecord) -> int:

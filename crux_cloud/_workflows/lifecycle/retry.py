@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from crux_cloud._errors import RunError
@@ -22,41 +23,68 @@ from crux_cloud._workflows.journal import (
 )
 from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable, retake_key
 
+from .ancestry import ancestors_that_allow_a_retry, guards_of
 from .failed_steps import failed_steps_to_retry, groups_around, later_step
+from .loose_runs import note_loose_run_below
 from .reopening import has_halted_stopping, reopen, reopen_to_stop
 from .status import reason_of, status_of
+
+RetryChild = Callable[[RunRecord], None]
 
 
 def retry_run(store: Store, run: RunRecord) -> None:
     """Reopen a failed run, and the steps that are to be tried again. Raise `RunError` if it can't be retried."""
+    _check_run(run)
+    budget = store.budget()
+    while True:
+        above = [] if has_halted_stopping(run) else ancestors_that_allow_a_retry(store, run)
+        try:
+            return _retry(store, run, above)
+        except RunError:
+            if not above or store.commit_if(*guards_of(store, above)):
+                raise
+        budget.wait("the runs above it kept changing")
+
+
+def retry_awaited_child(store: Store, child: RunRecord) -> None:
+    """Retry a run, as the worker of the parent that waits for it."""
+    _retry(store, child, above=[])
+
+
+def _retry(store: Store, run: RunRecord, above: list[RunRecord]) -> None:
+    """Retry a run. It is a loose one to the ancestors `above`, at least until they are reopened in turn."""
     _check_run(run)
     if run.last_stop and has_halted_stopping(run):  # It goes on stopping.
         reopen_to_stop(store, run, write_stop(read_stop(run.last_stop)))
         return
     journal = Journal.read(store, run)
     if run.pending_repair:
-        _resume_repair(store, run, journal)
+        _resume_repair(store, run, journal, above)
         return
     _check_can_go_on(run, journal)
     key_writes = retake_key(store, run)
 
-    steps = _reopen_failed_steps(store, journal, run.failed_at)
+    above = note_loose_run_below(store, above)
+    retry_child = partial(_retry, store, above=[run, *above])
+    steps = _reopen_failed_steps(store, journal, run.failed_at, retry_child)
     steps += _reopen_cancelled_steps(journal, reopened=_positions(steps))
-    steps += _resume_children(store, run, journal, reopened=_positions(steps))
+    steps += _resume_children(store, run, journal, retry_child, reopened=_positions(steps))
     steps += _renew_open_questions(journal, reopened=_positions(steps))
 
-    _reopen(store, run, steps, key_writes)
+    _reopen(store, run, steps, key_writes, above)
 
 
-def _resume_repair(store: Store, run: RunRecord, journal: Journal) -> None:
+def _resume_repair(store: Store, run: RunRecord, journal: Journal, above: list[RunRecord]) -> None:
     """Have a run that failed while it was being taken back go on with that."""
     undos = [record.to_be_tried_again() for record in journal.failed_undos()]
-    _reopen(store, run, undos, keep_key_if_last_holder(store, run))
+    _reopen(store, run, undos, keep_key_if_last_holder(store, run), note_loose_run_below(store, above))
 
 
-def _reopen(store: Store, run: RunRecord, steps: list[StepRecord], key_writes: list[Write]) -> None:
+def _reopen(
+    store: Store, run: RunRecord, steps: list[StepRecord], key_writes: list[Write], above: list[RunRecord]
+) -> None:
     reopen_run = telling(RunRetried(run), store.runs.reopen(run, keeps_key=bool(key_writes)))
-    if not reopen(store, run, steps, [reopen_run, *key_writes]):
+    if not reopen(store, run, steps, [reopen_run, *key_writes, *guards_of(store, above)]):
         was_retried_meanwhile = store.runs.require(run.id).retries != run.retries
         if not was_retried_meanwhile:
             raise not_retryable(run, "it changed meanwhile. Try again")
@@ -111,14 +139,16 @@ def _positions(records: list[StepRecord]) -> set[str]:
     return {record.position for record in records}
 
 
-def _reopen_failed_steps(store: Store, journal: Journal, failed_at: str | None) -> list[StepRecord]:
+def _reopen_failed_steps(
+    store: Store, journal: Journal, failed_at: str | None, retry_child: RetryChild
+) -> list[StepRecord]:
     """Return new records for the failed steps that are to be tried again, and retry those steps' children."""
     positions = failed_steps_to_retry(journal, failed_at)
-    steps = _reopen_step(store, journal.records[failed_at]) if failed_at else []
+    steps = _reopen_step(store, journal.records[failed_at], retry_child) if failed_at else []
     for position in positions:
         if position != failed_at:
             with contextlib.suppress(RunError):  # Another child that can't be retried stays failed.
-                steps += _reopen_step(store, journal.records[position])
+                steps += _reopen_step(store, journal.records[position], retry_child)
     undo_alls = [record for record in steps if record.method == UNDO_ALL]
     for undo_all in undo_alls:
         steps += [undo.to_be_tried_again() for undo in journal.failed_undos(undo_all.scope or MAIN)]
@@ -126,7 +156,7 @@ def _reopen_failed_steps(store: Store, journal: Journal, failed_at: str | None) 
     return list(one_for_each_position.values())
 
 
-def _reopen_step(store: Store, record: StepRecord) -> list[StepRecord]:
+def _reopen_step(store: Store, record: StepRecord, retry_child: RetryChild) -> list[StepRecord]:
     """Return the step's new record, or none if the step is still open. A child that has failed is retried."""
     if not record.finished:
         return []
@@ -142,7 +172,7 @@ def _reopen_step(store: Store, record: StepRecord) -> list[StepRecord]:
     elif record.child:
         child = store.runs.get(record.child)
         if child and child.status == "failed":
-            retry_run(store, child)
+            retry_child(child)
         needs_new_child = child is None or child.status in ("cancelled", "skipped")
         record = record.without_child() if needs_new_child else record
         changes["status"] = "waiting"
@@ -165,7 +195,9 @@ def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[St
         yield to_go_on.revised(status="running", finished_at=None, child_was_stopping=False, **changes)
 
 
-def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+def _resume_children(
+    store: Store, run: RunRecord, journal: Journal, retry_child: RetryChild, reopened: set[str]
+) -> Iterator[StepRecord]:
     """Retry the children that a bug has failed meanwhile.
 
     Yield new records for the steps whose children the run's failure has cancelled, so that they start new ones.
@@ -179,7 +211,7 @@ def _resume_children(store: Store, run: RunRecord, journal: Journal, reopened: s
             yield step_of_child[first.id].without_child().revised(status="running")
         elif reason and reason.is_bug:
             with contextlib.suppress(RunError):  # One that can't be retried stays failed.
-                retry_run(store, child)
+                retry_child(child)
 
 
 def _renew_open_questions(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:

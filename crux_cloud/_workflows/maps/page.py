@@ -14,7 +14,7 @@ from crux_cloud._store import MapTally, MapTerms, RunRecord, StepRecord, Write, 
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import MAIN, error_for, failed_by_a_bug, input_reader, read_failure
 from crux_cloud._workflows.lease import store_together
-from crux_cloud._workflows.lifecycle import retry_run
+from crux_cloud._workflows.lifecycle import retry_awaited_child
 from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork
 from crux_cloud._workflows.steps import start_child, with_outcome
 from crux_cloud._workflows.unwinding import Suspend
@@ -133,7 +133,7 @@ class _Page:
         child: RunRecord = yield StoreWork(partial(self._store.runs.require, record.child or ""))
         if child.ended == record.after:
             try:
-                yield StoreWork(partial(retry_run, self._store, child))
+                yield StoreWork(partial(retry_awaited_child, self._store, child))
             except RunError as refusal:
                 error = RunError(f"{error_for(child)} ({refusal})", code="run_failed", run_id=child.id)
                 child = yield StoreWork(partial(self._store.runs.require, child.id))

@@ -5,7 +5,7 @@ The request is one write to the run's item. So it is there whole or not at all, 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError, RunError, quote
@@ -14,7 +14,17 @@ from crux_cloud._store import MAX_WRITES, Repair, RunRecord, StepRecord, Store, 
 from crux_cloud._util import RESERVED, new_id
 from crux_cloud._workflows.journal import CANCEL_ON, Journal, save_step
 from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable
-from crux_cloud._workflows.lifecycle import has_halted_stopping, later_step, retry_run, status_of, was_undone_by_a_stop
+from crux_cloud._workflows.lifecycle import (
+    ancestors_that_allow_a_retry,
+    guards_of,
+    has_halted_stopping,
+    has_invoked,
+    later_step,
+    note_loose_run_below,
+    retry_run,
+    status_of,
+    was_undone_by_a_stop,
+)
 
 from .finding import NoSuchStep, find_step, full_name
 from .scope import Scope, scope_of
@@ -32,8 +42,10 @@ class RepairPlan(NamedTuple):
     journal: Journal
     scope: Scope
     guards: list[Write]
-    """The writes that go with the request, which keep the run's parent and its key as they were found."""
+    """The writes that go with the request, which keep the run's ancestors and its key as they were found."""
     keeps_key: bool
+    above: Sequence[RunRecord] = ()
+    """These are the ancestors of a run that has ended, to which it will be a loose run."""
 
 
 def check_repair_options(from_step: object, undo: object) -> None:
@@ -70,6 +82,7 @@ def ask_for_repair(
             raise
         if run.live and run.pending_repair:  # It is this very repair.
             return
+        note_loose_run_below(store, plan.above)
         if store.commit_if(*_request(store, run, plan, plan.repair._replace(stamp=stamp, job=job))):
             store.values.discard(run.output)
             return
@@ -100,7 +113,9 @@ def plan_repair(store: Store, run: RunRecord, find_misfit: FindMisfit, from_step
     if run.live:
         return RepairPlan(repair, journal, scope, [], keeps_key=True)
     key_writes = keep_key_if_last_holder(store, run)
-    return RepairPlan(repair, journal, scope, [*_guard_of_parent(store, run), *key_writes], bool(key_writes))
+    above = ancestors_that_allow_a_retry(store, run)
+    guards = [*_guard_of_its_step(store, run, above), *guards_of(store, above), *key_writes]
+    return RepairPlan(repair, journal, scope, guards, bool(key_writes), above)
 
 
 def can_be_taken_back(run: RunRecord) -> bool:
@@ -182,21 +197,21 @@ def _check_events_are_kept(store: Store, run: RunRecord, scope: Scope) -> None:
             )
 
 
-def _guard_of_parent(store: Store, run: RunRecord) -> list[Write]:
+def _guard_of_its_step(store: Store, run: RunRecord, above: list[RunRecord]) -> list[Write]:
     """Return the writes that keep an ended child's parent from using its outcome. Refuse if it has done so already."""
     if not run.parent:
         return []
-    parent = store.runs.get(run.parent)
-    if parent is None:
+    if not above:
         raise not_retryable(run, f"its parent, run {run.parent}, has ended and been removed")
+    parent = above[0]
     journal = Journal.read(store, parent)
-    step = _step_that_invoked(store, journal, run)
-    if step is None:
+    step = journal.records.get(run.parent_position)
+    if step is None or not has_invoked(store, step, run):
         raise not_retryable(run, f"its parent, run {parent.id}, has been taken back, and no longer waits for it")
     if parent.live and not parent.stopping and not step.finished:
-        return [store.runs.not_stopping(parent.id), store.steps.save(step.revised())]
+        return [store.steps.save(step.revised())]
     if parent.status == "failed" and (not step.has_result if parent.map_terms else _would_wait_again(journal, step)):
-        return [store.runs.still_ended(parent)]
+        return []
     if parent.map_terms:
         raise not_retryable(
             run, f"a step.map of run {run.mapped_by} has used its outcome. Retry that run from that step"
@@ -205,13 +220,6 @@ def _guard_of_parent(store: Store, run: RunRecord) -> list[Write]:
     raise not_retryable(
         run, f"its parent, run {parent.id}, has used its outcome in step {name!r}. Retry the parent from that step"
     )
-
-
-def _step_that_invoked(store: Store, journal: Journal, child: RunRecord) -> StepRecord | None:
-    step = journal.records.get(child.parent_position)
-    invoked = store.runs.get(step.child) if step and step.child else None
-    is_of_the_same_chain = invoked is not None and (invoked.first or invoked.id) == (child.first or child.id)
-    return step if is_of_the_same_chain else None
 
 
 def _would_wait_again(journal: Journal, step: StepRecord) -> bool:

@@ -12,7 +12,6 @@ from crux_cloud._store import Repair, RunRecord, StepRecord, Store
 from crux_cloud._workflows.journal import (
     UNDO_ALL,
     Journal,
-    children_to_cancel,
     in_sibling_branches,
     own_position,
     parent_stopped,
@@ -79,13 +78,6 @@ class Scope:
     def kept(self) -> list[StepRecord]:
         return [self._journal.records[each.position] for each in self._steps if each.position not in self._taken_back]
 
-    def with_live_children(self, store: Store) -> list[StepRecord]:
-        """List the steps that are taken back, and whose children may be live or have steps to undo."""
-        positions = {record.position for record in children_to_cancel(self._journal)}
-        others = [record for record in self.taken_back if record.position not in positions]
-        positions.update(record.position for record in _with_retried_children(store, others))
-        return [record for record in self.taken_back if record.position in positions]
-
     def undone_but_kept(self) -> list[StepRecord]:
         """List the steps that would stay although they have been undone, and not by a `step.undo` that stays."""
         kept = self.kept
@@ -129,15 +121,6 @@ def scope_of(store: Store, run: RunRecord, journal: Journal, repair: Repair) -> 
         scope.take_back(record)
     scope.take_up_stopped_branches()
     return scope
-
-
-def _with_retried_children(store: Store, records: list[StepRecord]) -> Iterator[StepRecord]:
-    """Yield the failed steps whose children have since been retried by themselves, and have work that stands."""
-    step_of_child = {record.child: record for record in records if record.child and record.status == "failed"}
-    for child in store.runs.get_many(step_of_child):
-        latest = store.runs.latest(child)
-        if latest.live or latest.left_by_bug or latest.status == "completed":
-            yield step_of_child[child.id]
 
 
 def _with_stopped_children(store: Store, run: RunRecord, records: list[StepRecord]) -> Iterator[StepRecord]:

@@ -63,7 +63,7 @@ def _cancel_its_child(branch: Branch, bus: Bus, record: StepRecord, cancelled: S
     """Cancel a step's child, and add what has become of that to `cancelled`, the step's next revision."""
     lease = branch.lease
     reason = _no_longer_awaited(lease.run.id)
-    child = yield StoreWork(partial(cancel_child, bus, reason, request_by(lease.run), record.child or ""))
+    child = yield StoreWork(partial(cancel_child, bus, lease.run, reason, record.child or ""))
     left = yield StoreWork(partial(what_a_child_left, branch.store, record, child))
     cancelled = copy_with(cancelled, child_was_stopping=not child.has_ended, **left)
     if record.lends_key:

@@ -51,7 +51,7 @@ class Execution:
             if isinstance(outcome, Suspended):
                 if release(lease, outcome):
                     return True
-            elif not lease.run.stopping and must_stop_first(outcome, lease.journal):
+            elif not lease.run.stopping and must_stop_first(outcome, lease.run, lease.journal):
                 lease.begin_to_stop(outcome)
             elif self._end(outcome):
                 return False

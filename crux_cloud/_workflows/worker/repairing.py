@@ -26,6 +26,7 @@ from crux_cloud._workflows.journal import (
     read_failure,
 )
 from crux_cloud._workflows.lease import Lease
+from crux_cloud._workflows.lifecycle import with_children_to_end
 from crux_cloud._workflows.repair import Scope, scope_of
 from crux_cloud._workflows.starting import deadline_from
 from crux_cloud._workflows.unwinding import LeaseLost
@@ -47,7 +48,8 @@ def repair_run(bus: Bus, lease: Lease, definition: Definition | None, repair: Re
         scope.take_up_stopped_branches()
 
     leave_wait_queues(lease)
-    if outcome := end_children(bus, lease, scope.with_live_children(store), parent_taken_back(lease.run.id)):
+    with_children = with_children_to_end(store, lease.run, journal, scope.taken_back)
+    if outcome := end_children(bus, lease, with_children, parent_taken_back(lease.run.id)):
         return outcome
     give_up_lost_attempts(lease, scope.taken_back)
     if outcome := _undo(bus, lease, definition, scope, repair):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TypeGuard
 
 from crux_cloud._events import Bus
+from crux_cloud._store import RunRecord
 from crux_cloud._util import now_millis
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import (
@@ -23,14 +24,16 @@ from crux_cloud._workflows.journal import (
     read_stop,
 )
 from crux_cloud._workflows.lease import Lease
-from crux_cloud._workflows.lifecycle import marked_until
+from crux_cloud._workflows.lifecycle import children_of_a_cancel, marked_until
 
 from .fit_check import unknown_workflow
 from .undoing import UndoFinder, end_children, give_up_lost_attempts, leave_wait_queues, run_undos
 
 
-def must_stop_first(outcome: Ended, journal: Journal) -> TypeGuard[Failed | Cancelled]:
+def must_stop_first(outcome: Ended, run: RunRecord, journal: Journal) -> TypeGuard[Failed | Cancelled]:
     """Tell whether a run with this outcome has children to cancel or steps to undo before it can end."""
+    if isinstance(outcome, Cancelled) and run.has_loose_runs:
+        return True
     is_a_stop = isinstance(outcome, Cancelled) or (isinstance(outcome, Failed) and not outcome.reason.is_bug)
     return is_a_stop and bool(children_to_cancel(journal) or journal.to_undo())
 
@@ -47,8 +50,10 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
     if until > now_millis():  # The runs that are cancelled with it must be marked first.
         return Suspended(wake_at=until, open_from=None, has_work_left=False)
     leave_wait_queues(lease)
-    reason = parent_stopped(lease.run.id, has_failed=isinstance(stop, Failed))
-    if outcome := end_children(bus, lease, children_to_cancel(journal), reason):
+    has_failed = isinstance(stop, Failed)
+    # A failure leaves a child that has been retried by itself, since a retry of this run would wait for it.
+    records = children_to_cancel(journal) if has_failed else children_of_a_cancel(lease.store, lease.run, journal)
+    if outcome := end_children(bus, lease, records, parent_stopped(lease.run.id, has_failed=has_failed)):
         return outcome
     give_up_lost_attempts(lease, journal.undoable())
     to_undo = journal.to_undo()

@@ -78,6 +78,9 @@ def end_children(bus: Bus, lease: Lease, records: list[StepRecord], reason: Fail
         record = lease.journal.records[position]
         if each.obstacle:  # A child's steps are undone first.
             return Failed(_cannot_undo(lease, record, each.obstacle))
+        if each.left_by_bug and not lease.run.stopping:  # Its undo would later take back the work of its repeat.
+            cause = Failure("run_failed", f"An undo of run {each.left_by_bug} has failed by a bug.")
+            return Failed(_cannot_undo(lease, record, cause))
         if left := what_a_child_left(lease.store, record, each):
             _save(lease, record.revised(**left))
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from crux_cloud._store import MapTally, MapTerms, RunRecord, StepRecord, Store
@@ -30,14 +30,6 @@ def describe_map(store: Store, root: RunRecord) -> MapProgress:
         "running": sum(tally.running for tally in counts),
         "failures": _failed_items(store, with_failures),
     }
-
-
-def count_children(store: Store, records: Sequence[StepRecord]) -> int:
-    """Count the children of these steps. A map counts for those of its items that are running."""
-    roots = store.runs.get_many(record.child or "" for record in records if record.method == "map")
-    return sum(record.method != "map" for record in records) + sum(
-        describe_map(store, root)["running"] for root in roots
-    )
 
 
 def _tally_in(record: StepRecord) -> MapTally:

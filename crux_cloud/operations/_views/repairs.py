@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._util import time_of
-from crux_cloud._workflows import RepairPlan, full_name, status_of
+from crux_cloud._workflows import RepairPlan, full_name, status_of, with_children_to_end
 from crux_cloud.operations._results import Pin, RepairNote, RepairPreview
 
 from .common import to_timestamp
-from .maps import count_children
+from .undoing import count_children
 
 
 def describe_pin(run: RunRecord) -> Pin | None:
@@ -53,7 +53,7 @@ def preview_repair(store: Store, run: RunRecord, plan: RepairPlan) -> RepairPrev
         "undone": [record.name if record.edition < run.edition else full_name(journal, record) for record in to_undo],
         "repeated": names(not_undone) if plan.repair.undo else [],
         "questions": names([record for record in scope.taken_back if record.secret]),
-        "children": count_children(store, scope.with_live_children(store)),
+        "children": count_children(store, with_children_to_end(store, run, journal, scope.taken_back)),
         "at_stake": names(at_stake[::-1]) if run.status == "completed" else [],
         "pin": describe_pin(run),
     }

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
-from crux_cloud._store import RunRecord, Store
+from crux_cloud._store import RunRecord, StepRecord, Store
 from crux_cloud._util import Cache, in_parallel
-from crux_cloud._workflows import Journal, children_to_cancel, owes_undos, undo_summary, undos_failed_by_bugs
+from crux_cloud._workflows import (
+    Journal,
+    children_of_a_cancel,
+    children_of_ended,
+    owes_undos,
+    undo_summary,
+    undos_failed_by_bugs,
+)
 from crux_cloud.operations._results import BulkCancelEffects, CancelEffects, UndoReport
 
 _reports_of_ended_runs: Cache[UndoReport] = Cache(10_000)
@@ -49,18 +56,22 @@ def cancel_effects(store: Store, journal: Journal, run: RunRecord) -> CancelEffe
     tried_again = [record.name.removeprefix("undo ") for record in undos_failed_by_bugs(journal)]
     return {
         "undos": [*tried_again, *undo_summary(journal, run)["pending"]],
-        "children": _count_children_to_cancel(store, journal),
+        "children": count_children(store, children_of_a_cancel(store, run, journal)),
     }
 
 
-def _count_children_to_cancel(store: Store, journal: Journal) -> int:
-    """A map counts for the children of its items."""
-    children = map(store.runs.latest, store.runs.get_many(each.child or "" for each in children_to_cancel(journal)))
-    return sum(
-        _count_children_to_cancel(store, Journal.read(store, child)) if child.map_terms else 1
-        for child in children
-        if child.live or awaits_cancel(store, child)
-    )
+def count_children(store: Store, records: Iterable[StepRecord]) -> int:
+    """Count the children of these steps that a cancel would stop. A map counts for the children of its items."""
+    count = 0
+    for child in store.runs.get_many(record.child or "" for record in records):
+        latest = store.runs.latest(child)
+        if not (latest.live or awaits_cancel(store, latest)):
+            count += count_children(store, children_of_ended(store, child))
+        elif latest.map_terms:
+            count += count_children(store, children_of_a_cancel(store, latest, Journal.read(store, latest)))
+        else:
+            count += 1
+    return count
 
 
 def bulk_cancel_effects(store: Store, runs: Sequence[RunRecord]) -> BulkCancelEffects:

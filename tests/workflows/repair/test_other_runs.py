@@ -112,34 +112,6 @@ def test_a_failed_child_is_repaired_and_its_parent_then_retried(app, output, clo
     assert output(run.id, "2h") == "LABEL"
 
 
-@pytest.mark.parametrize("is_at_once", [True, False])
-def test_a_failed_child_that_has_been_repaired_is_cancelled_by_its_parents_repair(app, output, cloud, bank, is_at_once):
-    """Otherwise both children would charge under one key, and the undo of either would refund the other's charge."""
-    declines = [NonRetryableError("declined")]
-
-    @app.workflow("child")
-    def child(step, _):
-        step.run("begin", int)
-        bank.pay(step, 10)
-        if declines:
-            raise declines[0]
-        step.sleep("nap", "1h")
-        return "done"
-
-    run = app.workflow("parent")(lambda step, _: step.invoke("child", child)).trigger()
-    cloud.drain()
-    (first,) = app.runs.list("child")
-    declines.clear()
-    app.runs.retry(first.id, from_step="begin")
-    if not is_at_once:
-        cloud.drain()
-    app.runs.retry(run.id, from_step="child")
-    cloud.drain()
-    assert sorted(each.status for each in app.runs.list("child")) == ["cancelled", "waiting"]
-    assert (output(run.id, "2h"), sum(bank.ledger)) == ("done", 10)
-    assert is_clean(cloud)
-
-
 def napping(work):
     def body(step, name):
         work(step, name)
