@@ -42,6 +42,14 @@ def producers(seed):
         "is_limited": chance.random() < 0.2,
     }
     actions = [do("start", plan=plan, is_async=chance.random() < 0.25)]
+    if random.Random(f"the loose items {seed}").random() < 0.5:
+        plan["linger"] = chance.choice([3, 30, 400])
+        chance.choice(plan["items"])[0] = chance.choice([fate for fate in fates if fate not in ("ok", "undo")])
+        whats.insert(chance.randint(0, len(whats)), chance.choice(["repair", "repair", "cancel", "retry"]))
+        for _ in range(chance.randint(1, 2)):
+            whats.insert(
+                chance.choice([0, chance.randint(0, len(whats))]), chance.choice(["retry_item", "repair_item"])
+            )
     for what in whats:
         actions += [{"do": "pause", "seconds": chance.choice(_PAUSES)}, do(what)]
     return [[*actions, {"do": "pause", "seconds": 3600}, do("retry")]]
@@ -53,6 +61,7 @@ class Maps:
         self.plan = self.run_id = None
         self.is_mended = self.is_reversed = self.has_erased = self.must_be_gone = False
         self.results, self.keys = [], defaultdict(set)
+        self.retried_items = set()
         self.slot = app.limit(SLOT, concurrency=1)
         self.child = app.workflow(CHILD, tags=lambda item: {"mapped": item["name"]})(self.body_of_child)
         self.plain, self.awaiting = app.workflow(PREFIX)(self.body), app.workflow(f"{PREFIX}-async")(self.async_body)
@@ -75,7 +84,10 @@ class Maps:
         if item["nap"]:
             step.sleep("nap", item["nap"])
         limit = self.slot if self.plan["is_limited"] else None
-        return step.run("work", self.work, item["name"], item["fate"], retries=0, limit=limit)
+        result = step.run("work", self.work, item["name"], item["fate"], retries=0, limit=limit)
+        if "linger" in self.plan and item["fate"] not in ("ok", "undo"):  # It is then still live for the next action.
+            step.sleep("linger", self.plan["linger"])
+        return result
 
     def take_map(self, step, items):
         options = {self.plan["option"]: True} if self.plan["option"] else {}
@@ -128,6 +140,12 @@ class Maps:
                 self.is_reversed |= what == "repair"
                 with suppress(RunError):
                     runs.retry(self.run_id, from_step="list" if what == "repair" else None)
+            case "retry_item" | "repair_item" as what:
+                for child in list(runs.list(CHILD, "failed"))[-1:]:
+                    self.is_mended = True
+                    self.retried_items.add(child.id)
+                    with suppress(RunError):
+                        runs.retry(child.id, from_step="work" if what == "repair_item" else None)
             case "erase":
                 self.has_erased = True
                 runs.erase(tags={"mapped": NAMES[0]}, cancel=True)
@@ -147,6 +165,8 @@ class Maps:
     def check(self):
         self.outputs_are_their_items()
         self.children_start_as_they_may()
+        self.no_run_is_left_beside_its_repeat()
+        self.a_cancel_reaches_every_item()
         self.map_ends_as_its_children_did()
         if self.must_be_gone:
             traces = traces_of(self.world.cloud, NAMES[0])
@@ -161,6 +181,30 @@ class Maps:
                 require(is_its_error or result == item["name"].upper(), promise, item, result)
         require(all(len(names) == 1 for names in self.keys.values()), promise, "two share a key", self.keys)
 
+    def is_loose(self, child):
+        """A child that is retried by itself doesn't ask the map for room."""
+        return child["id"] in self.retried_items and "epoch" in child
+
+    def no_run_is_left_beside_its_repeat(self):
+        may_act, item_of = set(), {}
+        for run in self.all_states():
+            if run["workflow"] == CHILD:
+                item = item_of.setdefault(run["id"], run.get("tags"))
+                has_undos_left = "left_at" in run and "erased_by" not in run
+                may_act = may_act - {run["id"]} if "ended" in run and not has_undos_left else may_act | {run["id"]}
+                rivals = [each for each in may_act if item_of[each] == item]
+                require(len(rivals) <= 1, "no two runs work under the same keys", rivals)
+
+    def a_cancel_reaches_every_item(self):
+        runs, live_at_the_cancel = {}, None
+        for run in self.all_states():
+            runs[run["id"]] = run
+            live = {(each["id"], each.get("epoch")) for each in runs.values() if "ended" not in each}
+            if run["id"] == self.run_id and run.get("stopping", "").startswith('["cancelled"'):
+                live_at_the_cancel = live if live_at_the_cancel is None else live_at_the_cancel
+            elif run["id"] == self.run_id and run["status"] == "cancelled":
+                require(not live & live_at_the_cancel, "a run's descendants end before it does", live)
+
     def children_start_as_they_may(self):
         runs, children = {}, defaultdict(list)
         for run in self.all_states():
@@ -168,7 +212,7 @@ class Maps:
             if run["workflow"] != CHILD:
                 continue
             root = runs[run["parent"]]["parent"]
-            siblings = (each for each in runs.values() if each["workflow"] == CHILD)
+            siblings = (each for each in runs.values() if each["workflow"] == CHILD and not self.is_loose(each))
             at_work = [
                 each["id"]
                 for each in siblings
@@ -192,5 +236,6 @@ class Maps:
         if run.status == "completed" and self.plan["beside"] != "race":
             require(self.results, "a map that completes gives its outputs")
         elif run.status == "failed" and not self.has_erased and run.error.step == "each":
-            has_failed_child = any(each["workflow"] == CHILD and each["status"] == "failed" for each in runs.values())
+            children = (each for each in runs.values() if each["workflow"] == CHILD)
+            has_failed_child = any(each["status"] == "failed" or self.is_loose(each) for each in children)
             require(has_failed_child, "a map fails only with a child", run.error)
