@@ -20,6 +20,7 @@ _MOST_GUARDED = MAX_WRITES // 2
 def ancestors_that_allow_a_retry(store: Store, run: RunRecord) -> list[RunRecord]:
     """Read an ended run's ancestors, its parent first. Raise `RunError` if one of them is against its retry."""
     found = list(ancestors(store, run))
+    cancelled = None
     for child, parent in pairwise([run, *found]):
         if parent.pending_repair and parent.may_go_on:
             raise not_retryable(
@@ -29,9 +30,12 @@ def ancestors_that_allow_a_retry(store: Store, run: RunRecord) -> list[RunRecord
             raise not_retryable(
                 run, f"run {_shown(parent)}, above it, has been taken back or retried, and no longer waits for it"
             )
-        if status_of(child) == "cancelled" and not child.map_terms and parent.may_go_on:
+        if status_of(child) == "cancelled" and not child.map_terms:  # A retry reopens a map's root and pages.
+            cancelled = child
+        if cancelled and parent.may_go_on:
             raise not_retryable(
-                run, f"run {child.id}, above it, was cancelled, and a retry of run {_shown(parent)} starts that anew"
+                run,
+                f"run {cancelled.id}, above it, was cancelled, and a retry of run {_shown(parent)} starts that anew",
             )
     return found
 

@@ -181,10 +181,11 @@ def what_a_child_left(store: Store, record: StepRecord, cancellation: Cancellati
     if not _has_left_work(record, cancellation):
         return {}
     child = cancellation.completed
-    if child is None:
+    if child is None or record.result is not None:
         return {"child_had_undos": True}
     output = store.values.keep(store.values.read(child.output or "null"), record.run)
-    return {"child": child.id, "result": output, "after": child.ended, "child_had_undos": child.had_undos}
+    had_undos = child.had_undos or cancellation.has_kept_work
+    return {"child": child.id, "result": output, "after": child.ended, "child_had_undos": had_undos}
 
 
 def _has_left_work(record: StepRecord, cancellation: Cancellation) -> bool:

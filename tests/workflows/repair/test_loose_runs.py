@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from crux_cloud import NonRetryableError, RunError
+from crux_cloud import NonRetryableError, RunError, current_attempt
 from tests.workflows.support import is_clean
 
 SHAPES = ["child", "grandchild", "caught", "continued", "map", "map that completes", "map of parents"]
@@ -268,3 +268,71 @@ def test_a_map_that_fails_leaves_an_item_that_was_retried_for_its_own_retry(app,
     assert app.runs.get(run.id).status == "failed"
     app.runs.retry(run.id)
     assert (output(run.id, "2h"), bank.ledger) == ([None, None], [10])
+
+
+def test_a_run_below_a_cancelled_item_is_not_retried_either(app, cloud, family):
+    @app.workflow("item")
+    def item(step, pays):
+        if pays:
+            family.go_between(step, "caught")
+        step.sleep("wait", "1h" if pays else "1m")
+        step.run("check", family.check, retries=0)
+
+    def give_up(step):
+        step.sleep("patience", "30s")
+        step.run("check", family.check, retries=0)
+
+    @app.workflow("nightly")
+    def nightly(step, _):
+        step.all("both", [lambda step: step.map("each", item, [True, False]), give_up], fail_fast=True)
+
+    family.before_charging = True
+    run = nightly.trigger()
+    cloud.advance("2m")
+    with pytest.raises(RunError, match=f"was cancelled, and a retry of run {run.id} starts that anew"):
+        app.runs.retry(next(app.runs.list("payment")).id)
+
+
+@pytest.mark.parametrize("shape", ["child", "map", "map that completes"])
+def test_a_cancel_reports_the_work_of_one_that_has_completed(app, cloud, family, bank, shape):
+    reports = []
+    app.on("crux.run.cancelled")(lambda event: reports.append(event.payload["undo"]["kept"]))
+    family.with_loose_payment(shape)
+    cloud.advance("2h")
+    app.runs.cancel(family.run.id)
+    cloud.drain()
+    assert (reports, bank.ledger) == ([["order"]], [10])
+
+
+def test_an_event_that_cancels_an_async_run_reaches_it(app, cloud, family, bank):
+    @app.workflow("awaiting", cancel_on=lambda _: "order.withdrawn")
+    async def awaiting(step, _):
+        await step.map("order", family.payment, ["a"], return_exceptions=True)
+        await step.sleep("rest", "1d")
+
+    family.parent = awaiting
+    family.with_loose_payment(None)
+    cloud.deploy(app)
+    app.emit("order.withdrawn", {})
+    cloud.drain()
+    assert (family.payments(), bank.ledger) == (["cancelled"], [10, -10])
+
+
+def test_an_erasure_waits_for_its_undos(app, cloud, family, bank):
+    family.parent = app.workflow("tagged", tags=lambda _: {"customer": "ada"})(family.lead)
+    family.with_loose_payment("caught")
+    app.runs.erase(tags={"customer": "ada"}, cancel=True)
+    cloud.advance("10m")
+    assert bank.ledger == [10, -10]
+    assert not list(app.runs.list("payment", "waiting"))
+
+
+def test_a_cancel_tries_a_deep_undo_that_has_a_bug_only_once(app, cloud, family):
+    attempts = []
+    family.refund = lambda charge: attempts.append(current_attempt().number) or charge["typo"]
+    family.error = None
+    run = family.parent.trigger("map of parents")
+    cloud.drain()
+    app.runs.cancel(run.id)
+    cloud.advance("1h")
+    assert attempts == [1, 2, 3]
