@@ -17,7 +17,7 @@ from crux_cloud._workflows import (
     RunFilter,
     all_runs,
     await_end,
-    cancel_run,
+    cancel_on_request,
     check_flag,
     check_repair_options,
     error_for,
@@ -91,7 +91,7 @@ class Runs:
         """
         refuse_in_body("Cancelling a run", "step.run(name, app.runs.cancel, id)")
         run = require_run(self._bus, id)
-        return cancel_run(self._bus, run, Failure("cancelled", "It was cancelled on request.")).runs
+        return cancel_on_request(self._bus, run, Failure("cancelled", "It was cancelled on request."))
 
     def retry(self, id: str, from_step: str | None = None, undo: bool = False) -> Run:
         """Have a failed run go on from the failure that ended it. Finished steps stay done.

@@ -197,8 +197,9 @@ def _is_needed_by_parent(store: Store, run: RunRecord) -> bool:
     parent = store.runs.get(parent_id) if parent_id else None
     if parent is None or parent.expiring:
         return _is_awaited_by_page(store, run)
-    # A repair finds the children of a map only through its root and pages.
-    return bool(parent.closing or parent.may_go_on or run.map_terms) or _is_awaited_by_page(store, run)
+    # A repair finds a map's children, and loose runs, only through the runs above them.
+    leads_to_others = run.map_terms or run.has_loose_runs
+    return bool(parent.closing or parent.may_go_on or leads_to_others) or _is_awaited_by_page(store, run)
 
 
 def _is_awaited_by_page(store: Store, run: RunRecord) -> bool:

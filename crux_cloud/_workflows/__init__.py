@@ -66,6 +66,7 @@ from .journal import (
 from .lease import MAX_CHUNK_BYTES
 from .libraries import loop_stand_ins, register_library
 from .lifecycle import (
+    cancel_on_request,
     cancel_run,
     children_of_a_cancel,
     children_of_ended,
@@ -170,6 +171,7 @@ __all__ = [
     "await_end",
     "branch_of",
     "can_be_taken_back",
+    "cancel_on_request",
     "cancel_run",
     "certainly_before",
     "check_bundling",

@@ -1,7 +1,14 @@
 """Ending, cancelling and retrying a run. None of it calls the workflow's body."""
 
-from .ancestry import ancestors_that_allow_a_retry, guards_of, has_invoked
-from .cancelling import cancel_child, cancel_children_of, cancel_run, finish_closing, what_a_child_left
+from .ancestry import ancestors_that_allow_a_retry, check_may_be_repeated, guards_of, has_invoked
+from .cancelling import (
+    cancel_child,
+    cancel_children_of,
+    cancel_on_request,
+    cancel_run,
+    finish_closing,
+    what_a_child_left,
+)
 from .cleanup import clean_up
 from .ending import end_run
 from .failed_steps import failed_steps_to_retry, groups_around, later_step
@@ -15,7 +22,9 @@ __all__ = [
     "ancestors_that_allow_a_retry",
     "cancel_child",
     "cancel_children_of",
+    "cancel_on_request",
     "cancel_run",
+    "check_may_be_repeated",
     "children_of_a_cancel",
     "children_of_ended",
     "clean_up",

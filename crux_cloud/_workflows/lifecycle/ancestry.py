@@ -1,7 +1,6 @@
-"""Whether the runs above an ended child allow it to go on by itself.
+"""Keeping a retry from having a child go on beside the run that repeats its work.
 
-They don't if another run repeats its work, or may yet. The two would have the same attempt keys, so an undo by either
-would take back the work of both.
+The two would have the same attempt keys, so an undo by either would take back the work of both.
 """
 
 from __future__ import annotations
@@ -9,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
+from crux_cloud._errors import RunError
 from crux_cloud._store import MAX_WRITES, RunRecord, StepRecord, Store, Write
 from crux_cloud._workflows.keys import ancestors, not_retryable
 
+from .loose_runs import unfinished_run
 from .status import status_of
 
 _MOST_GUARDED = MAX_WRITES // 2
@@ -24,8 +25,10 @@ def ancestors_that_allow_a_retry(store: Store, run: RunRecord) -> list[RunRecord
     for child, parent in pairwise([run, *found]):
         if parent.pending_repair and parent.may_go_on:
             raise not_retryable(
-                run, f"run {_shown(parent)}, above it, is being taken back to a step. Wait until that is done"
+                run, f"run {_shown(parent)}, above it, is being taken back. Wait for that, or retry it if it has failed"
             )
+        if parent.stopping:
+            raise not_retryable(run, f"run {_shown(parent)}, above it, is stopping its children. Wait until it has")
         if _has_replaced(store, parent, child):
             raise not_retryable(
                 run, f"run {_shown(parent)}, above it, has been taken back or retried, and no longer waits for it"
@@ -35,9 +38,18 @@ def ancestors_that_allow_a_retry(store: Store, run: RunRecord) -> list[RunRecord
         if cancelled and parent.may_go_on:
             raise not_retryable(
                 run,
-                f"run {cancelled.id}, above it, was cancelled, and a retry of run {_shown(parent)} starts that anew",
+                f"run {cancelled.id}, above it, was cancelled. Retry or repair run {_shown(parent)} to start that anew",
             )
     return found
+
+
+def check_may_be_repeated(store: Store, child: RunRecord) -> None:
+    """Raise `RunError` if a retry can't yet start a new child in place of this one, which was cancelled."""
+    if run := unfinished_run(store, child):
+        remedy = "Wait until it has ended, or cancel it" if run.live else "Cancel it to have those run"
+        state = "is still live" if run.live else "has undos that a bug has held up"
+        message = f"The retry would repeat the work of run {run.id}, which {state}. {remedy}, and then retry."
+        raise RunError(message, code="not_retryable", run_id=run.id)
 
 
 def guards_of(store: Store, ancestors_read: Sequence[RunRecord]) -> list[Write]:

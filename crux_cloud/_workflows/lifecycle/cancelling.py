@@ -89,6 +89,15 @@ def cancel_run(
     return Cancellation(_count(before, children.values()), has_ended=can_end, has_kept_work=has_kept_work)
 
 
+def cancel_on_request(bus: Bus, run: RunRecord, reason: Failure) -> int:
+    """Cancel a run, or the loose runs below it if it has failed or was cancelled. Return how many runs that stopped."""
+    cancellation = cancel_run(bus, run, reason)
+    if cancellation.completed or not cancellation.has_loose_runs:
+        return cancellation.runs
+    ended = bus.store.runs.latest(bus.store.runs.require(run.id))
+    return sum(each.runs for each in _cancel_each(bus, ended, children_of_ended(bus.store, ended), ANCESTOR_STOPPED))
+
+
 def _count(run: RunRecord, children: Iterable[Cancellation]) -> int:
     """Count a run and its descendants, but not the roots and pages of maps, which users didn't start."""
     return (0 if run.map_terms else 1) + sum(child.runs for child in children)

@@ -17,8 +17,11 @@ from crux_cloud._workflows.keys import ancestors
 def note_loose_run_below(store: Store, runs: Sequence[RunRecord]) -> list[RunRecord]:
     """Give these runs the note, and return them with it. It is never taken away, since a needless one does no harm."""
     for run in runs:
-        if not run.has_loose_runs:
-            store.commit_if(store.runs.note_loose_runs(run.id))
+        if run.has_loose_runs:
+            continue
+        if run.parent and run.first:  # Only the note of a chain's first run has the whole chain read.
+            store.commit_if(store.runs.note_loose_runs(run.first))
+        store.commit_if(store.runs.note_loose_runs(run.id))
     return [copy_with(run, has_loose_runs=True) for run in runs]
 
 
@@ -39,15 +42,27 @@ def with_children_to_end(
     step_of_child = {each.child: each for each in may_lead_to_one if each.child and each.position not in positions}
     for child in store.runs.get_many(step_of_child):
         record = step_of_child[child.id]
-        if _is_loose(store.runs.latest(child), record) or any(each.has_loose_runs for each in _chain(store, child)):
+        if _is_loose(store.runs.latest(child), record) or any(_noted_in_chain(store, child)):
             positions.add(record.position)
     return [record for record in records if record.position in positions]
 
 
 def children_of_ended(store: Store, child: RunRecord) -> list[StepRecord]:
     """List the steps whose children a cancel goes on to, when it finds that this child has ended for good."""
-    noted = (run for run in _chain(store, child) if run.has_loose_runs and not (run.live or run.left_by_bug))
-    return [record for run in noted for record in children_of_a_cancel(store, run, Journal.read(store, run))]
+    noted = (run for run in _noted_in_chain(store, child) if not (run.live or run.left_by_bug))
+    records = [record for run in noted for record in children_of_a_cancel(store, run, Journal.read(store, run))]
+    # Retention keeps a child for its parent only while that may go on.
+    stored = {each.id for each in store.runs.get_many(record.child or "" for record in records)}
+    return [record for record in records if record.child in stored]
+
+
+def unfinished_run(store: Store, child: RunRecord) -> RunRecord | None:
+    """Find a run that may yet act or undo under this child's attempt keys: the child itself, or a loose one below."""
+    latest = store.runs.latest(child)
+    if latest.live or (latest.left_by_bug and not latest.erased_by):
+        return latest
+    below = store.runs.get_many(record.child or "" for record in children_of_ended(store, child))
+    return next(filter(None, (unfinished_run(store, each) for each in below)), None)
 
 
 def wake_whoever_waits(store: Store, ended: RunRecord) -> None:
@@ -67,9 +82,12 @@ def _is_loose(child: RunRecord, record: StepRecord) -> bool:
     return child.live or child.left_by_bug or (child.status == "completed" and child.ended != record.after)
 
 
-def _chain(store: Store, run: RunRecord) -> Iterator[RunRecord]:
-    """Read the run, with its predecessors and successors, as far as retention has left them."""
-    each: RunRecord | None = (store.runs.get(run.first) if run.first else None) or run
+def _noted_in_chain(store: Store, run: RunRecord) -> Iterator[RunRecord]:
+    """Read those that have the note, of the run and its predecessors and successors."""
+    each: RunRecord | None = (store.runs.get(run.first) if run.parent and run.first else None) or run
+    if not (each and each.has_loose_runs):
+        return
     while each:
-        yield each
+        if each.has_loose_runs:
+            yield each
         each = store.runs.get(each.continued_as) if each.continued_as else None

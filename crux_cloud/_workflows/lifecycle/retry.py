@@ -23,7 +23,7 @@ from crux_cloud._workflows.journal import (
 )
 from crux_cloud._workflows.keys import keep_key_if_last_holder, not_retryable, retake_key
 
-from .ancestry import ancestors_that_allow_a_retry, guards_of
+from .ancestry import ancestors_that_allow_a_retry, check_may_be_repeated, guards_of
 from .failed_steps import failed_steps_to_retry, groups_around, later_step
 from .loose_runs import note_loose_run_below
 from .reopening import has_halted_stopping, reopen, reopen_to_stop
@@ -63,15 +63,19 @@ def _retry(store: Store, run: RunRecord, above: list[RunRecord]) -> None:
         return
     _check_can_go_on(run, journal)
     key_writes = retake_key(store, run)
+    _steps_to_reopen(store, run, journal, retry_child=lambda _child: None)  # It may refuse, before any child goes on.
 
     above = note_loose_run_below(store, above)
-    retry_child = partial(_retry, store, above=[run, *above])
+    steps = _steps_to_reopen(store, run, journal, partial(_retry, store, above=[run, *above]))
+    _reopen(store, run, steps, key_writes, above)
+
+
+def _steps_to_reopen(store: Store, run: RunRecord, journal: Journal, retry_child: RetryChild) -> list[StepRecord]:
     steps = _reopen_failed_steps(store, journal, run.failed_at, retry_child)
-    steps += _reopen_cancelled_steps(journal, reopened=_positions(steps))
+    steps += _reopen_cancelled_steps(store, journal, reopened=_positions(steps))
     steps += _resume_children(store, run, journal, retry_child, reopened=_positions(steps))
     steps += _renew_open_questions(journal, reopened=_positions(steps))
-
-    _reopen(store, run, steps, key_writes, above)
+    return steps
 
 
 def _resume_repair(store: Store, run: RunRecord, journal: Journal, above: list[RunRecord]) -> None:
@@ -174,12 +178,12 @@ def _reopen_step(store: Store, record: StepRecord, retry_child: RetryChild) -> l
         if child and child.status == "failed":
             retry_child(child)
         needs_new_child = child is None or child.status in ("cancelled", "skipped")
-        record = record.without_child() if needs_new_child else record
+        record = _to_start_anew(store, record) if needs_new_child else record
         changes["status"] = "waiting"
     return [record.revised(**changes)]
 
 
-def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
+def _reopen_cancelled_steps(store: Store, journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:
     """Yield new records for the steps that the failure cancelled, so that their branches go on from where they were.
 
     What the body had itself given up stays cancelled: a task's step, or a step in a group that stays decided.
@@ -191,7 +195,7 @@ def _reopen_cancelled_steps(journal: Journal, reopened: set[str]) -> Iterator[St
         if any(group.winner is not None or group.status in ("completed", "failed") for group in groups):
             continue
         changes = _waiting_anew() if record.question else {}
-        to_go_on = record if record.has_result or record.method == "map" else record.without_child()
+        to_go_on = record if record.has_result or record.method == "map" else _to_start_anew(store, record)
         yield to_go_on.revised(status="running", finished_at=None, child_was_stopping=False, **changes)
 
 
@@ -208,10 +212,17 @@ def _resume_children(
         child = store.runs.latest(first)
         reason = reason_of(child)
         if reason == parent_stopped(run.id, has_failed=True):
-            yield step_of_child[first.id].without_child().revised(status="running")
+            yield _to_start_anew(store, step_of_child[first.id]).revised(status="running")
         elif reason and reason.is_bug:
             with contextlib.suppress(RunError):  # One that can't be retried stays failed.
                 retry_child(child)
+
+
+def _to_start_anew(store: Store, record: StepRecord) -> StepRecord:
+    child = store.runs.get(record.child) if record.child else None
+    if child:
+        check_may_be_repeated(store, child)
+    return record.without_child()
 
 
 def _renew_open_questions(journal: Journal, reopened: set[str]) -> Iterator[StepRecord]:

@@ -12,9 +12,9 @@ from crux_cloud._errors import RunError
 from crux_cloud._events import Bus
 from crux_cloud._store import MapTally, MapTerms, RunRecord, StepRecord, Write, copy_with
 from crux_cloud._workflows.declaring import Definition
-from crux_cloud._workflows.journal import MAIN, error_for, failed_by_a_bug, input_reader, read_failure
+from crux_cloud._workflows.journal import MAIN, error_for, failed_by_a_bug, input_reader, read_failure, refused
 from crux_cloud._workflows.lease import store_together
-from crux_cloud._workflows.lifecycle import retry_awaited_child
+from crux_cloud._workflows.lifecycle import check_may_be_repeated, retry_awaited_child
 from crux_cloud._workflows.replay import Begin, Branch, Pause, Plan, Save, StoreWork
 from crux_cloud._workflows.steps import start_child, with_outcome
 from crux_cloud._workflows.unwinding import Suspend
@@ -162,9 +162,18 @@ class _Page:
                 last = yield StoreWork(partial(store.runs.latest, last))
             if last and last.status not in ("cancelled", "skipped"):
                 yield from mark_for_retry(self._branch, copy_with(record, child=last.id), last)
-            else:
+            elif not (last and (yield from self._has_failed_to_repeat(record, last))):
                 starts.append((yield from self._new_child(index, record, last)))
         yield StoreWork(partial(store_together, self._lease, starts))
+
+    def _has_failed_to_repeat(self, record: StepRecord, last: RunRecord) -> Plan[bool]:
+        """Fail an item whose cancelled child can't be repeated yet. It is a bug, so that it undoes nothing."""
+        try:
+            yield StoreWork(partial(check_may_be_repeated, self._store, last))
+        except RunError as refusal:
+            yield Save(refused(copy_with(record, round=self._lease.run.retries), refusal, is_bug=True))
+            return True
+        return False
 
     def _new_child(
         self, index: int, record: StepRecord, last: RunRecord | None

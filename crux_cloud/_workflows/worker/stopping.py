@@ -32,10 +32,14 @@ from .undoing import UndoFinder, end_children, give_up_lost_attempts, leave_wait
 
 def must_stop_first(outcome: Ended, run: RunRecord, journal: Journal) -> TypeGuard[Failed | Cancelled]:
     """Tell whether a run with this outcome has children to cancel or steps to undo before it can end."""
-    if isinstance(outcome, Cancelled) and run.has_loose_runs:
-        return True
     is_a_stop = isinstance(outcome, Cancelled) or (isinstance(outcome, Failed) and not outcome.reason.is_bug)
-    return is_a_stop and bool(children_to_cancel(journal) or journal.to_undo())
+    may_have_loose_runs = run.has_loose_runs and _rules_out_a_retry(outcome, run, journal)
+    return is_a_stop and bool(children_to_cancel(journal) or journal.to_undo() or may_have_loose_runs)
+
+
+def _rules_out_a_retry(stop: Ended, run: RunRecord, journal: Journal) -> bool:
+    """Any other stop leaves a child that has been retried by itself, since a retry of the run would wait for that."""
+    return isinstance(stop, Cancelled) or bool(journal.to_undo()) or run.is_past_deadline(now_millis())
 
 
 def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: str) -> Outcome:
@@ -50,10 +54,10 @@ def stop_run(bus: Bus, lease: Lease, definition: Definition | None, stopping: st
     if until > now_millis():  # The runs that are cancelled with it must be marked first.
         return Suspended(wake_at=until, open_from=None, has_work_left=False)
     leave_wait_queues(lease)
-    has_failed = isinstance(stop, Failed)
-    # A failure leaves a child that has been retried by itself, since a retry of this run would wait for it.
-    records = children_to_cancel(journal) if has_failed else children_of_a_cancel(lease.store, lease.run, journal)
-    if outcome := end_children(bus, lease, records, parent_stopped(lease.run.id, has_failed=has_failed)):
+    is_for_good = _rules_out_a_retry(stop, lease.run, journal)
+    records = children_of_a_cancel(lease.store, lease.run, journal) if is_for_good else children_to_cancel(journal)
+    reason = parent_stopped(lease.run.id, has_failed=isinstance(stop, Failed))
+    if outcome := end_children(bus, lease, records, reason):
         return outcome
     give_up_lost_attempts(lease, journal.undoable())
     to_undo = journal.to_undo()

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from crux_cloud import NonRetryableError, RunError, current_attempt
+from crux_cloud import App, NonRetryableError, RunError, current_attempt
+from crux_cloud.testing import LocalCloud
 from tests.workflows.support import is_clean
 
 SHAPES = ["child", "grandchild", "caught", "continued", "map", "map that completes", "map of parents"]
@@ -70,6 +71,17 @@ class Family:
         self.cloud.drain()
         assert (self.payments(), self.bank.ledger) == (["waiting"], [10])
 
+    def with_one_failed_refund(self):
+        failures = [OSError("down")]
+
+        def refund(charge):
+            if failures:
+                raise failures.pop()
+            self.bank.refund(charge)
+
+        self.refund = refund
+        return failures
+
     def payments(self):
         return [run.status for run in self.app.runs.list("payment")][::-1]
 
@@ -113,14 +125,7 @@ def test_a_failed_parents_repair_cancels_a_run_that_was_repaired_by_itself(app, 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_repair_waits_for_the_undos_of_such_a_run(app, cloud, family, bank, shape):
-    failures = [OSError("down")]
-
-    def refund(charge):
-        if failures:
-            raise failures.pop()
-        bank.refund(charge)
-
-    family.refund = refund
+    failures = family.with_one_failed_refund()
     family.with_loose_payment(shape)
     app.runs.retry(family.run.id, from_step="order")
     cloud.advance("2m")
@@ -250,7 +255,7 @@ def test_a_run_below_a_cancelled_child_is_not_retried_since_that_starts_anew(app
     family.before_charging = True
     run = impatient.trigger()
     cloud.advance("2m")
-    with pytest.raises(RunError, match=f"was cancelled, and a retry of run {run.id} starts that anew"):
+    with pytest.raises(RunError, match=f"was cancelled. Retry or repair run {run.id}"):
         app.runs.retry(next(app.runs.list("payment")).id)
 
 
@@ -289,7 +294,7 @@ def test_a_run_below_a_cancelled_item_is_not_retried_either(app, cloud, family):
     family.before_charging = True
     run = nightly.trigger()
     cloud.advance("2m")
-    with pytest.raises(RunError, match=f"was cancelled, and a retry of run {run.id} starts that anew"):
+    with pytest.raises(RunError, match=f"was cancelled. Retry or repair run {run.id}"):
         app.runs.retry(next(app.runs.list("payment")).id)
 
 
@@ -336,3 +341,162 @@ def test_a_cancel_tries_a_deep_undo_that_has_a_bug_only_once(app, cloud, family)
     app.runs.cancel(run.id)
     cloud.advance("1h")
     assert attempts == [1, 2, 3]
+
+
+@pytest.mark.parametrize("how", ["invoke", "map"])
+def test_a_cancel_of_a_failed_parent_reaches_it(app, cloud, family, bank, how):
+    def body(step, _):
+        return step.map("order", family.payment, ["a"]) if how == "map" else step.invoke("order", family.payment)
+
+    family.parent = app.workflow("failing")(body)
+    family.with_loose_payment(None)
+    assert app.runs.cancel(family.run.id) == 1
+    cloud.drain()
+    assert (family.payments(), bank.ledger) == (["cancelled"], [10, -10])
+    app.runs.retry(family.run.id)
+    family.ends_with_one_charge()
+
+
+def test_a_cancel_of_a_completed_parent_changes_nothing(app, cloud, family, bank):
+    family.parent = app.workflow("done")(lambda step, _: family.go_between(step, "caught"))
+    family.with_loose_payment(None)
+    assert (app.runs.cancel(family.run.id), family.payments()) == (0, ["waiting"])
+
+
+@pytest.mark.parametrize("cause", ["timeout", "failure with undos"])
+def test_a_failure_that_rules_out_a_retry_cancels_it(app, cloud, family, bank, cause):
+    @app.workflow("failing", timeout="20m" if cause == "timeout" else None)
+    def failing(step, _):
+        family.go_between(step, "caught")
+        if cause != "timeout":
+            step.run("reserve", int, undo=int)
+        step.sleep("rest", "30m")
+        raise NonRetryableError("no stock")
+
+    family.parent = failing
+    family.with_loose_payment(None)
+    cloud.advance("25m")
+    assert (family.payments(), bank.ledger) == (["cancelled"], [10, -10])
+
+
+def test_a_run_below_one_that_is_stopping_is_not_retried(app, cloud, family, bank):
+    @app.workflow("checking")
+    def checking(step, _):
+        family.go_between(step, "caught")
+        step.run("check", family.check, retries=0)
+
+    family.middle = checking
+    family.with_one_failed_refund()
+    family.with_loose_payment("grandchild")
+    app.runs.cancel(family.run.id)
+    cloud.drain()
+    with pytest.raises(RunError, match=f"run {family.run.id}, above it, is stopping"):
+        app.runs.retry(next(app.runs.list("checking")).id)
+    cloud.advance("1m")
+    assert app.runs.get(family.run.id).finished_at
+
+
+def test_a_cancelled_child_is_not_started_anew_while_a_run_of_its_predecessor_is_live(app, cloud, family, bank):
+    @app.workflow("lasting")
+    def lasting(step, is_successor):
+        if is_successor:
+            return step.sleep("rest", "1d")
+        family.go_between(step, "caught")
+        step.continue_as_new(True)
+
+    family.parent = app.workflow("failing")(lambda step, _: step.invoke("order", lasting))
+    family.with_loose_payment(None)
+    app.runs.cancel(next(app.runs.list("lasting")).id)
+    cloud.drain()
+    with pytest.raises(RunError, match=f"repeat the work of run {family.first.id}, which is still live"):
+        app.runs.retry(family.run.id)
+    app.runs.cancel(family.first.id)
+    cloud.drain()
+    app.runs.retry(family.run.id)
+    family.ends_with_one_charge()
+
+
+@pytest.mark.parametrize("how", ["invoke", "map"])
+def test_a_cancelled_child_is_not_started_anew_while_a_bug_holds_up_its_undo(app, cloud, family, bank, how):
+    problems = ["typo"]
+    family.error, family.refund = None, lambda charge: charge[problems[0]] if problems else bank.refund(charge)
+
+    def check():
+        if problems:
+            raise NonRetryableError("no stock")
+
+    def give_up(step):
+        step.sleep("patience", "1m")
+        step.run("check", check)
+
+    def pay(step):
+        return step.invoke("pay", family.payment) if how == "invoke" else step.map("pay", family.payment, ["a"])
+
+    family.run = app.workflow("failing")(lambda step, _: step.all("both", [pay, give_up], fail_fast=True)).trigger()
+    cloud.advance("30m")
+    (family.first,) = app.runs.list("payment")
+    problems.clear()
+    with pytest.raises(RunError, match=f"repeat the work of run {family.first.id}, which has undos"):
+        app.runs.retry(family.run.id)
+        cloud.advance("2m")
+        app.runs.wait(family.run.id, 0)  # A map's worker finds it, and fails the item.
+    app.runs.cancel(family.first.id)
+    cloud.drain()
+    app.runs.retry(family.run.id)
+    family.ends_with_one_charge()
+
+
+def test_a_cancel_reads_no_chain_that_has_no_loose_run(app, cloud, family):
+    loop = app.workflow("loop")(lambda step, turn: step.continue_as_new(turn + 1) if turn < 30 else None)
+
+    @app.workflow("after-a-loop")
+    def after_a_loop(step, _):
+        step.invoke("loop", loop, 0)
+        step.invoke("order", family.payment)
+        step.sleep("rest", "1d")
+
+    family.parent, family.before_charging = after_a_loop, True
+    family.fail_and_mend(None)
+    app.runs.retry(family.run.id)
+    cloud.advance("2h")
+    requests = []
+    with cloud.intercept(lambda request, send: requests.append(request) or send()):
+        app.runs.cancel(family.run.id)
+    assert len(requests) < 15
+
+
+@pytest.mark.parametrize("shape", ["caught", "map that completes"])
+@pytest.mark.parametrize("has_charged", [True, False])
+@pytest.mark.parametrize("action", ["cancel", "repair"])
+def test_retention_keeps_the_way_to_a_loose_run_and_may_remove_a_finished_one(bank, shape, has_charged, action):
+    app = App("shop")
+    family = Family(app, None, bank)
+    upper = app.workflow("upper")(
+        lambda step, _: (
+            step.invoke("middle", family.middle, shape)
+            if shape == "caught"
+            else step.map("each", family.payment, ["a"], return_exceptions=True) and None
+        )
+    )
+
+    @app.workflow("lasting")
+    def lasting(step, _):
+        step.invoke("order", upper)
+        step.sleep("rest", "30d")
+
+    family.error, family.before_charging = KeyError("field"), not has_charged
+    with LocalCloud(app, parameters={"RetentionDays": "1"}) as cloud:
+        run = lasting.trigger()
+        cloud.advance("2d")
+        for _ in range(4):
+            cloud.invoke("sweeper", {})
+            cloud.advance("61m")
+        assert family.payments() == (["failed"] if has_charged else [])
+        family.error = None
+        if action == "cancel":
+            app.runs.cancel(run.id)
+        else:
+            app.runs.retry(run.id, from_step="order")
+        cloud.advance("20m")
+        assert sum(bank.ledger) == (0 if action == "cancel" else 10)
+        assert bool(app.runs.get(run.id).finished_at) == (action == "cancel")
