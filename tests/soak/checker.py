@@ -1,6 +1,7 @@
 """The promises, checked from outside the engine: by its public results, and by what reached the table."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import combinations, pairwise
@@ -184,6 +185,22 @@ class Checker:
                 "was left to its watchdog",
             )
 
+    def stops(self):
+        """List the turns from which and until which each run was stopped. Only a retry of its failure ends a stop."""
+        stops = defaultdict(list)
+        for commit in self.notes.commits:
+            if commit.new.get("kind") != "run":
+                continue
+            spans = stops[commit.new["id"]]
+            is_stopped = bool(spans) and spans[-1][1] == math.inf
+            was_retried = commit.old.get("status") == "failed" and commit.new.get("epoch") != commit.old.get("epoch")
+            if "stopping" in commit.new or commit.new["status"] == "cancelled":
+                if not is_stopped:
+                    spans.append([commit.turn, math.inf])
+            elif is_stopped and was_retried:
+                spans[-1][1] = commit.turn
+        return stops
+
     def recorded_steps_stay_done(self):
         promise = "a recorded step never runs again"
         for where, values in self.notes.seen.items():
@@ -201,11 +218,7 @@ class Checker:
                 )
             if commit.new.get("method") == "run" and commit.new.get("status") == "completed":
                 recorded[commit.new["run"], commit.new["result"]] = commit.turn
-        ended = {
-            c.new["id"]: c.turn
-            for c in reversed(self.notes.commits)
-            if c.new.get("kind") == "run" and ("stopping" in c.new or c.new["status"] == "cancelled")
-        }
+        stops = self.stops()
         for where, times in Counter((e.run, e.branch, e.name) for e in self.notes.executions).items():
             require(times == 1 or "at_most_once" not in self.notes.runs[where], promise, where, "ran more than once")
         keys = [key for where, (key, *_) in self.notes.seen.items() if where[3:] == ("key",)]
@@ -218,7 +231,9 @@ class Checker:
                 require(
                     self.notes.seen.get(where, {repr(step.result)}) == {repr(step.result)}, promise, where, "differs"
                 )
-            require(execution.invoked_in_turn <= ended.get(execution.run, 1e9), "a cancelled run starts no step", where)
+            for stopped, retried in stops[execution.run]:
+                is_outside = execution.invoked_in_turn <= stopped or execution.began_in_turn > retried
+                require(is_outside, "a cancelled run starts no step", where)
         emits = Counter(event.payload.get("producer") for event in self.events.values())
         recorded_emits = Counter(
             f"{run}:{branch}"

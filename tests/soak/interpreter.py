@@ -32,6 +32,7 @@ class Execution:
     branch: str
     name: str
     invoked_in_turn: int
+    began_in_turn: int
 
 
 @dataclass
@@ -148,7 +149,7 @@ class Interpreter:
 
     def attempt(self, where, action):
         world = self.world
-        self.notes.executions.append(Execution(*where, world.scheduler.current.invocation.began))
+        self.notes.executions.append(Execution(*where, world.scheduler.current.invocation.began, world.scheduler.turns))
         self.notes.seen[(*where, "key")].add(current_attempt().key)
         world.tries[where] += 1
         if action["do"] == "boom" and where[0] not in world.mended:

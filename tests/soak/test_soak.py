@@ -51,6 +51,8 @@ RARE += [387634]
 RARE += [393329]
 # A failed child is repaired, and so is its parent before the child has a worker.
 RARE += [396612]
+# A failure waits for the child of a race's loser to stop, and the run is then retried.
+RARE += [411424]
 
 
 @pytest.mark.parametrize(
