@@ -53,6 +53,8 @@ RARE += [393329]
 RARE += [396612]
 # A failure waits for the child of a race's loser to stop, and the run is then retried.
 RARE += [411424]
+# A tenant repairs a run whose first wait had timed out, and whose second had got an event.
+RARE += [412210]
 
 
 @pytest.mark.parametrize(

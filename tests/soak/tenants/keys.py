@@ -8,7 +8,7 @@ import json
 import random
 import re
 from collections import Counter, defaultdict
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from crux_cloud import Batch, Debounce, NonRetryableError, StoreError
@@ -240,12 +240,22 @@ class Keys:
         is_a_first_run = not run.parent_id and run.id in self.started
         if not (is_a_first_run and first_wait and first_wait.status == "completed" and first_wait.result is None):
             return
+        deadline = self.start_of_waiting(run, first_wait) + PATIENCE
         for commit in self.commits:
             event = commit.new
             is_new = not commit.old and event.get("kind") == "event" and event["name"] == f"{PREFIX}.go"
             if is_new and payloads[event["id"]]["for"] in (None, source["for"]) and not self.has_erased:
-                was_in_time = event["id"] > run.id and commit.at < first_wait.started_at + PATIENCE - SKEW
+                was_in_time = event["id"] > run.id and commit.at < deadline - SKEW
                 require(not was_in_time, "no false timeout", run.id, event["id"])
+
+    def start_of_waiting(self, run, wait):
+        """A repair has a wait time out again at once if a later one had got an event. Its earlier wait then counts."""
+        records = [c.new for c in self.commits if c.new.get("method") == "wait_for_event" and c.new["run"] == run.id]
+        later_event = next((at for at, each in enumerate(records) if each["name"] != "wait" and "event" in each), None)
+        if later_event is None or wait.finished_at >= wait.started_at + PATIENCE:
+            return wait.started_at
+        earlier = [each for each in records[:later_event] if each["name"] == "wait"][-1]
+        return datetime.fromtimestamp(int(earlier["started_at"]) / 1000, UTC)
 
     def bundles_lose_nothing(self, runs, events, payloads):
         """Each emitter's batches have all its events, and its debounces have its newest."""
