@@ -55,6 +55,8 @@ RARE += [396612]
 RARE += [411424]
 # A tenant repairs a run whose first wait had timed out, and whose second had got an event.
 RARE += [412210]
+# A deploy removes the sleep that a race's branch is in, the branch wins, and a rollback brings the sleep back.
+RARE += [421881]
 
 
 @pytest.mark.parametrize(

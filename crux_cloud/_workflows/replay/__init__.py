@@ -3,7 +3,15 @@
 from .branch import Branch, Ending
 from .commands import Begin, Call, Command, Defer, Follow, Pause, Plan, Raised, Returned, Save, StoreValue, StoreWork
 from .driver import drive, run_commands, save_now, unwrap
-from .fit import check_digests, check_passed_over, must_replay_stopped, precedent_of, reach, with_its_key
+from .fit import (
+    check_digests,
+    check_passed_over,
+    check_that_it_can_wake,
+    must_replay_stopped,
+    precedent_of,
+    reach,
+    with_its_key,
+)
 from .look_ahead import LookAhead
 from .mode import Mode
 from .moments import moment_at
@@ -33,6 +41,7 @@ __all__ = [
     "StoreWork",
     "check_digests",
     "check_passed_over",
+    "check_that_it_can_wake",
     "drive",
     "moment_at",
     "must_replay_stopped",

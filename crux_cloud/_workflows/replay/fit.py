@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from crux_cloud._observer import WaitFoundEnded, tell
 from crux_cloud._store import StepRecord, copy_with
 from crux_cloud._util import check_label, now_millis
-from crux_cloud._workflows.journal import ACTING_METHODS, CallDigests, Undo, position_after
+from crux_cloud._workflows.journal import ACTING_METHODS, CANCEL_ON, CallDigests, Undo, position_after
 from crux_cloud._workflows.unwinding import HasWork, Suspend
 
 from .branch import Branch
@@ -33,6 +35,8 @@ def reach(
         check_digests(branch, name, record, digests)
     if branch.unreached and position == branch.unreached.position:
         branch.unreached = None
+    if record.status == "cancelled" and branch.group_has_ended and not branch.is_ordered:
+        _refuse_cancelled(branch, record)
     if record.status == "cancelled" and not (record.branches and must_replay_stopped(branch, f"{position}.")):
         raise Suspend  # Whatever cancelled it will do so again.
     if position in branch.lease.wakeups and record.finished:
@@ -40,6 +44,20 @@ def reach(
     if branch.replay.look_ahead and position in branch.replay.look_ahead.with_unknown_results:
         raise ResultIsUnknown
     return record
+
+
+def check_that_it_can_wake(body: Branch) -> None:
+    """Fail a suspended run that waits only for cancelled steps. Code that no longer reached them cancelled them."""
+    replay = body.replay
+    if replay.has_work_left or any(not position.startswith(CANCEL_ON) for position in replay.paused):
+        return
+    for record in map(body.lease.journal.records.get, sorted(replay.reached, reverse=True)):
+        if record and record.status == "cancelled":
+            _refuse_cancelled(body, record)
+
+
+def _refuse_cancelled(branch: Branch, record: StepRecord) -> NoReturn:
+    branch.code_changed(record.name, f"step {record.name!r} was cancelled, and its branch now waits for it")
 
 
 def must_replay_stopped(branch: Branch, prefix: str) -> bool:

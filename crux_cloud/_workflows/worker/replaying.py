@@ -33,7 +33,7 @@ from crux_cloud._workflows.journal import (
 from crux_cloud._workflows.keys import note_received_as_taken
 from crux_cloud._workflows.lease import store_deferred
 from crux_cloud._workflows.lifecycle import cancel_run
-from crux_cloud._workflows.replay import Branch, Mode, Raised, Replay, Returned, drive
+from crux_cloud._workflows.replay import Branch, Mode, Raised, Replay, Returned, check_that_it_can_wake, drive
 from crux_cloud._workflows.steps import WaitSources, plan_wait
 from crux_cloud._workflows.unwinding import Abort, Continue, EngineFault, LeaseLost, Restart, Suspend, Unwind
 
@@ -77,6 +77,9 @@ def replay_body(bus: Bus, replay: Replay, definition: Definition) -> Outcome:
             branch.woken = inheritance.woken
         with acting_as(lease.body_origin):
             ending = branch.follow_body(partial(body, branch), failed)
+        if is_live and isinstance(ending, Suspend):
+            branch.follow(partial(check_that_it_can_wake, branch))
+            ending = replay.halted or ending
         if is_live and not isinstance(ending, Restart | LeaseLost | EngineFault):
             note_received_as_taken(lease, definition, branch.inbox.events)
         is_late = is_live and lease.run.is_past_deadline(now_millis())
