@@ -57,6 +57,8 @@ RARE += [411424]
 RARE += [412210]
 # A deploy removes the sleep that a race's branch is in, the branch wins, and a rollback brings the sleep back.
 RARE += [421881]
+# An older run of a key is skipped just after a newer has read its arrival, and by the clocks before that was created.
+RARE += [422484]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,10 @@ def skipped_for_a_rival(
 def _rival_among(
     store: Store, run: RunRecord, lock: LockRecord, holder: RunRecord | None, arrivals: Iterator[str]
 ) -> RunRecord | None:
-    """Return an older run that no worker has seen yet, and that is to have the key instead of this one."""
+    """Return an older run that no worker has seen yet, and that is to have the key instead of this one.
+
+    An arrival goes with its run's end. So one that has ended by now was live beside this run, whatever the clocks say.
+    """
     if Safeguard.ARRIVALS in SWITCHED_OFF:
         return None
     for older_id in arrivals:
@@ -53,7 +56,7 @@ def _rival_among(
             continue
         is_to_be_skipped_itself = holder is not None and _is_duplicate_of(store, older, holder)
         # Of two events with one stamp, the later may have the older run, and this one's is then before its window.
-        is_a_rival = _was_live_when_created(older, run) and not _would_lose_its_event(store, run, lock, older)
+        is_a_rival = not _would_lose_its_event(store, run, lock, older)
         if is_a_rival and not is_to_be_skipped_itself:
             return older
     return None
@@ -64,11 +67,8 @@ def _is_duplicate_of(store: Store, run: RunRecord, holder: RunRecord) -> bool:
 
     One that the holder itself started is no duplicate, but the next to have the key.
     """
-    return _was_live_when_created(holder, run) and not _was_started_by(store, holder, run)
-
-
-def _was_live_when_created(other: RunRecord, run: RunRecord) -> bool:
-    return other.ended is None or other.ended > run.arrived
+    was_live = holder.ended is None or holder.ended > run.arrived
+    return was_live and not _was_started_by(store, holder, run)
 
 
 def _was_started_by(store: Store, holder: RunRecord, run: RunRecord) -> bool:
