@@ -29,7 +29,7 @@ def skipped_for_a_rival(
     store: Store, run: RunRecord, lock: LockRecord, holder: RunRecord | None, arrivals: Iterator[str]
 ) -> Skipped | None:
     """Return the run's outcome if it must give way to the key's last `holder`, or to one of the `arrivals`."""
-    if holder and _is_duplicate_of(store, run, holder):
+    if holder and _is_duplicate_of(store, run, lock, holder):
         rival = None if _would_lose_its_event(store, run, lock, holder) else holder
     else:
         rival = _rival_among(store, run, lock, holder, arrivals)
@@ -54,21 +54,35 @@ def _rival_among(
         older = store.runs.get(older_id)
         if older is None:
             continue
-        is_to_be_skipped_itself = holder is not None and _is_duplicate_of(store, older, holder)
         # Of two events with one stamp, the later may have the older run, and this one's is then before its window.
         is_a_rival = not _would_lose_its_event(store, run, lock, older)
-        if is_a_rival and not is_to_be_skipped_itself:
+        if is_a_rival and not _is_to_be_skipped(store, older, lock, holder):
             return older
     return None
 
 
-def _is_duplicate_of(store: Store, run: RunRecord, holder: RunRecord) -> bool:
+def _is_to_be_skipped(store: Store, run: RunRecord, lock: LockRecord, holder: RunRecord | None) -> bool:
+    if lock.awaited and skipped_if_taken(store, run, lock.name):
+        return True
+    return holder is not None and _is_duplicate_of(store, run, lock, holder)
+
+
+def _is_duplicate_of(store: Store, run: RunRecord, lock: LockRecord, holder: RunRecord) -> bool:
     """Return whether the run was created while the holder was live.
 
     One that the holder itself started is no duplicate, but the next to have the key.
     """
     was_live = holder.ended is None or holder.ended > run.arrived
-    return was_live and not _was_started_by(store, holder, run)
+    return was_live and not _was_started_by(store, holder, run) and not _came_after_hand_over(store, run, lock, holder)
+
+
+def _came_after_hand_over(store: Store, run: RunRecord, lock: LockRecord, holder: RunRecord) -> bool:
+    """Return whether the holder's hand-over looked for the run's event, and so would have found it had it been there.
+
+    Such a run was created after the holder's end, whatever the clocks say.
+    """
+    is_in_window = run.event is not None and run.event > holder.window_start
+    return is_in_window and _would_lose_its_event(store, run, lock, holder)
 
 
 def _was_started_by(store: Store, holder: RunRecord, run: RunRecord) -> bool:

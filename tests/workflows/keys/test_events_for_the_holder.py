@@ -496,6 +496,63 @@ def test_a_message_that_commits_after_a_later_one_is_handled_once(app, cloud, on
     assert chat.by_run == ([quick] if has_never_waited and on_conflict == "skip" else [quick, "a"])
 
 
+def work_except_on(cloud, run_ids):
+    """Run the workers until only these runs have work left. Returns their messages."""
+    held_back = []
+    while True:
+        relay(cloud)
+        if not (messages := cloud.take_messages()):
+            return held_back
+        for message in messages:
+            if any(run_id in message["body"] for run_id in run_ids):
+                held_back.append(message)
+            else:
+                cloud.invoke("worker", {"Records": [message]})
+
+
+def test_a_message_that_commits_just_after_the_holders_end_goes_before_a_later_one(app, cloud):
+    chat = Chat(app, "skip")
+    chat.closing_takes = 600
+    holder, _ = chat.say("a b.")
+    cloud.advance("2m")
+
+    def end_the_holder_first(request, send):
+        if request.operation == "TransactWriteItems" and not ended:
+            ended.append(holder)
+            app.runs.cancel(holder)
+            cloud.drain()
+        return send()
+
+    ended = []
+    with cloud.intercept(end_the_holder_first):
+        slow = chat.say("c")
+    cloud.skip("1s")
+    chat.say("d")
+    cloud.invoke("worker", {"Records": work_except_on(cloud, slow)})
+    cloud.advance("3h")
+    assert chat.by_run == ["a b.", "c d"]
+    assert_nothing_is_left(cloud)
+
+
+def test_a_message_is_not_skipped_for_a_run_whose_own_message_was_taken(app, cloud):
+    class TalkingToItself(Chat):
+        def reply(self, run_id, text):
+            super().reply(run_id, text)
+            if text == "a":
+                slow.extend(self.say("b."))
+
+    slow, chat = [], TalkingToItself(app, "skip")
+    chat.say("a")
+    held_back = work_except_on(cloud, slow)
+    cloud.skip("1s")
+    chat.say("c")
+    held_back += work_except_on(cloud, slow)
+    cloud.invoke("worker", {"Records": held_back})
+    cloud.advance("3h")
+    assert chat.by_run == ["a b.", "c"]
+    assert_nothing_is_left(cloud)
+
+
 def test_a_task_that_was_cancelled_before_it_got_its_message_leaves_it(app, cloud, on_conflict):
     seen = []
 
