@@ -59,6 +59,10 @@ RARE += [412210]
 RARE += [421881]
 # An older run of a key is skipped just after a newer has read its arrival, and by the clocks before that was created.
 RARE += [422484]
+# A message comes after its chat's end, but by the clocks before it, and the next message's run is quicker.
+RARE += [443808]
+# A deploy removes a step whose child a race has cancelled, and which had an undo. The run is later undone.
+RARE += [445432]
 
 
 @pytest.mark.parametrize(

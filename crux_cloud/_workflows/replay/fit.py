@@ -62,13 +62,9 @@ def _refuse_cancelled(branch: Branch, record: StepRecord) -> NoReturn:
 
 def must_replay_stopped(branch: Branch, prefix: str) -> bool:
     """Tell whether the stopped branches under `prefix` must still be replayed, for what only their code knows."""
-    journal = branch.lease.journal
     # Their code may have changed since the run was last found to fit, so nothing goes into them without need.
-    if branch.mode is Mode.DRY:
-        has_the_question = branch.replay.question.startswith(prefix)
-        if has_the_question or any(record.can_undo for record in journal.under(prefix)):
-            return True
-    return bool(journal.at_stake(prefix))
+    has_the_question = branch.mode is Mode.DRY and branch.replay.question.startswith(prefix)
+    return has_the_question or bool(branch.lease.journal.at_stake(prefix))
 
 
 def check_digests(branch: Branch, name: str, record: StepRecord, digests: CallDigests) -> None:

@@ -13,7 +13,7 @@ class Mode(Enum):
     CHECK = auto()
     """It only repeats what is recorded, and raises `HasWork` where it would do more."""
     DRY = auto()
-    """It checks, and also goes through cancelled branches that have undos and past records of other work."""
+    """It checks, and also goes past records of other work, and into a stopped branch that has its question."""
 
     def checking(self) -> Mode:
         """Return the mode for a branch within this one that must do no work."""

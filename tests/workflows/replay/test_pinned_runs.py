@@ -3,6 +3,7 @@
 import asyncio
 import io
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import pairwise
@@ -12,7 +13,7 @@ import pytest
 from botocore.exceptions import ReadTimeoutError
 from pydantic import BaseModel
 
-from crux_cloud import App, ConfigError, SignalError, current_attempt
+from crux_cloud import App, ConfigError, SignalError, StepError, current_attempt
 from crux_cloud.testing import LocalCloud
 from tests.support import failing, items, kill_worker, through_deaths, traces_of
 from tests.workflows.support import is_clean
@@ -548,15 +549,25 @@ def test_an_earlier_build_has_no_more_time_than_the_deployed_one_will_wait(shop)
     assert 150 < shop.get(run).output < 200
 
 
-def test_an_edit_to_the_loser_of_a_race_keeps_no_step_from_being_undone(local_cloud):
+@pytest.mark.parametrize("stopped_in", ["a sleep", "a child with an undo", "a step with an undo that has failed"])
+def test_an_edit_to_the_loser_of_a_race_keeps_no_step_from_being_undone(local_cloud, stopped_in):
     undone = []
+
+    def refuse():
+        raise ConnectionError
 
     def release(*, checks_first):
         app = App("test")
+        child = app.workflow("child")(lambda step, _: step.sleep("slow", "1d"))
 
         def slow(step):
             if checks_first:
                 step.run("check", int)
+            if stopped_in == "a child with an undo":
+                step.invoke("child", child, undo=undone.append)
+            elif stopped_in == "a step with an undo that has failed":
+                with suppress(StepError):
+                    step.run("refused", refuse, retries=0, undo=undone.append)
             step.sleep("slow", "1d")
 
         @app.workflow("w")
