@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from crux_cloud._errors import ConfigError
-from crux_cloud._store import QueueKind, QueueRead, Store, Ticket, WaitQueue
+from crux_cloud._store import QueueKind, QueueRead, Store, Ticket, WaitQueue, Write
 from crux_cloud._util import SECOND, SWITCHED_OFF, Safeguard, current_clock, new_token, now_millis
 
 from .demands import Demand
@@ -55,11 +55,12 @@ class SlotAcquirer:
         note: Callable[[QueueState], None],
         places_above: Callable[[], Sequence[Place]],
         check_lease: Callable[[], None],
+        lease_guard: Write,
     ) -> None:
         """`owner` is a run's id and a step's position, which is empty for the run itself. `priority` is the run's.
 
         `note` stores the owner's queue state. `places_above` gives its ancestors' places, the nearest first.
-        `check_lease` raises if another worker has taken over.
+        `check_lease` raises if another worker has taken over, and `lease_guard` then has a transaction refused.
         """
         self.queue_state = queue_state
         self._store = store
@@ -69,6 +70,7 @@ class SlotAcquirer:
         self._note = note
         self._places_above = places_above
         self._check_lease = check_lease
+        self._lease_guard = lease_guard
         self._stored_state = queue_state
         self._slots_held: set[Place] = set()
         self._queues: Sequence[WaitQueue] = ()
@@ -149,11 +151,24 @@ class SlotAcquirer:
         return Blocked(now_millis())
 
     def give_up(self, places: Iterable[Place]) -> None:
+        """Leave these places unused. After a freeze, a later worker may have started the owner on one of them."""
         for place in list(places):
-            may_be_waiting = place not in self._slots_held
-            leave(self._store, self._limits, place, self._ticket(place), may_be_waiting=may_be_waiting)
-            remaining = tuple(each for each in self.queue_state.places if each != place)
-            self.queue_state = self.queue_state._replace(places=remaining)
+            if place.queue.kind in _KEPT_TO_THE_END:
+                self._leave(place, self._lease_guard)
+                self._check_lease()
+            else:
+                self._leave(place)
+
+    def release(self) -> None:
+        """Leave all the owner's places, once its attempt is over."""
+        for place in reversed(self.queue_state.places):
+            self._leave(place)
+
+    def _leave(self, place: Place, *guards: Write) -> None:
+        may_be_waiting = place not in self._slots_held
+        leave(self._store, self._limits, place, self._ticket(place), *guards, may_be_waiting=may_be_waiting)
+        remaining = tuple(each for each in self.queue_state.places if each != place)
+        self.queue_state = self.queue_state._replace(places=remaining)
 
     def save(self) -> None:
         """Store the queue state, if it has changed."""

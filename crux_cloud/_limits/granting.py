@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import partial
 
-from crux_cloud._store import Override, QueueRead, StepRecord, Store, Ticket, WaitQueue
+from crux_cloud._store import Override, QueueRead, StepRecord, Store, Ticket, WaitQueue, Write
 from crux_cloud._util import SECOND, in_parallel, new_token, now_millis
 
 from .limits import Limits
@@ -42,11 +42,13 @@ def read_queue(
     return store.wait_queues.read(queue, page, overrides)
 
 
-def leave(store: Store, limits: Limits, place: Place, ticket: Ticket, *, may_be_waiting: bool = True) -> None:
-    """Give up a place, and grant its slot to the next ticket. It is safe to repeat."""
+def leave(
+    store: Store, limits: Limits, place: Place, ticket: Ticket, *guards: Write, may_be_waiting: bool = True
+) -> None:
+    """Give up a place if the `guards` hold, and grant its slot to the next ticket. It is safe to repeat."""
     if may_be_waiting:  # First, so that a granter who has just read the ticket finds out that it has gone.
-        store.commit_if(store.wait_queues.dequeue(ticket))
-    store.commit_if(store.wait_queues.free(ticket))
+        store.commit_if(store.wait_queues.dequeue(ticket), *guards)
+    store.commit_if(store.wait_queues.free(ticket), *guards)
     grant_one_slot(store, limits, read_queue(store, limits, place.queue), by=place.order)
 
 

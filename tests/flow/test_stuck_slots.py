@@ -173,3 +173,32 @@ def test_a_frozen_worker_leaves_the_ticket_with_which_its_step_is_waiting(app, c
         cloud.drain()
     cloud.advance("1d")
     assert (holders, app.runs.get(run.id).status) == ([], "completed")
+
+
+def test_a_frozen_worker_that_turns_back_leaves_the_slot_on_which_its_run_has_since_started(app, cloud):
+    first, second = app.limit("first", concurrency=1), app.limit("second", concurrency=1)
+    started, frozen = [], []
+
+    def body(step, name):
+        step.run("start", started.append, name)
+        step.wait_for_event("end", f"end.{name}")
+
+    def freeze_as_it_frees_a_slot(request, send):
+        if "Delete" in f"{request.operation} {request.params}" and "'h#" in str(request.params) and not frozen:
+            frozen.append(request)
+            app.emit("end.blocker")
+            cloud.advance("20m")
+        return send()
+
+    app.workflow("blocker", limit=second)(body).trigger("blocker")
+    cloud.drain()
+    app.workflow("both", limit=[first, second])(body).trigger("both")
+    with cloud.intercept(freeze_as_it_frees_a_slot):
+        cloud.drain()
+    app.workflow("later", limit=first)(body).trigger("later")
+    cloud.advance("1h")
+    assert frozen
+    assert started == ["blocker", "both"]
+    app.emit("end.both")
+    cloud.drain()
+    assert started == ["blocker", "both", "later"]

@@ -63,6 +63,8 @@ RARE += [422484]
 RARE += [443808]
 # A deploy removes a step whose child a race has cancelled, and which had an undo. The run is later undone.
 RARE += [445432]
+# A worker that was frozen in a pause's queue turns back, and gives up the slot on which its run has since started.
+RARE += [447231]
 
 
 @pytest.mark.parametrize(

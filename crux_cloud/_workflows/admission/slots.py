@@ -87,6 +87,7 @@ def _acquirer_for(lease: Lease) -> SlotAcquirer:
         note=note,
         places_above=lambda: places_above(lease),
         check_lease=lease.check_time,
+        lease_guard=lease.store.runs.check_lease(run),
     )
     if queue_state.retries != run.retries:  # The run was retried before its end had given up these places.
         acquirer.give_up(queue_state.places)

@@ -45,6 +45,7 @@ class StepSlots:
             note=self._save,
             places_above=self._places_above,
             check_lease=lease.check_time,
+            lease_guard=lease.store.runs.check_lease(lease.run),
         )
 
     def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Blocked | Raised | None:
@@ -70,7 +71,7 @@ class StepSlots:
         return self._acquirer.pace()
 
     def leave(self) -> None:
-        self._acquirer.give_up(reversed(self._acquirer.queue_state.places))
+        self._acquirer.release()
 
     def waiting(self, blocked: Blocked) -> StepRecord | None:
         """Make the record that says what the step waits for, unless that is stored already.
