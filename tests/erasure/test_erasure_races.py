@@ -218,6 +218,36 @@ def test_nor_does_one_record_what_it_made_of_her_data_in_a_run_that_has_been_era
     assert (counts["live"], counts["runs"], traces_of(cloud, ADA)) == (0, 1, [])
 
 
+@pytest.mark.parametrize("undo", [None, print], ids=["recorded once", "recorded as begun"])
+@pytest.mark.parametrize("frozen_in", ["before", "after"])
+def test_a_worker_that_froze_once_its_record_was_stored_leaves_that_as_the_erasure_has(app, cloud, frozen_in, undo):
+    jobs = []
+
+    def freeze_after_the_write(request, send):
+        answer = send()
+        item = request.params.get("Item", {})
+        if not jobs and item.get("name") == {"S": frozen_in} and "result" in item:
+            jobs.append("on its way")
+            cloud.advance("1h")
+            jobs.append(Context().run(app.erase, "user.*", match={"who": ADA}))
+            cloud.advance("1h")
+        return answer
+
+    @app.workflow("collect")
+    def collect(step, _):
+        step.run("before", str, "kept", undo=undo)
+        joined = step.wait_for_event("joined", "user.joined")
+        step.run("after", str, joined.payload["who"], undo=undo)
+        step.run("last", int)
+
+    run = collect.trigger()
+    app.emit("user.joined", {"who": ADA})
+    with cloud.intercept(freeze_after_the_write):
+        cloud.drain()
+    assert (app.runs.get(jobs[1].id).output["live"], traces_of(cloud, ADA)) == (0, [])
+    assert [step.name for step in app.runs.get(run.id).steps] == ["before", "erased", "erased", "erased"]
+
+
 @pytest.mark.parametrize("how", ["emit", "trigger"])
 def test_a_frozen_worker_starts_nothing_with_her_data_once_its_run_has_been_erased(app, cloud, how):
     echo, counts = app.workflow("echo", on="heard")(lambda step, given: None), {}

@@ -65,6 +65,8 @@ RARE += [443808]
 RARE += [445432]
 # A worker that was frozen in a pause's queue turns back, and gives up the slot on which its run has since started.
 RARE += [447231]
+# A worker freezes just after it has recorded a step, which an erasure then keeps.
+RARE += [450361]
 
 
 @pytest.mark.parametrize(

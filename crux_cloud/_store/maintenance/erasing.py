@@ -15,6 +15,7 @@ from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shape
 from crux_cloud._store.runs import (
     HAS_SAME_END,
     InputRecord,
+    JournalId,
     QuestionRecord,
     RunRecord,
     StepRecord,
@@ -80,16 +81,23 @@ def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, j
         _erase_digests(store, run.idempotency_hash, run.id)
         if run.key_lock:
             store.commit_if(store.locks.remove(run.key_lock, run.id))
-    store.write_many(put(change.after.to_item()) for change in changes)
+    store.write_many(put(_refusing_late_writes(change.after).to_item()) for change in changes)
     fields = {name: value or None for name, value in to_stored(erased, *_ERASABLE).items()}
     store.commit_if(assign(run.item_key, fields, HAS_SAME_END, ended=run.ended))
     return True
 
 
-def erase_late_record(store: Store, record: StepRecord) -> bool:
+def _refusing_late_writes(erased: Record) -> Record:
+    return copy_with(erased, revision=erased.revision + 1) if isinstance(erased, StepRecord) else erased
+
+
+def erase_late_record(store: Store, record: StepRecord, next_position: str) -> bool:
     """Erase what an erasure would have, had the record been stored before it. Returns whether there was one."""
     run = store.runs.get(record.run)
     if run and run.erased_by:
+        has_gone_on = any(store.steps.get_many(JournalId(record.run, record.edition), [next_position]))
+        if has_gone_on:  # So the erasure has seen this step, and has either erased it or kept it on purpose.
+            return True
         erased = cast(StepRecord, _erased_part(record))
     elif record.event and (event := store.events.get(record.event)) and event.is_erased:
         if _is_left_for_the_next_erasure(store, record):

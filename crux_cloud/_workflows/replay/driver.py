@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from crux_cloud._errors import CruxError
 from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write, erase_late_record
 from crux_cloud._util import side_by_side
-from crux_cloud._workflows.journal import save_step
+from crux_cloud._workflows.journal import position_after, save_step
 from crux_cloud._workflows.lease import defer
 from crux_cloud._workflows.unwinding import LeaseLost
 
@@ -108,5 +108,5 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
 
 def _erase_if_late(branch: Branch, record: StepRecord) -> None:
     """An erasure waits for a worker only until its time is up, so it may have missed a write that lands after that."""
-    if branch.lease.time.left() <= 0 and erase_late_record(branch.store, record):
+    if branch.lease.time.left() <= 0 and erase_late_record(branch.store, record, position_after(record.position)):
         raise LeaseLost
