@@ -56,11 +56,14 @@ class SlotAcquirer:
         places_above: Callable[[], Sequence[Place]],
         check_lease: Callable[[], None],
         lease_guard: Write,
+        *,
+        may_repeat_an_attempt: bool = False,
     ) -> None:
         """`owner` is a run's id and a step's position, which is empty for the run itself. `priority` is the run's.
 
         `note` stores the owner's queue state. `places_above` gives its ancestors' places, the nearest first.
         `check_lease` raises if another worker has taken over, and `lease_guard` then has a transaction refused.
+        `may_repeat_an_attempt` says that an earlier worker may be frozen in an attempt of the owner's.
         """
         self.queue_state = queue_state
         self._store = store
@@ -71,6 +74,7 @@ class SlotAcquirer:
         self._places_above = places_above
         self._check_lease = check_lease
         self._lease_guard = lease_guard
+        self._may_repeat_an_attempt = may_repeat_an_attempt
         self._stored_state = queue_state
         self._slots_held: set[Place] = set()
         self._queues: Sequence[WaitQueue] = ()
@@ -209,6 +213,11 @@ class SlotAcquirer:
         if place is None:
             has_free_slot = not read.has_backlog and len(read.holders) < self._capacity(read)
             place = self._join(queue, as_holder=has_free_slot)
+            read = self._read_queue(queue)
+        elif self._may_repeat_an_attempt and place.order in read.holders and queue.kind in _KEPT_TO_THE_END:
+            # That worker frees this ticket's slot as it thaws, so the slot moves to a ticket that it doesn't know.
+            known_place, place = place, self._join(queue, as_holder=True)
+            self.give_up([known_place])
             read = self._read_queue(queue)
         budget = self._store.budget()
         while True:

@@ -1,14 +1,16 @@
 """A slot is never left with a holder that doesn't use it."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 from crux_cloud import App
 from tests.flow.interference import is_a_wake_up, wake_ups_lost
-from tests.support import Crash, answer_lost, crash, items, relay, through_deaths, work
+from tests.support import Crash, answer_lost, crash, items, kill_worker, relay, through_deaths, work
 
 
 def one_slot(app, limit, started):
@@ -202,3 +204,28 @@ def test_a_frozen_worker_that_turns_back_leaves_the_slot_on_which_its_run_has_si
     app.emit("end.both")
     cloud.drain()
     assert started == ["blocker", "both", "later"]
+
+
+def test_a_worker_that_was_frozen_in_an_attempt_does_not_free_the_slot_of_the_next(app, cloud):
+    one, releases, holders = app.limit("one", concurrency=1), [], []
+
+    def held():
+        return [each for each in items(cloud, "ticket") if each["sk"]["S"].startswith("h#")]
+
+    def call():
+        if releases:
+            with suppress(ClientError):
+                releases[0]()
+            holders.append(len(held()))
+
+    def freeze_as_it_frees_the_slot(request, send):
+        if request.operation == "DeleteItem" and "'h#" in str(request.params) and not releases:
+            releases.append(send)
+            kill_worker()
+        return send()
+
+    run = app.workflow("call")(lambda step, _: step.run("call", call, limit=one)).trigger()
+    with cloud.intercept(freeze_as_it_frees_the_slot), pytest.raises(Crash):
+        cloud.drain()
+    cloud.advance("1h")
+    assert (holders, held(), app.runs.get(run.id).status) == ([1], [], "completed")

@@ -67,6 +67,8 @@ RARE += [445432]
 RARE += [447231]
 # A worker freezes just after it has recorded a step, which an erasure then keeps.
 RARE += [450361]
+# A worker that was frozen in an attempt frees the slot in which the step's next attempt is under way.
+RARE += [450880]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ class StepSlots:
             places_above=self._places_above,
             check_lease=lease.check_time,
             lease_guard=lease.store.runs.check_lease(lease.run),
+            may_repeat_an_attempt=lease.run.deaths > 0,
         )
 
     def enter(self, limits: Sequence[Limit], with_arguments: WithArguments) -> Blocked | Raised | None:
