@@ -65,6 +65,7 @@ from .maintenance import (
     remove_instance,
     remove_run,
     start_after,
+    unless_erased,
     would_change,
 )
 from .runs import (
@@ -204,6 +205,7 @@ __all__ = [
     "start_after",
     "stored_as",
     "to_stored",
+    "unless_erased",
     "use_stores",
     "would_change",
     "write_repairs",

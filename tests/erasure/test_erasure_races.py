@@ -1,11 +1,12 @@
 """An erasure beside a worker that is just taking the person's event, in the orders that are hardest for it."""
 
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import Context
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 from crux_cloud import Batch, Debounce, SignalError
 from crux_cloud._store import disconnect
@@ -246,6 +247,63 @@ def test_a_worker_that_froze_once_its_record_was_stored_leaves_that_as_the_erasu
         cloud.drain()
     assert (app.runs.get(jobs[1].id).output["live"], traces_of(cloud, ADA)) == (0, [])
     assert [step.name for step in app.runs.get(run.id).steps] == ["before", "erased", "erased", "erased"]
+
+
+@pytest.mark.parametrize("size", [1, 100_000], ids=["in the table", "in S3"])
+def test_so_does_one_that_froze_in_the_last_step_of_a_branch(app, cloud, size):
+    jobs = []
+
+    def freeze_after_the_write(request, send):
+        answer = send()
+        if not jobs and request.params.get("Item", {}).get("name") == {"S": "before"}:
+            jobs.append("on its way")
+            cloud.advance("1h")
+            jobs.append(Context().run(app.erase, "user.*", match={"who": ADA}))
+            cloud.advance("1h")
+        return answer
+
+    @app.workflow("collect")
+    def collect(step, _):
+        step.all("group", [lambda step: step.run("before", lambda: "k" * size)])
+        step.wait_for_event("joined", "user.joined")
+
+    run = collect.trigger()
+    app.emit("user.joined", {"who": ADA})
+    with cloud.intercept(freeze_after_the_write):
+        cloud.drain()
+    assert (app.runs.get(jobs[1].id).output["shared_runs"], traces_of(cloud, ADA)) == (1, [])
+    disconnect()
+    assert [step.result for step in app.runs.get(run.id).steps if step.name == "before"] == ["k" * size]
+
+
+def test_an_erased_step_refuses_the_next_record_of_a_frozen_worker_that_dies(app, cloud):
+    attempts, counts = [], {}
+
+    def greet_at_the_second_try(who):
+        attempts.append(who)
+        return who if attempts[1:] else 1 / 0
+
+    def freeze(request, send):
+        if not counts and "result" in request.params.get("Item", {}):
+            counts["is_frozen"] = True
+            cloud.advance("1h")
+            job = Context().run(app.erase, "user.*", match={"who": ADA})
+            cloud.advance("1h")
+            counts.update(app.runs.get(job.id).output)
+            with suppress(ClientError):
+                send()
+            kill_worker()
+        return send()
+
+    @app.workflow("greet", on="user.joined")
+    def greet(step, event):
+        assert not counts  # The next worker fails the run, and leaves the step's record as it is.
+        step.run("greet", greet_at_the_second_try, event.payload["who"])
+
+    app.emit("user.joined", {"who": ADA})
+    with cloud.intercept(freeze), pytest.raises(Crash):
+        cloud.advance("1m")
+    assert (counts["live"], counts["runs"], traces_of(cloud, ADA)) == (0, 1, [])
 
 
 @pytest.mark.parametrize("how", ["emit", "trigger"])

@@ -17,6 +17,7 @@ from crux_cloud._workflows import LeaseLost, Page, Workflows
 
 from .data import Person
 from .incomplete import failing_if_unreadable
+from .late_writes import Writers
 from .leftovers import Leftovers
 from .order import USUAL_ORDER, PhaseOrder
 from .release_0_2 import JudgementsOf02
@@ -263,22 +264,22 @@ class _Phases:
         return not wave_was_empty
 
     def _wait_for_workers(self) -> bool:
-        """Wait for the leases that this round has seen to end, and then make leads of their runs.
+        """Wait until the workers that this round has seen can write no more, and then make leads of their runs.
 
         A worker may have read an event before it was erased, and gives it to a wait only under that same lease. The
         same goes for an entry that it has read, and gives to a bundle's run.
         """
 
         def wait_for(notes: list[Note]) -> None:
-            leases = {note.id: note.text for note in notes}
+            writers = {note.id: Writers.read(note.text or "") for note in notes}
             caller = self._arguments.get("caller")  # The run that started the erasure may be waiting for it.
-            runs = self._store.runs.get_many(id_ for id_ in leases if id_ != caller)
-            if any(run.lease == leases[run.id] and run.leased(now_millis()) for run in runs):
+            runs = self._store.runs.get_many(id_ for id_ in writers if id_ != caller)
+            if any(writers[run.id].may_still_write_to(run) for run in runs):
                 self._repeat_page_later()
             else:
-                self._worklist.add_leads(self._state.wave, map(Lead, leases))
+                self._worklist.add_leads(self._state.wave, map(Lead, writers))
 
-        return self._with_notes(wait_for, of=self._job, topic=topic_of_round(Topic.LEASED, self._state.round))
+        return self._with_notes(wait_for, of=self._job, topic=topic_of_round(Topic.WRITERS, self._state.round))
 
     # Erasing
 
@@ -313,7 +314,11 @@ class _Phases:
         return self._with_judgements(cancel)
 
     def _erase_runs(self) -> bool:
-        return self._with_judgements(self._remover.erase_runs)
+        def erase(judgements: list[Judgement]) -> None:
+            if not self._remover.erase_runs(judgements):
+                self._repeat_page_later()
+
+        return self._with_judgements(erase)
 
     def _erase_instances(self) -> bool:
         has_more = self._with_judgements(self._remover.erase_data_of_instances)

@@ -9,6 +9,8 @@ from itertools import islice
 from crux_cloud._store import Judgement, Lead, Note, RunRecord, Store, Write, copy_with
 from crux_cloud._util import RESERVED
 
+from .late_writes import Writers
+
 _MOST_READ_AT_ONCE = 100
 _TIME_DIGITS = 16  # An id begins with its time.
 
@@ -40,8 +42,8 @@ class Topic:
     """The run's input or tags match, but the erasure's pattern doesn't cover those."""
     FOUND_NEW = "news"
     """The round has found something new. This is noted, since a page that is repeated after a crash finds nothing."""
-    LEASED = "busy"
-    """In this round, a worker had the run under the lease in the note's text."""
+    WRITERS = "writers"
+    """In this round, the run had the `Writers` in the note's text."""
     WORKERS_MAY_HAVE_READ = "awaited"
     """An event has been erased under a name that waits listen to, or taken from a bundle under a worker."""
     BUNDLED_BEFORE = "bundled"
@@ -118,9 +120,9 @@ class Worklist:
     def add_note(self, topic: str, id_: str = "", text: str | None = None) -> None:
         self._other_writes.append(self._worklists.add(Note(self.job, topic, id_, text)))
 
-    def note_if_leased(self, round_: int, run: RunRecord) -> None:
-        if run.lease and not run.workflow.startswith(RESERVED):
-            self.add_note(topic_of_round(Topic.LEASED, round_), run.id, run.lease)
+    def note_writers(self, round_: int, run: RunRecord) -> None:
+        if not run.workflow.startswith(RESERVED) and (writers := Writers.of(run)):
+            self.add_note(topic_of_round(Topic.WRITERS, round_), run.id, writers.write())
 
     def add_writes(self, writes: Iterable[Write]) -> None:
         self._other_writes += writes

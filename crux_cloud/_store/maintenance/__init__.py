@@ -9,6 +9,7 @@ from .erasing import (
     erase_run,
     objects_of,
     remove_instance,
+    unless_erased,
     would_change,
 )
 from .migrating import list_a_page
@@ -35,5 +36,6 @@ __all__ = [
     "remove_instance",
     "remove_run",
     "start_after",
+    "unless_erased",
     "would_change",
 ]

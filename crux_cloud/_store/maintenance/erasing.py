@@ -10,20 +10,21 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from crux_cloud._codec import compact_json
-from crux_cloud._store.dynamodb import Record, assign, copy_with, put, to_stored
-from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shapes
+from crux_cloud._store.dynamodb import Record, Write, assign, check, copy_with, put, to_stored
+from crux_cloud._store.events import EventRecord, Gone, IdempotencyRecord, Shapes, event_key
 from crux_cloud._store.runs import (
     HAS_SAME_END,
     InputRecord,
-    JournalId,
     QuestionRecord,
     RunRecord,
     StepRecord,
     remove_tags,
+    run_key,
     write_repairs,
 )
 from crux_cloud._store.store import Store
 from crux_cloud._store.values import ERASED, ERASED_JSON
+from crux_cloud._util import in_parallel
 
 from .removal import drop_payload, unpoint
 
@@ -67,6 +68,9 @@ def would_change(run: RunRecord, parts: Sequence[Part], kept: Kept) -> bool:
 
 def erase_run(store: Store, run: RunRecord, parts: Sequence[Part], kept: Kept, job: str) -> bool:
     """Erase the run's values. Returns False if it has been retried since it was read."""
+    if kept:  # First, since a late worker looks for these marks as soon as the run is marked as erased.
+        unmarked = [part for part in parts if isinstance(part, StepRecord) and kept(part) and not part.is_marked_kept]
+        in_parallel(lambda step: store.commit_if(store.steps.mark_kept(step)), unmarked)
     prevent_retry = assign(run.item_key, {"erased_by": run.erased_by or job}, HAS_SAME_END, ended=run.ended)
     if not store.commit_if(prevent_retry):
         return False
@@ -91,12 +95,21 @@ def _refusing_late_writes(erased: Record) -> Record:
     return copy_with(erased, revision=erased.revision + 1) if isinstance(erased, StepRecord) else erased
 
 
-def erase_late_record(store: Store, record: StepRecord, next_position: str) -> bool:
+def unless_erased(record: StepRecord) -> list[Write]:
+    """Return the checks that refuse a record once its run has been erased, or the event of which it has a copy."""
+    checks = [check(run_key(record.run), "attribute_not_exists(#erased_by)")]
+    if record.event and record.result:
+        is_not_erased = "attribute_not_exists(#gone) OR #gone <> :erased"
+        checks.append(check(event_key(record.event), is_not_erased, erased=Gone.ERASED))
+    return checks
+
+
+def erase_late_record(store: Store, record: StepRecord) -> bool:
     """Erase what an erasure would have, had the record been stored before it. Returns whether there was one."""
     run = store.runs.get(record.run)
     if run and run.erased_by:
-        has_gone_on = any(store.steps.get_many(JournalId(record.run, record.edition), [next_position]))
-        if has_gone_on:  # So the erasure has seen this step, and has either erased it or kept it on purpose.
+        found = store.steps.get(record)
+        if found is None or found.is_marked_kept:  # A repair has moved it, or it was in time and is to stay.
             return True
         erased = cast(StepRecord, _erased_part(record))
     elif record.event and (event := store.events.get(record.event)) and event.is_erased:

@@ -170,6 +170,8 @@ class LeaseWrites(DueWrites):
         fields = RELEASED | self._due_after_release(run) | NOT_STALLED | {"status": "queued", "woken_at": now_millis()}
         if run.deaths:  # The count stays, since the step that is to blame may be yet to come.
             fields |= to_stored(run, "deaths", "stall_reason")
+        if run.interrupted_at:
+            fields |= to_stored(run, "interrupted_at")
         return queuing(_release_unfinished(run, fields, unhandled), run.id, run.tenant)
 
     def begin_edition(self, run: RunRecord, *, has_chunks: bool) -> Write:
@@ -182,7 +184,11 @@ class LeaseWrites(DueWrites):
 
     def stall(self, run: RunRecord, wake_at: int, unhandled: frozenset[int]) -> Write:
         """Postpone a run that is getting nowhere until `wake_at`, and store its stall fields as `run` has them."""
-        stalled = to_stored(run, *NOT_STALLED) | {"status": "waiting", "wake_at": wake_at}
+        stalled = to_stored(run, *NOT_STALLED) | {
+            "status": "waiting",
+            "wake_at": wake_at,
+            "interrupted_at": now_millis(),
+        }
         return _release_unfinished(run, RELEASED | self._due_after_release(run, wake_at) | stalled, unhandled)
 
 

@@ -74,6 +74,8 @@ class LifecycleWrites(DueWrites):
             fields["listing"] = self._listing(run, failed=True)
         has_same_reason = still_has("stopping", run.stopping)
         if not by_worker:
+            if run.lease:
+                fields["interrupted_at"] = now_millis()
             return assign(run.item_key, fields, has_same_reason, stopping=run.stopping)
         has_same_replacement = still_has("replaced_by", run.replaced_by, "heir")
         when = f"{HAS_SAME_LEASE} AND {has_same_reason} AND {has_same_replacement} AND {has_same_repairs(run)}"

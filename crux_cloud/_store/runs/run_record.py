@@ -243,6 +243,8 @@ class RunRecord(Record):
     """This was the last lease. It is set only if `touched` tells all that has changed since."""
     stepless_after: str | None = stored_as("stepless", absent=None)
     """No worker had recorded a step when this lease was released. It says nothing once there has been another."""
+    interrupted_at: int | None = stored_as("interrupted_at", absent=None)
+    """A lease last ended then by a death or a fault, so a write of its worker's may still have been on its way."""
 
     def leased(self, now: int) -> bool:
         return self.lease_until is not None and self.lease_until + LEASE_GRACE >= now

@@ -75,6 +75,8 @@ class StepRecord(Record):
     follows: str | None = stored_as("follows", absent=None)
     """In an async body, the last result that any task had been given before this step began was of that position."""
     edition: int = stored_as("edition", absent=0)
+    kept_revision: int | None = stored_as("kept_revision", absent=None)
+    """An erasure of the run has seen this revision of the record, and has kept it on purpose."""
 
     @property
     def item_key(self) -> ItemKey:
@@ -87,6 +89,10 @@ class StepRecord(Record):
     @property
     def is_stored(self) -> bool:
         return self.revision > 0
+
+    @property
+    def is_marked_kept(self) -> bool:
+        return self.kept_revision == self.revision
 
     @property
     def finished(self) -> bool:
@@ -281,6 +287,10 @@ class Steps:
         items = self._table.query("#pk = :partition AND #sk >= :low", partition=f"run#{run_id}", low="s!")
         return map(StepRecord.from_item, items)
 
+    def get(self, record: StepRecord) -> StepRecord | None:
+        """Read what is now stored in the place of this record."""
+        return self._table.load(StepRecord, record.item_key)
+
     def get_many(self, journal: JournalId, positions: Iterable[str]) -> Iterator[StepRecord]:
         return self._table.load_many(StepRecord, (_step_key(journal, position) for position in positions))
 
@@ -298,6 +308,10 @@ class Steps:
         previous = record.revision - 1
         is_at_previous_revision = "#revision = :previous" if previous else IS_NEW
         return put(record.to_item(), is_at_previous_revision, previous=previous)
+
+    def mark_kept(self, record: StepRecord) -> Write:
+        """Mark a record that an erasure keeps. Its revision stays, since the run may yet be retried instead."""
+        return assign(record.item_key, {"kept_revision": record.revision}, "#revision = :seen", seen=record.revision)
 
     def deliver(self, waiter: Waiter, event: EventRecord, now: int) -> Write:
         """End a wait, unless its worker has ended it or armed it anew since `waiter` was read."""

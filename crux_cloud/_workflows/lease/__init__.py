@@ -2,6 +2,7 @@
 
 from .batching import defer, store_deferred, store_together
 from .chunks import MAX_CHUNK_BYTES, AttemptStream
+from .late_records import commit_record
 from .lease import WORKER_DIED, Code, Lease, new_lease_token
 from .releasing import abandon_attempts, give_back, release
 from .resets import resets_owed
@@ -13,6 +14,7 @@ __all__ = [
     "Code",
     "Lease",
     "abandon_attempts",
+    "commit_record",
     "defer",
     "give_back",
     "new_lease_token",

@@ -43,6 +43,7 @@ def abandon_attempts(lease: Lease, timed_out: list[StepRecord]) -> None:
     for record in timed_out:
         store.commit_if(save_step(store, record))
     store_deferred(lease)  # A sibling's wait keeps its deadline.
+    lease.run = copy_with(lease.run, interrupted_at=now_millis())  # The process ends, whatever its threads are sending.
     _requeue(lease, lease.wakeups.unhandled)
 
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from crux_cloud._errors import CruxError
-from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write, erase_late_record
+from crux_cloud._store import INLINE_BYTES, RefusedError, StepRecord, Write
 from crux_cloud._util import side_by_side
-from crux_cloud._workflows.journal import position_after, save_step
-from crux_cloud._workflows.lease import defer
-from crux_cloud._workflows.unwinding import LeaseLost
+from crux_cloud._workflows.journal import save_step
+from crux_cloud._workflows.lease import commit_record, defer
 
 from .attempts import make_attempt
 from .branch import Branch
@@ -93,20 +92,11 @@ def save_now(branch: Branch, record: StepRecord, along: Sequence[Write] = ()) ->
     store = branch.store
     write = save_step(store, record)
     try:
-        store.commit(write, *along)
+        commit_record(branch.lease, record, write, *along)
     except RefusedError as refusal:
         found = refusal.found(write, StepRecord)
-        if found == record:  # An earlier try was applied, and its answer lost.
-            _erase_if_late(branch, record)
         is_result_unused = found.result != record.result if found else record.streamed is not None
         if is_result_unused:  # First, since the lease may be lost, and an erasure may have come and gone meanwhile.
             store.values.discard(record.result)
         return branch.adopt(record, found)
-    _erase_if_late(branch, record)
     return branch.adopt(record, record)
-
-
-def _erase_if_late(branch: Branch, record: StepRecord) -> None:
-    """An erasure waits for a worker only until its time is up, so it may have missed a write that lands after that."""
-    if branch.lease.time.left() <= 0 and erase_late_record(branch.store, record, position_after(record.position)):
-        raise LeaseLost

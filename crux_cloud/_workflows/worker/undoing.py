@@ -12,7 +12,7 @@ from crux_cloud._store import RefusedError, StepRecord
 from crux_cloud._types import Failure
 from crux_cloud._workflows.declaring import Definition
 from crux_cloud._workflows.journal import Failed, Suspended, Undo, is_undo, own_position, save_step, undo_branch
-from crux_cloud._workflows.lease import Lease
+from crux_cloud._workflows.lease import Lease, commit_record
 from crux_cloud._workflows.lifecycle import cancel_children_of, what_a_child_left
 from crux_cloud._workflows.replay import Branch, Replay
 from crux_cloud._workflows.steps import follow_undo, result_to_undo
@@ -128,7 +128,7 @@ def _cannot_undo(lease: Lease, record: StepRecord, cause: Failure) -> Failure:
 def _save(lease: Lease, record: StepRecord) -> None:
     save = save_step(lease.store, record)
     try:
-        lease.store.commit(save)
+        commit_record(lease, record, save)
     except RefusedError as refusal:
         record = refusal.found(save, StepRecord) or record
     lease.journal.add(record)

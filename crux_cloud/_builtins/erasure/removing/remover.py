@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from crux_cloud._builtins.erasure.data import RunData
+from crux_cloud._builtins.erasure.late_writes import Writers, was_just_interrupted
 from crux_cloud._builtins.erasure.leftovers import Leftovers
 from crux_cloud._builtins.erasure.searching import Follower
 from crux_cloud._builtins.erasure.worklist import Topic, Worklist, topic_of_round
@@ -75,15 +76,19 @@ class Remover:
 
     # Runs
 
-    def erase_runs(self, judgements: Sequence[Judgement]) -> None:
+    def erase_runs(self, judgements: Sequence[Judgement]) -> bool:
+        """Erase or leave these runs. Returns False, with nothing done, if a late record may yet land in one."""
         by_id = {each.id: each for each in judgements if each.subject == RunRecord.kind}
         runs = [run for run in self._store.runs.get_many(by_id) if not run.expiring]
+        if not self._dry_run and any(not run.live and was_just_interrupted(run) for run in runs):
+            return False
         results = in_parallel(lambda run: self._erase_or_leave(run, by_id[run.id]), runs)
         for run, result in zip(runs, results, strict=True):
             if result.left_because:
                 self._counts.add_left(run.id, result.left_because)
             elif result.is_counted and not run.workflow.startswith(RESERVED):
                 self._count_erased(run, by_id[run.id])
+        return True
 
     def _count_erased(self, run: RunRecord, judgement: Judgement) -> None:
         if judgement.is_shared:
@@ -205,8 +210,8 @@ class Remover:
     def _note_if_collecting(self, run_id: str) -> None:
         """Have the next round wait for the run's worker, which may have read an entry before it was removed."""
         run = self._store.runs.get(run_id)
-        if run and run.lease:
-            self._worklist.note_if_leased(self._round + 1, run)
+        if run and Writers.of(run):
+            self._worklist.note_writers(self._round + 1, run)
             self._worklist.add_note(Topic.WORKERS_MAY_HAVE_READ)
 
     def _put_off_bundled(self, events: Sequence[EventRecord], needed: set[str]) -> set[str]:

@@ -123,7 +123,7 @@ class SegmentScanner:
         for count, record in enumerate(records, 1):
             self._edges += (Edge(source, target) for source, target in _edges_of(record) if source)
             if isinstance(record, RunRecord):
-                self._worklist.note_if_leased(self._reading.round, record)
+                self._worklist.note_writers(self._reading.round, record)
             if isinstance(record, ScheduleRecord) and self._schedule_names_the_person(record):
                 self._worklist.add_note(Topic.SCHEDULE, record.id)
             if isinstance(record, EventRecord) and self._is_from_the_persons_key(record):

@@ -79,7 +79,7 @@ class Search:
         judgement = merge_judgements(old, judged.judgement)
         if judgement is None:
             if isinstance(subject, RunData) and not self._has_edges:  # Reading the table notes every lease itself.
-                self._worklist.note_if_leased(self._round, subject.run)
+                self._worklist.note_writers(self._round, subject.run)
             return
         if judgement != old:
             self._worklist.add_note(Topic.FOUND_NEW, str(self._round))

@@ -11,6 +11,7 @@ from crux_cloud._events import Channel, Consumers
 from crux_cloud._store import EventRecord, RefusedError, RunRecord, StepRecord, Write, copy_with
 from crux_cloud._workflows.journal import Source, save_step
 from crux_cloud._workflows.keys import lenders_of, newly_awaited, shared_with_trigger, was_handled_by_another
+from crux_cloud._workflows.lease import commit_record
 from crux_cloud._workflows.replay import Branch, Plan, StoreWork
 from crux_cloud._workflows.unwinding import LeaseLost
 
@@ -82,7 +83,7 @@ class Sharing:
         save = save_step(store, ended)
         are_live = map(store.runs.still_live, self.ancestors_sharing(ended.event_name or ""))
         try:
-            store.commit(save, store.runs.not_stopping(ended.run), *are_live, *along)
+            commit_record(branch.lease, ended, save, store.runs.not_stopping(ended.run), *are_live, *along)
         except RefusedError as refusal:
             stored = branch.adopt(ended, refusal.found(save, StepRecord)) if save in refusal.failed else None
             if stored is None or stored.result != ended.result:
