@@ -1,6 +1,9 @@
 """What the engine does, told as lines. Payloads, inputs, results, answers, tokens and match values are left out."""
 
 import json
+import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 from crux_cloud._limits import QueueState
 from crux_cloud._observer import (
@@ -28,6 +31,8 @@ from crux_cloud.cli.output import left_behind
 
 from ._console import run_label, say
 
+Happening = TypeVar("Happening")
+
 
 class Narrator:
     """Prints a line for each thing that happens. It may hear of a thing twice, so it remembers what it has told."""
@@ -43,22 +48,36 @@ class Narrator:
         """The runs that are in a `step.undo` or a repair, whose undos don't mean that they are stopping."""
         self._left_behind: Cache[list[str]] = Cache(10_000)
         """What a run's last event says of its undos, to be told with its end."""
+        self._telling = threading.RLock()
 
     def start(self) -> None:
-        listen(EventStored, lambda stored: self._event(stored.event))
-        listen(RunCreated, lambda created: self._run(created.run))
-        listen(RunRetried, lambda retried: self._retried(retried.run.id))
-        listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
-        listen(RunBlocked, lambda blocked: say("wait", f"{self._label(blocked.run.id)} {_why_blocked(blocked.queue)}"))
-        listen(RunPinned, lambda pinned: self._pinned(pinned.run))
-        listen(RunUnpinned, lambda unpinned: say("run", f"{self._label(unpinned.run.id)} is back on the latest code"))
-        listen(RepairAsked, lambda asked: self._undoing_itself.put(asked.run.id, True, 1))
-        listen(RunTakenBack, self._taken_back)
-        listen(RunEnded, self._run_ended)
-        listen(StepRecorded, lambda recorded: self._step(recorded.step))
-        listen(WaitFoundEnded, lambda found: self._step(found.step))
-        listen(ScheduleFailed, _schedule_failed)
-        listen(ChangeRelayed, self._change_relayed)
+        self._listen(EventStored, lambda stored: self._event(stored.event))
+        self._listen(RunCreated, lambda created: self._run(created.run))
+        self._listen(RunRetried, lambda retried: self._retried(retried.run.id))
+        self._listen(ProgressSet, lambda progress: say("run", f"{self._label(progress.run.id)} set its progress"))
+        self._listen(
+            RunBlocked, lambda blocked: say("wait", f"{self._label(blocked.run.id)} {_why_blocked(blocked.queue)}")
+        )
+        self._listen(RunPinned, lambda pinned: self._pinned(pinned.run))
+        self._listen(
+            RunUnpinned, lambda unpinned: say("run", f"{self._label(unpinned.run.id)} is back on the latest code")
+        )
+        self._listen(RepairAsked, lambda asked: self._undoing_itself.put(asked.run.id, True, 1))
+        self._listen(RunTakenBack, self._taken_back)
+        self._listen(RunEnded, self._run_ended)
+        self._listen(StepRecorded, lambda recorded: self._step(recorded.step))
+        self._listen(WaitFoundEnded, lambda found: self._step(found.step))
+        self._listen(ScheduleFailed, _schedule_failed)
+        self._listen(ChangeRelayed, self._change_relayed)
+
+    def _listen(self, kind: type[Happening], tell: Callable[[Happening], None]) -> None:
+        """Tell one thing at a time, so that no thread overtakes a line which another has remembered but not printed."""
+
+        def tell_in_turn(happening: Happening) -> None:
+            with self._telling:
+                tell(happening)
+
+        listen(kind, tell_in_turn)
 
     def _label(self, run_id: str) -> str:
         return run_label(self._workflows.get(run_id) or "run", run_id)
