@@ -69,6 +69,8 @@ RARE += [447231]
 RARE += [450361]
 # A worker that was frozen in an attempt frees the slot in which the step's next attempt is under way.
 RARE += [450880]
+# Seven workers die on a run in ten hours, and one meets a temporary fault.
+RARE += [480835]
 
 
 @pytest.mark.parametrize(

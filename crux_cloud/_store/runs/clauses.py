@@ -19,7 +19,7 @@ HAS_SAME_END = "#ended = :ended"
 KEEP_FIRST_STOPPING = "#stopping = if_not_exists(#stopping, :stopping)"
 
 # `assign` removes the attributes that are None.
-NOT_STALLED = dict.fromkeys(("stalls", "stalled_since", "stall_mark", "stall_reason", "deaths"))
+NOT_STALLED = dict.fromkeys(("stalls", "temporary_faults", "stalled_since", "stall_mark", "stall_reason", "deaths"))
 _NOT_LEASED = dict.fromkeys(("lease", "lease_until", "taken", "carried"))
 _OF_THE_LAST_RELEASE = ("woken_at", "wake_at", "suspended_at", "resends", "open_from", "parked_by", "stepless")
 RELEASED = _NOT_LEASED | dict.fromkeys(_OF_THE_LAST_RELEASE)

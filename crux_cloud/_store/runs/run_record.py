@@ -373,6 +373,8 @@ class RunRecord(Record):
 
     stalls: int = stored_as("stalls", absent=0)
     """The run has been stalled this many times without making progress."""
+    temporary_faults: int = stored_as("temporary_faults", absent=0)
+    """This many of those stalls were for a temporary fault of AWS."""
     stalled_since: int | None = stored_as("stalled_since", absent=None)
     progress_at_stall: int = stored_as("stall_mark", absent=0)
     """The run had made this much progress when those stalls began."""

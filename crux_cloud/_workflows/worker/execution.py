@@ -134,7 +134,7 @@ class Execution:
         """Put the run off, or end it if it is hopeless. Returns False if the run no longer has that lease."""
         lease = self._lease
         now = now_millis()
-        run = with_one_more_stall(lease.run, lease.journal, reason, now)
+        run = with_one_more_stall(lease.run, lease.journal, reason, now, will_pass=will_pass)
         tell(RunStalled(run, reason))
         must_give_up = not will_pass and is_hopeless(run, now)
         if must_give_up and self._end(outcome_of_hopeless(run, lease.journal, reason)):

@@ -14,18 +14,21 @@ _MAX_STALLS = 8
 _MAX_STALLED = 6 * HOUR
 
 
-def with_one_more_stall(run: RunRecord, journal: Journal, reason: str, now: int) -> RunRecord:
+def with_one_more_stall(run: RunRecord, journal: Journal, reason: str, now: int, *, will_pass: bool) -> RunRecord:
     """Count a stall. The count starts again if the run has made progress since the last."""
     progress = journal.progress
     if not run.stalls or progress > run.progress_at_stall:
-        run = copy_with(run, stalls=0, stalled_since=now, progress_at_stall=progress)
+        run = copy_with(run, stalls=0, temporary_faults=0, stalled_since=now, progress_at_stall=progress)
+    if will_pass:
+        run = copy_with(run, temporary_faults=run.temporary_faults + 1)
     return copy_with(run, stalls=run.stalls + 1, stall_reason=reason[:300])
 
 
 def is_hopeless(run: RunRecord, now: int) -> bool:
     if run.workflow.startswith(RESERVED):  # Other runs depend on it.
         return False
-    return run.stalls >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
+    tries = run.stalls - run.temporary_faults  # An outage says nothing about the run.
+    return tries >= _MAX_STALLS and now - (run.stalled_since or now) >= _MAX_STALLED
 
 
 def outcome_of_hopeless(run: RunRecord, journal: Journal, reason: str) -> Failed | Cancelled:

@@ -165,6 +165,28 @@ def test_a_body_that_kills_every_worker_fails_only_after_hours(app, cloud):
     assert timedelta(hours=6) <= run.finished_at - run.created_at < timedelta(hours=8)
 
 
+@pytest.mark.parametrize(("deaths", "status"), [(7, "completed"), (8, "failed")])
+def test_an_outage_uses_up_none_of_a_runs_tries(app, cloud, deaths, status):
+    deaths_to_come = []
+
+    @app.workflow("w")
+    def body(step, _):
+        if deaths_to_come:
+            deaths_to_come.pop()
+            kill_worker()
+        step.run("s", lambda: "x" * 100_000)
+
+    run = body.trigger()
+    with cloud.intercept(
+        lambda request, send: request.fail("InternalError", status=500) if request.service == "s3" else send()
+    ):
+        cloud.advance("3m")
+    deaths_to_come.extend(range(deaths))
+    cloud.skip("6h")
+    through_deaths(cloud, timedelta(hours=6))
+    assert (deaths_to_come, app.runs.get(run.id).status) == ([], status)
+
+
 def test_only_a_run_whose_worker_has_died_records_its_attempts_beforehand(app, cloud):
     body = app.workflow("w")(lambda step, _: step.run("s", int))
 
